@@ -1,0 +1,1 @@
+"""One pass over every comparison, reduced to a summary whose size does not depend on the gallery."""

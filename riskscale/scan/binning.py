@@ -1,0 +1,77 @@
+"""Choose the histogram's edges before the scan, from values that do not depend on chunking."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskscale.scan.index import Probes, Testers
+from riskscale.scan.tiles import TileSource
+
+_RUNS = 4
+_TAIL_SHARE = 1 / 256
+SAMPLED_PAIRS = 1 << 23
+_LONGEST_STRIDE = 509
+
+
+@dataclass(frozen=True)
+class Binning:
+    edges: np.ndarray
+    cut: float
+    stride: int
+    centre: float
+
+
+def pilot_positions(count: int, run: int) -> np.ndarray:
+    """A few runs, evenly spread: they see the whole input and touch few chunks."""
+    if count <= _RUNS * run:
+        return np.arange(count)
+    return (np.linspace(0, count - run, _RUNS).astype(np.int64)[:, None] + np.arange(run)).ravel()
+
+
+def pilot_scores(source: TileSource, probes: Probes, testers: Testers, numbers: np.ndarray) -> np.ndarray:
+    """The exact non-match scores of a few probes against the testers with these ``numbers``."""
+    scores = np.empty((len(probes), len(testers)))
+    for tile in source.tiles(probes, source.load(probes), testers):
+        rows, columns = np.indices(tile.screen.shape).reshape(2, -1)
+        scores[tile.first_probe + rows, tile.first_tester + columns] = tile.exact(rows, columns)
+    scores[probes.mate[:, None] == numbers] = np.nan
+    return scores
+
+
+def choose_binning(mated: np.ndarray, pilot: np.ndarray, thresholds: np.ndarray, pairs: int) -> Binning:
+    """Put edges at the mated scores, since those are where the models ask for the share of non-matches.
+
+    Being quantiles, they resolve the far tail on any scale and are not stretched by sentinel values.
+    """
+    runs = [part for band in np.array_split(pilot, _RUNS) for part in np.array_split(band, _RUNS, axis=1)]
+    tails = [np.quantile(_finite(run), 1 - _TAIL_SHARE, method="lower") for run in runs if len(_finite(run))]
+    # The median, so that one run of look-alikes cannot lift the cut and thin the tail.
+    cut = float(np.quantile(tails, 0.5, method="lower")) if tails else -math.inf
+    non_match, match = _quantiles(pilot, 512), _quantiles(mated, 2048)
+    centre = float(np.median(_finite(pilot))) if tails else 0.0
+    grid = np.empty(0)
+    if tails and len(_finite(match)):
+        low, high = np.quantile(_finite(pilot), 0.001), np.quantile(_finite(mated), 0.99)
+        grid = np.linspace(low, max(high, cut), 256)
+    edges = np.unique(np.concatenate([non_match, match, grid, thresholds, [cut]]))
+    return Binning(edges, cut, _stride(pairs), centre)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return values[np.abs(values) < 1e300]
+
+
+def _quantiles(values: np.ndarray, most: int) -> np.ndarray:
+    ordered = np.sort(values[~np.isnan(values)])
+    if len(distinct := np.unique(ordered)) <= most:
+        return distinct
+    return ordered[np.linspace(0, len(ordered) - 1, most).round().astype(np.int64)]
+
+
+def _stride(pairs: int) -> int:
+    """A prime, so that the sampled diagonals do not fall in step with the layout of the subjects."""
+    stride = min(_LONGEST_STRIDE, -(-pairs // SAMPLED_PAIRS))
+    while any(stride % divisor == 0 for divisor in range(2, stride)):
+        stride += 1
+    return stride

@@ -1,0 +1,139 @@
+"""Tiles from embeddings: a float32 matrix product made in cache and never stored."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from riskscale.data.stored import StoredArray
+from riskscale.scan.index import Probes, Testers
+from riskscale.scan.tiles import Tile, Units, per_tester
+from riskscale.scan.vectors import COSINE, DOT, EUCLIDEAN, exact_scores, norms, screening_vectors
+
+TILE_PROBES, TILE_TEMPLATES = 256, 1024
+_SLAB_VALUES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    samples: StoredArray
+    gallery: tuple[StoredArray, ...]
+    metric: int
+    gallery_axis = 0
+
+    @property
+    def block_probes(self) -> int:
+        return min(4096, max(16, 2 * _SLAB_VALUES // self._width))
+
+    @property
+    def slab_templates(self) -> int:
+        rows = self.gallery[0].chunks[0]
+        wanted = min(1 << 16, max(1, _SLAB_VALUES // self._width))
+        return min(rows, 4 * wanted) * max(1, wanted // rows)
+
+    @property
+    def cost(self) -> float:
+        return max(0.25, self._width / 128)
+
+    @property
+    def _width(self) -> int:
+        return math.prod(self.samples.shape[1:])
+
+    def with_gallery(self, gallery: tuple[StoredArray, ...]) -> Self:
+        return replace(self, gallery=gallery)
+
+    def load(self, probes: Probes) -> np.ndarray:
+        return self._vectors(self.samples, probes.rows)
+
+    def mated(self, probes: Probes, loaded: np.ndarray, mates: Testers) -> tuple[np.ndarray, np.ndarray]:
+        best, compared = np.full(len(probes), np.nan), np.zeros(len(probes), bool)
+        probe_norms = norms(loaded, self.metric)
+        for first, stop in mates.cuts(self.slab_templates):
+            slab = mates.span(first, stop)
+            vectors = self._vectors(self.gallery[0], slab.rows)
+            having = np.flatnonzero((first <= probes.mate) & (probes.mate < stop))
+            pairs = replace(slab, rows=np.arange(len(vectors))).take(probes.mate[having] - first)
+            probe = np.repeat(having, np.diff(pairs.starts))
+            counts = probes.sample[probe] != pairs.sample
+            singly = np.arange(len(vectors) + 1)
+            scores = exact_scores(
+                loaded, probe_norms, vectors, norms(vectors, self.metric), singly, self.metric,
+                probe[counts], pairs.rows[counts],
+            )  # fmt: skip
+            np.fmax.at(best, probe[counts], scores)
+            compared[probe[counts]] = True
+        return best, compared
+
+    def tiles(self, probes: Probes, loaded: np.ndarray, testers: Testers) -> Iterator[Tile]:
+        probe_norms = norms(loaded, self.metric)
+        centre = self._centre(loaded, probe_norms)
+        buffer = np.empty(0, np.float32)
+        for first, stop in testers.cuts(self.slab_templates):
+            slab = testers.span(first, stop)
+            vectors = self._vectors(self.gallery[0], slab.rows)
+            slab_norms = norms(vectors, self.metric)
+            scale = self._scale(np.concatenate([probe_norms, slab_norms]))
+            units = self._units(scale)
+            left, left_lengths = self._screening(loaded, probe_norms, centre, scale, 0)
+            right, right_lengths = self._screening(vectors, slab_norms, centre, scale, 1)
+            for low, high in slab.cuts(TILE_TEMPLATES):
+                starts = slab.starts[low : high + 1]
+                columns = right[starts[0] : starts[-1]]
+                slack = self._slack(left_lengths, right_lengths[starts[0] : starts[-1]].max(), scale)
+                if len(buffer) < TILE_PROBES * len(columns):
+                    buffer = np.empty(TILE_PROBES * len(columns), np.float32)
+                for top in range(0, len(left), TILE_PROBES):
+                    rows = slice(top, top + TILE_PROBES)
+                    out = buffer[: len(left[rows]) * len(columns)].reshape(-1, len(columns))
+                    screen = per_tester(np.matmul(left[rows], columns.T, out=out), starts - starts[0])
+                    exact = partial(
+                        exact_scores,
+                        loaded[rows],
+                        probe_norms[rows],
+                        vectors,
+                        slab_norms,
+                        starts,
+                        self.metric,
+                    )
+                    yield Tile(top, first + low, screen, slack[rows], units, exact)
+
+    def _vectors(self, array: StoredArray, rows: np.ndarray) -> np.ndarray:
+        dtype = np.result_type(array.dtype, np.float32).newbyteorder("=")
+        return np.ascontiguousarray(array.read(rows), dtype).reshape(len(rows), self._width)
+
+    def _centre(self, vectors: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Distances do not depend on the origin, and float32 loses least when it is among the vectors."""
+        some = np.flatnonzero(~np.isnan(lengths))[:128]
+        if self.metric == DOT or not len(some):
+            return np.zeros(self._width)
+        return np.median(vectors[some] * self._factors(lengths[some])[:, None], axis=0)
+
+    def _factors(self, lengths: np.ndarray) -> np.ndarray:
+        return 1 / lengths if self.metric == COSINE else lengths * 0 + 1
+
+    def _scale(self, lengths: np.ndarray) -> float:
+        """A power of two that puts the longest vector near the top of float32's range, with room to square it."""
+        longest = 1.0 if self.metric == COSINE else np.fmax.reduce(lengths, initial=1e-130)
+        return 2.0 ** (50 - math.frexp(longest)[1])
+
+    def _units(self, scale: float) -> Units:
+        # The cosine of two unit vectors is 1 minus half of their squared distance.
+        if self.metric == EUCLIDEAN:
+            return Units(scale * scale / 2, 0.0, True)
+        return Units(scale * scale, float(self.metric == COSINE), False)
+
+    def _screening(
+        self, vectors: np.ndarray, lengths: np.ndarray, centre: np.ndarray, scale: float, side: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return screening_vectors(vectors, self._factors(lengths), centre, scale, -1 if self.metric == DOT else side)
+
+    def _slack(self, probe_lengths: np.ndarray, longest: float, scale: float) -> np.ndarray:
+        """A sum of n float32 products, in any order, errs by at most γ(n) times the sum of their sizes."""
+        terms = self._width + 8  # Two more columns, and the rounding of the factors themselves.
+        sizes = probe_lengths * longest if self.metric == DOT else (probe_lengths + longest) ** 2 / 2
+        float64_error = terms * 2.0**-50 * scale * scale if self.metric == COSINE else 0.0
+        underflow = terms * 2.0**-120 * (1 + probe_lengths + longest)
+        return terms / (2**24 - terms) * sizes + float64_error + underflow

@@ -1,0 +1,191 @@
+"""Who is who: which rows are probes, which templates make up each tester, and whose mate each one is."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskscale.data import ids
+from riskscale.data.schema import Input
+from riskscale.errors import InputError, Notice
+
+FOLDS = 100
+FOLD_TESTERS = 100_000
+PANEL_PROBES = 5_000
+
+
+@dataclass(frozen=True)
+class Probes:
+    """Some probes. ``rows`` are positions in the input; ``sample`` numbers their ids, or is -1."""
+
+    rows: np.ndarray
+    sample: np.ndarray
+    mate: np.ndarray  # The tester number of the probe's own subject, or -1.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, chosen: slice | np.ndarray) -> Self:
+        return type(self)(self.rows[chosen], self.sample[chosen], self.mate[chosen])
+
+
+@dataclass(frozen=True)
+class Testers:
+    """Some enrolled subjects. Tester ``t`` has the templates ``rows[starts[t]:starts[t + 1]]``."""
+
+    rows: np.ndarray
+    starts: np.ndarray
+    sample: np.ndarray  # For each template, the number of the probe sample that it is, or -2.
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def span(self, first: int, stop: int) -> Self:
+        templates = slice(self.starts[first], self.starts[stop])
+        return type(self)(
+            self.rows[templates], self.starts[first : stop + 1] - self.starts[first], self.sample[templates]
+        )
+
+    def take(self, chosen: np.ndarray) -> Self:
+        """The chosen testers, which may repeat."""
+        counts = self.starts[chosen + 1] - self.starts[chosen]
+        starts = np.concatenate([[0], np.cumsum(counts)])
+        templates = np.arange(starts[-1]) + np.repeat(self.starts[chosen] - starts[:-1], counts)
+        return type(self)(self.rows[templates], starts, self.sample[templates])
+
+    def cuts(self, templates: int) -> list[tuple[int, int]]:
+        """Split into runs of about this many templates, never inside a tester."""
+        bounds = np.searchsorted(self.starts, np.arange(0, len(self.rows), templates))
+        edges = np.unique(np.append(bounds, len(self))).tolist()
+        return list(pairwise(edges))
+
+
+@dataclass(frozen=True)
+class Index:
+    probes: Probes
+    testers: Testers
+    probe_subject: pa.Array
+    probe_id: pa.Array | None
+    tester_id: pa.Array
+    notices: tuple[Notice, ...] = ()
+
+    def folds(self, seed: int) -> np.ndarray:
+        """Deal the first testers in hash order to the folds in turn, which keeps them even. Others get -1."""
+        hashed = ids.hashes(self.tester_id, seed)
+        taking_part = np.argpartition(hashed, min(FOLD_TESTERS, len(hashed)) - 1)[:FOLD_TESTERS]
+        fold = np.full(len(hashed), -1, np.int8)
+        fold[taking_part[np.argsort(hashed[taking_part])]] = np.arange(len(taking_part)) % FOLDS
+        return fold
+
+    def panel(self, usable: np.ndarray, seed: int) -> np.ndarray:
+        """The probes that are followed fold by fold: a seeded choice among the usable ones."""
+        candidates = np.flatnonzero(usable)
+        return np.sort(np.random.default_rng(seed).permutation(candidates)[:PANEL_PROBES])
+
+
+def build_index(data: Input) -> Index:
+    index = _index_features(data) if data.kind == "features" else _index_scores(data)
+    if data.kind != "owner-tester":
+        if not (index.probes.mate >= 0).any():
+            raise InputError(
+                f"No probe has a mate: no probe's subject (such as {index.probe_subject[0].as_py()!r}) is among "
+                f"the enrolled subjects (such as {index.tester_id[0].as_py()!r}). Check that the ids agree."
+            )
+        if len(index.testers) < 2:
+            raise InputError("Only one subject is enrolled, and a gallery size must be at least 2. Enrol others.")
+    return index
+
+
+def _text(data: Input, name: str) -> pa.Array | None:
+    return ids.as_text(data.variables[name].whole(), name) if name in data.variables else None
+
+
+def _index_features(data: Input) -> Index:
+    subject = ids.as_text(data.variables["subject"].whole(), "subject")
+    if "enrolled" in data.variables:
+        enrolled = data.flags("enrolled")
+    else:
+        numbers = ids.number(subject)[0]
+        enrolled = np.concatenate([[True], numbers[1:] > np.maximum.accumulate(numbers)[:-1]])
+    probes, templates = np.flatnonzero(~enrolled), np.flatnonzero(enrolled)
+    if not len(probes) or not len(templates):
+        raise InputError(
+            f"No probe has a mate: {'every' if len(templates) else 'no'} sample is enrolled. Some subject needs "
+            "both an enrolled sample and another one; see the variable 'enrolled'."
+        )
+    sample = _text(data, "sample_id")
+    samples = (None, None) if sample is None else (sample.take(probes), sample.take(templates))
+    index = _assemble(probes, subject.take(probes), templates, subject.take(templates), *samples)
+    if _shared_across_subjects(index):
+        raise InputError("One 'sample_id' belongs to two different subjects. Give each sample an id of its own.")
+    return index
+
+
+def _index_scores(data: Input) -> Index:
+    probes, templates = np.arange(data.sizes["probe"]), np.arange(data.sizes["gallery"])
+    probe_subject, probe_id = _text(data, "probe_subject"), _text(data, "probe_id")
+    gallery_subject, gallery_id = _text(data, "gallery_subject"), _text(data, "gallery_id")
+    index = _assemble(
+        probes,
+        ids.as_text(probes, "probe") if probe_subject is None else probe_subject,
+        templates,
+        ids.as_text(templates, "gallery") if gallery_subject is None else gallery_subject,
+        probe_id,
+        gallery_id,
+    )
+    notices = []
+    if data.kind == "owner-tester":
+        if probe_subject is not None and gallery_subject is not None and (index.probes.mate >= 0).any():
+            message = (
+                "Some owners' ids are also in 'gallery_subject'. With 'mated_scores', every column counts as a "
+                "tester; if those columns are the mates, remove 'mated_scores'."
+            )
+            notices.append(Notice("owner-among-testers", message))
+        index = replace(index, probes=replace(index.probes, mate=np.full(len(probes), -1)))
+    elif shared := _shared_across_subjects(index):
+        message = (
+            f"{shared:,} templates have the id of another subject's probe, and were not compared with it. "
+            "If 'probe_id' and 'gallery_id' are numbered separately, remove them."
+        )
+        notices.append(Notice("shared-sample-id", message))
+    return replace(index, notices=tuple(notices))
+
+
+def _assemble(
+    probes: np.ndarray,
+    probe_subject: pa.Array,
+    templates: np.ndarray,
+    template_subject: pa.Array,
+    probe_id: pa.Array | None,
+    template_id: pa.Array | None,
+) -> Index:
+    if blank := pc.sum(pc.equal(template_subject, "")).as_py():
+        raise InputError(f"{blank:,} enrolled templates have an empty subject id. Give each one its subject.")
+    tester, tester_id = ids.number(template_subject)
+    order = np.argsort(tester, kind="stable")
+    starts = np.concatenate([[0], np.cumsum(np.bincount(tester))])
+    probe_sample, template_sample = np.full(len(probes), -1, np.int32), np.full(len(templates), -2, np.int32)
+    if probe_id is not None and template_id is not None:
+        probe_sample, distinct = ids.number(probe_id)
+        template_sample = pc.index_in(template_id, value_set=distinct).fill_null(-2).to_numpy()[order]
+    return Index(
+        Probes(probes, probe_sample, ids.find(probe_subject, tester_id)),
+        Testers(templates[order], starts, template_sample),
+        probe_subject,
+        probe_id,
+        tester_id,
+    )
+
+
+def _shared_across_subjects(index: Index) -> int:
+    """How many templates have the sample id of a probe of another subject."""
+    templates = np.flatnonzero(index.testers.sample >= 0)
+    if not len(templates):
+        return 0
+    mate_of_sample = np.empty(index.probes.sample.max() + 1, np.int64)
+    mate_of_sample[index.probes.sample] = index.probes.mate
+    tester = np.searchsorted(index.testers.starts, templates, side="right") - 1
+    return int((mate_of_sample[index.testers.sample[templates]] != tester).sum())

@@ -1,0 +1,20 @@
+"""The compiler options, in one place."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile without the GIL, and cache the code if any folder is writable."""
+    options = {"nogil": True, "error_model": "numpy", **options}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        return numba.njit(**options)(function)
+
+
+def summing_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel whose sums may be reordered, and so vectorised. Full fastmath would also assume away NaN."""
+    return kernel(function, fastmath={"reassoc", "nsz"})
