@@ -1,0 +1,1 @@
+"""The audit, from an input to a result."""

@@ -1,0 +1,76 @@
+"""The folder of an audit. ``result.json`` is written last, and marks a finished one."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from riskscale.data.location import Location, PathLike
+from riskscale.data.writer import check_target, read_mark
+from riskscale.errors import InputError, check_format_version
+from riskscale.result import FORMAT_VERSION, Provenance, Result
+from riskscale.scan.summary import ROLE, ScanSummary
+
+RESULT, SUMMARY, OWNERS = "result.json", "scan.zarr", "owners.csv"
+
+
+def read_result(folder: PathLike) -> Result:
+    """The result of the finished audit in ``folder``."""
+    return AuditFolder(Location.of(folder)).result()
+
+
+@dataclass(frozen=True)
+class AuditFolder:
+    location: Location
+
+    @property
+    def scratch(self) -> Location:
+        return self.location / ".riskscale-work"
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.location / RESULT).stamp() is not None
+
+    def result(self) -> Result:
+        path = self.location / RESULT
+        content = path.read()
+        if content is None:
+            raise InputError(f"There is no finished audit in {self.location}: it has no {RESULT}. Run one first.")
+        try:
+            fields = msgspec.json.decode(content, type=dict)
+            check_format_version(fields.get("format_version", 0), FORMAT_VERSION, path)
+            return msgspec.convert(fields, Result)
+        except msgspec.MsgspecError as error:
+            raise InputError(f"{path} is damaged, or is not a riskscale result ({error}). Move it away.") from None
+
+    def summary(self) -> ScanSummary:
+        self.result()
+        return ScanSummary.read(self.location / SUMMARY)
+
+    def recorded(self, wanted: Provenance, *, overwrite: bool) -> Result | None:
+        """The finished result if it is the wanted one, or None if the audit may go ahead."""
+        if self.location.stamp():
+            raise InputError(f"--out {self.location} is a file. Name a folder.")
+        check_target(self.location / SUMMARY, ROLE, overwrite=True)
+        if overwrite:
+            return None
+        if not self.is_finished:
+            if (self.location / OWNERS).stamp() and not read_mark(self.location / SUMMARY):
+                raise InputError(f"{self.location / OWNERS} is in the way. Choose another --out, or pass --overwrite.")
+            return None
+        result = self.result()
+        had = result.provenance
+        changed = [name for name, value in had.settings.items() if wanted.settings.get(name) != value]
+        if had.fingerprint == wanted.fingerprint and not changed:
+            return result
+        other = f"with other settings ({', '.join(changed)})" if changed else "of other input"
+        raise InputError(
+            f"{self.location} holds a finished audit {other}. Choose another --out, or pass --overwrite. "
+            "For other sizes or ranks, 'riskscale predict' needs no new scan."
+        )
+
+    def write(self, summary: ScanSummary, files: dict[str, bytes], result: Result) -> None:
+        (self.location / RESULT).remove()
+        summary.write(self.location / SUMMARY)
+        for name, content in files.items():
+            (self.location / name).write(content)
+        (self.location / RESULT).write(result.to_json().encode())

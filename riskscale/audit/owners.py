@@ -1,0 +1,52 @@
+"""``owners.csv``: a row for each owner, the most at risk first."""
+
+import csv
+import io
+
+import numpy as np
+
+from riskscale.audit.sample import Sample
+from riskscale.models.exact import Exact
+
+
+def owner_table(sample: Sample) -> dict[str, np.ndarray]:
+    """Counts and risk are means over the usable probes. The rank-1 rate also counts failed probes, as misses."""
+    summary, evidence = sample.summary, sample.evidence
+    owners, owner = np.unique(summary.probe_subject[summary.has_mate], return_inverse=True)
+    usable, failed = owner[sample.usable[summary.has_mate]], owner[sample.failed[summary.has_mate]]
+    scored, failures = np.bincount(usable, minlength=len(owners)), np.bincount(failed, minlength=len(owners))
+
+    def mean(values: np.ndarray, probes: np.ndarray = scored) -> np.ndarray:
+        return np.bincount(usable, values, len(owners)) / np.where(probes > 0, probes, np.nan)
+
+    table = {
+        "owner": owners,
+        "probes": np.bincount(owner),
+        "failed_probes": failures,
+        "testers": mean(evidence.testers),
+        "mean_count": mean(evidence.count),
+        "risk": mean(evidence.count / evidence.testers),
+        "rank1_rate": mean(Exact(evidence).hits(evidence.size, 1), scored + failures),
+    }
+    order = np.lexsort((table["rank1_rate"], -np.nan_to_num(table["risk"], nan=np.inf)))
+    return {name: column[order] for name, column in table.items()}
+
+
+def as_csv(table: dict[str, np.ndarray]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(table)
+    writer.writerows(zip(*map(_cells, table.values()), strict=True))
+    return text.getvalue().encode()
+
+
+def _cells(column: np.ndarray) -> list[str]:
+    if column.dtype.kind == "T":
+        return [_inert(text) for text in column.tolist()]
+    return [f"{value:.12g}" if value == value else "" for value in column.tolist()]
+
+
+def _inert(text: str) -> str:
+    """A leading apostrophe stops a spreadsheet from running text as a formula."""
+    risky = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r", "'"))
+    return f"'{text}" if risky and not (text[0] == "-" and text[1:].isdecimal()) else text

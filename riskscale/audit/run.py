@@ -1,0 +1,90 @@
+"""Run an audit, and ask a finished one new questions."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import TypeVar
+from uuid import uuid4
+
+import msgspec
+
+from riskscale.audit.analysis import Analysis
+from riskscale.audit.folder import OWNERS, AuditFolder
+from riskscale.audit.owners import as_csv, owner_table
+from riskscale.audit.questions import Questions
+from riskscale.audit.sample import Sample
+from riskscale.cluster import connect
+from riskscale.data.inputs import Source, open_input
+from riskscale.data.location import Location, PathLike
+from riskscale.result import Forecasts, Provenance, Result
+from riskscale.scan.graph import scan
+from riskscale.scan.index import build_index
+from riskscale.scan.settings import scan_settings
+from riskscale.version import __version__
+
+log = logging.getLogger("riskscale")
+Answers = TypeVar("Answers", bound=Forecasts)
+
+
+def run_audit(
+    input: Source,
+    out: PathLike,
+    *,
+    sizes: Iterable[float] | None = None,
+    ranks: Iterable[float] = (1, 10),
+    thresholds: Sequence[float] = (),
+    metric: str | None = None,
+    higher_is_better: bool | None = None,
+    seed: int = 0,
+    allow_missing_chunks: bool = False,
+    overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Result:
+    """Scan ``input`` (a Zarr store, an ``.npz`` or an xarray Dataset) and write the audit to the folder ``out``.
+
+    The options are those of ``riskscale audit``. Without ``workers`` or ``scheduler``, the current Dask
+    client is used if there is one. If ``out`` already holds this very audit, its result is returned.
+    Bad input raises ``InputError``.
+    """
+    questions = Questions.of(sizes, ranks)
+    data = open_input(input, allow_missing_chunks=allow_missing_chunks)
+    settings = scan_settings(data, metric, higher_is_better, thresholds, seed)
+    choices = {**asdict(settings), **asdict(questions), "allow_missing_chunks": allow_missing_chunks}
+    choices = msgspec.json.decode(msgspec.json.encode(choices))
+    provenance = Provenance(data.name, data.kind, data.fingerprint, choices, __version__, finished="")
+    folder = AuditFolder(Location.of(out))
+    if recorded := folder.recorded(provenance, overwrite=overwrite):
+        log.info("%s already holds this audit.", folder.location)
+        return _announced(recorded)
+
+    index = build_index(data)
+    try:
+        with connect(workers, scheduler) as client:
+            summary = scan(client, data, index, settings, folder.scratch / uuid4().hex)
+    finally:
+        folder.scratch.remove()
+    analysis = Analysis(Sample.of(summary))
+    result = Result(
+        **vars(analysis.forecasts(questions)),
+        counts=analysis.sample.counts(),
+        measured=analysis.measured(questions.ranks),
+        fits=analysis.fits(),
+        provenance=replace(provenance, finished=datetime.now(UTC).isoformat(timespec="seconds")),
+    )
+    folder.write(summary, {OWNERS: as_csv(owner_table(analysis.sample))}, result)
+    return _announced(result)
+
+
+def predict(folder: PathLike, *, sizes: Iterable[float] | None = None, ranks: Iterable[float] = (1,)) -> Forecasts:
+    """Forecast for other sizes and ranks from the finished audit in ``folder``, without its input."""
+    questions = Questions.of(sizes, ranks)
+    summary = AuditFolder(Location.of(folder)).summary()
+    return _announced(Analysis(Sample.of(summary)).forecasts(questions))
+
+
+def _announced(answers: Answers) -> Answers:
+    for notice in answers.warnings:
+        log.warning("%s [%s]", notice.message, notice.code)
+    return answers

@@ -1,0 +1,90 @@
+"""Sort a scan's probes into those that count, those that failed and those that are left out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from riskscale.errors import InputError, Notice
+from riskscale.models.base import Evidence
+from riskscale.result import Counts
+from riskscale.scan.summary import ScanSummary
+
+_FEW = 0.05  # At most this share of the probes is left out for having far fewer testers than the rest.
+
+
+@dataclass(frozen=True)
+class Sample:
+    summary: ScanSummary
+    usable: np.ndarray
+    failed: np.ndarray
+
+    @classmethod
+    def of(cls, summary: ScanSummary) -> "Sample":
+        failed = summary.has_mate & np.isnan(summary.mated_score)
+        scored = summary.has_mate & ~failed
+        if not scored.any():
+            raise InputError(
+                f"All {failed.sum():,} mated probes failed: their mated scores are NaN, or their vectors or their "
+                "mates' are not finite (or zero, under cosine). There is nothing to measure; check the matcher."
+            )
+        usable = scored & (summary.testers > 0)
+        if not usable.any():
+            raise InputError("No mated probe has a score against another subject: the gallery size is below 2.")
+        short = usable & (summary.testers < np.median(summary.testers[usable]) / 2)
+        if short.sum() <= max(1, _FEW * usable.sum()):
+            usable &= ~short
+        return cls(summary, usable, failed)
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        s, kept = self.summary, self.usable
+        return Evidence(s.mated_score[kept], s.above[kept], s.tied[kept], s.testers[kept], s.histogram)
+
+    @property
+    def counted(self) -> np.ndarray:
+        """The probes that rates are averaged over."""
+        return self.usable | self.failed
+
+    @property
+    def share(self) -> float:
+        """A failed probe is a miss at every size and rank, so every rate is multiplied by this."""
+        return float(self.usable.sum() / self.counted.sum())
+
+    def counts(self) -> Counts:
+        s = self.summary
+        return Counts(
+            probes=len(s.has_mate),
+            mated_probes=int(s.has_mate.sum()),
+            non_mated_probes=int((~s.has_mate).sum()),
+            failed_probes=int(self.failed.sum()),
+            left_out_probes=int((s.has_mate & ~self.counted).sum()),
+            owners=len(np.unique(s.probe_subject[s.has_mate])),
+            gallery_size=self.evidence.size,
+            comparisons=int(s.testers.sum() + (~np.isnan(s.mated_score)).sum()),
+        )
+
+    def notices(self) -> list[Notice]:
+        s, counts = self.summary, self.counts()
+        notices = list(s.notices)
+        if counts.failed_probes:
+            message = f"{counts.failed_probes:,} mated probes have no mated score, and count as misses everywhere."
+            notices.append(Notice("failed-probes", message))
+        if empty := int((~s.has_mate & (s.testers == 0)).sum()):
+            message = f"{empty:,} non-mated probes have no score at all, and are left out of open-set rates."
+            notices.append(Notice("failed-non-mated-probes", message))
+        if missing := int(s.missing[s.testers > 0].sum()):
+            message = (
+                f"{missing:,} non-mated comparisons failed or were not made. Each probe counts only the testers "
+                f"that it met, and the measured gallery size is the least of those, plus one: {counts.gallery_size:,}."
+            )
+            notices.append(Notice("missing-comparisons", message))
+        if counts.left_out_probes:
+            message = f"{counts.left_out_probes:,} mated probes met far fewer testers than the rest, and are left out."
+            notices.append(Notice("few-testers", message))
+        if (risk := float((self.evidence.count / self.evidence.testers).mean())) > 0.5:
+            flag = "--lower-is-better" if s.settings.higher_is_better else "--higher-is-better"
+            remedy = "Check the subject ids." if s.settings.metric else f"If the direction is wrong, pass {flag}."
+            message = f"Mated scores are worse than chance: {risk:.0%} of testers beat the mate. {remedy}"
+            notices.append(Notice("worse-than-chance", message))
+        return notices

@@ -1,0 +1,28 @@
+"""The command line: arguments in, a table out, and an exit status."""
+
+import sys
+from collections.abc import Sequence
+
+from riskscale.cli.parser import build_parser
+from riskscale.errors import InputError
+
+DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(build_parser().parse_args(arguments))
+    # Imported only now, so that --help and usage errors need not wait for the numerical libraries.
+    from riskscale.cli import commands
+    from riskscale.cli.progress import show_progress
+
+    try:
+        with show_progress():
+            output = getattr(commands, options.pop("command"))(**options)
+    except (InputError, OSError) as error:
+        print(f"riskscale: error: {error}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
+    except KeyboardInterrupt:
+        print("riskscale: interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    print(output)
+    return DONE

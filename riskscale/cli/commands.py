@@ -1,0 +1,25 @@
+"""Each command calls one public function, and returns the text for standard output."""
+
+from typing import Any
+
+import riskscale
+from riskscale.cli import tables
+
+
+def demo(out: str, **options: Any) -> str:
+    return tables.audit(riskscale.demo(out, **options), out)
+
+
+def simulate(store: str, **options: Any) -> str:
+    riskscale.simulate(store, **options)
+    return f"Wrote {store}: {options['subjects']:,} subjects and {options['probes']:,} probes."
+
+
+def audit(out: str, json: bool = False, **options: Any) -> str:
+    result = riskscale.run_audit(out=out, **options)
+    return result.to_json().rstrip() if json else tables.audit(result, out)
+
+
+def predict(json: bool = False, **options: Any) -> str:
+    forecasts = riskscale.predict(**options)
+    return forecasts.to_json().rstrip() if json else tables.forecasts(forecasts)

@@ -1,0 +1,50 @@
+"""Groups of flags that several commands share. A flag that is not given leaves the function's default."""
+
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from typing import Any
+
+
+def number(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a number; write, for example, 5000 or 1e6") from None
+    return int(value) if value.is_integer() else value
+
+
+def numbers(text: str) -> list[float]:
+    parts = [part.strip() for part in text.split(",")]
+    if any(len(part) == 3 and part.isdigit() and part[0] == "0" for part in parts[1:]):
+        raise ArgumentTypeError(f"commas separate values in {text!r}; write 1000000 or 1e6, not 1,000,000")
+    return [number(part) for part in parts]
+
+
+def add_command(commands: Any, name: str, summary: str, function: str | None = None) -> ArgumentParser:
+    parser: ArgumentParser = commands.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        argument_default=SUPPRESS,
+        allow_abbrev=False,
+    )
+    parser.set_defaults(command=function or name)
+    return parser
+
+
+def add_cluster(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("cluster (default: one thread a core, in this process)")
+    group.add_argument("--workers", type=int, metavar="N", help="start N local worker processes")
+    group.add_argument("--scheduler", metavar="ADDRESS", help="use a running Dask scheduler")
+
+
+def add_input(parser: ArgumentParser) -> None:
+    parser.add_argument("input", metavar="INPUT", help="a Zarr store (path or URL) or an .npz")
+    parser.add_argument("--allow-missing-chunks", action="store_true", help="read absent Zarr chunks as the fill value")
+
+
+def add_overwrite(parser: ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace finished output")
+
+
+def add_seed(parser: ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, metavar="S", help="seed of every random choice (default: 0)")

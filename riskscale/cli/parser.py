@@ -1,0 +1,84 @@
+"""The commands and their flags."""
+
+from argparse import ArgumentParser
+from typing import Any
+
+from riskscale.cli.options import (
+    add_cluster,
+    add_command,
+    add_input,
+    add_overwrite,
+    add_seed,
+    number,
+    numbers,
+)
+from riskscale.version import __version__
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="riskscale",
+        description="Forecast how the accuracy of a biometric search falls as its gallery grows.",
+        epilog="Exit status: 0 done, 2 bad input or usage, 1 anything else.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"riskscale {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for add in (_demo, _simulate, _audit, _predict):
+        add(commands)
+    return parser
+
+
+def _demo(commands: Any) -> None:
+    parser = add_command(commands, "demo", "simulate a population and audit it")
+    parser.add_argument("--out", metavar="DIR", default="riskscale-demo", help="default: %(default)s")
+    add_cluster(parser)
+
+
+def _simulate(commands: Any) -> None:
+    parser = add_command(commands, "simulate", "write a simulated population to a Zarr store")
+    parser.add_argument("store", metavar="STORE")
+    parser.add_argument("--subjects", type=number, required=True, metavar="N", help="enrolled subjects")
+    parser.add_argument("--probes", type=number, required=True, metavar="P", help="probes in all")
+    parser.add_argument("--dim", type=number, required=True, metavar="D", help="features in a sample")
+    parser.add_argument("--scores", action="store_true", help="write cosine scores in place of features")
+    parser.add_argument("--noise", type=float, metavar="X", help="below 1, a stronger matcher (default: 1)")
+    parser.add_argument("--chunk-rows", type=number, metavar="R", help="rows in a chunk (default: about 4 MiB)")
+    add_seed(parser)
+    add_overwrite(parser)
+    add_cluster(parser)
+
+
+def _questions(parser: ArgumentParser, ranks: str) -> None:
+    group = parser.add_argument_group("questions")
+    group.add_argument(
+        "--sizes",
+        type=numbers,
+        metavar="M,...",
+        help="gallery sizes (default: measured, and three powers of ten)",
+    )
+    group.add_argument("--ranks", type=numbers, metavar="N,...", help=f"default: {ranks}")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+
+
+def _audit(commands: Any) -> None:
+    parser = add_command(commands, "audit", "scan scores or embeddings, and forecast accuracy")
+    add_input(parser)
+    parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the audit")
+    parser.add_argument("--metric", metavar="cosine|euclidean|dot", help="for features (default: cosine)")
+    direction = parser.add_mutually_exclusive_group()
+    direction.add_argument("--higher-is-better", action="store_true", help="the scores are similarities")
+    direction.add_argument(
+        "--lower-is-better", action="store_false", dest="higher_is_better", help="the scores are distances"
+    )
+    parser.add_argument("--thresholds", type=numbers, metavar="T,...", help="in the scores' own units")
+    _questions(parser, "1,10")
+    add_seed(parser)
+    add_overwrite(parser)
+    add_cluster(parser)
+
+
+def _predict(commands: Any) -> None:
+    parser = add_command(commands, "predict", "ask a finished audit new questions, without a rescan")
+    parser.add_argument("folder", metavar="DIR")
+    _questions(parser, "1")

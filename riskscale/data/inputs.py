@@ -1,0 +1,32 @@
+"""Open whatever the user passed as an input."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from riskscale.data.location import Location
+from riskscale.data.npz import open_npz
+from riskscale.data.schema import Input
+from riskscale.data.zarr_input import open_store
+from riskscale.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Source: TypeAlias = "str | os.PathLike[str] | xr.Dataset"
+
+
+def open_input(source: Source, *, allow_missing_chunks: bool = False) -> Input:
+    if not isinstance(source, str | os.PathLike):
+        from riskscale.data import dataset  # xarray takes a second to import, and only this case needs it.
+
+        if not isinstance(source, dataset.xr.Dataset):
+            raise InputError(f"An input is a path, a URL or an xarray Dataset, not a {type(source).__name__}.")
+        return dataset.open_dataset(source)
+    location = Location.of(source)
+    if location.is_local and location.stamp():
+        return open_npz(Path(location.url))
+    if not location.is_local and location.name.lower().endswith(".npz"):
+        raise InputError(f"{location} is not on this machine. Download it, or convert it to a Zarr store.")
+    store = open_store(location, allow_missing=allow_missing_chunks)
+    return Input(str(location), store.arrays, store.attributes, store.fingerprint())

@@ -1,0 +1,160 @@
+"""A place on disk or in an object store. Tasks receive its name only, never a connection or a credential."""
+
+import io
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from uuid import uuid4
+
+import numpy as np
+import obstore
+import zarr.storage
+from obstore.exceptions import BaseError as ObjectStoreError
+from zarr.abc.store import Store
+
+from riskscale.errors import InputError
+
+PathLike = str | os.PathLike[str]
+_SCHEMES = ("s3", "gs", "az", "abfs", "http", "https")
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path or a URL, of a file or of a folder."""
+
+    url: str
+
+    @classmethod
+    def of(cls, path: PathLike) -> "Location":
+        text = os.fspath(path)
+        if not text:
+            raise InputError("A path is empty. Name a file or a folder.")
+        if "://" not in text:
+            return cls(str(Path(text).expanduser().resolve()))
+        parts = urlsplit(text)
+        if parts.scheme == "file":
+            return cls.of(unquote(parts.path))
+        if parts.scheme not in _SCHEMES:
+            raise InputError(f"{parts.scheme}:// is not supported. Use a path or one of: {', '.join(_SCHEMES)}.")
+        if parts.password or parts.query:
+            raise InputError("A URL may not hold a password or a query. Put credentials in the environment.")
+        return cls(text.rstrip("/"))
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.url}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.url.rsplit("/", 1)[-1]
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def can_list(self) -> bool:
+        return not self.url.startswith(("http://", "https://"))
+
+    def zarr_store(self, *, read_only: bool) -> Store:
+        if self.is_local:
+            return zarr.storage.LocalStore(self.url, read_only=read_only)
+        return zarr.storage.ObjectStore(_object_store(self.url), read_only=read_only)
+
+    def read(self) -> bytes | None:
+        """The file's bytes, or None if there is no such file."""
+        try:
+            if self.is_local:
+                return Path(self.url).read_bytes()
+            with self._object() as (store, key):
+                return bytes(store.get(key).bytes())
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
+
+    def write(self, content: bytes | memoryview) -> None:
+        """Replace the file in one step: a reader sees all of the content or none of it."""
+        if not self.is_local:
+            with self._object() as (store, key):
+                store.put(key, bytes(content))
+            return
+        path = Path(self.url)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{uuid4().hex}.partial")
+        try:
+            partial.write_bytes(content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def stamp(self) -> str | None:
+        """Text that changes whenever the file is rewritten, or None if there is no such file."""
+        if self.is_local:
+            path = Path(self.url)
+            return f"{(status := path.stat()).st_size}:{status.st_mtime_ns}" if path.is_file() else None
+        try:
+            with self._object() as (store, key):
+                return _stamp(store.head(key))
+        except FileNotFoundError:
+            return None
+
+    def files(self) -> dict[str, str]:
+        """The stamp of every file below this folder, by relative name."""
+        if self.is_local:
+            stamps = {
+                path.relative_to(self.url).as_posix(): Location(str(path)).stamp() for path in Path(self.url).rglob("*")
+            }
+            return {name: stamp for name, stamp in stamps.items() if stamp}
+        with storage_errors(self):
+            return {item["path"]: _stamp(item) for batch in _object_store(self.url).list() for item in batch}
+
+    def remove(self) -> None:
+        """Delete this file, or this folder with all that it holds."""
+        if self.is_local:
+            path = Path(self.url)
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            return
+        with self._object() as (store, key):
+            store.delete([f"{key}/{name}" for name in self.files()] + ([key] if self.stamp() else []))
+
+    def save_arrays(self, arrays: Mapping[str, Any]) -> None:
+        """Write a checksummed bundle of arrays, for scratch use."""
+        buffer = io.BytesIO()
+        np.savez(buffer, **arrays)
+        self.write(buffer.getbuffer())
+
+    def load_arrays(self) -> dict[str, np.ndarray]:
+        content = self.read()
+        if content is None:
+            raise FileNotFoundError(f"{self} is missing. Every worker must be able to read and write --out.")
+        with np.load(io.BytesIO(content), allow_pickle=False) as bundle:
+            return dict(bundle)
+
+    @contextmanager
+    def _object(self) -> Iterator[tuple[Any, str]]:
+        folder, _, key = self.url.rpartition("/")
+        with storage_errors(self):
+            yield _object_store(folder), key
+
+
+@contextmanager
+def storage_errors(where: object) -> Iterator[None]:
+    """Report an object store's failure as the outage that it is, so that it is never taken for bad data."""
+    try:
+        yield
+    except ObjectStoreError as error:
+        raise ConnectionError(f"Cannot reach {where}: {str(error).splitlines()[0]}") from error
+
+
+def _object_store(url: str) -> Any:
+    return obstore.store.from_url(url, client_options={"allow_http": True} if url.startswith("http:") else None)
+
+
+def _stamp(item: Any) -> str:
+    return f"{item['size']}:{item['e_tag'] or item['last_modified']}"

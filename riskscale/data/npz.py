@@ -1,0 +1,96 @@
+"""Read an ``.npz`` a slab at a time. NumPy's own reader would load each array whole."""
+
+import hashlib
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from riskscale.data.location import Location
+from riskscale.data.schema import VARIABLES, Input
+from riskscale.data.stored import StoredArray
+from riskscale.data.writer import create_array, rows_per_chunk, write_region
+from riskscale.errors import InputError
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, SyntaxError, NotImplementedError)
+
+
+@dataclass(frozen=True)
+class NpzArray:
+    path: Path
+    member: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fortran_order: bool
+
+    def whole(self) -> np.ndarray:
+        with self._values() as stream:
+            values = np.frombuffer(stream.read(), self.dtype)
+            return values.reshape(self.shape, order="F" if self.fortran_order else "C")
+
+    def share(self, scratch: Location) -> StoredArray:
+        # Column-major data is its own transpose in row-major order, so it streams just as well.
+        shape = self.shape[::-1] if self.fortran_order else self.shape
+        rows = rows_per_chunk(shape, self.dtype)
+        array = create_array(scratch, shape, self.dtype, (rows, *shape[1:]))
+        with self._values() as stream:
+            for start in range(0, shape[0], rows):
+                content = stream.read(rows * math.prod(shape[1:]) * self.dtype.itemsize)
+                slab = np.frombuffer(content, self.dtype).reshape(-1, *shape[1:])
+                write_region(array, (start, *[0] * len(shape[1:])), slab)
+        return replace(array, axes=array.axes[::-1]) if self.fortran_order else array
+
+    @contextmanager
+    def _values(self) -> Iterator[IO[bytes]]:
+        if self.dtype.hasobject:
+            raise _pickled(self.path, self.member)
+        with _damage(self.path), zipfile.ZipFile(self.path) as archive, archive.open(self.member) as stream:
+            _header(stream)
+            yield stream
+
+
+def open_npz(path: Path) -> Input:
+    variables = {}
+    with _damage(path), zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            if not member.filename.endswith(".npy"):
+                continue
+            name = member.filename.removesuffix(".npy")
+            with archive.open(member) as stream:
+                shape, fortran_order, dtype = _header(stream)
+                if dtype.hasobject and name in VARIABLES:
+                    raise _pickled(path, name)
+                if not dtype.hasobject and math.prod(shape) * dtype.itemsize != member.file_size - stream.tell():
+                    raise ValueError(f"'{name}' declares the shape {shape}, which does not match its size")
+            variables[name] = NpzArray(path, member.filename, shape, dtype, fortran_order)
+        contents = sorted((member.filename, member.file_size, member.CRC) for member in archive.infolist())
+    return Input(str(path), variables, {}, hashlib.sha256(repr(contents).encode()).hexdigest())
+
+
+def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    return (npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0)(stream)
+
+
+def _pickled(path: Path, name: str) -> InputError:
+    return InputError(
+        f"'{name}' in {path} holds pickled objects, which could run code and are never loaded. "
+        "Save it again as numbers or text, for example with .astype(str)."
+    )
+
+
+@contextmanager
+def _damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"{path} is damaged or is not an .npz file ({error}). Save or copy it again.") from None

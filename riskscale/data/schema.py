@@ -1,0 +1,149 @@
+"""The variables of an input, each declared once, and the checks that they fit together."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from riskscale.data.location import Location
+from riskscale.data.stored import StoredArray
+from riskscale.errors import InputError
+
+Kind = Literal["scores", "owner-tester", "features"]
+MAX_FEATURES = 1 << 20
+
+_NUMBERS, _IDS, _FLAGS = "numbers", "ids", "true or false"
+_DTYPE_KINDS = {_NUMBERS: "fiub", _IDS: "iufUSOT", _FLAGS: "biu"}
+
+#: name: (dimensions, what it holds)
+VARIABLES: dict[str, tuple[tuple[str, ...], str]] = {
+    "scores": (("probe", "gallery"), _NUMBERS),
+    "compared": (("probe", "gallery"), _FLAGS),
+    "mated_scores": (("probe",), _NUMBERS),
+    "probe_subject": (("probe",), _IDS),
+    "probe_id": (("probe",), _IDS),
+    "gallery_subject": (("gallery",), _IDS),
+    "gallery_id": (("gallery",), _IDS),
+    "features": (("sample", "feature"), _NUMBERS),
+    "images": (("sample", "y", "x"), _NUMBERS),
+    "subject": (("sample",), _IDS),
+    "sample_id": (("sample",), _IDS),
+    "enrolled": (("sample",), _FLAGS),
+    "higher_is_better": ((), _FLAGS),
+}
+_MAIN = ("scores", "features", "images")
+_NEEDS: dict[Kind, tuple[str, ...]] = {
+    "scores": ("probe_subject", "gallery_subject"),
+    "owner-tester": (),
+    "features": ("subject",),
+}
+
+
+class Variable(Protocol):
+    """An array of an input, not yet read."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def whole(self) -> np.ndarray: ...
+
+    def share(self, scratch: Location) -> StoredArray:
+        """The same values where workers can read them: as they are if stored, else copied to ``scratch``."""
+
+
+def axis_order(name: str, dims: tuple[Any, ...]) -> tuple[int, ...]:
+    """The stored axis behind each declared one. Named dimensions may come in any order."""
+    declared = VARIABLES[name][0] if name in VARIABLES else ()
+    if len(declared) != len(dims):
+        return tuple(range(len(dims)))
+    others = iter(axis for axis, dim in enumerate(dims) if dim not in declared)
+    if len(named := [dim for dim in dims if dim in declared]) != len(set(named)):
+        return tuple(range(len(dims)))
+    return tuple(dims.index(dim) if dim in dims else next(others) for dim in declared)
+
+
+@dataclass(frozen=True)
+class Input:
+    """An input whose variables fit together. ``fingerprint`` changes whenever its content does."""
+
+    name: str
+    variables: Mapping[str, Variable]
+    attributes: Mapping[str, Any]
+    fingerprint: str
+    sizes: dict[str, int] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        main = [name for name in _MAIN if name in self.variables]
+        if len(main) != 1:
+            raise InputError(f"{self.name} must hold exactly one of the variables {', '.join(_MAIN)}. {self._holds()}")
+        for name in _NEEDS[self.kind]:
+            if name not in self.variables:
+                other = " (or 'mated_scores', if every column is a tester)" if self.kind == "scores" else ""
+                raise InputError(f"{self.name} lacks the variable '{name}'{other}. {self._holds()}")
+        for name in VARIABLES:
+            if name in self.variables:
+                self._check(name)
+        if self.kind == "features" and self.width > MAX_FEATURES:
+            raise InputError(f"A sample has {self.width:,} features, and the limit is {MAX_FEATURES:,}. Reduce them.")
+
+    @property
+    def main(self) -> str:
+        """The name of the large variable."""
+        return next(name for name in _MAIN if name in self.variables)
+
+    @property
+    def kind(self) -> Kind:
+        if self.main != "scores":
+            return "features"
+        return "owner-tester" if "mated_scores" in self.variables else "scores"
+
+    @property
+    def width(self) -> int:
+        """Features in a sample."""
+        return int(np.prod(self.variables[self.main].shape[1:]))
+
+    def flags(self, name: str) -> np.ndarray:
+        return as_flags(self.variables[name].whole(), name)
+
+    def stated_direction(self) -> bool | None:
+        """Whether the input itself says that higher scores are better."""
+        if "higher_is_better" in self.variables:
+            return bool(self.flags("higher_is_better"))
+        stated = self.attributes.get("higher_is_better")
+        if stated is None:
+            return None
+        meaning = {"true": True, "1": True, "false": False, "0": False}.get(str(stated).lower())
+        if meaning is None:
+            raise InputError(f"The attribute higher_is_better of {self.name} is {stated!r}. Make it true or false.")
+        return meaning
+
+    def _holds(self) -> str:
+        return f"It holds: {', '.join(sorted(self.variables)) or 'nothing'}."
+
+    def _check(self, name: str) -> None:
+        dims, content = VARIABLES[name]
+        variable = self.variables[name]
+        if len(variable.shape) != len(dims):
+            raise InputError(f"'{name}' has shape {variable.shape}, but must have dimensions ({', '.join(dims)}).")
+        too_wide = variable.dtype.kind == "f" and variable.dtype.itemsize > 8
+        if variable.dtype.kind not in _DTYPE_KINDS[content] or too_wide:
+            raise InputError(f"'{name}' has type {variable.dtype}, but must hold {content}. Convert it.")
+        for dim, length in zip(dims, variable.shape, strict=True):
+            if not length:
+                raise InputError(f"'{name}' is empty along '{dim}'. There is nothing to work on.")
+            if self.sizes.setdefault(dim, length) != length:
+                first = next(n for n in VARIABLES if n in self.variables and dim in VARIABLES[n][0])
+                raise InputError(
+                    f"'{name}' has length {length:,} along '{dim}', but '{first}' has {self.sizes[dim]:,}. "
+                    "They must match."
+                )
+
+
+def as_flags(values: np.ndarray, name: str) -> np.ndarray:
+    if values.dtype != bool and ((values != 0) & (values != 1)).any():
+        raise InputError(f"'{name}' holds values other than 0 and 1. Make it true or false.")
+    return values.astype(bool, copy=False)

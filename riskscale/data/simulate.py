@@ -1,0 +1,120 @@
+"""Write a simulated population to a store, in parallel."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+
+from riskscale.cluster import connect, run_all
+from riskscale.data.location import Location, PathLike
+from riskscale.data.population import Population
+from riskscale.data.stored import StoredArray
+from riskscale.data.writer import StoreWriter, check_target, write_region
+from riskscale.errors import InputError, whole_number
+
+_TASK_VALUES = 1 << 22
+
+
+def simulate(
+    store: PathLike,
+    *,
+    subjects: int,
+    probes: int,
+    dim: int,
+    scores: bool = False,
+    seed: int = 0,
+    noise: float = 1.0,
+    chunk_rows: int | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> None:
+    """Write a clustered population with uneven sample quality, the same at any chunking.
+
+    Each of ``subjects`` has one enrolled template, and ``probes`` is the total number of probes, dealt to
+    the subjects in turn. The store holds ``dim``-dimensional features or, with ``scores``, their cosine
+    similarities. ``noise`` multiplies the scatter of samples: below 1, the matcher is stronger.
+    """
+    if not 0 <= noise < math.inf:
+        raise InputError(f"--noise must be a number of at least 0, not {noise!r}.")
+    population = Population(
+        whole_number(subjects, "--subjects", 2, 2**31 - 1),
+        whole_number(dim, "--dim", 2, 16384),
+        whole_number(seed, "--seed", 0),
+        float(noise),
+    )
+    probes = whole_number(probes, "--probes", 1, 2**31 - 1)
+    rows = None if chunk_rows is None else whole_number(chunk_rows, "--chunk-rows", 1)
+    location = Location.of(store)
+    check_target(location, "input", overwrite=overwrite)
+    attributes = {"simulation": {**asdict(population), "probes": probes}}
+    with connect(workers, scheduler) as client:
+        writer = StoreWriter(location, "input", attributes | ({"higher_is_better": True} if scores else {}))
+        arrays = (_score_arrays if scores else _feature_arrays)(writer, population, probes, rows)
+        calls = [(array, make, corner, shape) for array, make in arrays for corner, shape in _regions(array)]
+        run_all(client, "Simulating", _fill, calls)
+    writer.finish()
+
+
+_Arrays = list[tuple[StoredArray, Callable[..., np.ndarray]]]
+
+
+def _feature_arrays(writer: StoreWriter, population: Population, probes: int, rows: int | None) -> _Arrays:
+    samples, dim = population.subjects + probes, population.dim
+    features = writer.create("features", ("sample", "feature"), (samples, dim), "f4", (rows, dim) if rows else None)
+    return [
+        (features, partial(_features, population)),
+        (writer.create("subject", ("sample",), (samples,), "i8"), partial(_subjects, population)),
+        (writer.create("enrolled", ("sample",), (samples,), bool), partial(np.greater, population.subjects)),
+        (writer.create("cluster", ("sample",), (samples,), "i4"), partial(_clusters, population)),
+    ]
+
+
+def _score_arrays(writer: StoreWriter, population: Population, probes: int, rows: int | None) -> _Arrays:
+    shape = (probes, population.subjects)
+    scores = writer.create("scores", ("probe", "gallery"), shape, "f4", (rows or 512, 2048))
+    return [
+        (scores, partial(_scores, population)),
+        (writer.create("probe_subject", ("probe",), shape[:1], "i8"), partial(_subjects, population)),
+        (writer.create("gallery_subject", ("gallery",), shape[1:], "i8"), partial(_subjects, population)),
+        (writer.create("cluster", ("probe",), shape[:1], "i4"), partial(_clusters, population)),
+    ]
+
+
+def _regions(array: StoredArray) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
+    """Runs of whole chunks down the first axis, so that no two tasks share a chunk."""
+    step = (array.chunks[0] * max(1, _TASK_VALUES // math.prod(array.chunks)), *array.chunks[1:])
+    corners = np.ndindex(*(-(-length // n) for length, n in zip(array.shape, step, strict=True)))
+    starts = [np.multiply(corner, step) for corner in corners]
+    return [(tuple(at.tolist()), tuple(np.minimum(step, array.shape - at).tolist())) for at in starts]
+
+
+def _fill(array: StoredArray, make: Callable[..., np.ndarray], corner: tuple[int, ...], shape: tuple[int, ...]) -> None:
+    write_region(array, corner, make(*(np.arange(at, at + n) for at, n in zip(corner, shape, strict=True))))
+
+
+def _subjects(population: Population, rows: np.ndarray) -> np.ndarray:
+    return rows % population.subjects
+
+
+def _clusters(population: Population, rows: np.ndarray) -> np.ndarray:
+    return population.clusters(rows % population.subjects)
+
+
+def _features(population: Population, rows: np.ndarray, _: np.ndarray) -> np.ndarray:
+    enrolled = rows < population.subjects
+    return np.concatenate(
+        [population.templates(rows[enrolled]), population.probes(rows[~enrolled] - population.subjects)]
+    )
+
+
+def _scores(population: Population, probes: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+    return (_unit(population.probes(probes)) @ _unit(population.templates(subjects)).T).astype(np.float32)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    """Unit vectors on a grid of 2^-24, whose float64 products are exact in whatever order BLAS sums them."""
+    vectors = vectors.astype(np.float64)
+    return np.round(vectors / np.linalg.norm(vectors, axis=1, keepdims=True) * 2**24) / 2**24

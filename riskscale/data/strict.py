@@ -1,0 +1,74 @@
+"""A Zarr store that will not pass off a lost chunk as the fill value."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
+from zarr.codecs import ShardingCodec
+from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.storage import WrapperStore
+
+from riskscale.data.location import Location, storage_errors
+from riskscale.errors import InputError
+
+_ABSENT = 2**64 - 1  # The offset that a shard's index gives to a chunk that was never written.
+
+
+def lost_chunk(chunk: object, *, ours: bool) -> InputError:
+    remedy = "Restore it, or write the store again."
+    if not ours:
+        remedy += " If absent chunks are meant to read as the fill value, pass --allow-missing-chunks."
+    return InputError(f"Chunk {chunk} is missing. {remedy}")
+
+
+@dataclass(frozen=True)
+class ShardLayout:
+    """Enough of a sharded array's geometry to tell which inner chunks a shard must hold."""
+
+    shape: tuple[int, ...]
+    shard: tuple[int, ...]
+    codec: ShardingCodec
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return tuple(outer // inner for outer, inner in zip(self.shard, self.codec.chunk_shape, strict=True))
+
+    def index_request(self) -> ByteRequest:
+        checksums = len(self.codec.index_codecs) - 1
+        size = 16 * math.prod(self.grid) + 4 * checksums
+        return SuffixByteRequest(size) if self.codec.index_location.value == "end" else RangeByteRequest(0, size)
+
+    def is_whole(self, key: str, index: bytes) -> bool:
+        position = [int(part) for part in key.replace(".", "/").split("/")[-len(self.shape) :]]
+        inside = tuple(
+            slice(0, -(-(length - at * outer) // inner))
+            for length, at, outer, inner in zip(self.shape, position, self.shard, self.codec.chunk_shape, strict=True)
+        )
+        offsets = np.frombuffer(index, "<u8", 2 * math.prod(self.grid))[::2].reshape(self.grid)
+        return not (offsets[inside] == _ABSENT).any()
+
+
+class StrictStore(WrapperStore[Store]):
+    """The chunks of one array. Metadata is read elsewhere, so every key asked for here must exist."""
+
+    def __init__(self, array: Location, layout: ShardLayout | None, *, ours: bool, allow_missing: bool) -> None:
+        super().__init__(array.zarr_store(read_only=True))
+        self._array, self._layout, self._ours, self._allow_missing = array, layout, ours, allow_missing
+        self._whole_shards: set[str] = set()
+
+    async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
+        with storage_errors(self._array / key):
+            value = await self._store.get(key, prototype, byte_range)
+            if value is not None and not len(value):
+                raise ValueError("it is empty")
+            if self._allow_missing:
+                return value
+            if value is None:
+                raise lost_chunk(self._array / key, ours=self._ours)
+            if self._layout and key not in self._whole_shards:
+                index = await self._store.get(key, prototype, self._layout.index_request())
+                if index is None or not self._layout.is_whole(key, index.to_bytes()):
+                    raise lost_chunk(f"inside shard {self._array / key}", ours=self._ours)
+                self._whole_shards.add(key)
+            return value

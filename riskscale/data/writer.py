@@ -1,0 +1,130 @@
+"""The one way in which riskscale writes a Zarr store: checksummed, versioned, and marked complete last."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
+
+from riskscale.data.location import Location, storage_errors
+from riskscale.data.stored import StoredArray
+from riskscale.errors import InputError, check_format_version
+
+FORMAT_VERSION = 1
+MARK = "riskscale"  # The group attribute that holds a store's role, format version and state.
+CHUNK_BYTES = 4 << 20
+
+# Left to itself, Zarr skips a chunk that holds only the fill value, and it would look lost.
+_CONFIG: Any = {"write_empty_chunks": True}
+
+
+def read_mark(store: Location) -> dict[str, Any] | None:
+    """What riskscale noted on a store that it wrote, or None for anything else."""
+    try:
+        mark = json.loads((store / "zarr.json").read() or b"{}")["attributes"][MARK]
+    except (ValueError, KeyError, TypeError):
+        return None
+    return mark if isinstance(mark, dict) else None
+
+
+def check_mark(store: Location, mark: Mapping[str, Any]) -> None:
+    check_format_version(mark.get("format_version"), FORMAT_VERSION, store)
+    if not mark.get("complete"):
+        raise InputError(f"{store} is unfinished: the command that wrote it did not end. Run that command again.")
+
+
+def check_target(store: Location, role: str, *, overwrite: bool) -> None:
+    """Refuse to write over anything but an unfinished store or, when asked, a finished one of this role."""
+    if not store.can_list:
+        raise InputError(f"{store} is read-only. Write to a path or an object store.")
+    mark = read_mark(store)
+    if mark is None or mark.get("role") != role:
+        if store.stamp() or store.files():
+            raise InputError(f"{store} exists and is not a riskscale {role} store. Choose another path.")
+    elif mark.get("complete") and not overwrite:
+        raise InputError(f"{store} already holds a finished store. Choose another path, or pass --overwrite.")
+
+
+class StoreWriter:
+    """Starts an empty store in place of whatever ``check_target`` allowed."""
+
+    def __init__(self, store: Location, role: str, attributes: Mapping[str, Any] | None = None) -> None:
+        self.store, self._role, self._attributes = store, role, dict(attributes or {})
+        self._variables: list[str] = []
+        self._mark(complete=False)
+        for name in {name.split("/")[0] for name in store.files()} - {"zarr.json"}:
+            (store / name).remove()
+
+    def create(
+        self,
+        name: str,
+        dims: Sequence[str],
+        shape: Sequence[int],
+        dtype: Any,
+        chunks: Sequence[int] | None = None,
+    ) -> StoredArray:
+        """An empty array, for tasks to fill with ``write_region``."""
+        self._variables.append(name)
+        return create_array(self.store / name, shape, dtype, chunks, dims=dims)
+
+    def put(self, name: str, dims: Sequence[str], values: np.ndarray) -> None:
+        if values.dtype.kind in "OU":
+            values = values.astype(np.dtypes.StringDType())
+        write_region(self.create(name, dims, values.shape, values.dtype), (0,) * values.ndim, values)
+
+    def finish(self) -> None:
+        self._mark(complete=True)
+
+    def _mark(self, *, complete: bool) -> None:
+        mark = {
+            "role": self._role,
+            "format_version": FORMAT_VERSION,
+            "complete": complete,
+            "variables": self._variables,
+        }
+        group = {"zarr_format": 3, "node_type": "group", "attributes": {**self._attributes, MARK: mark}}
+        (self.store / "zarr.json").write(json.dumps(group, indent=2, allow_nan=False).encode())
+
+
+def rows_per_chunk(shape: Sequence[int], dtype: Any) -> int:
+    return max(1, CHUNK_BYTES // max(1, np.dtype(dtype).itemsize * math.prod(shape[1:])))
+
+
+def create_array(
+    location: Location,
+    shape: Sequence[int],
+    dtype: Any,
+    chunks: Sequence[int] | None = None,
+    *,
+    dims: Sequence[str] | None = None,
+    shards: Sequence[int] | None = None,
+) -> StoredArray:
+    dtype = np.dtype(dtype)
+    chunks = chunks or (rows_per_chunk(shape, dtype), *shape[1:])[: len(shape)]
+    if shards is None:
+        chunks = [max(1, min(step, length)) for step, length in zip(chunks, shape, strict=True)]
+    # Floats hardly compress, and take twice as long to read if they are.
+    compressors = [Crc32cCodec()] if dtype.kind == "f" else [ZstdCodec(level=1), Crc32cCodec()]
+    with storage_errors(location):
+        array = zarr.create_array(
+            location.zarr_store(read_only=False),
+            shape=tuple(map(int, shape)),
+            dtype=dtype if dtype.isnative else dtype.newbyteorder("="),
+            chunks=tuple(map(int, chunks)),
+            shards=tuple(map(int, shards)) if shards else None,
+            compressors=compressors,
+            dimension_names=dims,
+            overwrite=True,
+        )
+    return StoredArray(location, array.metadata, tuple(range(len(shape))))
+
+
+def write_region(array: StoredArray, corner: Sequence[int], values: np.ndarray) -> None:
+    """Write a block. Two tasks must never write to one chunk or shard: one of the writes would be lost."""
+    path = zarr.storage.StorePath(array.location.zarr_store(read_only=False))
+    region = tuple(slice(start, start + length) for start, length in zip(corner, values.shape, strict=True))
+    with storage_errors(array.location):
+        zarr.Array(zarr.AsyncArray(array.metadata, path, _CONFIG))[region] = values

@@ -1,0 +1,31 @@
+"""How riskscale says that something is wrong."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+
+class InputError(ValueError):
+    """Bad input or usage, which a retry cannot cure. The message names the cause and the remedy."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning that travels with a result. Scripts may rely on ``code``; ``message`` is for people."""
+
+    code: str
+    message: str
+
+
+def whole_number(value: object, what: str, least: int, most: int = 10**15) -> int:
+    """Accept ``1e6`` as readily as ``1000000``, and refuse anything that is not a whole number in range."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most or value % 1:
+        raise InputError(f"{what} must be a whole number from {least:,} to {most:,}, not {value!r}.")
+    return int(float(value))
+
+
+def check_format_version(found: object, newest: int, what: object) -> None:
+    """Refuse stored data from a later release, whose meaning may have changed."""
+    if not isinstance(found, int) or found > newest:
+        raise InputError(
+            f"{what} has format version {found!r}, and this riskscale reads up to {newest}. Upgrade riskscale."
+        )

@@ -1,0 +1,1 @@
+"""From counts and scores to rates: what was measured, and models of what lies beyond."""

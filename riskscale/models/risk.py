@@ -1,0 +1,37 @@
+"""The distribution of misidentification risk, and the regression on it (Ho and Watters, 2007)."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from riskscale.models.base import CannotFitError, Evidence
+
+_MOST_POINTS = 4096
+
+
+def risk_points(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+    """At each distinct count k, the risk (k + 0.5)/(Z + 1) and the share of probes at or below it."""
+    risk, probes = np.unique((evidence.count + 0.5) / (evidence.testers + 1), return_counts=True)
+    return risk, np.cumsum(probes) / probes.sum()
+
+
+def regress(
+    evidence: Evidence,
+    cdf: Callable[[np.ndarray, float, float], np.ndarray],
+    start: Callable[[np.ndarray, np.ndarray], Sequence[float]],
+    bounds: tuple[Sequence[float], Sequence[float]],
+) -> tuple[float, float, float]:
+    """Unweighted least squares of a two-parameter distribution on the points. Returns both parameters and R²."""
+    if len(np.unique(evidence.count)) < 3:
+        raise CannotFitError("the probes have fewer than three distinct counts of better testers")
+    risk, share = risk_points(evidence)
+    if len(risk) > _MOST_POINTS:  # Evenly thinned points have the same least squares, to well within noise.
+        kept = ((np.arange(_MOST_POINTS) + 0.5) * len(risk) / _MOST_POINTS).astype(np.int64)
+        risk, share = risk[kept], share[kept]
+    fit = least_squares(
+        lambda p: cdf(risk, *p) - share, np.clip(start(risk, share), *bounds), bounds=bounds, gtol=1e-13
+    )
+    if not fit.success:
+        raise CannotFitError("its least squares did not converge")
+    return float(fit.x[0]), float(fit.x[1]), float(1 - 2 * fit.cost / ((share - share.mean()) ** 2).sum())
