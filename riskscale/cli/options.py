@@ -1,5 +1,6 @@
 """Groups of flags that several commands share. A flag that is not given leaves the function's default."""
 
+import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
 from typing import Any
 
@@ -27,6 +28,8 @@ def add_command(commands: Any, name: str, summary: str, function: str | None = N
         argument_default=SUPPRESS,
         allow_abbrev=False,
     )
+    # Before Python 3.14, argparse takes values such as -0.5,1 or -1e-3 for unknown flags.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
     parser.set_defaults(command=function or name)
     return parser
 

@@ -15,7 +15,7 @@ def as_text(values: np.ndarray, name: str) -> pa.Array:
             raise InputError(f"'{name}' holds missing, fractional or rounded ids. Use integers or text.")
         values = values.astype(np.int64)
     try:
-        pieces = [_arrow(values[start : start + _BATCH]) for start in range(0, len(values), _BATCH)]
+        pieces = [_arrow(values[start : start + _BATCH], name) for start in range(0, len(values), _BATCH)]
     except (pa.ArrowException, OverflowError):
         raise InputError(f"'{name}' mixes kinds of id, or is not UTF-8. Use integers or text alone.") from None
     text = pa.concat_arrays(pieces) if pieces else pa.array([], pa.large_string())
@@ -24,10 +24,13 @@ def as_text(values: np.ndarray, name: str) -> pa.Array:
     return text
 
 
-def _arrow(values: np.ndarray) -> pa.Array:
+def _arrow(values: np.ndarray, name: str) -> pa.Array:
     if values.dtype.kind in "iu":
         return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False)).cast(pa.large_string())
-    return pa.array(values.tolist(), from_pandas=True).cast(pa.large_string())
+    array = pa.array(values.tolist(), from_pandas=True)
+    if pa.types.is_floating(array.type):
+        return as_text(array.to_numpy(zero_copy_only=False), name)
+    return array.cast(pa.large_string())
 
 
 def number(ids: pa.Array) -> tuple[np.ndarray, pa.Array]:

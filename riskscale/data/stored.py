@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import ShardingCodec
 from zarr.storage import StorePath
 
 from riskscale.data.location import Location
-from riskscale.data.strict import ShardLayout, StrictStore
+from riskscale.data.strict import StrictStore
 from riskscale.errors import InputError
 
 Selector = slice | np.ndarray
@@ -33,11 +32,7 @@ class StoredArray:
 
     @cached_property
     def _array(self) -> zarr.Array:
-        codecs: Any = getattr(self.metadata, "codecs", ())
-        layout = None
-        if len(codecs) == 1 and isinstance(codecs[0], ShardingCodec):
-            layout = ShardLayout(self.metadata.shape, self._file_shape, codecs[0])
-        store = StrictStore(self.location, layout, ours=self.ours, allow_missing=self.allow_missing)
+        store = StrictStore(self.location, self.metadata, ours=self.ours, allow_missing=self.allow_missing)
         return zarr.Array(zarr.AsyncArray(self.metadata, StorePath(store)))
 
     @property

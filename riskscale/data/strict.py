@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
@@ -39,6 +40,11 @@ class ShardLayout:
         size = 16 * math.prod(self.grid) + 4 * checksums
         return SuffixByteRequest(size) if self.codec.index_location.value == "end" else RangeByteRequest(0, size)
 
+    def extent(self, index: bytes) -> int:
+        """The byte at which the last inner chunk ends."""
+        entries = np.frombuffer(index, "<u8", 2 * math.prod(self.grid)).reshape(-1, 2)
+        return int(entries[entries[:, 0] != _ABSENT].sum(axis=1).max(initial=0))
+
     def is_whole(self, key: str, index: bytes) -> bool:
         position = [int(part) for part in key.replace(".", "/").split("/")[-len(self.shape) :]]
         inside = tuple(
@@ -52,23 +58,36 @@ class ShardLayout:
 class StrictStore(WrapperStore[Store]):
     """The chunks of one array. Metadata is read elsewhere, so every key asked for here must exist."""
 
-    def __init__(self, array: Location, layout: ShardLayout | None, *, ours: bool, allow_missing: bool) -> None:
+    def __init__(self, array: Location, metadata: Any, *, ours: bool, allow_missing: bool) -> None:
         super().__init__(array.zarr_store(read_only=True))
-        self._array, self._layout, self._ours, self._allow_missing = array, layout, ours, allow_missing
+        self._array, self._ours, self._allow_missing = array, ours, allow_missing
         self._whole_shards: set[str] = set()
+        codecs: Any = metadata.codecs if metadata.zarr_format == 3 else [metadata.compressor]
+        self._blosc = type(codecs[-1]).__name__ in ("Blosc", "BloscCodec")
+        self._layout = None
+        if len(codecs) == 1 and isinstance(codecs[0], ShardingCodec):
+            self._layout = ShardLayout(metadata.shape, metadata.chunk_grid.chunk_shape, codecs[0])
 
     async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
         with storage_errors(self._array / key):
             value = await self._store.get(key, prototype, byte_range)
-            if value is not None and not len(value):
-                raise ValueError("it is empty")
-            if self._allow_missing:
-                return value
             if value is None:
+                if self._allow_missing:
+                    return None
                 raise lost_chunk(self._array / key, ours=self._ours)
+            if not len(value):
+                raise ValueError("it is empty")
+            # Blosc trusts the length in its header, and would decode whatever memory follows a short chunk.
+            if self._blosc and int.from_bytes(value[12:16].to_bytes(), "little") != len(value):
+                raise ValueError("its length is not the one in its header")
             if self._layout and key not in self._whole_shards:
-                index = await self._store.get(key, prototype, self._layout.index_request())
-                if index is None or not self._layout.is_whole(key, index.to_bytes()):
-                    raise lost_chunk(f"inside shard {self._array / key}", ours=self._ours)
+                await self._check_shard(key, self._layout, prototype)
                 self._whole_shards.add(key)
             return value
+
+    async def _check_shard(self, key: str, layout: ShardLayout, prototype: BufferPrototype) -> None:
+        index = await self._store.get(key, prototype, layout.index_request())
+        if index is not None and layout.extent(index.to_bytes()) > await self._store.getsize(key):
+            raise ValueError("it is shorter than its index says")
+        if index is None or not (self._allow_missing or layout.is_whole(key, index.to_bytes())):
+            raise lost_chunk(f"inside shard {self._array / key}", ours=self._ours)

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,9 @@ def check_target(store: Location, role: str, *, overwrite: bool) -> None:
     """Refuse to write over anything but an unfinished store or, when asked, a finished one of this role."""
     if not store.can_list:
         raise InputError(f"{store} is read-only. Write to a path or an object store.")
+    for parent in Path(store.url).parents if store.is_local else ():
+        if parent.is_file():
+            raise InputError(f"{parent} is a file, so nothing can be written below it. Choose another path.")
     mark = read_mark(store)
     if mark is None or mark.get("role") != role:
         if store.stamp() or store.files():

@@ -66,7 +66,12 @@ def open_store(store: Location, *, allow_missing: bool = False) -> OpenStore:
 
 def _arrays(store: Location, group: zarr.Group, written: list[str] | None) -> dict[str, zarr.Array]:
     if written is None and (store.can_list or group.metadata.consolidated_metadata):
-        return dict(group.arrays())
+        arrays = dict(group.arrays())
+        # Zarr passes over a folder with no metadata, and an optional variable would silently stop applying.
+        for name in sorted(VARIABLES.keys() - arrays.keys()) if store.can_list else ():
+            if (store / name).files() and name not in group:
+                raise InputError(f"The metadata of '{name}' is lost from {store}. Restore it, or remove the variable.")
+        return arrays
     found = {name: group.get(name) for name in written or VARIABLES}
     arrays = {name: array for name, array in found.items() if isinstance(array, zarr.Array)}
     for name in written or ():

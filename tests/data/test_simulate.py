@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+from riskscale import InputError, simulate
+
+
+def simulated(store, **options):
+    simulate(store, **{"subjects": 1100, "probes": 1200, "dim": 8} | options)  # Past one block of random rows.
+    return xr.open_zarr(store, consolidated=False, chunks=None).load()
+
+
+@pytest.mark.parametrize("scores", [False, True])
+def test_values_depend_on_the_seed_and_not_on_the_chunks(scores, tmp_path, monkeypatch):
+    first = simulated(tmp_path / "a", scores=scores)
+    monkeypatch.setattr("riskscale.data.simulate._TASK_VALUES", 1)  # A task for each chunk.
+    xr.testing.assert_identical(first, simulated(tmp_path / "b", scores=scores, chunk_rows=333))
+    main = "scores" if scores else "features"
+    assert (first[main] != simulated(tmp_path / "c", scores=scores, seed=1)[main]).mean() > 0.99
+
+
+def test_scores_are_the_cosines_of_the_features(tmp_path):
+    samples, scores = simulated(tmp_path / "a"), simulated(tmp_path / "b", scores=True)
+    unit = samples.features.values / np.linalg.norm(samples.features.values, axis=1, keepdims=True)
+    enrolled = samples.enrolled.values
+    np.testing.assert_allclose(scores.scores, unit[~enrolled] @ unit[enrolled].T, atol=1e-6)
+    np.testing.assert_array_equal(scores.probe_subject, samples.subject[~enrolled])
+    np.testing.assert_array_equal(scores.gallery_subject, samples.subject[enrolled])
+
+
+def test_a_finished_store_is_replaced_only_when_asked(tmp_path):
+    simulated(tmp_path, subjects=5)
+    with pytest.raises(InputError, match="--overwrite"):
+        simulated(tmp_path, subjects=5)
+    assert "features" not in simulated(tmp_path, subjects=5, scores=True, overwrite=True)
+
+
+def test_other_files_are_never_replaced(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="not a riskscale"):
+        simulated(tmp_path, overwrite=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
