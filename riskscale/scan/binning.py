@@ -9,9 +9,8 @@ from riskscale.scan.index import Probes, Testers
 from riskscale.scan.tiles import TileSource
 
 _RUNS = 4
-_TAIL_SHARE = 1 / 256
-SAMPLED_PAIRS = 1 << 23
-_LONGEST_STRIDE = 509
+SAMPLED_PAIRS = 1 << 22
+_LONGEST_STRIDE = 2039
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,10 @@ def choose_binning(mated: np.ndarray, pilot: np.ndarray, thresholds: np.ndarray,
 
     Being quantiles, they resolve the far tail on any scale and are not stretched by sentinel values.
     """
+    stride = _stride(pairs)
+    tail = 1 / max(256, 2 * stride)  # Thousands of sampled scores would still lie above this.
     runs = [part for band in np.array_split(pilot, _RUNS) for part in np.array_split(band, _RUNS, axis=1)]
-    tails = [np.quantile(_finite(run), 1 - _TAIL_SHARE, method="lower") for run in runs if len(_finite(run))]
+    tails = [np.quantile(_finite(run), 1 - tail, method="lower") for run in runs if len(_finite(run))]
     # The median, so that one run of look-alikes cannot lift the cut and thin the tail.
     cut = float(np.quantile(tails, 0.5, method="lower")) if tails else -math.inf
     non_match, match = _quantiles(pilot, 512), _quantiles(mated, 2048)
@@ -55,7 +56,7 @@ def choose_binning(mated: np.ndarray, pilot: np.ndarray, thresholds: np.ndarray,
         low, high = np.quantile(_finite(pilot), 0.001), np.quantile(_finite(mated), 0.99)
         grid = np.linspace(low, max(high, cut), 256)
     edges = np.unique(np.concatenate([non_match, match, grid, thresholds, [cut]]))
-    return Binning(edges, cut, _stride(pairs), centre)
+    return Binning(edges, cut, stride, centre)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

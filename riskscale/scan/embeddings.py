@@ -13,7 +13,7 @@ from riskscale.scan.index import Probes, Testers
 from riskscale.scan.tiles import Tile, Units, per_tester
 from riskscale.scan.vectors import COSINE, DOT, EUCLIDEAN, exact_scores, norms, screening_vectors
 
-TILE_PROBES, TILE_TEMPLATES = 256, 1024
+TILE_PROBES, TILE_TEMPLATES = 512, 2048
 _SLAB_VALUES = 1 << 22
 
 
@@ -26,7 +26,7 @@ class Embeddings:
 
     @property
     def block_probes(self) -> int:
-        return min(4096, max(16, 2 * _SLAB_VALUES // self._width))
+        return min(16384, max(16, 2 * _SLAB_VALUES // self._width))
 
     @property
     def slab_templates(self) -> int:

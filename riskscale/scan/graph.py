@@ -22,7 +22,7 @@ from riskscale.scan.regroup import regroup
 from riskscale.scan.settings import ScanSettings
 from riskscale.scan.stored_scores import StoredScores, oriented
 from riskscale.scan.summary import ScanSummary, summarise
-from riskscale.scan.tally import merge, tally_tiles
+from riskscale.scan.tally import BEST, merge, merge_best, tally_tiles
 from riskscale.scan.tiles import TileSource
 from riskscale.scan.vectors import METRICS
 
@@ -38,7 +38,7 @@ class Plan:
 def plan_tasks(source: TileSource, probes: int, testers: Testers) -> Plan:
     # Enough tasks to keep a cluster busy, each long enough to repay its start and short enough to redo.
     work = probes * len(testers.rows) * source.cost
-    pairs = dask.config.get("riskscale.task-comparisons", None) or np.clip(work / 24, 2**26, 2**31) / source.cost
+    pairs = dask.config.get("riskscale.task-comparisons", None) or np.clip(work / 16, 2**26, 2**31) / source.cost
     height = max(1, min(probes, source.block_probes, int(pairs) // min(len(testers.rows), source.slab_templates)))
     slabs = max(1, round(pairs / height / source.slab_templates))
     blocks = [slice(top, min(top + height, probes)) for top in range(0, probes, height)]
@@ -123,10 +123,20 @@ def _scan_part(
     loaded, fold = of_probes.pop("loaded"), of_testers.pop("fold")
     probes, testers = Probes(**of_probes), Testers(**of_testers)
     saved = (scratch / f"rules-{block}").load_arrays()
+    saved["floor"] = np.nextafter(_leaders(scratch / f"leaders-{block}", len(probes))["scores"][:, -1], -np.inf)
     rules = Rules._make(saved[name] if saved[name].ndim else saved[name].item() for name in Rules._fields)
     tiles = source.tiles(probes, loaded, testers)
     tally = tally_tiles(tiles, rules, probes.mate, fold, first_probe, first_tester)
     (scratch / f"part-{block}-{run}").save_arrays(tally._asdict())
+    leaders = _leaders(scratch / f"leaders-{block}", len(probes))
+    if run not in leaders["runs"]:
+        merge_best(leaders["scores"], np.empty_like(tally.best_tester), tally.best_score, tally.best_tester)
+        (scratch / f"leaders-{block}").save_arrays(leaders | {"runs": np.append(leaders["runs"], run)})
+
+
+def _leaders(file: Location, probes: int) -> dict[str, np.ndarray]:
+    """The best scores of some finished runs. They only save work, so it does no harm if a race loses one."""
+    return file.load_arrays() if file.stamp() else {"runs": np.empty(0), "scores": np.full((probes, BEST), -np.inf)}
 
 
 def _merge_parts(scratch: Location, block: int, runs: int) -> Tally:

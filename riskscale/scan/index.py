@@ -12,7 +12,9 @@ from riskscale.data import ids
 from riskscale.data.schema import Input
 from riskscale.errors import InputError, Notice
 
-FOLDS = 100
+# Backtests take ten hundredths of the testers, and ten tenths. Fold t is a hundredth, and with fold 10 + t a tenth.
+DRAWS = 10
+FOLDS = 2 * DRAWS
 FOLD_TESTERS = 100_000
 PANEL_PROBES = 5_000
 
@@ -77,7 +79,8 @@ class Index:
         hashed = ids.hashes(self.tester_id, seed)
         taking_part = np.argpartition(hashed, min(FOLD_TESTERS, len(hashed)) - 1)[:FOLD_TESTERS]
         fold = np.full(len(hashed), -1, np.int8)
-        fold[taking_part[np.argsort(hashed[taking_part])]] = np.arange(len(taking_part)) % FOLDS
+        turn = np.arange(len(taking_part))
+        fold[taking_part[np.argsort(hashed[taking_part])]] = turn % DRAWS + DRAWS * (turn % 100 >= DRAWS)
         return fold
 
     def panel(self, usable: np.ndarray, seed: int) -> np.ndarray:

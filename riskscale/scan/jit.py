@@ -15,6 +15,11 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
         return numba.njit(**options)(function)
 
 
+def inlined_kernel(function: Callable[..., Any]) -> Any:
+    """A part of a kernel that is too short to repay a call."""
+    return kernel(function, forceinline=True)
+
+
 def summing_kernel(function: Callable[..., Any]) -> Any:
     """A kernel whose sums may be reordered, and so vectorised. Full fastmath would also assume away NaN."""
     return kernel(function, fastmath={"reassoc", "nsz"})

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riskscale.scan.jit import kernel, summing_kernel
+from riskscale.scan.jit import inlined_kernel, kernel
+from riskscale.scan.lanes import LANES, fill, load, lowest_bit, root, set_bits, store, total, with_entrant
 from riskscale.scan.tiles import Units
 
 
@@ -16,6 +17,7 @@ class Rules(NamedTuple):
     """What to count, for a block of probes."""
 
     levels: np.ndarray  # (probe, level): the mated score, then each threshold.
+    floor: np.ndarray  # (probe,): no score up to this can be among its best.
     panel_row: np.ndarray  # (probe,): its row in the fold arrays, or -1.
     edges: np.ndarray  # Of the histogram.
     cut: float  # Every score above this is binned, and one in `stride` of the others.
@@ -36,7 +38,7 @@ class Tally(NamedTuple):
     fold_testers: np.ndarray  # (panel probe, fold)
     fold_above: np.ndarray
     fold_tied: np.ndarray
-    fold_best: np.ndarray  # (panel probe, fold, best), from the quick scores.
+    fold_best: np.ndarray  # (panel probe, fold, best): quick scores less the centre, in float32.
 
 
 @kernel
@@ -47,29 +49,56 @@ def _to_screen(score: float, units: Units) -> float:
 @kernel
 def _to_score(value: float, units: Units) -> float:
     plain = np.float64(value) * (1 / units.scale)
-    return -np.sqrt(max(-plain, 0.0)) if units.squared else plain + units.offset
+    return -np.sqrt(0.0 if plain > 0 else -plain) if units.squared else plain + units.offset
 
 
-@summing_kernel
-def _moments(row: np.ndarray, units: Units, centre: float) -> tuple[int, float, float]:
-    count, total, squares = 0, 0.0, 0.0
+@inlined_kernel
+def _padded(row: np.ndarray, spare: np.ndarray) -> np.ndarray:
+    """The row, with NaN after it up to a whole number of lanes."""
+    if len(row) % LANES == 0:
+        return row
     for j in range(len(row)):
-        present = row[j] == row[j]
-        deviation = _to_score(row[j], units) - centre if present else 0.0
-        count += present
-        total += deviation
-        squares += deviation * deviation
-    return count, total, squares
+        spare[j] = row[j]
+    return spare
 
 
-@kernel
-def _count(row: np.ndarray, low: float, high: float) -> tuple[np.int32, np.int32]:
-    """How many are above ``high``, and how many are from ``low`` to ``high``."""
-    above = reaching = np.int32(0)
-    for j in range(len(row)):
-        above = np.int32(above + np.int32(row[j] > high))
-        reaching = np.int32(reaching + np.int32(row[j] >= low))
-    return above, reaching - above
+@inlined_kernel
+def _mark_above(
+    row: np.ndarray, width: int, gate: float, units: Units, centre: float, marks: np.ndarray
+) -> tuple[int, float, float]:
+    """Set a bit for each score above the gate. Returns the number of scores, and their moments about the centre."""
+    rounded = row.dtype.type
+    gates, shift = fill(rounded(gate)), fill(rounded(units.offset - centre))
+    factor = fill(rounded((-1 if units.squared else 1) / units.scale))
+    sums = squares = fill(rounded(0))
+    whole = width // LANES
+    for word in range(whole):
+        values = load(row, word * LANES)
+        marks[word] = values > gates
+        deviations = shift - root(values * factor) if units.squared else shift + values * factor
+        sums, squares = sums + deviations, squares + deviations * deviations
+    if whole < len(row) // LANES:
+        marks[whole] = load(row, whole * LANES) > gates
+    count, first, second = whole * LANES, np.float64(total(sums)), np.float64(total(squares))
+    if not 1e-25 < second < np.inf:  # There is a NaN, or the scores are beyond float32's range: go slowly.
+        count, first, second = 0, 0.0, 0.0
+    for j in range(count, width):
+        if row[j] == row[j]:
+            deviation = _to_score(row[j], units) - centre
+            count, first, second = count + 1, first + deviation, second + deviation * deviation
+    return count, first, second
+
+
+@inlined_kernel
+def _mark_between(row: np.ndarray, low: float, high: float, marks: np.ndarray) -> int:
+    """Set a bit for each score from ``low`` to ``high``. Returns how many are above that."""
+    above, lows, highs = 0, fill(low), fill(high)
+    for word in range(len(row) // LANES):
+        values = load(row, word * LANES)
+        clear = values > highs
+        marks[word] |= (values >= lows) ^ clear
+        above += set_bits(clear)
+    return above
 
 
 @kernel
@@ -84,6 +113,13 @@ def _quick_floor(row: np.ndarray, peaks: np.ndarray) -> float:
 
 
 @kernel
+def hide_mates(screen: np.ndarray, mate: np.ndarray, first_tester: int) -> None:
+    for i in range(len(screen)):
+        if 0 <= mate[i] - first_tester < screen.shape[1]:
+            screen[i, mate[i] - first_tester] = np.nan
+
+
+@kernel
 def sift(
     screen: np.ndarray,
     slack: np.ndarray,
@@ -93,78 +129,76 @@ def sift(
     fold: np.ndarray,
     rules: Rules,
     tally: Tally,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Count what is certain, and return the rows and columns of the pairs that are left for ``record``.
+    pairs: np.ndarray,
+) -> int:
+    """Count what is certain, and put in ``pairs`` the rows and columns left for ``record``. Returns their number.
 
     The tile starts at probe ``top`` of the block, ``phase`` is the sum of its first probe's and its first
     tester's numbers, and ``fold`` gives each column's fold.
     """
     rounded = screen.dtype.type  # Rounding is monotone, so a rounded bound still errs on the safe side.
     height, width = screen.shape
-    levels, above, best_score, sums, testers = (
-        rules.levels,
-        tally.above,
-        tally.best_score,
-        tally.sums,
-        tally.testers,
-    )
+    levels, floors, panel_row = rules.levels, rules.floor, rules.panel_row
+    above, best_score, sums, testers = tally.above, tally.best_score, tally.sums, tally.testers
     fold_testers, fold_above, fold_best = tally.fold_testers, tally.fold_above, tally.fold_best
-    rows, columns = np.empty(screen.size, np.int64), np.empty(screen.size, np.int64)
-    marks = np.zeros(-(-width // 8) * 8, np.uint8)
-    words = marks.view(np.uint64)
+    words = np.zeros(-(-width // 64), np.uint64)
+    marks = words.view(np.uint16)
+    spare = np.full(-(-width // LANES) * LANES, np.nan, screen.dtype)
     highs, peaks = np.empty(levels.shape[1], screen.dtype), np.empty(best_score.shape[1], screen.dtype)
-    in_folds = np.flatnonzero(fold >= 0)
-    found = 0
+    in_folds = np.flatnonzero(fold >= 0).astype(np.uint32)  # Unsigned, to spare the check for a negative index.
+    their_folds = fold[in_folds].astype(np.uint32)
+    fold_sizes = np.bincount(their_folds.astype(np.int64), minlength=fold_best.shape[1])
+    fold_gates = np.empty(len(fold_sizes), screen.dtype)
+    cut, sampled, found = _to_screen(rules.cut, units), -phase % rules.stride, 0
     for i in range(height):
-        row, probe = screen[i], top + i
-        count, total, squares = _moments(row, units, rules.centre)
-        testers[probe] += count
-        sums[probe, 0] += total
-        sums[probe, 1] += squares
-
-        floor = _to_screen(best_score[probe, -1], units)
+        row, probe = _padded(screen[i], spare), top + i
+        floor = _to_screen(max(best_score[probe, -1], floors[probe]), units)
         if floor == -np.inf:
             floor = np.nextafter(rounded(_quick_floor(row, peaks) - slack[i]), rounded(-np.inf))
-        gate = rounded(min(floor, _to_screen(rules.cut, units)) - slack[i])
-        for j in range(width):
-            marks[j] = row[j] > gate
-        for j in range(-(phase + i) % rules.stride, width, rules.stride):
-            marks[j] = row[j] == row[j]
+        gate = rounded(min(floor, cut) - slack[i])
+        count, first, second = _mark_above(row, width, gate, units, rules.centre, marks)
+        testers[probe] += count
+        sums[probe, 0] += first
+        sums[probe, 1] += second
+
+        j, sampled = sampled, (sampled or rules.stride) - 1
+        while j < width:
+            marks[j // LANES] |= (row[j] == row[j]) << (j % LANES)
+            j += rules.stride
         for level in range(len(highs)):
             value = _to_screen(levels[probe, level], units)
-            low, high = rounded(value - slack[i]), rounded(value + slack[i])
-            clear, near = _count(row, low, high)
-            above[probe, level] += clear
-            highs[level] = high
-            if near:
-                for j in range(width):
-                    marks[j] |= (row[j] >= low) & (row[j] <= high)
+            low, highs[level] = rounded(value - slack[i]), np.inf
+            if low <= gate:  # Most levels are above the gate, and all that reaches those is marked already.
+                highs[level] = value + slack[i]
+                above[probe, level] += _mark_between(row, low, highs[level], marks)
 
-        for word in range(len(words)):
-            if words[word]:
-                first = found
-                for j in range(8 * word, min(8 * word + 8, width)):
-                    columns[found] = j
-                    found += marks[j]
-                for pair in range(first, found):
-                    rows[pair] = i
-                    for level in range(len(highs)):
-                        above[probe, level] -= row[columns[pair]] > highs[level]
+        for at in range(len(words)):
+            word = words[at]
+            while word:
+                j, word = 64 * at + lowest_bit(word), word & (word - np.uint64(1))
+                pairs[0, found], pairs[1, found] = i, j
+                found += 1
+                for level in range(len(highs)):
+                    above[probe, level] -= row[j] > highs[level]
 
-        member = rules.panel_row[probe]
-        if member < 0:
+        member = panel_row[probe]
+        if member < 0 or not len(in_folds):
             continue
-        for j in in_folds:  # type: ignore[assignment]
-            if row[j] == row[j]:
-                f, score, k = fold[j], _to_score(row[j], units), fold_best.shape[2] - 1
-                fold_testers[member, f] += 1
-                fold_above[member, f] += (row[j] > highs[0]) & (marks[j] == 0)
-                if score > fold_best[member, f, k]:
-                    while k and score > fold_best[member, f, k - 1]:
-                        fold_best[member, f, k] = fold_best[member, f, k - 1]
-                        k -= 1
-                    fold_best[member, f, k] = score
-    return rows[:found], columns[:found]
+        for f in range(len(fold_sizes)):
+            fold_testers[member, f] += fold_sizes[f]
+        if count < width or highs[0] < np.inf:
+            for k in range(len(in_folds)):
+                j, f = np.int64(in_folds[k]), their_folds[k]
+                fold_testers[member, f] -= row[j] != row[j]
+                fold_above[member, f] += row[j] > highs[0] and not marks[j // LANES] >> (j % LANES) & 1
+        for f in range(len(fold_sizes)):
+            fold_gates[f] = _to_screen(fold_best[member, f, -1] + rules.centre, units)
+        for k in range(len(in_folds)):
+            if row[in_folds[k]] > fold_gates[their_folds[k]]:
+                at = (member * len(fold_sizes) + np.int64(their_folds[k])) * LANES
+                entrant = np.float32(_to_score(row[in_folds[k]], units) - rules.centre)
+                store(fold_best, at, with_entrant(load(fold_best, at), fill(entrant)))
+    return found
 
 
 @kernel
@@ -180,7 +214,7 @@ def record(
     tally: Tally,
 ) -> None:
     """Count the pairs that ``sift`` left, by their exact scores."""
-    levels, edges, panel_row = rules.levels, rules.edges, rules.panel_row
+    levels, edges, floor, panel_row = rules.levels, rules.edges, rules.floor, rules.panel_row
     above, tied, histogram = tally.above, tally.tied, tally.histogram
     best_score, best_tester = tally.best_score, tally.best_tester
     fold_above, fold_tied = tally.fold_above, tally.fold_tied
@@ -200,12 +234,18 @@ def record(
                 span -= span // 2
             histogram[fold[j], 2 * below + (score >= edges[below]) + (score > edges[below])] += 1
 
-        k = best_score.shape[1] - 1
-        if score > best_score[probe, k]:
-            while k and score > best_score[probe, k - 1]:
-                best_score[probe, k], best_tester[probe, k] = (
-                    best_score[probe, k - 1],
-                    best_tester[probe, k - 1],
-                )
-                k -= 1
-            best_score[probe, k], best_tester[probe, k] = score, first_tester + j
+        if score > best_score[probe, -1] and score > floor[probe]:
+            keep_best(best_score, best_tester, probe, score, first_tester + j)
+
+
+@inlined_kernel
+def keep_best(scores: np.ndarray, testers: np.ndarray, probe: int, score: float, tester: int) -> bool:
+    """Put a score in its place in a probe's falling list, if it has one."""
+    k = scores.shape[1] - 1
+    if not score > scores[probe, k]:
+        return False
+    while k and score > scores[probe, k - 1]:
+        scores[probe, k], testers[probe, k] = scores[probe, k - 1], testers[probe, k - 1]
+        k -= 1
+    scores[probe, k], testers[probe, k] = score, tester
+    return True

@@ -135,6 +135,6 @@ def summarise(
         fold_testers=tally.fold_testers,
         fold_above=tally.fold_above,
         fold_tied=tally.fold_tied,
-        fold_best_score=tally.fold_best,
+        fold_best_score=tally.fold_best.astype(np.float64) + binning.centre,
         fold_non_matches=tally.histogram[:-1] * weight,
     )

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from riskscale.scan.index import FOLDS
-from riskscale.scan.kernel import Rules, Tally, record, sift
+from riskscale.scan.jit import kernel
+from riskscale.scan.kernel import Rules, Tally, hide_mates, keep_best, record, sift
+from riskscale.scan.lanes import LANES, fill, load, store, with_entrant
 from riskscale.scan.tiles import Tile
 
 BEST = 32
-FOLD_BEST = 8
+FOLD_BEST = LANES
 
 
 def tally_tiles(
@@ -21,15 +23,15 @@ def tally_tiles(
     first_tester: int,
 ) -> Tally:
     """Scan a block of probes against a run of testers. The last two arguments place them in the whole audit."""
-    tally = _empty(rules)
+    tally, pairs = _empty(rules), np.empty((2, 0), np.int64)
     for tile in tiles:
-        height, width = tile.screen.shape
         top, left = tile.first_probe, first_tester + tile.first_tester
-        own = mate[top : top + height] - left
-        having = np.flatnonzero((own >= 0) & (own < width))
-        tile.screen[having, own[having]] = np.nan
-        phase, folds = first_probe + top + left, fold[tile.first_tester : tile.first_tester + width]
-        rows, columns = sift(tile.screen, tile.slack, tile.units, top, phase, folds, rules, tally)
+        hide_mates(tile.screen, mate[top:], left)
+        phase, folds = first_probe + top + left, fold[tile.first_tester :][: tile.screen.shape[1]]
+        if pairs.shape[1] < tile.screen.size:
+            pairs = np.empty((2, tile.screen.size), np.int64)
+        found = sift(tile.screen, tile.slack, tile.units, top, phase, folds, rules, tally, pairs)
+        rows, columns = pairs[0, :found], pairs[1, :found]
         record(rows, columns, tile.exact(rows, columns), top, left, phase, folds, rules, tally)
     return tally
 
@@ -47,21 +49,33 @@ def _empty(rules: Rules) -> Tally:
         fold_testers=np.zeros(panel, np.int16),
         fold_above=np.zeros(panel, np.int16),
         fold_tied=np.zeros(panel, np.int16),
-        fold_best=np.full((*panel, FOLD_BEST), -np.inf),
+        fold_best=np.full((*panel, FOLD_BEST), -np.inf, np.float32),
     )
 
 
 def merge(first: Tally, second: Tally) -> Tally:
-    """The tally of the same probes against both runs of testers. Among equal scores, the earlier tester leads."""
-    scores = np.concatenate([first.best_score, second.best_score], axis=1)
-    testers = np.concatenate([first.best_tester, second.best_tester], axis=1)
-    order = np.lexsort((testers, -scores), axis=1)[:, :BEST]
-    in_folds = np.sort(np.concatenate([first.fold_best, second.fold_best], axis=2), axis=2)
-    lists = {
-        "best_score": np.take_along_axis(scores, order, axis=1),
-        "best_tester": np.take_along_axis(testers, order, axis=1),
-        "fold_best": in_folds[:, :, : -FOLD_BEST - 1 : -1],
-    }
+    """Add to ``first`` the same probes' tally against a later run of testers."""
+    merge_best(first.best_score, first.best_tester, second.best_score, second.best_tester)
+    _merge_fold_best(first.fold_best.reshape(-1), second.fold_best.reshape(-1))
     with np.errstate(invalid="ignore", over="ignore"):  # Infinite scores have no moments.
-        sums = {name: getattr(first, name) + getattr(second, name) for name in Tally._fields if name not in lists}
-    return Tally(**lists, **sums)
+        for name in set(Tally._fields) - {"best_score", "best_tester", "fold_best"}:
+            getattr(first, name).__iadd__(getattr(second, name))
+    return first
+
+
+@kernel
+def merge_best(scores: np.ndarray, testers: np.ndarray, later: np.ndarray, later_testers: np.ndarray) -> None:
+    """Among equal scores, the earlier tester leads."""
+    for probe in range(len(scores)):
+        for k in range(BEST):
+            if not keep_best(scores, testers, probe, later[probe, k], later_testers[probe, k]):
+                break
+
+
+@kernel
+def _merge_fold_best(lists: np.ndarray, others: np.ndarray) -> None:
+    for start in range(0, len(lists), LANES):
+        kept = load(lists, start)
+        for k in range(start, start + LANES):
+            kept = with_entrant(kept, fill(others[k]))
+        store(lists, start, kept)

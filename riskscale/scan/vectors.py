@@ -2,33 +2,25 @@
 
 import numpy as np
 
-from riskscale.scan.jit import kernel, summing_kernel
+from riskscale.scan.jit import inlined_kernel, kernel, summing_kernel
+from riskscale.scan.lanes import LANES, fill, load, total, widen
 
 COSINE, EUCLIDEAN, DOT = range(3)
 METRICS = {"cosine": COSINE, "euclidean": EUCLIDEAN, "dot": DOT}
 
 
-@kernel
-def _term(x: float, y: float, distance: bool) -> float:
-    x, y = np.float64(x), np.float64(y)
-    return (x - y) * (x - y) if distance else x * y
-
-
-@kernel
+@inlined_kernel
 def _total(a: np.ndarray, i: int, b: np.ndarray, j: int, distance: bool) -> float:
-    """The order of this sum is written out, so that a duplicate template ties on every processor."""
-    width = a.shape[1]
-    s0 = s1 = s2 = s3 = 0.0
-    for step in range(width // 4):
-        k = np.uint64(4 * step)  # Unsigned, to spare the check for a negative index.
-        k1, k2, k3 = k + np.uint64(1), k + np.uint64(2), k + np.uint64(3)
-        s0 += _term(a[i, k], b[j, k], distance)
-        s1 += _term(a[i, k1], b[j, k1], distance)
-        s2 += _term(a[i, k2], b[j, k2], distance)
-        s3 += _term(a[i, k3], b[j, k3], distance)
-    for rest in range(width - width % 4, width):
-        s0 += _term(a[i, rest], b[j, rest], distance)
-    return (s0 + s1) + (s2 + s3)
+    """The order of this sum is fixed, so that a duplicate template ties on every processor."""
+    width, sums = a.shape[1], fill(0.0)
+    for step in range(width // LANES):
+        x, y = widen(load(a, i * width + step * LANES)), widen(load(b, j * width + step * LANES))
+        sums = sums + ((x - y) * (x - y) if distance else x * y)
+    result = total(sums)
+    for k in range(width - width % LANES, width):
+        u, v = np.float64(a[i, k]), np.float64(b[j, k])
+        result += (u - v) * (u - v) if distance else u * v
+    return result
 
 
 @kernel

@@ -48,9 +48,13 @@ def assert_agrees(summary, truth, threshold):
     assert summary.non_matches.sum() == truth.testers.sum()
 
     hashed = ids.hashes(ids.as_text(np.array(truth.subjects), "subject"), 0)
-    in_fold = np.argsort(np.argsort(hashed))[:, None] % 100 == np.arange(100)
+    turn = np.argsort(np.argsort(hashed))
+    in_fold = (turn % 10 + 10 * (turn % 100 >= 10))[:, None] == np.arange(20)
     beating = (truth.others > truth.mated[:, None])[summary.panel_probe]
     np.testing.assert_array_equal(summary.fold_above, beating.astype(int) @ in_fold)
+    in_one = BruteForce(truth.subjects, truth.mated, truth.others[summary.panel_probe][:, in_fold[:, 12]])
+    np.testing.assert_array_equal(summary.fold_testers[:, 12], in_one.testers)
+    np.testing.assert_allclose(summary.fold_best_score[:, 12], in_one.best(16), rtol=1e-5, atol=1e-4)
 
 
 @given(seeds, st.sampled_from(["f2", "f4", "f8", "u1", "i8"]), st.booleans(), chunk_lengths, chunk_lengths, task_sizes)
