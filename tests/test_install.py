@@ -46,6 +46,5 @@ def test_an_installed_copy_runs(source, tmp_path):
     assert Path(imported.strip()).is_relative_to(site)
 
     np.savez(tmp_path / "input.npz", features=np.repeat(np.eye(6), 2, axis=0), subject=np.arange(12) // 2)
-    elsewhere["env"]["NUMBA_DISABLE_JIT"] = "1"  # A new copy would spend far longer compiling than auditing.
     assert "100.00%" in run(site / "bin" / "riskscale", "audit", "input.npz", "--out", "audit", **elsewhere)
     assert (tmp_path / "audit" / "result.json").is_file()

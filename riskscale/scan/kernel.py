@@ -79,7 +79,7 @@ def _mark_above(
         sums, squares = sums + deviations, squares + deviations * deviations
     if whole < len(row) // LANES:
         marks[whole] = load(row, whole * LANES) > gates
-    count, first, second = whole * LANES, np.float64(total(sums)), np.float64(total(squares))
+    count, first, second = whole * LANES, float(np.float64(total(sums))), float(np.float64(total(squares)))
     if not 1e-25 < second < np.inf:  # There is a NaN, or the scores are beyond float32's range: go slowly.
         count, first, second = 0, 0.0, 0.0
     for j in range(count, width):
@@ -188,7 +188,7 @@ def sift(
             fold_testers[member, f] += fold_sizes[f]
         if count < width or highs[0] < np.inf:
             for k in range(len(in_folds)):
-                j, f = np.int64(in_folds[k]), their_folds[k]
+                j, f = np.int64(in_folds[k]), their_folds[k]  # type: ignore[assignment]
                 fold_testers[member, f] -= row[j] != row[j]
                 fold_above[member, f] += row[j] > highs[0] and not marks[j // LANES] >> (j % LANES) & 1
         for f in range(len(fold_sizes)):
