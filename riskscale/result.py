@@ -28,6 +28,8 @@ class CmcPoint:
     rate: float
     best: float
     worst: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,57 @@ class Prediction:
     size: int
     rank: int
     rate: float | None
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class OpenSetRates:
+    model: str
+    size: int
+    rank: int
+    threshold: float
+    fpir_non_mated: float | None  # On the truly non-mated probes alone.
+    fpir: float | None  # None, with bounds, where the scan's counts do not fix it.
+    fpir_low: float | None
+    fpir_high: float | None
+    fnir: float | None
+    fnir_low: float | None
+    fnir_high: float | None
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """The most lenient threshold that keeps FPIR within a target, if there is one, and the rates at it."""
+
+    target_fpir: float
+    size: int
+    rank: int
+    threshold: float | None
+    rates: OpenSetRates | None
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The largest gallery that meets a target, to three digits. None if even a gallery of two does not."""
+
+    target_rate: float
+    rank: int
+    size: int | None  # By the recommended rate.
+    safe_size: int | None  # By the low end of its interval.
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """How a model that was given only some testers forecast the measured rank-1 rate."""
+
+    model: str
+    testers: int
+    size: int
+    draws: int  # In which the model could be fitted.
+    rate: float
+    bias: float | None  # The mean of forecast minus measured.
+    rmse: float | None
 
 
 @dataclass(frozen=True)
@@ -82,6 +135,10 @@ class Forecasts:
     """Answers to questions about gallery sizes."""
 
     predictions: tuple[Prediction, ...]
+    open_set: tuple[OpenSetRates, ...]
+    operating_points: tuple[OperatingPoint, ...]
+    capacities: tuple[Capacity, ...]
+    backtests: tuple[Backtest, ...]
     warnings: tuple[Notice, ...]
 
     def to_json(self) -> str:

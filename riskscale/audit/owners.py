@@ -6,13 +6,14 @@ import io
 import numpy as np
 
 from riskscale.audit.sample import Sample
-from riskscale.models.exact import Exact
 
 
 def owner_table(sample: Sample) -> dict[str, np.ndarray]:
     """Counts and risk are means over the usable probes. The rank-1 rate also counts failed probes, as misses."""
     summary, evidence = sample.summary, sample.evidence
-    owners, owner = np.unique(summary.probe_subject[summary.has_mate], return_inverse=True)
+    _, first, owner = np.unique(sample.owner[summary.has_mate], return_index=True, return_inverse=True)
+    owners = summary.probe_subject[summary.has_mate][first]
+    testers, count = evidence.rivals.testers, evidence.standings.count[evidence.standings.of_probe]
     usable, failed = owner[sample.usable[summary.has_mate]], owner[sample.failed[summary.has_mate]]
     scored, failures = np.bincount(usable, minlength=len(owners)), np.bincount(failed, minlength=len(owners))
 
@@ -23,10 +24,10 @@ def owner_table(sample: Sample) -> dict[str, np.ndarray]:
         "owner": owners,
         "probes": np.bincount(owner),
         "failed_probes": failures,
-        "testers": mean(evidence.testers),
-        "mean_count": mean(evidence.count),
-        "risk": mean(evidence.count / evidence.testers),
-        "rank1_rate": mean(Exact(evidence).hits(evidence.size, 1), scored + failures),
+        "testers": mean(testers),
+        "mean_count": mean(count),
+        "risk": mean(count / testers),
+        "rank1_rate": mean(evidence.hits(evidence.size, 1), scored + failures),
     }
     order = np.lexsort((table["rank1_rate"], -np.nan_to_num(table["risk"], nan=np.inf)))
     return {name: column[order] for name, column in table.items()}

@@ -1,7 +1,7 @@
 """Run an audit, and ask a finished one new questions."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import TypeVar
@@ -12,7 +12,7 @@ import msgspec
 from riskscale.audit.analysis import Analysis
 from riskscale.audit.folder import OWNERS, AuditFolder
 from riskscale.audit.owners import as_csv, owner_table
-from riskscale.audit.questions import Questions
+from riskscale.audit.questions import TARGET_RATES, Questions
 from riskscale.audit.sample import Sample
 from riskscale.cluster import connect
 from riskscale.data.inputs import Source, open_input
@@ -33,7 +33,10 @@ def run_audit(
     *,
     sizes: Iterable[float] | None = None,
     ranks: Iterable[float] = (1, 10),
-    thresholds: Sequence[float] = (),
+    thresholds: Iterable[float] = (),
+    target_fpirs: Iterable[float] = (),
+    target_rates: Iterable[float] = TARGET_RATES,
+    models: Iterable[str] = (),
     metric: str | None = None,
     higher_is_better: bool | None = None,
     seed: int = 0,
@@ -48,9 +51,9 @@ def run_audit(
     client is used if there is one. If ``out`` already holds this very audit, its result is returned.
     Bad input raises ``InputError``.
     """
-    questions = Questions.of(sizes, ranks)
+    questions = Questions.of(sizes, ranks, thresholds, target_fpirs, target_rates, models)
     data = open_input(input, allow_missing_chunks=allow_missing_chunks)
-    settings = scan_settings(data, metric, higher_is_better, thresholds, seed)
+    settings = scan_settings(data, metric, higher_is_better, questions.thresholds, seed)
     choices = {**asdict(settings), **asdict(questions), "allow_missing_chunks": allow_missing_chunks}
     choices = msgspec.json.decode(msgspec.json.encode(choices))
     provenance = Provenance(data.name, data.kind, data.fingerprint, choices, __version__, finished="")
@@ -77,10 +80,20 @@ def run_audit(
     return _announced(result)
 
 
-def predict(folder: PathLike, *, sizes: Iterable[float] | None = None, ranks: Iterable[float] = (1,)) -> Forecasts:
-    """Forecast for other sizes and ranks from the finished audit in ``folder``, without its input."""
-    questions = Questions.of(sizes, ranks)
+def predict(
+    folder: PathLike,
+    *,
+    sizes: Iterable[float] | None = None,
+    ranks: Iterable[float] = (1,),
+    thresholds: Iterable[float] | None = None,
+    target_fpirs: Iterable[float] = (),
+    target_rates: Iterable[float] = (),
+    models: Iterable[str] = (),
+) -> Forecasts:
+    """Ask the finished audit in ``folder`` new questions, without its input. ``thresholds`` default to its own."""
     summary = AuditFolder(Location.of(folder)).summary()
+    thresholds = summary.settings.thresholds if thresholds is None else thresholds
+    questions = Questions.of(sizes, ranks, thresholds, target_fpirs, target_rates, models)
     return _announced(Analysis(Sample.of(summary)).forecasts(questions))
 
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from riskscale.errors import InputError, Notice
-from riskscale.models.base import Evidence
+from riskscale.models.base import Evidence, Rivals
 from riskscale.result import Counts
 from riskscale.scan.summary import ScanSummary
 
@@ -18,6 +19,9 @@ class Sample:
     summary: ScanSummary
     usable: np.ndarray
     failed: np.ndarray
+    searches: np.ndarray  # For FPIR: the non-mated probes, and the mated ones with their mates removed.
+    owner: np.ndarray  # For each probe, the number of its subject.
+    size: int  # The measured gallery size.
 
     @classmethod
     def of(cls, summary: ScanSummary) -> "Sample":
@@ -34,12 +38,21 @@ class Sample:
         short = usable & (summary.testers < np.median(summary.testers[usable]) / 2)
         if short.sum() <= max(1, _FEW * usable.sum()):
             usable &= ~short
-        return cls(summary, usable, failed)
+        least = int(summary.testers[usable].min())
+        owner = pa.array(summary.probe_subject.tolist()).dictionary_encode().indices.to_numpy()
+        return cls(summary, usable, failed, summary.testers >= least, owner, least + 1)
 
     @cached_property
     def evidence(self) -> Evidence:
         s, kept = self.summary, self.usable
-        return Evidence(s.mated_score[kept], s.above[kept], s.tied[kept], s.testers[kept], s.histogram)
+        return Evidence.of(s.mated_score[kept], s.above[kept], s.tied[kept], self._rivals(kept), self.size)
+
+    def rivals(self, probes: np.ndarray) -> Rivals:
+        return self.evidence.rivals if np.array_equal(probes, self.usable) else self._rivals(probes)
+
+    def _rivals(self, probes: np.ndarray) -> Rivals:
+        s, rows = self.summary, slice(None) if probes.all() else probes
+        return Rivals(s.best_score[rows], s.testers[rows], s.histogram)
 
     @property
     def counted(self) -> np.ndarray:
@@ -59,8 +72,8 @@ class Sample:
             non_mated_probes=int((~s.has_mate).sum()),
             failed_probes=int(self.failed.sum()),
             left_out_probes=int((s.has_mate & ~self.counted).sum()),
-            owners=len(np.unique(s.probe_subject[s.has_mate])),
-            gallery_size=self.evidence.size,
+            owners=len(np.unique(self.owner[s.has_mate])),
+            gallery_size=self.size,
             comparisons=int(s.testers.sum() + (~np.isnan(s.mated_score)).sum()),
         )
 
@@ -70,8 +83,8 @@ class Sample:
         if counts.failed_probes:
             message = f"{counts.failed_probes:,} mated probes have no mated score, and count as misses everywhere."
             notices.append(Notice("failed-probes", message))
-        if empty := int((~s.has_mate & (s.testers == 0)).sum()):
-            message = f"{empty:,} non-mated probes have no score at all, and are left out of open-set rates."
+        if empty := int((~s.has_mate & ~self.searches).sum()):
+            message = f"{empty:,} non-mated probes failed or met too few testers, and are left out of open-set rates."
             notices.append(Notice("failed-non-mated-probes", message))
         if missing := int(s.missing[s.testers > 0].sum()):
             message = (
@@ -82,7 +95,8 @@ class Sample:
         if counts.left_out_probes:
             message = f"{counts.left_out_probes:,} mated probes met far fewer testers than the rest, and are left out."
             notices.append(Notice("few-testers", message))
-        if (risk := float((self.evidence.count / self.evidence.testers).mean())) > 0.5:
+        standings = self.evidence.standings
+        if (risk := float(self.evidence.shares @ (standings.count / standings.testers))) > 0.5:
             flag = "--lower-is-better" if s.settings.higher_is_better else "--higher-is-better"
             remedy = "Check the subject ids." if s.settings.metric else f"If the direction is wrong, pass {flag}."
             message = f"Mated scores are worse than chance: {risk:.0%} of testers beat the mate. {remedy}"

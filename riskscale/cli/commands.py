@@ -17,9 +17,9 @@ def simulate(store: str, **options: Any) -> str:
 
 def audit(out: str, json: bool = False, **options: Any) -> str:
     result = riskscale.run_audit(out=out, **options)
-    return result.to_json().rstrip() if json else tables.audit(result, out)
+    return result.to_json().rstrip() if json else tables.audit(result, out, options.get("models", ()))
 
 
 def predict(json: bool = False, **options: Any) -> str:
     forecasts = riskscale.predict(**options)
-    return forecasts.to_json().rstrip() if json else tables.forecasts(forecasts)
+    return forecasts.to_json().rstrip() if json else tables.forecasts(forecasts, options.get("models", ()))

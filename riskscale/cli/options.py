@@ -20,6 +20,10 @@ def numbers(text: str) -> list[float]:
     return [number(part) for part in parts]
 
 
+def names(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",")]
+
+
 def add_command(commands: Any, name: str, summary: str, function: str | None = None) -> ArgumentParser:
     parser: ArgumentParser = commands.add_parser(
         name,

@@ -9,6 +9,7 @@ from riskscale.cli.options import (
     add_input,
     add_overwrite,
     add_seed,
+    names,
     number,
     numbers,
 )
@@ -58,6 +59,17 @@ def _questions(parser: ArgumentParser, ranks: str) -> None:
         help="gallery sizes (default: measured, and three powers of ten)",
     )
     group.add_argument("--ranks", type=numbers, metavar="N,...", help=f"default: {ranks}")
+    group.add_argument("--thresholds", type=numbers, metavar="T,...", help="give FPIR and FNIR at these scores")
+    group.add_argument("--target-fpirs", type=numbers, metavar="F,...", help="find the thresholds with these FPIRs")
+    group.add_argument(
+        "--target-rates", type=numbers, metavar="R,...", help="find the largest galleries that keep these rates"
+    )
+    group.add_argument(
+        "--models",
+        type=names,
+        metavar="NAME,...",
+        help="also show: all, exact, beta, latent, probit, tail, johnson, grother-phillips, wang-bhanu, classexreg",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
 
 
@@ -71,7 +83,6 @@ def _audit(commands: Any) -> None:
     direction.add_argument(
         "--lower-is-better", action="store_false", dest="higher_is_better", help="the scores are distances"
     )
-    parser.add_argument("--thresholds", type=numbers, metavar="T,...", help="in the scores' own units")
     _questions(parser, "1,10")
     add_seed(parser)
     add_overwrite(parser)

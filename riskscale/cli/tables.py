@@ -1,8 +1,11 @@
 """Results as short tables for a person to read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from riskscale.result import Forecasts, Result
+from riskscale.audit.questions import model_names
+from riskscale.result import Forecasts, OpenSetRates, Result
+
+_SHOWN = ("recommended", "weibull", "binomial")
 
 
 def percent(rate: float | None) -> str:
@@ -18,17 +21,71 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.rjust, row, widths)).rstrip() for row in (header, *rows))
 
 
-def forecasts(answers: Forecasts) -> str:
-    rates = {(p.size, p.rank, p.model): p.rate for p in answers.predictions}
-    models = list(dict.fromkeys(p.model for p in answers.predictions))
+def interval(rate: float | None, low: float | None, high: float | None) -> str:
+    return percent(rate) + ("" if low is None else f" ({percent(low)} to {percent(high)})")
+
+
+def _rates(answers: Forecasts, models: list[str]) -> str:
+    found = {(p.rank, p.size, p.model): p for p in answers.predictions}
+    rows = []
+    for rank, size in sorted({key[:2] for key in found}):
+        first, *others = (found.get((rank, size, model)) for model in models)
+        assert first
+        basis = "measured" if (rank, size, "exact") in found else "forecast"
+        cells = [interval(first.rate, first.low, first.high), *(percent(p.rate if p else None) for p in others)]
+        rows.append([f"{size:,}", str(rank), basis, *cells])
+    return table(["gallery", "rank", "", f"{models[0]} (95% interval)", *models[1:]], rows)
+
+
+def _open_set_cells(row: OpenSetRates) -> list[str]:
+    fpir, fnir = interval(row.fpir, row.fpir_low, row.fpir_high), interval(row.fnir, row.fnir_low, row.fnir_high)
+    return [f"{row.size:,}", str(row.rank), f"{row.threshold:.9g}", fpir, fnir]
+
+
+def _open_set(answers: Forecasts) -> Iterator[str]:
+    header = ["gallery", "rank", "threshold", "FPIR", "FNIR"]
+    if rows := [[row.model, *_open_set_cells(row)] for row in answers.open_set if row.model != "exact"]:
+        yield table(["model", *header], rows)
     rows = [
-        [f"{size:,}", str(rank), *(percent(rates.get((size, rank, model))) for model in models)]
-        for rank, size in sorted({(rank, size) for size, rank, _ in rates})
+        [f"{100 * p.target_fpir:g}%", *(_open_set_cells(p.rates) if p.rates else [f"{p.size:,}", str(p.rank), *"---"])]
+        for p in answers.operating_points
     ]
-    return table(["gallery", "rank", *models], rows)
+    if rows:
+        yield table(["target FPIR", *header], rows)
 
 
-def audit(result: Result, out: str) -> str:
+def _capacities(answers: Forecasts) -> Iterator[str]:
+    rows = [
+        [f"{100 * c.target_rate:g}%", str(c.rank), *(f"{n:,}" if n else "none" for n in (c.size, c.safe_size))]
+        for c in answers.capacities
+    ]
+    if rows:
+        yield table(["target rate", "rank", "largest gallery", "by the interval's low end"], rows)
+
+
+def _backtests(answers: Forecasts, models: list[str]) -> Iterator[str]:
+    bias = {(test.testers, test.model): test.bias for test in answers.backtests}
+    models = [model for model in models if model != "exact"]
+    rows = [
+        [
+            f"{testers:,} testers",
+            *("-" if (b := bias[testers, model]) is None else f"{100 * b:+.2f}" for model in models),
+        ]
+        for testers in dict.fromkeys(test.testers for test in answers.backtests)
+    ]
+    if rows:
+        yield "Backtest: mean error in points when the measured rank-1 rate is forecast\n" + table(
+            ["from", *models], rows
+        )
+
+
+def forecasts(answers: Forecasts, asked: Iterable[str] = ()) -> str:
+    models = list(dict.fromkeys([*_SHOWN, *model_names(asked)]))
+    parts = [_rates(answers, models), *_open_set(answers), *_capacities(answers), *_backtests(answers, models)]
+    return "\n\n".join(parts)
+
+
+def audit(result: Result, out: str, asked: Iterable[str] = ()) -> str:
     counts, first = result.counts, result.measured.cmc[0]
     ties = f" (ties: {percent(first.worst)} to {percent(first.best)})" if first.worst < first.best else ""
     fits = [f"{name.title()} R² {fit.r2:.3f}" for name, fit in vars(result.fits).items() if fit]
@@ -44,7 +101,7 @@ def audit(result: Result, out: str) -> str:
                 ]
             ),
             "",
-            forecasts(result),
+            forecasts(result, asked),
             "",
             f"The audit is in {out}",
         ]

@@ -4,9 +4,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import betainc
+from scipy.special import betainc, log_ndtr, ndtr
 
 from riskscale.models.base import Evidence
+
+# Values of Φ⁻¹(1 − risk), on which models of its distribution are integrated.
+_GRID = np.linspace(-5, 9.5, 291)
+_BOUNDS = np.concatenate([[-np.inf], (_GRID[1:] + _GRID[:-1]) / 2, [np.inf]])
 
 
 def within_rank(risk: np.ndarray, testers: float, rank: int) -> np.ndarray:
@@ -26,12 +30,23 @@ class Binomial:
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
-        return cls.of(evidence.histogram.share_above(evidence.mated))
-
-    @classmethod
-    def of(cls, risks: np.ndarray) -> Self:
-        distinct, probes = np.unique(risks, return_counts=True)
-        return cls(distinct, probes / len(risks))
+        risks, of_probe = np.unique(evidence.rivals.histogram.share_above(evidence.mated), return_inverse=True)
+        return cls(risks, np.bincount(of_probe, evidence.weights) / evidence.probes)
 
     def rate(self, size: int, rank: int) -> float:
         return min(1.0, float(self.shares @ within_rank(self.risks, size - 1, rank)))
+
+
+def grid_shares(mean: float, deviation: float) -> np.ndarray:
+    """A normal law's share at each point of the grid."""
+    below = ndtr((_BOUNDS - mean) / deviation)
+    return below[1:] - below[:-1]
+
+
+def grid_hits(sizes: np.ndarray) -> np.ndarray:
+    """For each size, the rank-1 rate at each point of the grid."""
+    return np.exp(np.outer(sizes - 1, log_ndtr(_GRID)))
+
+
+def on_grid(shares: np.ndarray) -> Binomial:
+    return Binomial(ndtr(-_GRID), shares)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtri
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,18 @@ class Histogram:
         part = np.where(on_edge, ties, 0.5)
         bins = 2 * below + on_edge
         return part * self._from_bin[bins] + (1 - part) * self._from_bin[bins + 1]
+
+    def points(self) -> tuple[np.ndarray, np.ndarray]:
+        """The middle of each bin that holds scores, and their number. The two outer bins sit at their edges."""
+        ends = np.repeat(np.clip(self.edges, -1e300, 1e300), 2)
+        middles = (np.append(ends[0], ends) + np.append(ends, ends[-1])) / 2
+        scores, point = np.unique(middles[self.counts > 0], return_inverse=True)
+        return scores, np.bincount(point, self.counts[self.counts > 0])
+
+    def normal_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those middles, and the quantile of a normal law that each one stands at."""
+        scores, counts = self.points()
+        return scores, -ndtri((np.cumsum(counts[::-1])[::-1] - counts / 2) / counts.sum())
 
     def error_rates(self, mated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """FMR and FNMR with a threshold at, then just above, each edge. A NaN mated score is never accepted."""

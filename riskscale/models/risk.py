@@ -12,8 +12,13 @@ _MOST_POINTS = 4096
 
 def risk_points(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
     """At each distinct count k, the risk (k + 0.5)/(Z + 1) and the share of probes at or below it."""
-    risk, probes = np.unique((evidence.count + 0.5) / (evidence.testers + 1), return_counts=True)
-    return risk, np.cumsum(probes) / probes.sum()
+    standings, present = evidence.standings, evidence.shares > 0
+    # Where Z differs, counts are put on the scale of the usual Z. Otherwise each count would split into several points.
+    usual, step = round(evidence.shares @ standings.testers) + 1, 0.5 if (standings.tied % 2).any() else 1
+    scaled = np.rint(standings.count * usual / (standings.testers + 1) / step) * step
+    counts, point = np.unique(np.minimum(scaled, usual - 1)[present], return_inverse=True)
+    running = np.cumsum(np.bincount(point, evidence.shares[present]))
+    return (counts + 0.5) / usual, running / running[-1]
 
 
 def regress(
@@ -23,9 +28,9 @@ def regress(
     bounds: tuple[Sequence[float], Sequence[float]],
 ) -> tuple[float, float, float]:
     """Unweighted least squares of a two-parameter distribution on the points. Returns both parameters and R²."""
-    if len(np.unique(evidence.count)) < 3:
+    risk, share = evidence.once(risk_points)
+    if len(risk) < 3:
         raise CannotFitError("the probes have fewer than three distinct counts of better testers")
-    risk, share = risk_points(evidence)
     if len(risk) > _MOST_POINTS:  # Evenly thinned points have the same least squares, to well within noise.
         kept = ((np.arange(_MOST_POINTS) + 0.5) * len(risk) / _MOST_POINTS).astype(np.int64)
         risk, share = risk[kept], share[kept]

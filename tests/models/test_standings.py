@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from riskscale.models.binomial import within_rank
-from riskscale.models.exact import hits
+from riskscale.models.standings import hits
 
 
 @settings(max_examples=100)
@@ -27,3 +27,13 @@ def test_hits_are_hypergeometric(seed, least, rank):
 def test_known_risks_are_binomial(rank):
     risks = np.array([0, 1e-9, 1e-4, 0.3, 1])
     assert within_rank(risks, 9999, rank) == pytest.approx(stats.binom.cdf(rank - 1, 9999, risks), abs=1e-12)
+
+
+@pytest.mark.parametrize(("size", "rank"), [(2, 1), (40, 1), (40, 3), (900, 12)])
+def test_a_small_gallery_drawn_from_a_vast_one(size, rank):
+    testers, above, tied = 10**8, np.array([0, 1, 50, 10**5, 3 * 10**6, 10**8 - 9]), np.array([7, 0, 1000, 0, 3, 9])
+    expected = [
+        stats.binom.cdf(rank - 1, size - 1, np.arange(a, a + t + 1) / testers).mean()
+        for a, t in zip(above, tied, strict=True)
+    ]
+    assert hits(above, tied, np.full(6, testers), size, rank) == pytest.approx(expected, abs=2e-6)

@@ -1,0 +1,171 @@
+"""How accurate the forecasts are, and how honest their intervals, on public data and on simulated populations."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from scipy.optimize import nnls
+
+from benchmarks import populations
+from benchmarks.harness import hardware, print_table
+from benchmarks.public import owner_tester
+from riskscale import run_audit, simulate
+from riskscale.audit.analysis import Analysis
+from riskscale.audit.estimator import fitted
+from riskscale.audit.folder import AuditFolder
+from riskscale.audit.questions import TARGET_RATES, Questions
+from riskscale.audit.sample import Sample
+from riskscale.cluster import connect
+from riskscale.data.inputs import open_input
+from riskscale.data.location import Location
+from riskscale.models.catalogue import MODELS
+from riskscale.models.intervals import Estimate
+from riskscale.models.recommended import WEIGHTS
+from riskscale.models.standings import hits
+from riskscale.scan.graph import scan
+from riskscale.scan.index import build_index
+from riskscale.scan.settings import scan_settings
+
+SEED = 7  # The weights and the model error were fitted to the populations of seed 1.
+LARGE = ["lfw_dlib", "keystrokes"]
+PUBLIC = ["bssr1_face_c", "bssr1_face_g", "bssr1_finger_left", "bssr1_finger_right", *LARGE]
+NAMES = [name for name in MODELS if name not in ("exact", "grother-phillips")]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    source: str
+    growth: int
+    truth: float
+    rates: dict[str, float | None]
+    members: dict[str, float]
+    recommended: Estimate
+
+
+def analyse(mated: np.ndarray, scores: np.ndarray, owners: np.ndarray | None = None) -> Analysis:
+    """The real scan and reduction, without the files."""
+    variables = {"scores": (("probe", "gallery"), scores), "mated_scores": ("probe", mated)}
+    data = open_input(xr.Dataset(variables | ({} if owners is None else {"probe_subject": ("probe", owners)})))
+    with connect() as client, tempfile.TemporaryDirectory() as scratch:
+        settings = scan_settings(data, None, True, (), 0)
+        return Analysis(Sample.of(scan(client, data, build_index(data), settings, Location.of(scratch))))
+
+
+def outcome(analysis: Analysis, source: str, growth: int, size: int, truth: float) -> Outcome:
+    estimator = analysis.estimator
+    rates = {name: estimator.rate(name, size, 1) for name in NAMES}
+    members = fitted(analysis.sample.evidence, "recommended").opinions(size)
+    return Outcome(source, growth, truth, rates, members, estimator.estimate("recommended", size, 1))
+
+
+def draws(name: str, growth: int) -> Iterator[Analysis]:
+    """Ten audits, each with a random share of every probe's testers."""
+    mated, scores, owners = owner_tester(name)
+    for draw in range(10):
+        count = (scores.shape[1] - 1) // growth
+        some = scores[:, np.random.default_rng([SEED, growth, draw]).permutation(scores.shape[1])[: count + 1]]
+        yield analyse(mated, np.where(np.isnan(some), some[:, -1:], some)[:, :-1], owners)
+
+
+def backtests(name: str, growth: int) -> Iterator[Outcome]:
+    mated, scores, _ = owner_tester(name)
+    size, above, tied = scores.shape[1], (scores > mated[:, None]).sum(axis=1), (scores == mated[:, None]).sum(axis=1)
+    truth = hits(above, tied, np.full(len(mated), size - 1), size, 1).mean()
+    return (outcome(analysis, name, growth, size, truth) for analysis in draws(name, growth))
+
+
+def simulated(cases: Iterable[populations.Case], growths: list[int]) -> Iterator[Outcome]:
+    for case in cases:
+        analysis = analyse(case.mated, case.scores)
+        for growth in growths:
+            size = growth * case.scores.shape[1] + 1
+            yield outcome(analysis, case.kind, growth, size, case.truth(size))
+
+
+def rmse(errors: Iterable[float]) -> float:
+    return 100 * float(np.sqrt(np.mean(np.square(list(errors)))))
+
+
+def refitted_weights(outcomes: list[Outcome]) -> None:
+    """Non-negative least squares with a sum of 1, on errors a decade of growth."""
+    full = [o for o in outcomes if WEIGHTS.keys() <= o.members.keys()]
+    errors = np.array([[(o.members[name] - o.truth) / np.log10(o.growth) for name in WEIGHTS] for o in full])
+    weights = nnls(np.vstack([errors, np.full(len(WEIGHTS), 100)]), np.append(np.zeros(len(full)), 100))[0]
+    rows = [[name, f"{used:.2f}", f"{found:.2f}"] for (name, used), found in zip(WEIGHTS.items(), weights, strict=True)]
+    print_table(["Member", "Weight in use", "Fitted to these simulations"], rows)
+
+
+def accuracy(groups: dict[str, list[Outcome]]) -> None:
+    rows = [
+        [f"`{name}`"]
+        + [
+            f"{rmse(o.rates[name] - o.truth for o in some if o.rates[name] is not None):.2f}"
+            for some in groups.values()
+        ]
+        for name in NAMES
+    ]
+    print_table(["Rank-1 RMSE, in points", *groups], rows)
+    covered = [np.mean([o.recommended.low <= o.truth <= o.recommended.high for o in some]) for some in groups.values()]
+    widths = [np.mean([o.recommended.high - o.recommended.low for o in some]) for some in groups.values()]
+    rows = [
+        ["Coverage", *(f"{c:.0%}" for c in covered)],
+        ["Mean width, in points", *(f"{100 * w:.1f}" for w in widths)],
+    ]
+    print_table(["95% intervals", *groups], rows)
+
+
+def strong_matchers() -> None:
+    outcomes = list(simulated(populations.strong(150, SEED), [100]))
+    ratios = np.array([(1 - o.recommended.rate) / max(1 - o.truth, 1e-12) for o in outcomes])
+    covered = np.mean([o.recommended.low <= o.truth <= o.recommended.high for o in outcomes])
+    row = [str(len(ratios)), f"{np.mean((ratios >= 0.5) & (ratios <= 2)):.0%}", f"{covered:.0%}"]
+    print_table(["Strong matchers", "Miss rate at 100× within a factor of 2", "Coverage"], [row])
+
+
+def false_alarms() -> None:
+    rows = []
+    for name in LARGE:
+        scores = owner_tester(name)[1]
+        threshold, size = np.quantile(np.nanmax(scores, axis=1), 0.9), scores.shape[1]
+        asked = (threshold, size, 1, ("grother-phillips",))
+        found = np.array([[row.fpir for row in analysis.open_set.rates(*asked)] for analysis in draws(name, 10)]).T
+        rows.append([name, *(f"{some.mean():.3f} ({some.min():.3f} to {some.max():.3f})" for some in found)])
+    print_table(["A true FPIR of 0.10, from a tenth: mean and range", "`recommended`", "`grother-phillips`"], rows)
+
+
+def timings() -> None:
+    rows, questions = [], Questions.of(ranks=(1, 10), target_rates=TARGET_RATES)
+    for probes, subjects in ((5000, 10_000), (5000, 1_000_000), (1_000_000, 10_000)):
+        with tempfile.TemporaryDirectory() as folder:
+            simulate(Path(folder, "in"), subjects=subjects, probes=probes, dim=32)
+            run_audit(Path(folder, "in"), folder)
+            summary = AuditFolder(Location.of(folder)).summary()
+        began = time.perf_counter()
+        analysis = Analysis(Sample.of(summary))
+        analysis.forecasts(questions), analysis.measured(questions.ranks), analysis.fits()
+        rows.append([f"{probes:,}", f"{subjects:,}", f"{time.perf_counter() - began:.1f} s"])
+    print_table(["Probes", "Gallery", f"Fits, intervals and backtests, on {hardware()}"], rows)
+
+
+def main() -> None:
+    logging.disable(logging.WARNING)
+    with connect() as client, client.as_current():
+        public = [o for growth, names in ((10, PUBLIC), (100, LARGE)) for n in names for o in backtests(n, growth)]
+        known = list(simulated(populations.ordinary(216, SEED), [10, 100, 1000]))
+        groups = {f"Public {growth}×": [o for o in public if o.growth == growth] for growth in (10, 100)}
+        groups["Omniglot 10×"] = list(backtests("omniglot", 10))
+        groups |= {f"Simulated {growth}×": [o for o in known if o.growth == growth] for growth in (10, 100, 1000)}
+        accuracy(groups)
+        refitted_weights(known)
+        strong_matchers()
+        false_alarms()
+        timings()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""The public data sets, as Owner-Tester matrices."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def load(name: str) -> dict[str, np.ndarray]:
+    if not (found := list(DATA.glob(f"*/{name}.npz"))):
+        raise SystemExit(f"{name}.npz is not under {DATA}. docs/development.md lists the public data sets.")
+    return dict(np.load(found[0]))
+
+
+@cache
+def owner_tester(name: str, most_probes: int = 3000) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Mated scores, scores against every subject with NaN for the mate, and owners. Features go by cosine."""
+    data, rng = load(name), np.random.default_rng(0)
+    if "scores" in data:
+        scores, owners, gallery = data["scores"].astype(np.float64), data["probe_subject"], data["gallery_subject"]
+    else:
+        vectors = data.get("features", data.get("images")).reshape(len(data["subject"]), -1).astype(np.float64)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        gallery, first = np.unique(data["subject"], return_index=True)
+        probes = np.sort(rng.permutation(np.setdiff1d(np.arange(len(vectors)), first))[:most_probes])
+        scores, owners = vectors[probes] @ vectors[first].T, data["subject"][probes]
+    own = owners[:, None] == gallery
+    return scores[own], np.where(own, np.nan, scores), owners

@@ -1,0 +1,107 @@
+"""FPIR. A search with no mate stays silent exactly when a mate that scored the threshold would rank first."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from riskscale.audit.estimator import Estimator, Trials
+from riskscale.audit.sample import Sample
+from riskscale.models.base import Evidence, Remembers, Rivals
+from riskscale.models.intervals import Estimate, wilson
+from riskscale.models.standings import hits
+
+_CANDIDATE_PROBES = 20_000
+_EXACT = 1e-9  # Bounds closer than this are one number.
+
+
+@dataclass(frozen=True)
+class FalseAlarms(Remembers):
+    sample: Sample
+    searches: np.ndarray  # The probes that serve as searches without a mate.
+    drift: float
+
+    @cached_property
+    def rivals(self) -> Rivals:
+        return self.sample.rivals(self.searches)
+
+    def rate(self, threshold: float, size: int) -> float | None:
+        """None where it is not known: the lists of best testers are cut short, or no model can be fitted."""
+        if size > self.sample.size:
+            return self._forecast(*self.once(FalseAlarms._beyond, threshold), size)
+        least, most = (chances.mean() for chances in self._silences(threshold, size))
+        return float(1 - most) if most - least < _EXACT else None
+
+    def fpir(self, threshold: float, size: int) -> Estimate:
+        if size > self.sample.size:
+            estimator, joint = self.once(FalseAlarms._beyond, threshold)
+            silence = estimator.estimate("recommended", size, 1)
+            return Estimate(*(None if value is None else joint * value for value in silence)).complement()
+        trials = self._trials(threshold)
+        least, most = (wilson(*trials.precision(chances)).complement() for chances in self._silences(threshold, size))
+        return Estimate(self.rate(threshold, size), most.low, least.high)
+
+    def threshold_for(self, target: float, size: int) -> float | None:
+        """The most lenient threshold whose FPIR is within the target, or None if none is known to be."""
+
+        def meets(threshold: float) -> bool:
+            if size > self.sample.size:
+                fpir = self._forecast(*self._beyond(threshold), size)
+                return fpir is not None and fpir <= target
+            return bool(1 - self._silences(threshold, size)[0].mean() <= target + 1e-12)
+
+        best = self.rivals.best
+        scores = np.r_[best[:: 1 + len(best) // _CANDIDATE_PROBES].ravel(), best[:, 0], self.sample.evidence.mated]
+        scores = np.unique(scores[np.abs(scores) < 1e300])
+        first = bisect_left(scores, True, key=meets)
+        if first == len(scores):
+            return None
+        lenient, strict = float(scores[max(first - 1, 0)]), float(scores[first])
+        # A forecast is smooth, and may cross the target in a wide gap between the scores that were seen.
+        if size > self.sample.size and first and (scores != scores.round()).any():
+            for _ in range(math.ceil(math.log2(1 + 1e4 * (strict - lenient) / (scores[-1] - scores[0])))):
+                between = (lenient + strict) / 2
+                lenient, strict = (lenient, between) if meets(between) else (between, strict)
+        return strict
+
+    def _alarms(self, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each search's count of testers at or above the threshold, and whether the true count may be greater."""
+        summary = self.sample.summary
+        counted = [summary.settings.sign * value for value in summary.settings.thresholds]
+        if threshold in counted:
+            counts = summary.accepted[self.searches, counted.index(threshold)]
+            return counts, np.zeros(len(counts), bool)
+        counts = np.count_nonzero(self.rivals.best >= threshold, axis=1)
+        return counts, (counts == self.rivals.best.shape[1]) & (counts < self.rivals.testers)
+
+    def _silences(self, threshold: float, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the most that each search's chance of no alarm can be."""
+        counts, cut_short = self._alarms(threshold)
+        chances, mated = np.empty(len(counts)), self.sample.summary.has_mate[self.searches]
+        for kind, drawn in ((~mated, size), (mated, size - 1)):  # With its mate removed, a probe meets one fewer.
+            chances[kind] = hits(counts[kind], 0 * counts[kind], self.rivals.testers[kind], drawn + 1, 1)
+        return np.where(cut_short, 0, chances), chances
+
+    @cached_property
+    def _owners(self) -> tuple[np.ndarray, np.ndarray]:
+        owner = np.unique(self.sample.owner[self.searches], return_inverse=True)[1]
+        return owner, np.bincount(owner)
+
+    def _trials(self, threshold: float) -> Trials:
+        counts = self._alarms(threshold)[0]
+        levels = np.full(len(counts), threshold)
+        return Trials(Evidence.of(levels, counts, 0 * counts, self.rivals, self.sample.size), *self._owners)
+
+    def _beyond(self, threshold: float) -> tuple[Estimator, float]:
+        """An estimator of silence, and a factor to join it to the exact rate, where some searches meet one more."""
+        trials, size = self._trials(threshold), self.sample.size
+        modelled = trials.evidence.rate(size, 1)
+        joint = min(1.0, float(self._silences(threshold, size)[1].mean()) / modelled) if modelled else 1.0
+        return Estimator(trials, self.sample.summary.settings.seed, self.drift), joint
+
+    @staticmethod
+    def _forecast(estimator: Estimator, joint: float, size: int) -> float | None:
+        silence = estimator.rate("recommended", size, 1)
+        return None if silence is None else 1 - joint * silence

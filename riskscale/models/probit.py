@@ -1,0 +1,16 @@
+"""The probit line: Φ⁻¹ of the rank-1 rate falls linearly with the logarithm of the size."""
+
+import math
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from riskscale.models.base import Evidence
+from riskscale.models.extension import Extension, recent_curve
+
+
+def probit(evidence: Evidence) -> Extension:
+    sizes, rates, _ = evidence.once(recent_curve)
+    distance, fall = np.log(sizes / evidence.size), ndtri(rates) - ndtri(rates[-1])
+    slope, start = min(0.0, float(distance @ fall / (distance @ distance))), ndtri(rates[-1])
+    return Extension(evidence, lambda size: float(ndtr(start + slope * math.log(size / evidence.size))))

@@ -1,0 +1,143 @@
+"""The score tail: extrapolate each probe's best non-match scores up to its mated score.
+
+It needs no miss to have been seen. All probes share the shape of the tail; each has a place and a scale of its own.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import digamma, log_ndtr, ndtri_exp, polygamma
+
+from riskscale.models.base import CannotFitError, Evidence, Rivals
+from riskscale.models.extension import Extension
+
+_NODES, _NODE_WEIGHTS = np.array([-(3**0.5), 0, 3**0.5]), np.array([1, 4, 1]) / 6  # Gauss–Hermite.
+_BINS_PER_NAT, _NATS = 50, 8
+_SHAPE_PROBES = 20_000
+
+
+@dataclass(frozen=True)
+class Tail:
+    """A score is ``place + scale * expm1(shape * x) / shape``, where x is normal or, for Pareto, exponential."""
+
+    depth: int = 16  # How many of a probe's best scores are used.
+    pareto: bool = False
+    # First map the scores so that, pooled, they are normal, up to this quantile of the probes' best scores.
+    straightened: float = 0.0
+
+    def __call__(self, evidence: Evidence) -> Extension:
+        spacings = evidence.rivals.once(_Spacings.of, self)
+        depth, weights = len(spacings.marks), evidence.weights
+        shape = spacings.likeliest_shape(weights)
+        log_scale, doubt = spacings.scales(shape, weights)
+
+        # How many scales each present hit stands above the last of its best testers, binned.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            lead = np.log(np.fmax(spacings.view(evidence.mated) - spacings.floor, 0)) - log_scale
+        bins = np.rint(np.clip(lead, -_NATS, _NATS) * _BINS_PER_NAT).astype(np.int64) + _NATS * _BINS_PER_NAT
+        shares = np.bincount(bins, weights * evidence.hits(evidence.size, 1)) / evidence.probes
+        [used] = shares.nonzero()
+        leads = np.exp((used / _BINS_PER_NAT - _NATS)[:, None] + doubt * _NODES)
+
+        # The share of testers above that last one is Gamma(depth) / testers, so survival is a power law.
+        risks = np.exp(spacings.log_tail(leads, shape)) / spacings.testers
+        so_far = 1 + (evidence.size - 1) * risks
+        chances = _NODE_WEIGHTS * so_far**-depth
+        chances *= shares[used, None] / chances.sum(axis=1, keepdims=True)
+        measured = evidence.rate(evidence.size, 1)
+
+        def rank_one(size: float) -> float:
+            return max(0.0, measured - float(np.vdot(chances, 1 - (so_far / (1 + (size - 1) * risks)) ** depth)))
+
+        return Extension(evidence, rank_one)
+
+
+@dataclass(frozen=True)
+class _Spacings:
+    """What the best scores say, whatever the mated scores and the weights."""
+
+    pareto: bool
+    knots: tuple[np.ndarray, np.ndarray] | None
+    testers: float
+    marks: np.ndarray  # The expected x of the best, the second best, and so on.
+    floor: np.ndarray  # Each probe's last score.
+    gaps: np.ndarray  # Between the successive scores of the telling probes.
+    telling: np.ndarray  # The probes whose best scores are finite and not all equal.
+    shapes: np.ndarray
+    likelihood: np.ndarray  # (telling probe, shape), with the scale profiled out.
+
+    @classmethod
+    def of(cls, rivals: Rivals, tail: Tail) -> "_Spacings":
+        depth = min(tail.depth, max(4, int(rivals.testers.min()) // 3))
+        if rivals.testers.min() <= depth:
+            raise CannotFitError("a probe met fewer than five testers")
+        knots = rivals.once(_straightening, tail.straightened) if tail.straightened else None
+        best, testers = _through(knots, rivals.best[:, :depth]), float(np.median(rivals.testers))
+        with np.errstate(invalid="ignore"):
+            gaps = -np.diff(best)
+        telling = np.flatnonzero((gaps.sum(axis=1) > 0) & (gaps.sum(axis=1) < 1e300))
+        if not len(telling):
+            raise CannotFitError("every probe's best non-match scores are equal")
+        log_shares = digamma(np.arange(1, depth + 1)) - digamma(testers + 1)
+        marks = -log_shares if tail.pareto else -ndtri_exp(log_shares)
+        shapes = np.linspace(-0.6, 0.4, 41) if tail.pareto else np.linspace(-1, 1, 41)
+        steps, gaps = _steps(marks, shapes[:, None]), gaps[telling]
+        likelihood = -(depth - 1) * np.log(gaps[:: _thinning(telling)] @ (1 / steps.T)) - np.log(steps).sum(axis=1)
+        return cls(tail.pareto, knots, testers, marks, best[:, -1].copy(), gaps, telling, shapes, likelihood)
+
+    def view(self, scores: np.ndarray) -> np.ndarray:
+        return _through(self.knots, scores)
+
+    def likeliest_shape(self, weights: np.ndarray) -> float:
+        total = weights[self.telling[:: _thinning(self.telling)]] @ self.likelihood
+        peak = int(np.clip(total.argmax(), 1, len(total) - 2))
+        left, middle, right = total[peak - 1 : peak + 2]
+        curve = 2 * middle - left - right
+        offset = np.clip((right - left) / (2 * curve), -1, 1) if curve > 0 else np.sign(right - left)
+        return float(self.shapes[peak] + offset * (self.shapes[1] - self.shapes[0]))
+
+    def scales(self, shape: float, weights: np.ndarray) -> tuple[np.ndarray, float]:
+        """Each probe's log scale, shrunk to the mean by empirical Bayes, and the deviation that remains."""
+        count, weights = self.gaps.shape[1], weights[self.telling] + 1e-12
+        raw = np.log(self.gaps @ (1 / _steps(self.marks, shape))) - digamma(count)
+        mean, noise = np.average(raw, weights=weights), float(polygamma(1, count))
+        trust = 1 - noise / max(noise, np.average((raw - mean) ** 2, weights=weights))
+        scales = np.full(len(self.floor), mean)
+        scales[self.telling] += trust * (raw - mean)
+        return scales, (trust * noise) ** 0.5
+
+    def log_tail(self, leads: np.ndarray, shape: float) -> np.ndarray:
+        """Of the testers above the last score, the share that are above it by this many scales."""
+        with np.errstate(divide="ignore"):
+            rise = np.log1p(np.maximum(shape * leads, -1)) / shape if abs(shape) > 1e-9 else leads
+        return -rise if self.pareto else log_ndtr(-self.marks[-1] - rise) - log_ndtr(-self.marks[-1])
+
+
+def _thinning(probes: np.ndarray) -> int:
+    """One shape needs no more probes than this leaves."""
+    return 1 + len(probes) // _SHAPE_PROBES
+
+
+def _steps(marks: np.ndarray, shape: np.ndarray | float) -> np.ndarray:
+    shape = np.where(np.abs(shape) > 1e-9, shape, 1e-9)
+    return -np.diff(np.expm1(shape * (marks - marks[-1])) / shape)
+
+
+def _straightening(rivals: Rivals, up_to: float) -> tuple[np.ndarray, np.ndarray]:
+    """Knots of the map from scores to pooled normal scores. Past the last, it goes on in a straight line."""
+    scores, normal = rivals.histogram.normal_scores()
+    some = rivals.best[:: _thinning(rivals.testers)]
+    last = some[:, min(16, int(rivals.testers.min())) - 1]
+    ends = np.quantile(last, 0.02, method="lower"), np.quantile(some[:, 0], up_to, method="lower")
+    low, high = np.interp(ends, scores, normal) if len(scores) else (0, 0)
+    if not high > low:
+        raise CannotFitError("the best non-match scores are nearly all equal")
+    levels = np.linspace(low, high, 25)
+    knots, back = np.interp(levels, normal, scores), max(low, high - 0.5)
+    run = (knots[-1] - np.interp(back, normal, scores)) / (high - back)
+    start = (knots[1] - knots[0]) / (levels[1] - levels[0])
+    return np.r_[knots[0] - 1e3 * start, knots, knots[-1] + 1e3 * run], np.r_[low - 1e3, levels, high + 1e3]
+
+
+def _through(knots: tuple[np.ndarray, np.ndarray] | None, scores: np.ndarray) -> np.ndarray:
+    return scores if knots is None else np.interp(scores, *knots)

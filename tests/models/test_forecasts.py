@@ -1,0 +1,105 @@
+"""Models on populations whose true rates are known."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special, stats
+
+from riskscale.models.base import CannotFitError, Evidence, Rivals
+from riskscale.models.catalogue import MODELS
+from riskscale.models.histogram import Histogram
+from riskscale.models.risk import risk_points
+from riskscale.models.tail import Tail
+
+
+def evidence_of(mated, scores):
+    ordered = np.sort(scores, axis=None)
+    edges = np.unique(ordered[np.outer([-1, 1], np.geomspace(1, ordered.size - 1, 2000)).astype(int)])
+    ends = np.column_stack([np.searchsorted(ordered, edges, side) for side in ("left", "right")]).ravel()
+    histogram = Histogram(edges, np.diff(ends, prepend=0, append=ordered.size).astype(float))
+    rivals = Rivals(-np.sort(-scores)[:, :32], np.full(len(mated), scores.shape[1]), histogram)
+    return Evidence.of(mated, (scores > mated[:, None]).sum(axis=1), (scores == mated[:, None]).sum(axis=1), rivals)
+
+
+def normal_population(mean, deviation, probes=4000, testers=300):
+    rng = np.random.default_rng(0)
+    mated = mean + deviation * special.ndtri((np.arange(probes) + 0.5) / probes)
+    return mated, rng.normal(size=(probes, testers))
+
+
+def true_rate(mated, size, rank):
+    return stats.binom.cdf(rank - 1, size - 1, special.ndtr(-mated)).mean()
+
+
+@pytest.mark.parametrize("rank", [1, 3, 20])
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [
+        *[("recommended", 0.015), ("latent", 0.015), ("tail", 0.015), ("probit", 0.025)],
+        *[("binomial", 0.005), ("wang-bhanu", 0.005), ("classexreg", 0.05)],
+    ],
+)
+def test_normal_scores_are_forecast_at_ten_times(name, tolerance, rank):
+    mated, scores = normal_population(4.5, 1.3)
+    assert MODELS[name](evidence_of(mated, scores)).rate(3000, rank) == pytest.approx(
+        true_rate(mated, 3000, rank), abs=tolerance
+    )
+
+
+def test_the_count_method_plugs_each_count_into_the_binomial():
+    mated, scores = normal_population(3, 1, 200, 50)
+    expected = stats.binom.cdf(1, 499, (scores > mated[:, None]).mean(axis=1)).mean()
+    assert MODELS["johnson"](evidence_of(mated, scores)).rate(500, 2) == pytest.approx(expected)
+
+
+def test_with_no_miss_the_tail_still_finds_the_miss_rate():
+    mated, scores = normal_population(6.6, 0.7, 2000, 500)
+    evidence = evidence_of(mated, scores)
+    assert evidence.misses == 0
+    with pytest.raises(CannotFitError, match="no miss"):
+        MODELS["latent"](evidence)
+    miss = 1 - MODELS["recommended"](evidence).rate(50_000, 1)
+    assert 0.5 < miss / (1 - true_rate(mated, 50_000, 1)) < 2
+
+
+@pytest.mark.parametrize("pareto", [False, True])
+def test_a_straightened_tail_ignores_how_scores_are_scaled(pareto):
+    mated, scores = normal_population(4, 1, 1000)
+    tail = Tail(8, pareto=pareto, straightened=0.8)
+    plain, stepped = (
+        tail(evidence_of(f(mated), f(scores))) for f in (np.positive, lambda x: x + 3 * np.minimum(x, 2.2))
+    )
+    assert stepped.rate(3000, 1) == pytest.approx(plain.rate(3000, 1), abs=0.003)
+
+
+@given(st.integers(0, 2**32), st.floats(0, 12), st.sampled_from([6, 40, 400]), st.sampled_from([None, 0, 1]))
+def test_recommended_is_continuous_monotone_and_never_certain(seed, strength, testers, digits):
+    rng = np.random.default_rng(seed)
+    mated, scores = strength + rng.normal(size=150), rng.standard_t(8, (150, testers))
+    evidence = evidence_of(*(x if digits is None else x.round(digits) for x in (mated, scores)))
+    model, measured, ranks = MODELS["recommended"](evidence), testers + 1, [1, 2, 3, 5]
+    sizes = [measured - 1, measured, measured + 1, 2 * measured, 10**4, 10**6, 10**12]
+    rates = np.array([[model.rate(size, rank) for rank in ranks] for size in sizes])
+    assert rates[1].tolist() == [evidence.rate(measured, rank) for rank in ranks]
+    assert (rates[1] - rates[2] < 1.5 / testers).all()
+    assert (np.diff(rates, axis=0) <= 1e-12).all()
+    assert (np.diff(rates, axis=1) >= -1e-12).all()
+    assert ((rates[2:] >= 0) & (rates[2:] < 1)).all()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_weight_of_two_is_the_probe_twice(name):
+    evidence = evidence_of(*normal_population(3.5, 1.3, 600, 100))
+    weights = 1 + np.arange(600) % 2
+    twice = evidence.take(np.repeat(np.arange(600), weights))
+    size = 50 if name == "exact" else 1000
+    expected = MODELS[name](twice).rate(size, 1)
+    assert MODELS[name](evidence.weighted(weights * 1.0)).rate(size, 1) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_count_is_one_point_though_some_probes_met_one_tester_more():
+    above, none = np.array([0, 0, 0, 1, 1, 5]), np.zeros(6, int)
+    evidence = Evidence.of(none, above, none, Rivals(None, np.array([99, 99, 100, 99, 100, 99]), None))
+    risk, share = risk_points(evidence)
+    assert (risk.tolist(), share) == ([0.005, 0.015, 0.055], pytest.approx([3 / 6, 5 / 6, 1]))
