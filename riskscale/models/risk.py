@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import leastsq
 
 from riskscale.models.base import CannotFitError, Evidence
 
 _MOST_POINTS = 4096
+_OUT_OF_STEPS = 5  # In MINPACK.
 
 
 def risk_points(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
@@ -34,9 +35,13 @@ def regress(
     if len(risk) > _MOST_POINTS:  # Evenly thinned points have the same least squares, to well within noise.
         kept = ((np.arange(_MOST_POINTS) + 0.5) * len(risk) / _MOST_POINTS).astype(np.int64)
         risk, share = risk[kept], share[kept]
-    fit = least_squares(
-        lambda p: cdf(risk, *p) - share, np.clip(start(risk, share), *bounds), bounds=bounds, gtol=1e-13
-    )
-    if not fit.success:
+    (low, high), spread = np.array(bounds), share.std()
+
+    def residuals(parameters: np.ndarray) -> np.ndarray:
+        return (cdf(risk, *np.minimum(np.maximum(parameters, low), high)) - share) / spread
+
+    found, *_, status = leastsq(residuals, np.clip(start(risk, share), low, high), factor=1, full_output=True)
+    if status == _OUT_OF_STEPS:
         raise CannotFitError("its least squares did not converge")
-    return float(fit.x[0]), float(fit.x[1]), float(1 - 2 * fit.cost / ((share - share.mean()) ** 2).sum())
+    first, second = np.clip(found, low, high)
+    return float(first), float(second), float(1 - np.mean(residuals(found) ** 2))
