@@ -31,7 +31,7 @@ from riskscale.scan.graph import scan
 from riskscale.scan.index import build_index
 from riskscale.scan.settings import scan_settings
 
-SEED = 7  # The weights and the model error were fitted to the populations of seed 1.
+SEED, POPULATION_SEED = 7, 11  # The blend and its model error were set on the populations of seeds 1 and 7.
 LARGE = ["lfw_dlib", "keystrokes"]
 PUBLIC = ["bssr1_face_c", "bssr1_face_g", "bssr1_finger_left", "bssr1_finger_right", *LARGE]
 NAMES = [name for name in MODELS if name not in ("exact", "grother-phillips")]
@@ -120,7 +120,7 @@ def accuracy(groups: dict[str, list[Outcome]]) -> None:
 
 
 def strong_matchers() -> None:
-    outcomes = list(simulated(populations.strong(150, SEED), [100]))
+    outcomes = list(simulated(populations.strong(150, POPULATION_SEED), [100]))
     ratios = np.array([(1 - o.recommended.rate) / max(1 - o.truth, 1e-12) for o in outcomes])
     covered = np.mean([o.recommended.low <= o.truth <= o.recommended.high for o in outcomes])
     row = [str(len(ratios)), f"{np.mean((ratios >= 0.5) & (ratios <= 2)):.0%}", f"{covered:.0%}"]
@@ -156,7 +156,7 @@ def main() -> None:
     logging.disable(logging.WARNING)
     with connect() as client, client.as_current():
         public = [o for growth, names in ((10, PUBLIC), (100, LARGE)) for n in names for o in backtests(n, growth)]
-        known = list(simulated(populations.ordinary(216, SEED), [10, 100, 1000]))
+        known = list(simulated(populations.ordinary(216, POPULATION_SEED), [10, 100, 1000]))
         groups = {f"Public {growth}×": [o for o in public if o.growth == growth] for growth in (10, 100)}
         groups["Omniglot 10×"] = list(backtests("omniglot", 10))
         groups |= {f"Simulated {growth}×": [o for o in known if o.growth == growth] for growth in (10, 100, 1000)}

@@ -24,6 +24,7 @@ WEIGHTS = {"latent": 0.18, "probit": 0.47, "straightened Pareto tail": 0.35}
 NEAR = 3  # Up to this growth, the straightened tail alone is more accurate than the blend.
 # Up to the first number of misses, counts say too little and the score tail speaks alone. From the second, all vote.
 FEW_MISSES, ENOUGH_MISSES = 10, 20
+TAIL_CAP = 1.5  # An odd score scale can mislead the tail, so it may foresee only so many times the straightened misses.
 
 Curve = Callable[[Any], float]
 
@@ -73,7 +74,8 @@ class Recommended:
         then = self.opinions(size)
         first = then if size <= NEAR * self.evidence.size else self._near
         blended = first.get("straightened tail", _blend(first)) * _blend(then) / max(_blend(first), 1e-300)
-        return self.vote * blended + (1 - self.vote) * then.get("tail", 0)
+        by_tail = max(then.get("tail", 0), 1 - TAIL_CAP * (1 - then.get("straightened tail", 0)))
+        return self.vote * blended + (1 - self.vote) * by_tail
 
     @cached_property
     def _near(self) -> dict[str, float]:
