@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from riskscale.audit.folder import read_result
     from riskscale.audit.run import predict, run_audit
     from riskscale.data.simulate import simulate
+    from riskscale.tbt.estimator import TBT
+    from riskscale.tbt.evaluation import evaluate_tbt
+    from riskscale.tbt.graph import apply_tbt, train_tbt
 
 _HOMES = {
     "demo": "audit.demo",
@@ -21,8 +24,24 @@ _HOMES = {
     "read_result": "audit.folder",
     "run_audit": "audit.run",
     "simulate": "data.simulate",
+    "TBT": "tbt.estimator",
+    "apply_tbt": "tbt.graph",
+    "evaluate_tbt": "tbt.evaluation",
+    "train_tbt": "tbt.graph",
 }
-__all__ = ["InputError", "__version__", "demo", "predict", "read_result", "run_audit", "simulate"]
+__all__ = [
+    "TBT",
+    "InputError",
+    "__version__",
+    "apply_tbt",
+    "demo",
+    "evaluate_tbt",
+    "predict",
+    "read_result",
+    "run_audit",
+    "simulate",
+    "train_tbt",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -19,8 +19,10 @@ from riskscale.data.inputs import Source, open_input
 from riskscale.data.location import Location, PathLike
 from riskscale.result import Forecasts, Provenance, Result
 from riskscale.scan.graph import scan
-from riskscale.scan.index import build_index
+from riskscale.scan.index import build_index, note_training
 from riskscale.scan.settings import scan_settings
+from riskscale.tbt.graph import sample_shape, write_transformed
+from riskscale.tbt.model import Model
 from riskscale.version import __version__
 
 log = logging.getLogger("riskscale")
@@ -39,6 +41,7 @@ def run_audit(
     models: Iterable[str] = (),
     metric: str | None = None,
     higher_is_better: bool | None = None,
+    transform: PathLike | None = None,
     seed: int = 0,
     allow_missing_chunks: bool = False,
     overwrite: bool = False,
@@ -53,8 +56,13 @@ def run_audit(
     """
     questions = Questions.of(sizes, ranks, thresholds, target_fpirs, target_rates, models)
     data = open_input(input, allow_missing_chunks=allow_missing_chunks)
+    model = None if transform is None else Location.of(transform)
+    if model:
+        Model.load(model.url).record.preprocessing.check(sample_shape(data))
+        metric = metric or "euclidean"
     settings = scan_settings(data, metric, higher_is_better, questions.thresholds, seed)
     choices = {**asdict(settings), **asdict(questions), "allow_missing_chunks": allow_missing_chunks}
+    choices["transform"] = model and Model.load(model.url).digest()
     choices = msgspec.json.decode(msgspec.json.encode(choices))
     provenance = Provenance(data.name, data.kind, data.fingerprint, choices, __version__, finished="")
     folder = AuditFolder(Location.of(out))
@@ -65,7 +73,11 @@ def run_audit(
     index = build_index(data)
     try:
         with connect(workers, scheduler) as client:
-            summary = scan(client, data, index, settings, folder.scratch / uuid4().hex)
+            scratch = folder.scratch / uuid4().hex
+            if model:
+                write_transformed(client, model, data, scratch / "transformed", scratch, refuse_failures=False)
+                data = open_input((scratch / "transformed").url)
+            summary = scan(client, data, note_training(index, data), settings, scratch)
     finally:
         folder.scratch.remove()
     analysis = Analysis(Sample.of(summary))

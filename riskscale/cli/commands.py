@@ -23,3 +23,16 @@ def audit(out: str, json: bool = False, **options: Any) -> str:
 def predict(json: bool = False, **options: Any) -> str:
     forecasts = riskscale.predict(**options)
     return forecasts.to_json().rstrip() if json else tables.forecasts(forecasts, options.get("models", ()))
+
+
+def train_tbt(out: str, **options: Any) -> str:
+    return tables.model(riskscale.train_tbt(out=out, **options), out)
+
+
+def apply_tbt(store: str, **options: Any) -> str:
+    riskscale.apply_tbt(store=store, **options)
+    return f"Wrote {store}. Its features are to be compared with --metric euclidean."
+
+
+def evaluate_tbt(out: str, **options: Any) -> str:
+    return f"{tables.evaluation(riskscale.evaluate_tbt(out=out, **options))}\n\nThe figures and pictures are in {out}"

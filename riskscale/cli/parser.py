@@ -13,6 +13,7 @@ from riskscale.cli.options import (
     number,
     numbers,
 )
+from riskscale.cli.tbt import add_tbt
 from riskscale.version import __version__
 
 
@@ -25,7 +26,7 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"riskscale {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add in (_demo, _simulate, _audit, _predict):
+    for add in (_demo, _simulate, _audit, _predict, add_tbt):
         add(commands)
     return parser
 
@@ -78,6 +79,7 @@ def _audit(commands: Any) -> None:
     add_input(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the audit")
     parser.add_argument("--metric", metavar="cosine|euclidean|dot", help="for features (default: cosine)")
+    parser.add_argument("--transform", metavar="MODEL", help="audit through a model, by Euclidean distance")
     direction = parser.add_mutually_exclusive_group()
     direction.add_argument("--higher-is-better", action="store_true", help="the scores are similarities")
     direction.add_argument(

@@ -1,9 +1,14 @@
 """Results as short tables for a person to read."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from riskscale.audit.questions import model_names
 from riskscale.result import Forecasts, OpenSetRates, Result
+
+if TYPE_CHECKING:
+    from riskscale.tbt.evaluation import Evaluation
+    from riskscale.tbt.model import Model
 
 _SHOWN = ("recommended", "weibull", "binomial")
 
@@ -105,4 +110,38 @@ def audit(result: Result, out: str, asked: Iterable[str] = ()) -> str:
             "",
             f"The audit is in {out}",
         ]
+    )
+
+
+def model(trained: "Model", out: str) -> str:
+    record, recipe = trained.record, trained.record.recipe
+    chosen = [f"{name} {value:g}" for name, value in vars(recipe).items() if isinstance(value, float)]
+    rounds = [[str(number), f"{r.imbalance:.4f}", f"{r.step:.4f}"] for number, r in enumerate(record.rounds, 1)]
+    return "\n".join(
+        [
+            ", ".join([f"{recipe.method} P{recipe.pca}L{recipe.dim}", *chosen])
+            + f"; {record.samples:,} samples in {record.classes:,} classes",
+            f"Threshold {trained.threshold:.6g}, with an EER of {percent(record.held_out_eer)} on held-out samples",
+            "",
+            table(["round", "imbalance before", "step"], [*rounds, ["end", f"{record.imbalance:.4f}", ""]]),
+            "",
+            f"The model is in {out}",
+        ]
+    )
+
+
+def evaluation(found: "Evaluation") -> str:
+    rows = [
+        [
+            row.method,
+            row.configuration,
+            *(f"{100 * figure.mean:.2f} ± {100 * figure.deviation:.2f}" for figure in (row.eer, row.rank1)),
+            *(f"{100 * figure.mean:.2f}" for figure in (row.far, row.frr, row.threshold_cv, row.probe_threshold_cv)),
+        ]
+        for row in found.rows
+    ]
+    return (
+        f"{found.subjects:,} subjects; means of {found.protocol.splits} splits, in %. FAR and FRR are at the stored "
+        "threshold.\nCV is the spread of the classes' own thresholds, by nearest centres and by probes.\n\n"
+        + table(["method", "", "EER", "rank 1", "FAR", "FRR", "CV centres", "CV probes"], rows)
     )

@@ -56,17 +56,18 @@ def hashes(ids: pa.Array, seed: int) -> np.ndarray:
     """A 64-bit hash of each id that is the same on every machine and in every release (FNV-1a, then mixed)."""
     offsets = np.frombuffer(ids.buffers()[1], np.int64)[ids.offset : ids.offset + len(ids) + 1]
     text = np.frombuffer(ids.buffers()[2] or b"", np.uint8)
-    result = _mix(np.full(len(ids), seed + 1, np.uint64))
+    result = mix(np.full(len(ids), seed + 1, np.uint64))
     for first in range(0, len(ids), _BATCH):
         rows = np.arange(first, min(first + _BATCH, len(ids)))
         position = 0
         while len(rows := rows[offsets[rows] + position < offsets[rows + 1]]):
             result[rows] = (result[rows] ^ text[offsets[rows] + position]) * np.uint64(0x100000001B3)
             position += 1
-    return _mix(result)
+    return mix(result)
 
 
-def _mix(state: np.ndarray) -> np.ndarray:
+def mix(state: np.ndarray) -> np.ndarray:
+    """Spread every bit of a 64-bit word over all of it. Stored data depends on this staying as it is."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
     return state ^ (state >> np.uint64(31))

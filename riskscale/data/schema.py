@@ -30,6 +30,7 @@ VARIABLES: dict[str, tuple[tuple[str, ...], str]] = {
     "subject": (("sample",), _IDS),
     "sample_id": (("sample",), _IDS),
     "enrolled": (("sample",), _FLAGS),
+    "trained_on": (("sample",), _FLAGS),
     "higher_is_better": ((), _FLAGS),
 }
 _MAIN = ("scores", "features", "images")

@@ -102,6 +102,17 @@ def build_index(data: Input) -> Index:
     return index
 
 
+def note_training(index: Index, data: Input) -> Index:
+    """Warn if the input says that a transform was trained on some of its samples."""
+    if data.kind != "features" or "trained_on" not in data.variables or not (seen := data.flags("trained_on")).any():
+        return index
+    message = (
+        f"The transform was trained on at least {seen[index.probes.rows].sum():,} of the probes and "
+        f"{seen[index.testers.rows].sum():,} of the templates, which flatters the rates. Audit unseen samples."
+    )
+    return replace(index, notices=(*index.notices, Notice("trained-on", message)))
+
+
 def _text(data: Input, name: str) -> pa.Array | None:
     return ids.as_text(data.variables[name].whole(), name) if name in data.variables else None
 

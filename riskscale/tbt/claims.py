@@ -1,0 +1,45 @@
+"""Verification error rates, from the distances of genuine and impostor claims."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+def distances(probes: np.ndarray, templates: np.ndarray) -> np.ndarray:
+    squares = probes @ (-2 * templates.T)
+    squares += np.einsum("ij,ij->i", probes, probes)[:, None]
+    squares += np.einsum("ij,ij->i", templates, templates)
+    return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
+
+
+@dataclass(frozen=True)
+class Claims:
+    """Both are sorted. As in the paper's equation 2, a claim is accepted below the threshold."""
+
+    genuine: np.ndarray
+    impostor: np.ndarray
+
+    @classmethod
+    def of(cls, distances: np.ndarray, is_genuine: np.ndarray) -> Self:
+        return cls(np.sort(distances[is_genuine]), np.sort(distances[~is_genuine]))
+
+    def far(self, threshold: np.ndarray | float) -> np.ndarray:
+        return np.searchsorted(self.impostor, threshold) / len(self.impostor)
+
+    def frr(self, threshold: np.ndarray | float) -> np.ndarray:
+        return 1 - np.searchsorted(self.genuine, threshold) / len(self.genuine)
+
+    def equal_error(self) -> tuple[float, float]:
+        """The threshold at which FAR and FRR are closest, midway between two distances, and their mean there."""
+        # The rates cross among the impostors that lie between two successive genuine distances.
+        after = np.count_nonzero(self.far(self.genuine) < self.frr(self.genuine))
+        genuine = self.genuine[max(0, after - 1) : after + 1]
+        low, high = np.searchsorted(self.impostor, genuine[[0, -1]])
+        seen = np.unique(
+            np.r_[genuine, self.impostor[max(0, low - 1) : high + 1 if after < len(self.genuine) else None]]
+        )
+        thresholds = np.r_[seen[0], (seen[1:] + seen[:-1]) / 2, np.nextafter(seen[-1], np.inf)]
+        far, frr = self.far(thresholds), self.frr(thresholds)
+        best = np.abs(far - frr).argmin()
+        return float(thresholds[best]), float(far[best] + frr[best]) / 2

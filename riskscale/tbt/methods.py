@@ -1,0 +1,95 @@
+"""Each method, from the moments to a transform."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from riskscale.tbt.balance import Gaps
+from riskscale.tbt.moments import Moments
+from riskscale.tbt.nearest import Search
+from riskscale.tbt.subspaces import axes_and_scales, compact, eigenfaces, pca_lda, shrinkage_lda, step_size
+
+METHODS = ("eigenfaces", "pca-lda", "s-tbt", "tbt", "damped-tbt")
+CONVERGED_BELOW = 0.1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A method with all of its settings. The last three belong to damped TBT."""
+
+    method: str
+    pca: int
+    dim: int
+    rounds: int = 0  # The most that TBT as published may take.
+    shrinkage: float | None = None  # None starts from the paper's PCA+LDA.
+    ridge: float | None = None  # None leaves out the compactness step.
+    damping: float | None = None  # None only while tuning, before one is chosen.
+
+
+@dataclass(frozen=True)
+class Round:
+    imbalance: float  # When the round began.
+    step: float
+
+
+@dataclass
+class Training:
+    """A transform on its way, as U and Λ."""
+
+    moments: Moments
+    centres: np.ndarray  # Of the classes to balance.
+    search: Search
+    axes: np.ndarray
+    scales: np.ndarray
+    rounds: list[Round] = field(default_factory=list)
+
+    @property
+    def transform(self) -> np.ndarray:
+        return self.axes * self.scales
+
+    def gaps(self) -> Gaps:
+        return Gaps.of(self.centres, self.axes, self.search(self.centres, self.transform))
+
+    def take_round(self, damping: float | None, ridge: float | None) -> None:
+        """Balance (as published, if there is no damping), and then compact if there is a ridge."""
+        old, gaps = self.transform, self.gaps()
+        imbalance = gaps.imbalance(self.scales)
+        scales = gaps.published() if damping is None else gaps.damped(self.scales, damping)
+        self.scales = scales / np.linalg.norm(scales)
+        if ridge is not None:
+            self.axes, self.scales = axes_and_scales(compact(self.moments, self.transform, ridge))
+        self.rounds.append(Round(imbalance, step_size(old, self.transform)))
+
+    def balance_along_centres(self, damping: float) -> None:
+        """Balance on the principal axes of the centres, where an outlying class has an axis nearly to itself."""
+        old = self.transform
+        turned = old @ np.linalg.eigh(old.T @ self.moments.between @ old)[1]
+        gaps, ones = Gaps.of(self.centres, turned, self.search(self.centres, old)), np.ones(len(self.scales))
+        self.axes, self.scales = axes_and_scales(turned * gaps.damped(ones, damping))
+        self.rounds.append(Round(gaps.imbalance(ones), step_size(old, self.transform)))
+
+
+def start(recipe: Recipe, moments: Moments) -> np.ndarray:
+    """Dimensions are cut to what the moments allow, which matters only where samples were held out."""
+    if recipe.method == "eigenfaces":
+        return eigenfaces(moments, recipe.dim)
+    if recipe.shrinkage is None:
+        return pca_lda(moments, min(recipe.pca, moments.most_pca), recipe.dim)
+    return shrinkage_lda(moments, recipe.shrinkage, min(recipe.pca, moments.rank), recipe.dim)
+
+
+def fit(recipe: Recipe, moments: Moments, search: Search, classes: np.ndarray | slice = slice(None)) -> Training:
+    training = Training(moments, moments.centres[classes], search, *axes_and_scales(start(recipe, moments)))
+    if recipe.method == "s-tbt":
+        training.take_round(None, None)
+    elif recipe.method == "tbt":
+        while len(training.rounds) < recipe.rounds and not converged(training.rounds):
+            training.take_round(None, 0.0)
+    elif recipe.method == "damped-tbt":
+        training.take_round(recipe.damping, recipe.ridge)
+        training.balance_along_centres(recipe.damping or 0)
+    return training
+
+
+def converged(rounds: list[Round]) -> bool:
+    return bool(rounds) and rounds[-1].step < CONVERGED_BELOW

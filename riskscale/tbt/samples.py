@@ -1,0 +1,129 @@
+"""The one pass over the samples that training makes, and where its tasks run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from riskscale.errors import InputError
+from riskscale.tbt.model import FINGERPRINTS
+from riskscale.tbt.moments import Moments, Scatter, class_sums
+from riskscale.tbt.nearest import search_here
+from riskscale.tbt.preprocess import Preprocessing, fingerprints
+
+MAX_RANK, MAX_GATHERED = 8192, 1 << 28
+_SLAB_VALUES, _TASK_SLABS = 1 << 20, 16
+
+
+class Samples(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def chunks(self) -> tuple[int, ...]: ...
+
+    def read(self, rows: slice, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class InMemory:
+    values: np.ndarray
+    chunks = (1,)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def read(self, rows: slice) -> np.ndarray:
+        return self.values[rows]
+
+
+class Engine:
+    """Does the work in this process. ``graph.Cluster`` does the same on Dask."""
+
+    def run(
+        self, stage: str, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]
+    ) -> Iterator[tuple[int, Any]]:
+        return enumerate(function(*call) for call in calls)
+
+    def search(self, centres: np.ndarray, transform: np.ndarray) -> np.ndarray:
+        return search_here(centres, transform)
+
+
+def _slab_rows(samples: Samples) -> int:
+    wanted = max(1, _SLAB_VALUES // int(np.prod(samples.shape[1:])))
+    return samples.chunks[0] * max(1, wanted // samples.chunks[0])
+
+
+def task_rows(samples: Samples, multiple: int = 1) -> list[slice]:
+    step = -(-_TASK_SLABS * _slab_rows(samples) // multiple) * multiple
+    return [slice(first, min(first + step, samples.shape[0])) for first in range(0, samples.shape[0], step)]
+
+
+def slabs(samples: Samples, rows: slice) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each with its place among the rows."""
+    for first in range(rows.start, rows.stop, step := _slab_rows(samples)):
+        values = samples.read(slice(first, min(first + step, rows.stop)))
+        yield slice(first - rows.start, first - rows.start + len(values)), values
+
+
+def check_finite(vectors: np.ndarray, first: int) -> None:
+    if len(bad := np.flatnonzero(~(np.abs(vectors).max(axis=1) < 1e100))):
+        raise InputError(
+            f"Sample {first + bad[0]:,} (counting from 0) has features that are not finite. "
+            "Every feature must be a number within ±1e100: remove or repair such samples."
+        )
+
+
+@dataclass(frozen=True)
+class Digest:
+    """With fewer samples than features, all of this is in the coordinates of the samples' span."""
+
+    moments: Moments
+    wanted: np.ndarray  # The samples that were asked for.
+    mean: np.ndarray  # In the features' own coordinates.
+    span: np.ndarray | None
+    fingerprints: np.ndarray
+
+
+def digest(engine: Engine, samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray) -> Digest:
+    count, width = len(labels), prepare.width
+    gather = count < width
+    if min(count, width) > MAX_RANK or (gather and count * width > MAX_GATHERED):
+        raise InputError(
+            f"{count:,} samples of {width:,} features are too many. The lesser number may be {MAX_RANK:,} at most, and "
+            f"if that is the samples, their product {MAX_GATHERED:,}. Use --resize, or fewer features."
+        )
+    kept = np.ones(count, bool) if gather else np.isin(np.arange(count), wanted)
+    counts, parts = np.bincount(labels), task_rows(samples)
+    sums, scatter, hashes, rows = np.zeros((len(counts), 0 if gather else width)), None, np.empty(0, np.uint64), {}
+    calls = [(samples, prepare, part, None if gather else labels[part], kept[part]) for part in parts]
+    for number, (some_rows, some_hashes, totals) in engine.run("Reading samples", _digest_part, calls):
+        rows[number], hashes = some_rows, np.union1d(hashes, some_hashes)[:FINGERPRINTS]
+        if totals:
+            scatter = scatter.merged(totals[0]) if scatter else totals[0]
+            sums[totals[1]] += totals[2]
+    vectors = np.concatenate([rows.pop(number) for number in range(len(parts))])
+    if scatter:
+        return Digest(Moments.of(scatter, counts, sums), vectors, scatter.mean, None, hashes)
+    vectors -= (mean := vectors.mean(axis=0))
+    span, inside = np.linalg.qr(vectors.T)
+    moments = Moments.of(Scatter.of(inside.T), counts, class_sums(inside.T, labels)[1])
+    return Digest(moments, inside.T[wanted], mean, span, hashes)
+
+
+def _digest_part(
+    samples: Samples, prepare: Preprocessing, rows: slice, labels: np.ndarray | None, kept: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, tuple[Scatter, np.ndarray, np.ndarray] | None]:
+    classes, place = np.unique([] if labels is None else labels, return_inverse=True)
+    sums, scatter, hashes, chosen = np.zeros((len(classes), prepare.width)), None, [], []
+    for at, values in slabs(samples, rows):
+        check_finite(vectors := prepare(values), rows.start + at.start)
+        hashes.append(fingerprints(values))
+        chosen.append(vectors[kept[at]])
+        if labels is not None:
+            present, some = class_sums(vectors, place[at])
+            sums[present] += some
+            scatter = scatter.merged(Scatter.of(vectors)) if scatter else Scatter.of(vectors)
+    return np.concatenate(chosen), np.concatenate(hashes), (scatter, classes, sums) if scatter else None
