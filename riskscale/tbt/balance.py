@@ -22,6 +22,7 @@ class Gaps:
     @classmethod
     def of(cls, centres: np.ndarray, axes: np.ndarray, nearest: np.ndarray) -> Self:
         points, total = centres @ axes, None
+        points /= np.ptp(points) or 1  # Only ratios matter, and fourth powers could overflow or vanish.
         for first in range(0, len(points), 4096):
             rows = slice(first, first + 4096)
             part = Scatter.of(((points[nearest[rows]] - points[rows, None]) ** 2).sum(axis=1))
@@ -52,10 +53,12 @@ class Gaps:
 
 def _minimise(square: np.ndarray, linear: np.ndarray, total: np.ndarray, least: float) -> np.ndarray:
     """The x that minimises x' square x / 2 + linear' x, with total' x = 1 and no entry below ``least``."""
-    solver = piqp.DenseSolver()
-    solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-10
     bounds = np.full(len(total), least)
-    solver.setup(np.asfortranarray(square), linear, np.asfortranarray(total[None]), np.ones(1), x_l=bounds)
-    if (status := solver.solve()) != piqp.PIQP_SOLVED:
-        raise ArithmeticError(f"The quadratic programme of the balance step was not solved: {status}.")
-    return np.maximum(solver.result.x, least)
+    for boldness in (0.99, 0.8, 0.5):  # Steps nearly to the boundary are the quickest, but can go round in circles.
+        solver = piqp.DenseSolver()
+        solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-10
+        solver.settings.tau = boldness
+        solver.setup(np.asfortranarray(square), linear, np.asfortranarray(total[None]), np.ones(1), x_l=bounds)
+        if (status := solver.solve()) == piqp.PIQP_SOLVED:
+            return np.maximum(solver.result.x, least)
+    raise ArithmeticError(f"The quadratic programme of the balance step was not solved: {status}.")

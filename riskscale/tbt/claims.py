@@ -33,13 +33,16 @@ class Claims:
     def equal_error(self) -> tuple[float, float]:
         """The threshold at which FAR and FRR are closest, midway between two distances, and their mean there."""
         # The rates cross among the impostors that lie between two successive genuine distances.
-        after = np.count_nonzero(self.far(self.genuine) < self.frr(self.genuine))
-        genuine = self.genuine[max(0, after - 1) : after + 1]
+        after = int(np.count_nonzero(self.far(self.genuine) < self.frr(self.genuine)))
+        # They may be closest just below the first of the two, so the genuine distance before it counts too.
+        first = np.searchsorted(self.genuine, self.genuine[max(0, after - 1)])
+        genuine = self.genuine[max(0, first - 1) : after + 1]
         low, high = np.searchsorted(self.impostor, genuine[[0, -1]])
         seen = np.unique(
             np.r_[genuine, self.impostor[max(0, low - 1) : high + 1 if after < len(self.genuine) else None]]
         )
-        thresholds = np.r_[seen[0], (seen[1:] + seen[:-1]) / 2, np.nextafter(seen[-1], np.inf)]
+        middles = np.r_[(seen[1:] + seen[:-1]) / 2, seen[-1]]
+        thresholds = np.r_[seen[0], np.maximum(middles, np.nextafter(seen, np.inf))]  # A middle can round down.
         far, frr = self.far(thresholds), self.frr(thresholds)
         best = np.abs(far - frr).argmin()
         return float(thresholds[best]), float(far[best] + frr[best]) / 2

@@ -109,7 +109,7 @@ def evaluate_tbt(
 
 
 def _requests(methods: Iterable[str], configurations: Iterable[str], rounds: int, seed: int) -> list[Request]:
-    sizes = []
+    sizes: list[tuple[int | None, int | None]] = []
     for text in configurations:
         if not (match := re.fullmatch(r"P(\d+)\s*L(\d+)", text.strip(), re.IGNORECASE)):
             raise InputError(f"The configuration {text!r} is not of the form P80L39: the PCA and the final dimension.")

@@ -32,9 +32,9 @@ def roc(curves: Curves) -> bytes:
     panels = _panels(curves)
     figure = Figure((5.5 * len(panels), 4.5), layout="constrained")
     for axes, panel in zip(figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True):
+        axes.set(title=f"ROC, mean of the splits {panel}", xlim=(0.01, 100), ylim=(0.1, 100))
         for outcomes, style in _lines(curves, panel):
             axes.loglog(100 * ROC_FARS, 100 * np.mean([outcome.roc for outcome in outcomes], axis=0), **style)
-        axes.set(title=f"ROC, mean of the splits {panel}", xlim=(0.01, 100), ylim=(0.1, 100))
         axes.set(xlabel="False accept rate (%)", ylabel="False reject rate (%)")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

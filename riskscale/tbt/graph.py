@@ -44,9 +44,11 @@ class Cluster(Engine):
             return super().search(centres, transform)
         shape, starts = (len(centres), transform.shape[1]), range(0, len(centres), step)
         points = create_array(self.scratch / "centres", shape, "f4", (step, shape[1]))
-        transform = transform / (np.abs(centres[:: 1 + len(centres) // step] @ transform).max() or 1)
+        # Single precision needs the origin among the classes, and one far class drags their mean away.
+        origin = np.median(some := centres[:: 1 + len(centres) // step], axis=0)
+        transform = transform / (np.abs((some - origin) @ transform).max() or 1)
         for first in starts:
-            write_region(points, (first, 0), (centres[first : first + step] @ transform).astype(np.float32))
+            write_region(points, (first, 0), ((centres[first : first + step] - origin) @ transform).astype(np.float32))
         return np.concatenate(run_all(self.client, "Nearest classes", _nearest, [(points, first) for first in starts]))
 
 
@@ -126,7 +128,8 @@ def write_transformed(
 ) -> None:
     loaded, samples = Model.load(model.url), data.variables[data.main].share(scratch / "samples")
     writer = StoreWriter(target, "input", {"threshold": loaded.threshold})
-    features = writer.create("features", ("sample", "feature"), (samples.shape[0], loaded.matrix.shape[1]), "f4")
+    dtype = "f4" if 1e-15 < loaded.threshold < 1e15 else "f8"  # Distances, and their squares, must fit.
+    features = writer.create("features", ("sample", "feature"), (samples.shape[0], loaded.matrix.shape[1]), dtype)
     calls = [(model, samples, rows, features, refuse_failures) for rows in task_rows(samples, features.chunks[0])]
     trained_on = np.concatenate(run_all(client, "Transforming", _transform, calls))
     for name, variable in data.variables.items():
@@ -143,7 +146,7 @@ def write_transformed(
 def _transform(store: Location, samples: StoredArray, rows: slice, target: StoredArray, refuse: bool) -> np.ndarray:
     model, vectors, trained_on = Model.load(store.url), [], []
     for at, values in slabs(samples, rows):
-        vectors.append(model.transform(values).astype(np.float32))
+        vectors.append(model.transform(values).astype(target.dtype))
         trained_on.append(model.trained_on(values))
         if refuse:
             check_finite(vectors[-1].astype(np.float64), rows.start + at.start)

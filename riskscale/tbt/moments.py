@@ -85,4 +85,4 @@ class Moments:
 
     def spread(self, transform: np.ndarray) -> float:
         """The root mean square length of the transformed centres: a unit in which thresholds carry over."""
-        return float(np.sqrt(np.vdot(transform, self.between @ transform) / self.scatter.count))
+        return float(np.sqrt(max(np.vdot(transform, self.between @ transform), 0) / self.scatter.count))

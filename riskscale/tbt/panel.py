@@ -53,7 +53,8 @@ class HeldOut:
     def folds(self) -> Iterator[tuple[np.ndarray, Moments]]:
         for number in np.unique(self.panel.fold[self.panel.fold >= 0]):
             held = self.panel.fold == number
-            yield held, self.moments.without(self.samples[held], self.labels[held])
+            rest = self.moments.without(self.samples[held], self.labels[held])
+            yield held, rest if rest.rank else self.moments  # Samples that are all alike cannot be fitted.
 
     def claims(self, fits: Callable[[Moments], Iterable[np.ndarray]]) -> list[Claims]:
         """For each transform that ``fits`` makes, the held-out samples' claims against the others, over all folds."""

@@ -44,7 +44,8 @@ class Preprocessing:
             from PIL import Image
 
             images = (Image.fromarray(row.reshape(self.shape).astype(np.float32)) for row in rows)
-            rows = np.array([np.ravel(image.resize(self.resize, Image.Resampling.BILINEAR)) for image in images], float)
+            resized = [np.asarray(image.resize(self.resize, Image.Resampling.BILINEAR)) for image in images]
+            rows = np.array(resized, np.float64).reshape(len(rows), -1)
         if self.equalise:  # Each pixel becomes the share of its image's pixels that are no brighter.
             for row in rows:
                 row[:] = np.searchsorted(np.sort(row), row, side="right") / len(row)

@@ -27,7 +27,8 @@ def shrinkage_lda(moments: Moments, shrinkage: float, pca: int, dim: int) -> np.
     between = moments.principal_between[:pca, :pca]
     within = np.diag(values[:pca]) - between
     level = max(np.trace(within), 1e-9 * values[0]) / min(pca, moments.most_pca)
-    whitening = np.linalg.inv(np.linalg.cholesky(within + (shrinkage * level + 1e-11 * values[0]) * np.eye(pca))).T
+    spreads, turn = np.linalg.eigh(within)  # Rounding can leave some below zero, once an outlier is held out.
+    whitening = turn / np.sqrt(np.maximum(spreads, 0) + shrinkage * level + 1e-11 * values[0])
     vectors = np.linalg.eigh(whitening.T @ between @ whitening)[1]
     return axes[:, :pca] @ (whitening @ vectors[:, ::-1][:, :dim])
 
