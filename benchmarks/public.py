@@ -8,16 +8,16 @@ import numpy as np
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
-def load(name: str) -> dict[str, np.ndarray]:
+def path_of(name: str) -> Path:
     if not (found := list(DATA.glob(f"*/{name}.npz"))):
         raise SystemExit(f"{name}.npz is not under {DATA}. docs/development.md lists the public data sets.")
-    return dict(np.load(found[0]))
+    return found[0]
 
 
 @cache
 def owner_tester(name: str, most_probes: int = 3000) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Mated scores, scores against every subject with NaN for the mate, and owners. Features go by cosine."""
-    data, rng = load(name), np.random.default_rng(0)
+    data, rng = dict(np.load(path_of(name))), np.random.default_rng(0)
     if "scores" in data:
         scores, owners, gallery = data["scores"].astype(np.float64), data["probe_subject"], data["gallery_subject"]
     else:
