@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from riskscale.audit.demo import demo
     from riskscale.audit.folder import read_result
     from riskscale.audit.run import predict, run_audit
+    from riskscale.data.formats.importer import import_data
     from riskscale.data.simulate import simulate
     from riskscale.tbt.estimator import TBT
     from riskscale.tbt.evaluation import evaluate_tbt
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "demo": "audit.demo",
+    "import_data": "data.formats.importer",
     "predict": "audit.run",
     "read_result": "audit.folder",
     "run_audit": "audit.run",
@@ -36,6 +38,7 @@ __all__ = [
     "apply_tbt",
     "demo",
     "evaluate_tbt",
+    "import_data",
     "predict",
     "read_result",
     "run_audit",

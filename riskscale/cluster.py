@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from riskscale.errors import InputError, whole_number
 
 T = TypeVar("T")
+HERE = "threads"  # As a scheduler: this process, even if Dask is set up to use a cluster.
 
 # Each record carries (stage, done, total). The command line draws them; a library user may log them.
 progress = logging.getLogger("riskscale.progress")
@@ -27,7 +28,7 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
         raise InputError("--workers starts a local cluster and --scheduler joins one. Give only one of them.")
     if workers is None and scheduler is None and (current := _current_client()):
         yield current
-    elif workers is None and (address := scheduler or dask.config.get("scheduler-address", None)):
+    elif workers is None and scheduler != HERE and (address := scheduler or dask.config.get("scheduler-address", None)):
         with Client(address, set_as_default=False) as client:
             yield client
     else:

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input or usage, which a retry cannot cure. The message names the cause and the remedy."""
 
 
+class CannotFitError(Exception):
+    """The evidence does not support a model. The message says why."""
+
+
 @dataclass(frozen=True)
 class Notice:
     """A warning that travels with a result. Scripts may rely on ``code``; ``message`` is for people."""

@@ -35,7 +35,7 @@ class CmcPoint:
 @dataclass(frozen=True)
 class Measured:
     cmc: tuple[CmcPoint, ...]
-    eer: float
+    eer: float | None  # None for candidate lists.
 
 
 @dataclass(frozen=True)

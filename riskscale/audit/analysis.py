@@ -29,8 +29,10 @@ class Analysis:
 
     def measured(self, ranks: tuple[int, ...]) -> Measured:
         summary, size = self.sample.summary, self.sample.size
-        cmc = map(self._cmc_point, sorted({*range(1, min(size, _CMC_RANKS) + 1), *ranks}))
-        return Measured(tuple(cmc), summary.histogram.equal_error_rate(summary.mated_score[summary.has_mate]))
+        every = sorted({*range(1, min(size, _CMC_RANKS) + 1), *ranks})
+        cmc = tuple(self._cmc_point(rank) for rank in every if not self.estimator.doubt("exact", size, rank))
+        histogram, mated = summary.histogram, summary.mated_score[summary.has_mate]
+        return Measured(cmc, histogram.equal_error_rate(mated) if histogram.is_known else None)
 
     def _cmc_point(self, rank: int) -> CmcPoint:
         evidence = self.sample.evidence
@@ -89,7 +91,9 @@ class Analysis:
             predictions=tuple(self.predictions(questions.models, sizes, ranks)),
             open_set=open_set,
             operating_points=points,
-            capacities=tuple(capacity(self.estimator, t, rank) for rank in ranks for t in questions.target_rates),
+            capacities=tuple(
+                filter(None, (capacity(self.estimator, t, n) for n in ranks for t in questions.target_rates))
+            ),
             backtests=tuple(test for name in questions.models if name != "exact" for test in self.backtests.of(name)),
             warnings=tuple(warnings),
         )

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from riskscale.audit.backtest import LEAST_TESTERS, Backtests
 from riskscale.audit.estimator import fitted
-from riskscale.errors import Notice
-from riskscale.models.base import CannotFitError, Evidence
+from riskscale.errors import CannotFitError, Notice
+from riskscale.models.base import Evidence
 from riskscale.models.recommended import ENOUGH_MISSES, Recommended
 
 _LEAST_R2 = 0.9
@@ -50,6 +50,6 @@ def about_forecast(evidence: Evidence, backtests: Backtests, size: int) -> Itera
     if (growth := size / evidence.size) > 1.05 * backtests.reach:
         tried = f"the backtests go up to {backtests.reach:,.0f} times"
         if backtests.reach == 1:
-            tried = f"a backtest needs a gallery of over {10 * LEAST_TESTERS}"
+            tried = f"a backtest needs all the scores of a gallery of over {10 * LEAST_TESTERS}"
         times = f"{growth:,.{1 if growth < 10 else 0}f}"
         yield Notice("beyond-backtest", f"{size:,} is {times} times the measured gallery, and {tried}.")

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from riskscale.models.base import CannotFitError, Evidence, Forecast, Remembers
+from riskscale.errors import CannotFitError
+from riskscale.models.base import Evidence, Forecast, Remembers
 from riskscale.models.catalogue import MODELS
 from riskscale.models.intervals import Estimate, effective_trials, model_error, owner_variance, probit, widened, wilson
 from riskscale.models.recommended import Recommended
@@ -76,11 +77,16 @@ class Estimator(Remembers):
     drift: float = 0.0  # The recommended model's bias in backtests, in probits a decade.
 
     def rate(self, name: str, size: int, rank: int) -> float | None:
+        if self.doubt(name, size, rank):
+            return None
         rate = rate_of(self.trials.evidence, "exact" if self._is_exact(name, size, rank) else name, size, rank)
         return None if rate is None else rate * self.trials.share
 
     def estimate(self, name: str, size: int, rank: int) -> Estimate:
         rate = self.rate(name, size, rank)
+        if (doubt := self.doubt(name, size, rank)) and self._is_exact(name, size, rank):
+            least, worth = self.trials.precision(self.trials.evidence.hits(size, rank))
+            return Estimate(None, wilson(least, worth).low, wilson(min(1.0, least + doubt), worth).high)
         if rate is None:
             return Estimate(None, None, None)
         if self._is_exact(name, size, rank):
@@ -93,6 +99,12 @@ class Estimator(Remembers):
         found = widened(rate, math.exp(np.interp(decades, _DECADES, trials)), np.interp(decades, _DECADES, errors))
         limit = self.estimate("exact", measured, rank)  # No gallery does better than a smaller one.
         return Estimate(rate, min(found[1], limit[1]), min(found[2], limit[2]))  # type: ignore[type-var]
+
+    def doubt(self, name: str, size: int, rank: int) -> float:
+        """What candidate lists leave unknown of a rate, if that is more than rounding."""
+        evidence = self.trials.evidence
+        doubt = evidence.doubt(size if self._is_exact(name, size, rank) else evidence.size, rank) if rank < size else 0
+        return doubt * self.trials.share if doubt > 1e-6 else 0.0
 
     def _is_exact(self, name: str, size: int, rank: int) -> bool:
         return rank >= size or (name in ("exact", "recommended") and size <= self.trials.evidence.size)

@@ -70,11 +70,11 @@ class FalseAlarms(Remembers):
         """Each search's count of testers at or above the threshold, and whether the true count may be greater."""
         summary = self.sample.summary
         counted = [summary.settings.sign * value for value in summary.settings.thresholds]
-        if threshold in counted:
+        if threshold in counted and summary.histogram.is_known:
             counts = summary.accepted[self.searches, counted.index(threshold)]
             return counts, np.zeros(len(counts), bool)
         counts = np.count_nonzero(self.rivals.best >= threshold, axis=1)
-        return counts, (counts == self.rivals.best.shape[1]) & (counts < self.rivals.testers)
+        return counts, (counts == self._listed) & (counts < self.rivals.testers)
 
     def _silences(self, threshold: float, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The least and the most that each search's chance of no alarm can be."""
@@ -85,14 +85,18 @@ class FalseAlarms(Remembers):
         return np.where(cut_short, 0, chances), chances
 
     @cached_property
+    def _listed(self) -> np.ndarray:
+        return np.count_nonzero(~np.isnan(self.rivals.best), axis=1)
+
+    @cached_property
     def _owners(self) -> tuple[np.ndarray, np.ndarray]:
         owner = np.unique(self.sample.owner[self.searches], return_inverse=True)[1]
         return owner, np.bincount(owner)
 
     def _trials(self, threshold: float) -> Trials:
-        counts = self._alarms(threshold)[0]
+        counts, cut_short = self._alarms(threshold)
         levels = np.full(len(counts), threshold)
-        return Trials(Evidence.of(levels, counts, 0 * counts, self.rivals, self.sample.size), *self._owners)
+        return Trials(Evidence.of(levels, counts, 0 * counts, self.rivals, self.sample.size, cut_short), *self._owners)
 
     def _beyond(self, threshold: float) -> tuple[Estimator, float]:
         """An estimator of silence, and a factor to join it to the exact rate, where some searches meet one more."""

@@ -38,7 +38,7 @@ class OpenSet(Remembers):
         yield row
         if size <= self.sample.size and row.fpir is not None:
             yield self._row("exact", threshold, size, rank)
-        if "grother-phillips" in models:
+        if "grother-phillips" in models and self.sample.summary.histogram.is_known:
             yield self._row("grother-phillips", threshold, size, rank)
 
     def operating_point(self, target: float, size: int, rank: int) -> OperatingPoint:

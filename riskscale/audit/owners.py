@@ -13,7 +13,10 @@ def owner_table(sample: Sample) -> dict[str, np.ndarray]:
     summary, evidence = sample.summary, sample.evidence
     _, first, owner = np.unique(sample.owner[summary.has_mate], return_index=True, return_inverse=True)
     owners = summary.probe_subject[summary.has_mate][first]
-    testers, count = evidence.rivals.testers, evidence.standings.count[evidence.standings.of_probe]
+    testers, count = (
+        evidence.rivals.testers,
+        np.where(summary.censored, np.nan, summary.above + summary.tied / 2)[sample.usable],
+    )
     usable, failed = owner[sample.usable[summary.has_mate]], owner[sample.failed[summary.has_mate]]
     scored, failures = np.bincount(usable, minlength=len(owners)), np.bincount(failed, minlength=len(owners))
 

@@ -15,6 +15,7 @@ from riskscale.audit.owners import as_csv, owner_table
 from riskscale.audit.questions import TARGET_RATES, Questions
 from riskscale.audit.sample import Sample
 from riskscale.cluster import connect
+from riskscale.data.formats.direct import opened_input
 from riskscale.data.inputs import Source, open_input
 from riskscale.data.location import Location, PathLike
 from riskscale.result import Forecasts, Provenance, Result
@@ -55,41 +56,43 @@ def run_audit(
     Bad input raises ``InputError``.
     """
     questions = Questions.of(sizes, ranks, thresholds, target_fpirs, target_rates, models)
-    data = open_input(input, allow_missing_chunks=allow_missing_chunks)
-    model = None if transform is None else Location.of(transform)
-    if model:
-        Model.load(model.url).record.preprocessing.check(sample_shape(data))
-        metric = metric or "euclidean"
-    settings = scan_settings(data, metric, higher_is_better, questions.thresholds, seed)
-    choices = {**asdict(settings), **asdict(questions), "allow_missing_chunks": allow_missing_chunks}
-    choices["transform"] = model and Model.load(model.url).digest()
-    choices = msgspec.json.decode(msgspec.json.encode(choices))
-    provenance = Provenance(data.name, data.kind, data.fingerprint, choices, __version__, finished="")
-    folder = AuditFolder(Location.of(out))
-    if recorded := folder.recorded(provenance, overwrite=overwrite):
-        log.info("%s already holds this audit.", folder.location)
-        return _announced(recorded)
+    with opened_input(
+        input, Location.of(out) / "input", allow_missing_chunks, workers, scheduler, higher_is_better
+    ) as data:
+        model = None if transform is None else Location.of(transform)
+        if model:
+            Model.load(model.url).record.preprocessing.check(sample_shape(data))
+            metric = metric or "euclidean"
+        settings = scan_settings(data, metric, higher_is_better, questions.thresholds, seed)
+        choices = {**asdict(settings), **asdict(questions), "allow_missing_chunks": allow_missing_chunks}
+        choices["transform"] = model and Model.load(model.url).digest()
+        choices = msgspec.json.decode(msgspec.json.encode(choices))
+        provenance = Provenance(data.name, data.kind, data.fingerprint, choices, __version__, finished="")
+        folder = AuditFolder(Location.of(out))
+        if recorded := folder.recorded(provenance, overwrite=overwrite):
+            log.info("%s already holds this audit.", folder.location)
+            return _announced(recorded)
 
-    index = build_index(data)
-    try:
-        with connect(workers, scheduler) as client:
-            scratch = folder.scratch / uuid4().hex
-            if model:
-                write_transformed(client, model, data, scratch / "transformed", scratch, refuse_failures=False)
-                data = open_input((scratch / "transformed").url)
-            summary = scan(client, data, note_training(index, data), settings, scratch)
-    finally:
-        folder.scratch.remove()
-    analysis = Analysis(Sample.of(summary))
-    result = Result(
-        **vars(analysis.forecasts(questions)),
-        counts=analysis.sample.counts(),
-        measured=analysis.measured(questions.ranks),
-        fits=analysis.fits(),
-        provenance=replace(provenance, finished=datetime.now(UTC).isoformat(timespec="seconds")),
-    )
-    folder.write(summary, {OWNERS: as_csv(owner_table(analysis.sample))}, result)
-    return _announced(result)
+        index = build_index(data)
+        try:
+            with connect(workers, scheduler) as client:
+                scratch = folder.scratch / uuid4().hex
+                if model:
+                    write_transformed(client, model, data, scratch / "transformed", scratch, refuse_failures=False)
+                    data = open_input((scratch / "transformed").url)
+                summary = scan(client, data, note_training(index, data), settings, scratch)
+        finally:
+            folder.scratch.remove()
+        analysis = Analysis(Sample.of(summary))
+        result = Result(
+            **vars(analysis.forecasts(questions)),
+            counts=analysis.sample.counts(),
+            measured=analysis.measured(questions.ranks),
+            fits=analysis.fits(),
+            provenance=replace(provenance, finished=datetime.now(UTC).isoformat(timespec="seconds")),
+        )
+        folder.write(summary, {OWNERS: as_csv(owner_table(analysis.sample))}, result)
+        return _announced(result)
 
 
 def predict(

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from riskscale.errors import InputError, Notice
 from riskscale.models.base import Evidence, Rivals
@@ -38,14 +39,23 @@ class Sample:
         short = usable & (summary.testers < np.median(summary.testers[usable]) / 2)
         if short.sum() <= max(1, _FEW * usable.sum()):
             usable &= ~short
+        if unknown := int((summary.censored & (summary.above == 0)).sum()):
+            raise InputError(
+                f"In {unknown:,} searches the mate ties with the whole of its candidate list, so not even the rank-1 "
+                "rate is known. Use longer lists."
+            )
         least = int(summary.testers[usable].min())
-        owner = pa.array(summary.probe_subject.tolist()).dictionary_encode().indices.to_numpy()
+        # Numbered in the order of their ids, so that resampling does not depend on the order of the rows.
+        subjects = pa.array(summary.probe_subject.tolist()).dictionary_encode()
+        owner = pc.rank(subjects.dictionary).to_numpy().astype(np.int64)[subjects.indices.to_numpy()] - 1
         return cls(summary, usable, failed, summary.testers >= least, owner, least + 1)
 
     @cached_property
     def evidence(self) -> Evidence:
         s, kept = self.summary, self.usable
-        return Evidence.of(s.mated_score[kept], s.above[kept], s.tied[kept], self._rivals(kept), self.size)
+        return Evidence.of(
+            s.mated_score[kept], s.above[kept], s.tied[kept], self._rivals(kept), self.size, s.censored[kept]
+        )
 
     def rivals(self, probes: np.ndarray) -> Rivals:
         return self.evidence.rivals if np.array_equal(probes, self.usable) else self._rivals(probes)
@@ -95,8 +105,13 @@ class Sample:
         if counts.left_out_probes:
             message = f"{counts.left_out_probes:,} mated probes met far fewer testers than the rest, and are left out."
             notices.append(Notice("few-testers", message))
-        standings = self.evidence.standings
-        if (risk := float(self.evidence.shares @ (standings.count / standings.testers))) > 0.5:
+        if not s.histogram.is_known:
+            message = (
+                f"The input is candidate lists, and {s.censored.sum():,} mates lie at or beyond the end of theirs. The "
+                "EER, backtests, and the ranks, sizes and models that need more than the lists hold are withheld."
+            )
+            notices.append(Notice("candidate-lists", message))
+        if (risk := float(np.mean((s.above + s.tied / 2)[self.usable] / s.testers[self.usable]))) > 0.5:
             flag = "--lower-is-better" if s.settings.higher_is_better else "--higher-is-better"
             remedy = "Check the subject ids." if s.settings.metric else f"If the direction is wrong, pass {flag}."
             message = f"Mated scores are worse than chance: {risk:.0%} of testers beat the mate. {remedy}"

@@ -36,3 +36,7 @@ def apply_tbt(store: str, **options: Any) -> str:
 
 def evaluate_tbt(out: str, **options: Any) -> str:
     return f"{tables.evaluation(riskscale.evaluate_tbt(out=out, **options))}\n\nThe figures and pictures are in {out}"
+
+
+def import_data(store: str, **options: Any) -> str:
+    return f"{riskscale.import_data(store=store, **options)}\nWrote {store}"

@@ -24,6 +24,12 @@ def names(text: str) -> list[str]:
     return [part.strip() for part in text.split(",")]
 
 
+def image_size(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d+)\s*[x×]\s*(\d+)", text.strip().lower())):
+        raise ArgumentTypeError(f"{text!r} is not a width and a height, such as 46x56")
+    return int(match[1]), int(match[2])
+
+
 def add_command(commands: Any, name: str, summary: str, function: str | None = None) -> ArgumentParser:
     parser: ArgumentParser = commands.add_parser(
         name,
@@ -45,7 +51,7 @@ def add_cluster(parser: ArgumentParser) -> None:
 
 
 def add_input(parser: ArgumentParser) -> None:
-    parser.add_argument("input", metavar="INPUT", help="a Zarr store (path or URL) or an .npz")
+    parser.add_argument("input", metavar="INPUT", help="a Zarr store, an .npz, or a file that imports without options")
     parser.add_argument("--allow-missing-chunks", action="store_true", help="read absent Zarr chunks as the fill value")
 
 
@@ -55,3 +61,11 @@ def add_overwrite(parser: ArgumentParser) -> None:
 
 def add_seed(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, metavar="S", help="seed of every random choice (default: 0)")
+
+
+def add_direction(parser: ArgumentParser) -> None:
+    direction = parser.add_mutually_exclusive_group()
+    direction.add_argument("--higher-is-better", action="store_true", help="the scores are similarities")
+    direction.add_argument(
+        "--lower-is-better", action="store_false", dest="higher_is_better", help="the scores are distances"
+    )

@@ -3,9 +3,11 @@
 from argparse import ArgumentParser
 from typing import Any
 
+from riskscale.cli.importing import add_import
 from riskscale.cli.options import (
     add_cluster,
     add_command,
+    add_direction,
     add_input,
     add_overwrite,
     add_seed,
@@ -26,7 +28,7 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"riskscale {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add in (_demo, _simulate, _audit, _predict, add_tbt):
+    for add in (_demo, _simulate, add_import, _audit, _predict, add_tbt):
         add(commands)
     return parser
 
@@ -80,11 +82,7 @@ def _audit(commands: Any) -> None:
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the audit")
     parser.add_argument("--metric", metavar="cosine|euclidean|dot", help="for features (default: cosine)")
     parser.add_argument("--transform", metavar="MODEL", help="audit through a model, by Euclidean distance")
-    direction = parser.add_mutually_exclusive_group()
-    direction.add_argument("--higher-is-better", action="store_true", help="the scores are similarities")
-    direction.add_argument(
-        "--lower-is-better", action="store_false", dest="higher_is_better", help="the scores are distances"
-    )
+    add_direction(parser)
     _questions(parser, "1,10")
     add_seed(parser)
     add_overwrite(parser)

@@ -1,10 +1,9 @@
 """The flags of ``riskscale tbt``."""
 
-import re
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from argparse import ArgumentParser, BooleanOptionalAction
 from typing import Any
 
-from riskscale.cli.options import add_cluster, add_command, add_input, add_overwrite, add_seed, names
+from riskscale.cli.options import add_cluster, add_command, add_input, add_overwrite, add_seed, image_size, names
 
 _METHODS = "eigenfaces, pca-lda, s-tbt, tbt (as published) or damped-tbt"
 
@@ -18,15 +17,9 @@ def add_tbt(commands: Any) -> None:
         add_cluster(parser)
 
 
-def _image_size(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"(\d+)\s*[x×]\s*(\d+)", text.strip().lower())):
-        raise ArgumentTypeError(f"{text!r} is not a width and a height, such as 46x56")
-    return int(match[1]), int(match[2])
-
-
 def _training_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--rounds", type=int, metavar="R", help="the most rounds of TBT as published (default: 5)")
-    parser.add_argument("--resize", type=_image_size, metavar="WxH", help="resize images first")
+    parser.add_argument("--resize", type=image_size, metavar="WxH", help="resize images first")
     parser.add_argument("--equalise", action=BooleanOptionalAction, help="histogram equalisation (on for images)")
     add_seed(parser)
 

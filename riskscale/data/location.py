@@ -3,6 +3,7 @@
 import io
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -78,6 +79,37 @@ class Location:
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
 
+    def read_scratch(self, start: int = 0, stop: int | None = None) -> bytes:
+        """Some or all of a file that another task has written."""
+        try:
+            if self.is_local:
+                with Path(self.url).open("rb") as file:
+                    file.seek(start)
+                    return file.read(-1 if stop is None else stop - start)
+            with self._object() as (store, key):
+                return bytes(store.get(key).bytes() if stop is None else store.get_range(key, start=start, end=stop))
+        except FileNotFoundError:
+            raise FileNotFoundError(
+                f"{self} is missing. Every worker must be able to read and write the output."
+            ) from None
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """This path itself, or a temporary copy of this remote file or folder."""
+        if self.is_local:
+            yield Path(self.url)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder, self.name)
+            names = [] if self.stamp() or not self.can_list else list(self.files())
+            if not names and not self.stamp():
+                raise InputError(f"There is nothing at {self}. Check the path.")
+            for remote, path in [(self / name, copy / name) for name in names] or [(self, copy)]:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with remote._object() as (store, key), path.open("wb") as file:
+                    file.writelines(store.get(key).stream())
+            yield copy
+
     def write(self, content: bytes | memoryview) -> None:
         """Replace the file in one step: a reader sees all of the content or none of it."""
         if not self.is_local:
@@ -130,10 +162,7 @@ class Location:
         self.write(buffer.getbuffer())
 
     def load_arrays(self) -> dict[str, np.ndarray]:
-        content = self.read()
-        if content is None:
-            raise FileNotFoundError(f"{self} is missing. Every worker must be able to read and write --out.")
-        with np.load(io.BytesIO(content), allow_pickle=False) as bundle:
+        with np.load(io.BytesIO(self.read_scratch()), allow_pickle=False) as bundle:
             return dict(bundle)
 
     @contextmanager

@@ -4,9 +4,10 @@ import hashlib
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO
@@ -20,7 +21,7 @@ from riskscale.data.stored import StoredArray
 from riskscale.data.writer import create_array, rows_per_chunk, write_region
 from riskscale.errors import InputError
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, SyntaxError, NotImplementedError)
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, SyntaxError, NotImplementedError)
 
 
 @dataclass(frozen=True)
@@ -48,16 +49,42 @@ class NpzArray:
                 write_region(array, (start, *[0] * len(shape[1:])), slab)
         return replace(array, axes=array.axes[::-1]) if self.fortran_order else array
 
+    def slicer(self, opened: ExitStack) -> Callable[[tuple[slice, ...]], np.ndarray]:
+        """A function that reads slices, quickly if their rows come in order."""
+        if self.fortran_order or len(self.shape) < 2:
+            whole = cache(self.whole)
+            return lambda at: whole()[at]
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+
+        @cache
+        def start() -> tuple[IO[bytes], int]:
+            return (stream := opened.enter_context(self._values())), stream.tell()
+
+        def read(at: tuple[slice, ...]) -> np.ndarray:
+            (stream, origin), rows = start(), range(self.shape[0])[at[0]]
+            if stream.tell() != (place := origin + rows.start * row_bytes):
+                stream.seek(place)
+            values = np.frombuffer(stream.read(len(rows) * row_bytes), self.dtype)
+            return values.reshape(len(rows), *self.shape[1:])[:, *at[1:]]
+
+        return read
+
     @contextmanager
     def _values(self) -> Iterator[IO[bytes]]:
         if self.dtype.hasobject:
-            raise _pickled(self.path, self.member)
+            raise pickled(self.path, self.member)
         with _damage(self.path), zipfile.ZipFile(self.path) as archive, archive.open(self.member) as stream:
             _header(stream)
             yield stream
 
 
 def open_npz(path: Path) -> Input:
+    variables, fingerprint = npz_arrays(path)
+    return Input(str(path), variables, {}, fingerprint)
+
+
+def npz_arrays(path: Path) -> tuple[dict[str, NpzArray], str]:
+    """The arrays, and a digest of their checksums."""
     variables = {}
     with _damage(path), zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
@@ -67,19 +94,19 @@ def open_npz(path: Path) -> Input:
             with archive.open(member) as stream:
                 shape, fortran_order, dtype = _header(stream)
                 if dtype.hasobject and name in VARIABLES:
-                    raise _pickled(path, name)
+                    raise pickled(path, name)
                 if not dtype.hasobject and math.prod(shape) * dtype.itemsize != member.file_size - stream.tell():
                     raise ValueError(f"'{name}' declares the shape {shape}, which does not match its size")
             variables[name] = NpzArray(path, member.filename, shape, dtype, fortran_order)
         contents = sorted((member.filename, member.file_size, member.CRC) for member in archive.infolist())
-    return Input(str(path), variables, {}, hashlib.sha256(repr(contents).encode()).hexdigest())
+    return variables, hashlib.sha256(repr(contents).encode()).hexdigest()
 
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return (npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0)(stream)
 
 
-def _pickled(path: Path, name: str) -> InputError:
+def pickled(path: Path, name: str) -> InputError:
     return InputError(
         f"'{name}' in {path} holds pickled objects, which could run code and are never loaded. "
         "Save it again as numbers or text, for example with .astype(str)."
@@ -92,5 +119,5 @@ def _damage(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise InputError(f"{path} is damaged or is not an .npz file ({error}). Save or copy it again.") from None

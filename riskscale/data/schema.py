@@ -10,8 +10,8 @@ from riskscale.data.location import Location
 from riskscale.data.stored import StoredArray
 from riskscale.errors import InputError
 
-Kind = Literal["scores", "owner-tester", "features"]
-MAX_FEATURES = 1 << 20
+Kind = Literal["scores", "owner-tester", "candidates", "features"]
+MAX_FEATURES, MAX_CANDIDATES = 1 << 20, 1 << 26
 
 _NUMBERS, _IDS, _FLAGS = "numbers", "ids", "true or false"
 _DTYPE_KINDS = {_NUMBERS: "fiub", _IDS: "iufUSOT", _FLAGS: "biu"}
@@ -21,6 +21,8 @@ VARIABLES: dict[str, tuple[tuple[str, ...], str]] = {
     "scores": (("probe", "gallery"), _NUMBERS),
     "compared": (("probe", "gallery"), _FLAGS),
     "mated_scores": (("probe",), _NUMBERS),
+    "candidate_score": (("probe", "candidate"), _NUMBERS),
+    "candidate_subject": (("probe", "candidate"), _IDS),
     "probe_subject": (("probe",), _IDS),
     "probe_id": (("probe",), _IDS),
     "gallery_subject": (("gallery",), _IDS),
@@ -33,10 +35,11 @@ VARIABLES: dict[str, tuple[tuple[str, ...], str]] = {
     "trained_on": (("sample",), _FLAGS),
     "higher_is_better": ((), _FLAGS),
 }
-_MAIN = ("scores", "features", "images")
+MAIN = ("scores", "candidate_score", "features", "images")
 _NEEDS: dict[Kind, tuple[str, ...]] = {
     "scores": ("probe_subject", "gallery_subject"),
     "owner-tester": (),
+    "candidates": ("candidate_subject", "probe_subject", "gallery_subject"),
     "features": ("subject",),
 }
 
@@ -78,9 +81,9 @@ class Input:
     sizes: dict[str, int] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        main = [name for name in _MAIN if name in self.variables]
+        main = [name for name in MAIN if name in self.variables]
         if len(main) != 1:
-            raise InputError(f"{self.name} must hold exactly one of the variables {', '.join(_MAIN)}. {self._holds()}")
+            raise InputError(f"{self.name} must hold exactly one of the variables {', '.join(MAIN)}. {self._holds()}")
         for name in _NEEDS[self.kind]:
             if name not in self.variables:
                 other = " (or 'mated_scores', if every column is a tester)" if self.kind == "scores" else ""
@@ -90,16 +93,20 @@ class Input:
                 self._check(name)
         if self.kind == "features" and self.width > MAX_FEATURES:
             raise InputError(f"A sample has {self.width:,} features, and the limit is {MAX_FEATURES:,}. Reduce them.")
+        if self.kind == "candidates" and self.width * self.sizes["probe"] > MAX_CANDIDATES:
+            raise InputError(
+                f"The lists hold over {MAX_CANDIDATES:,} candidates. Keep fewer searches, or shorter lists."
+            )
 
     @property
     def main(self) -> str:
         """The name of the large variable."""
-        return next(name for name in _MAIN if name in self.variables)
+        return next(name for name in MAIN if name in self.variables)
 
     @property
     def kind(self) -> Kind:
         if self.main != "scores":
-            return "features"
+            return "candidates" if self.main == "candidate_score" else "features"
         return "owner-tester" if "mated_scores" in self.variables else "scores"
 
     @property

@@ -2,13 +2,16 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.core.buffer import default_buffer_prototype
 
 from riskscale.data.location import Location, storage_errors
 from riskscale.data.stored import StoredArray
@@ -57,10 +60,27 @@ class StoreWriter:
 
     def __init__(self, store: Location, role: str, attributes: Mapping[str, Any] | None = None) -> None:
         self.store, self._role, self._attributes = store, role, dict(attributes or {})
-        self._variables: list[str] = []
+        self.arrays: dict[str, StoredArray] = {}
         self._mark(complete=False)
         for name in {name.split("/")[0] for name in store.files()} - {"zarr.json"}:
             (store / name).remove()
+
+    @classmethod
+    @contextmanager
+    def replacing(cls, store: Location, role: str, attributes: Mapping[str, Any]) -> Iterator["StoreWriter"]:
+        """Finishes the store, or removes it if that fails. On a disk, an old store stays until the new one is whole."""
+        aside = store.is_local and (read_mark(store) or {}).get("complete")
+        writer = cls(Location(f"{store}.{uuid4().hex[:8]}.riskscale-work") if aside else store, role, attributes)
+        try:
+            yield writer
+        except BaseException:
+            with suppress(OSError):
+                writer.store.remove()
+            raise
+        writer.finish()
+        if aside:
+            store.remove()
+            Path(writer.store.url).rename(store.url)
 
     def create(
         self,
@@ -71,8 +91,17 @@ class StoreWriter:
         chunks: Sequence[int] | None = None,
     ) -> StoredArray:
         """An empty array, for tasks to fill with ``write_region``."""
-        self._variables.append(name)
-        return create_array(self.store / name, shape, dtype, chunks, dims=dims)
+        self.arrays[name] = create_array(self.store / name, shape, dtype, chunks, dims=dims)
+        return self.arrays[name]
+
+    def save_shape(self, array: StoredArray) -> None:
+        """Of an array that has grown since it was created."""
+        self.arrays[array.location.name] = array
+        for name, content in array.metadata.to_buffer_dict(default_buffer_prototype()).items():
+            (array.location / name).write(content.to_bytes())
+
+    def remove(self, name: str) -> None:
+        self.arrays.pop(name).location.remove()
 
     def put(self, name: str, dims: Sequence[str], values: np.ndarray) -> None:
         if values.dtype.kind in "OU":
@@ -87,7 +116,7 @@ class StoreWriter:
             "role": self._role,
             "format_version": FORMAT_VERSION,
             "complete": complete,
-            "variables": self._variables,
+            "variables": list(self.arrays),
         }
         group = {"zarr_format": 3, "node_type": "group", "attributes": {**self._attributes, MARK: mark}}
         (self.store / "zarr.json").write(json.dumps(group, indent=2, allow_nan=False).encode())
@@ -95,6 +124,12 @@ class StoreWriter:
 
 def rows_per_chunk(shape: Sequence[int], dtype: Any) -> int:
     return max(1, CHUNK_BYTES // max(1, np.dtype(dtype).itemsize * math.prod(shape[1:])))
+
+
+def score_chunks(probes: int, templates: int) -> tuple[int, int]:
+    """About a million scores, in a shape that suits the scan."""
+    rows = min(probes, max(512, 2**20 // max(templates, 256)))
+    return rows, min(templates, 2**20 // rows)
 
 
 def create_array(

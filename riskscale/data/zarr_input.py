@@ -50,7 +50,7 @@ def open_store(store: Location, *, allow_missing: bool = False) -> OpenStore:
     except (InputError, ConnectionError):
         raise
     except zarr.errors.ContainsArrayError:
-        raise InputError(f"{store} is a bare Zarr array, with no ids. Put it in a group with them.") from None
+        raise InputError(f"{store} is a bare Zarr array, with no ids. Add them with 'riskscale import'.") from None
     except (FileNotFoundError, NotADirectoryError, zarr.errors.GroupNotFoundError):
         raise InputError(f"There is no Zarr store or .npz file at {store}. Check the path.") from None
     except (ValueError, KeyError, TypeError) as error:

@@ -7,14 +7,11 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
+from riskscale.errors import CannotFitError
 from riskscale.models.histogram import Histogram
 from riskscale.models.standings import Standings
 
 T = TypeVar("T")
-
-
-class CannotFitError(Exception):
-    """The evidence does not support this model. The message says why."""
 
 
 class Remembers:
@@ -38,6 +35,11 @@ class Rivals(Remembers):
     testers: np.ndarray
     histogram: Histogram
 
+    @cached_property
+    def depth(self) -> int:
+        """How many best scores every probe has."""
+        return int((~np.isnan(self.best)).all(axis=0).sum())
+
 
 @dataclass(frozen=True)
 class Evidence(Remembers):
@@ -48,11 +50,25 @@ class Evidence(Remembers):
     rivals: Rivals
     size: int  # The measured gallery size: the largest at which every probe's rate is known.
     weights: np.ndarray = field(repr=False)  # How many times each probe counts.
+    # Probes whose candidate lists end too soon stand last above. Here they stand as high as they might.
+    censored: Standings | None = None
 
     @classmethod
-    def of(cls, mated: np.ndarray, above: np.ndarray, tied: np.ndarray, rivals: Rivals, size: int = 0) -> Self:
-        standings = Standings.of(above, tied, rivals.testers)
-        return cls(mated, standings, rivals, size or int(rivals.testers.min()) + 1, np.ones(len(mated)))
+    def of(
+        cls,
+        mated: np.ndarray,
+        above: np.ndarray,
+        tied: np.ndarray,
+        rivals: Rivals,
+        size: int = 0,
+        censored: np.ndarray | None = None,
+    ) -> Self:
+        testers, at_best = rivals.testers, None
+        if censored is not None and censored.any():
+            at_best = Standings.of(above[censored], tied[censored], testers[censored])
+            above, tied = np.where(censored, testers, above), np.where(censored, 0, tied)
+        size = size or int(testers.min()) + 1
+        return cls(mated, Standings.of(above, tied, testers), rivals, size, np.ones(len(mated)), at_best)
 
     def weighted(self, weights: np.ndarray) -> Self:
         return replace(self, weights=weights)
@@ -61,6 +77,15 @@ class Evidence(Remembers):
         standings, rivals = self.standings, self.rivals
         rows, fewer = standings.of_probe[probes], Rivals(rivals.best[probes], rivals.testers[probes], rivals.histogram)
         return self.of(self.mated[probes], standings.above[rows], standings.tied[rows], fewer, self.size)
+
+    def doubt(self, size: int, rank: int) -> float:
+        """How much higher the exact rate could be."""
+        return self.censored.hits(size, rank)[self.censored.of_probe].sum() / self.probes if self.censored else 0.0
+
+    def require(self, size: int = 2, tolerance: float = 0.0) -> None:
+        """Refuse a model that needs the rank-1 rate down to this size, if the lists are too short for that."""
+        if self.doubt(size, 1) > tolerance:
+            raise CannotFitError("it needs ranks that lie beyond the candidate lists")
 
     @cached_property
     def probes(self) -> float:

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.special import ndtri
 
-from riskscale.models.base import CannotFitError, Evidence
+from riskscale.errors import CannotFitError
+from riskscale.models.base import Evidence
 from riskscale.models.binomial import Binomial, grid_hits, grid_shares, on_grid
 
 _BANDWIDTHS = (0.2, 0.4, 0.7, 1.0)
@@ -26,6 +27,7 @@ def _regress(basis: np.ndarray, hits: np.ndarray, rates: np.ndarray) -> np.ndarr
 
 def classexreg(evidence: Evidence) -> Binomial:
     """The bandwidth is the one that best forecasts the measured rate from galleries of up to half the size."""
+    evidence.require()
     if evidence.size < 6:
         raise CannotFitError("the measured gallery has fewer than six subjects")
     sizes = np.unique(np.linspace(2, evidence.size, 32).round()).astype(np.int64)

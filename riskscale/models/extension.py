@@ -8,7 +8,8 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import gammaln
 
-from riskscale.models.base import CannotFitError, Evidence
+from riskscale.errors import CannotFitError
+from riskscale.models.base import Evidence
 
 
 def recent_curve(evidence: Evidence) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -16,6 +17,7 @@ def recent_curve(evidence: Evidence) -> tuple[np.ndarray, np.ndarray, np.ndarray
     sizes = np.unique(np.geomspace(max(2, (evidence.size - 1) / 4), evidence.size, 8).round()).astype(np.int64)
     if len(sizes) < 3:
         raise CannotFitError("the measured gallery has fewer than four subjects")
+    evidence.require(int(sizes[0]), 1e-3)
     rates = np.array([evidence.rate(size, 1) for size in sizes.tolist()])
     if rates[-1] == 1 or rates[-1] == 0:
         raise CannotFitError(f"no {'miss' if rates[-1] else 'hit'} was seen")

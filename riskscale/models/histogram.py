@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
+from riskscale.errors import CannotFitError
+
 
 @dataclass(frozen=True)
 class Histogram:
@@ -14,9 +16,18 @@ class Histogram:
     edges: np.ndarray
     counts: np.ndarray
 
+    @property
+    def is_known(self) -> bool:
+        return bool(self.counts.any())
+
+    def _require(self) -> None:
+        if not self.is_known:
+            raise CannotFitError("it needs every non-match score, and candidate lists hold only the best")
+
     @cached_property
     def _from_bin(self) -> np.ndarray:
         """The share in each bin and those above it, summed from the top to keep the far tail exact."""
+        self._require()
         tail = np.append(np.cumsum(self.counts[::-1])[::-1], 0)
         return tail / tail[0]
 
@@ -30,6 +41,7 @@ class Histogram:
 
     def points(self) -> tuple[np.ndarray, np.ndarray]:
         """The middle of each bin that holds scores, and their number. The two outer bins sit at their edges."""
+        self._require()
         ends = np.repeat(np.clip(self.edges, -1e300, 1e300), 2)
         middles = (np.append(ends[0], ends) + np.append(ends, ends[-1])) / 2
         scores, point = np.unique(middles[self.counts > 0], return_inverse=True)

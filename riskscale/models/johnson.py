@@ -5,4 +5,5 @@ from riskscale.models.binomial import Binomial
 
 
 def johnson(evidence: Evidence) -> Binomial:
+    evidence.require()
     return Binomial(evidence.standings.count / evidence.standings.testers, evidence.shares)

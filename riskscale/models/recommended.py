@@ -7,7 +7,8 @@ from functools import cached_property
 from statistics import median
 from typing import Any, Self
 
-from riskscale.models.base import CannotFitError, Evidence, Fit
+from riskscale.errors import CannotFitError
+from riskscale.models.base import Evidence, Fit
 from riskscale.models.extension import Extension
 from riskscale.models.latent import latent
 from riskscale.models.probit import probit

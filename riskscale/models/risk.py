@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.optimize import leastsq
 
-from riskscale.models.base import CannotFitError, Evidence
+from riskscale.errors import CannotFitError
+from riskscale.models.base import Evidence
 
 _MOST_POINTS = 4096
 _OUT_OF_STEPS = 5  # In MINPACK.
@@ -13,6 +14,7 @@ _OUT_OF_STEPS = 5  # In MINPACK.
 
 def risk_points(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
     """At each distinct count k, the risk (k + 0.5)/(Z + 1) and the share of probes at or below it."""
+    evidence.require()
     standings, present = evidence.standings, evidence.shares > 0
     # Where Z differs, counts are put on the scale of the usual Z. Otherwise each count would split into several points.
     usual, step = round(evidence.shares @ standings.testers) + 1, 0.5 if (standings.tied % 2).any() else 1

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import digamma, log_ndtr, ndtri_exp, polygamma
 
-from riskscale.models.base import CannotFitError, Evidence, Rivals
+from riskscale.errors import CannotFitError
+from riskscale.models.base import Evidence, Rivals
 from riskscale.models.extension import Extension
 
 _NODES, _NODE_WEIGHTS = np.array([-(3**0.5), 0, 3**0.5]), np.array([1, 4, 1]) / 6  # Gauss–Hermite.
@@ -69,8 +70,8 @@ class _Spacings:
     @classmethod
     def of(cls, rivals: Rivals, tail: Tail) -> "_Spacings":
         depth = min(tail.depth, max(4, int(rivals.testers.min()) // 3))
-        if rivals.testers.min() <= depth:
-            raise CannotFitError("a probe met fewer than five testers")
+        if (depth := min(depth, rivals.depth)) < 4 or rivals.testers.min() <= depth:
+            raise CannotFitError("a probe has scores against fewer than five testers")
         knots = rivals.once(_straightening, tail.straightened) if tail.straightened else None
         best, testers = _through(knots, rivals.best[:, :depth]), float(np.median(rivals.testers))
         with np.errstate(invalid="ignore"):

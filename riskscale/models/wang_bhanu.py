@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from riskscale.models.base import CannotFitError, Evidence, Rivals
+from riskscale.errors import CannotFitError
+from riskscale.models.base import Evidence, Rivals
 from riskscale.models.binomial import Binomial
 
 _MOST_COMPONENTS, _ROUNDS, _POINTS = 4, 40, 256
@@ -53,10 +54,10 @@ def _non_matches(rivals: Rivals) -> _Mixture:
 
 
 def wang_bhanu(evidence: Evidence) -> Binomial:
-    order = np.argsort(evidence.mated)
+    non_matches, order = evidence.rivals.once(_non_matches), np.argsort(evidence.mated)
     places = np.searchsorted(np.cumsum(evidence.weights[order]), (np.arange(_POINTS) + 0.5) / _POINTS * evidence.probes)
     matches = _mixture(evidence.mated[order[places]], np.full(_POINTS, evidence.probes / _POINTS))
     steps = np.linspace(-6, 6, 241)
     shares = np.outer(matches.shares, np.exp(-(steps**2) / 2)).ravel()
     scores = (matches.means[:, None] + np.outer(matches.deviations, steps)).ravel()
-    return Binomial(evidence.rivals.once(_non_matches).above(scores), shares / shares.sum())
+    return Binomial(non_matches.above(scores), shares / shares.sum())

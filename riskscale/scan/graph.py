@@ -15,6 +15,7 @@ from riskscale.data.location import Location
 from riskscale.data.schema import Input
 from riskscale.errors import InputError
 from riskscale.scan.binning import choose_binning, pilot_positions, pilot_scores
+from riskscale.scan.candidates import summarise_lists
 from riskscale.scan.embeddings import Embeddings
 from riskscale.scan.index import Index, Probes, Testers
 from riskscale.scan.kernel import Rules, Tally
@@ -54,6 +55,8 @@ def tile_source(data: Input, settings: ScanSettings, scratch: Location) -> TileS
 
 
 def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scratch: Location) -> ScanSummary:
+    if data.kind == "candidates":
+        return summarise_lists(data, index, settings)
     source, testers = regroup(client, tile_source(data, settings, scratch), index.testers, scratch)
     probes = index.probes
     plan = plan_tasks(source, len(probes), testers)

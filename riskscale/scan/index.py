@@ -74,6 +74,11 @@ class Index:
     tester_id: pa.Array
     notices: tuple[Notice, ...] = ()
 
+    def probe_names(self) -> dict[str, np.ndarray]:
+        """Without sample ids, a probe goes by its row."""
+        sample = ids.as_text(self.probes.rows, "row") if self.probe_id is None else self.probe_id
+        return {"probe_subject": ids.to_numpy(self.probe_subject), "probe_id": ids.to_numpy(sample)}
+
     def folds(self, seed: int) -> np.ndarray:
         """Deal the first testers in hash order to the folds in turn, which keeps them even. Others get -1."""
         hashed = ids.hashes(self.tester_id, seed)

@@ -35,11 +35,12 @@ class ScanSummary:
     probe_subject: np.ndarray = _variable("probe")
     probe_id: np.ndarray = _variable("probe")  # The row in the input, if it has no sample ids.
     has_mate: np.ndarray = _variable("probe")
-    mated_score: np.ndarray = _variable("probe", score=True)  # NaN if failed or non-mated.
+    mated_score: np.ndarray = _variable("probe", score=True)  # NaN if failed or non-mated; -inf if not in its list.
     testers: np.ndarray = _variable("probe")
     missing: np.ndarray = _variable("probe")  # Other enrolled subjects with no score.
     above: np.ndarray = _variable("probe")
     tied: np.ndarray = _variable("probe")
+    censored: np.ndarray = _variable("probe")  # Its candidate list ends too soon, so those two are lower bounds.
     accepted: np.ndarray = _variable("probe", "threshold")  # Testers at or above each threshold.
     mean: np.ndarray = _variable("probe", score=True)
     std: np.ndarray = _variable("probe")
@@ -114,15 +115,15 @@ def summarise(
     return ScanSummary(
         settings=settings,
         enrolled=len(index.testers),
-        notices=index.notices,
-        probe_subject=ids.to_numpy(index.probe_subject),
-        probe_id=ids.to_numpy(ids.as_text(index.probes.rows, "row") if index.probe_id is None else index.probe_id),
+        notices=(*index.notices, *_unmet_mates(index, has_mate)),
+        **index.probe_names(),
         has_mate=has_mate,
         mated_score=mated,
         testers=tally.testers,
         missing=len(index.testers) - (index.probes.mate >= 0) - tally.testers,
         above=tally.above[:, 0],
         tied=tally.tied[:, 0],
+        censored=np.zeros(len(mated), bool),
         accepted=(tally.above + tally.tied)[:, 1:],
         mean=mean + binning.centre,
         std=std,
@@ -138,3 +139,12 @@ def summarise(
         fold_best_score=tally.fold_best.astype(np.float64) + binning.centre,
         fold_non_matches=tally.histogram[:-1] * weight,
     )
+
+
+def _unmet_mates(index: Index, has_mate: np.ndarray) -> list[Notice]:
+    count = int(((index.probes.mate >= 0) & ~has_mate).sum())
+    message = (
+        f"{count:,} probes of enrolled subjects were compared with no other sample of theirs, and count as non-mated. "
+        "If those comparisons failed, give them the score NaN, and they will count as misses."
+    )
+    return [Notice("mate-not-compared", message)] if count else []

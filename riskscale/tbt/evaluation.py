@@ -9,7 +9,8 @@ import msgspec
 import numpy as np
 
 from riskscale.cluster import connect, run_all
-from riskscale.data.inputs import Source, open_input
+from riskscale.data.formats.direct import opened_input
+from riskscale.data.inputs import Source
 from riskscale.data.location import Location, PathLike
 from riskscale.data.scratch import scratch_beside
 from riskscale.errors import InputError, whole_number
@@ -79,33 +80,33 @@ def evaluate_tbt(
     final dimension. Damped TBT is also run with none.
     """
     requests, folder = _requests(methods, configurations, rounds, seed), Location.of(out)
-    data = open_input(input, allow_missing_chunks=allow_missing_chunks)
-    prepare = Preprocessing.of(sample_shape(data), resize, equalise)
-    labels, each = _with_probes(class_labels(data), train_per_subject)
-    subjects = int(labels.max()) + 1
-    if len(labels) * max(prepare.width, subjects) > MAX_VALUES:
-        raise InputError(
-            f"Evaluation works in memory: the samples, times the features or the subjects, may be {MAX_VALUES:,} at "
-            "most. Evaluate a part, or use 'tbt train' and 'audit --transform'."
-        )
-    if enrol not in ("one", "mean"):
-        raise InputError(f"--enrol is 'one' or 'mean', not {enrol!r}.")
-    unseen = hold_out_subjects and whole_number(hold_out_subjects, "--hold-out-subjects", 2, subjects - 2)
-    protocol = Protocol(each, enrol, unseen, whole_number(splits, "--splits", 1, 1000), requests[0].seed)
-    if folder.stamp() or (not overwrite and any((folder / name).stamp() for name in _FILES)):
-        raise InputError(f"{folder} is a file or holds an evaluation. Choose another --out, or pass --overwrite.")
+    with opened_input(input, folder / "input", allow_missing_chunks, workers, scheduler) as data:
+        prepare = Preprocessing.of(sample_shape(data), resize, equalise)
+        labels, each = _with_probes(class_labels(data), train_per_subject)
+        subjects = int(labels.max()) + 1
+        if len(labels) * max(prepare.width, subjects) > MAX_VALUES:
+            raise InputError(
+                f"Evaluation works in memory: the samples, times the features or the subjects, may be {MAX_VALUES:,} at "
+                "most. Evaluate a part, or use 'tbt train' and 'audit --transform'."
+            )
+        if enrol not in ("one", "mean"):
+            raise InputError(f"--enrol is 'one' or 'mean', not {enrol!r}.")
+        unseen = hold_out_subjects and whole_number(hold_out_subjects, "--hold-out-subjects", 2, subjects - 2)
+        protocol = Protocol(each, enrol, unseen, whole_number(splits, "--splits", 1, 1000), requests[0].seed)
+        if folder.stamp() or (not overwrite and any((folder / name).stamp() for name in _FILES)):
+            raise InputError(f"{folder} is a file or holds an evaluation. Choose another --out, or pass --overwrite.")
 
-    with scratch_beside(folder) as scratch, connect(workers, scheduler) as client:
-        samples = data.variables[data.main].share(scratch / "samples")
-        calls = [(samples, prepare, labels, protocol, split, requests) for split in range(protocol.splits)]
-        by_request = list(zip(*run_all(client, "Evaluating", run_split, calls), strict=True))
-    rows = tuple(_row(request, outcomes) for request, outcomes in zip(requests, by_request, strict=True))
-    evaluation = Evaluation(rows, protocol, prepare, subjects)
-    curves = {(row.method, row.configuration): outcomes for row, outcomes in zip(rows, by_request, strict=True)}
-    contents = figures.roc(curves), figures.thresholds(curves), msgspec.json.format(msgspec.json.encode(evaluation))
-    for name, content in zip(_FILES, contents, strict=True):
-        (folder / name).write(content)
-    return evaluation
+        with scratch_beside(folder / "samples") as scratch, connect(workers, scheduler) as client:
+            samples = data.variables[data.main].share(scratch / "samples")
+            calls = [(samples, prepare, labels, protocol, split, requests) for split in range(protocol.splits)]
+            by_request = list(zip(*run_all(client, "Evaluating", run_split, calls), strict=True))
+        rows = tuple(_row(request, outcomes) for request, outcomes in zip(requests, by_request, strict=True))
+        evaluation = Evaluation(rows, protocol, prepare, subjects)
+        curves = {(row.method, row.configuration): outcomes for row, outcomes in zip(rows, by_request, strict=True)}
+        contents = figures.roc(curves), figures.thresholds(curves), msgspec.json.format(msgspec.json.encode(evaluation))
+        for name, content in zip(_FILES, contents, strict=True):
+            (folder / name).write(content)
+        return evaluation
 
 
 def _requests(methods: Iterable[str], configurations: Iterable[str], rounds: int, seed: int) -> list[Request]:

@@ -10,7 +10,8 @@ from distributed import Client
 
 from riskscale.cluster import connect, run_all, run_tasks
 from riskscale.data import ids
-from riskscale.data.inputs import Source, open_input
+from riskscale.data.formats.direct import opened_input
+from riskscale.data.inputs import Source
 from riskscale.data.location import Location, PathLike
 from riskscale.data.schema import Input
 from riskscale.data.scratch import scratch_beside
@@ -90,17 +91,17 @@ def train_tbt(
     The options are those of ``riskscale tbt train``. ``resize`` is (width, height). ``equalise`` is on for images.
     """
     request, target = Request.of(method, pca, dim, rounds, seed), Location.of(out)
-    data = open_input(input, allow_missing_chunks=allow_missing_chunks)
-    prepare = Preprocessing.of(sample_shape(data), resize, equalise)
-    check_target(target, ROLE, overwrite=overwrite)
-    with scratch_beside(target) as scratch, connect(workers, scheduler) as client:
-        labels, samples = class_labels(data), data.variables[data.main].share(scratch / "samples")
-        trainer = Trainer(Cluster(client, scratch), samples, prepare, labels, request.seed, data.fingerprint)
-        [model] = trainer.train(request)
-    if model.record.converged is False:
-        log.warning("TBT did not meet its stopping rule in %d rounds, and the model says so.", request.rounds)
-    model.save(out, overwrite=overwrite)
-    return model
+    with opened_input(input, target, allow_missing_chunks, workers, scheduler) as data:
+        prepare = Preprocessing.of(sample_shape(data), resize, equalise)
+        check_target(target, ROLE, overwrite=overwrite)
+        with scratch_beside(target) as scratch, connect(workers, scheduler) as client:
+            labels, samples = class_labels(data), data.variables[data.main].share(scratch / "samples")
+            trainer = Trainer(Cluster(client, scratch), samples, prepare, labels, request.seed, data.fingerprint)
+            [model] = trainer.train(request)
+        if model.record.converged is False:
+            log.warning("TBT did not meet its stopping rule in %d rounds, and the model says so.", request.rounds)
+        model.save(out, overwrite=overwrite)
+        return model
 
 
 def apply_tbt(
@@ -114,13 +115,14 @@ def apply_tbt(
     scheduler: str | None = None,
 ) -> None:
     """Write ``input`` through the ``model`` to a features store, with its ids and attributes."""
-    data, target = open_input(input, allow_missing_chunks=allow_missing_chunks), Location.of(store)
-    Model.load(model).record.preprocessing.check(sample_shape(data))
-    if target.url == data.name:
-        raise InputError(f"{target} is the input itself. Write to another path.")
-    check_target(target, "input", overwrite=overwrite)
-    with scratch_beside(target) as scratch, connect(workers, scheduler) as client:
-        write_transformed(client, Location.of(model), data, target, scratch, refuse_failures=True)
+    target = Location.of(store)
+    with opened_input(input, target, allow_missing_chunks, workers, scheduler) as data:
+        Model.load(model).record.preprocessing.check(sample_shape(data))
+        if target.url == data.name:
+            raise InputError(f"{target} is the input itself. Write to another path.")
+        check_target(target, "input", overwrite=overwrite)
+        with scratch_beside(target) as scratch, connect(workers, scheduler) as client:
+            write_transformed(client, Location.of(model), data, target, scratch, refuse_failures=True)
 
 
 def write_transformed(

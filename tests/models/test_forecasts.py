@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from riskscale.models.base import CannotFitError, Evidence, Rivals
+from riskscale.errors import CannotFitError
+from riskscale.models.base import Evidence, Rivals
 from riskscale.models.catalogue import MODELS
 from riskscale.models.histogram import Histogram
 from riskscale.models.risk import risk_points

@@ -1,0 +1,80 @@
+"""Let a command take any file that needs no options, by importing it on the way."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from riskscale.data.inputs import Source, open_input
+from riskscale.data.location import Location
+from riskscale.data.npz import npz_arrays
+from riskscale.data.schema import MAIN, Input
+from riskscale.data.scratch import scratch_beside
+from riskscale.errors import InputError
+
+log = logging.getLogger("riskscale")
+_HASHED_BYTES = 1 << 26
+
+
+@contextmanager
+def opened_input(
+    source: Source,
+    beside: Location,
+    allow_missing_chunks: bool,
+    workers: int | None,
+    scheduler: str | None,
+    higher_is_better: bool | None = None,
+) -> Iterator[Input]:
+    if not isinstance(source, str | os.PathLike) or _is_store(location := Location.of(source)):
+        yield open_input(source, allow_missing_chunks=allow_missing_chunks)
+        return
+    with location.on_disk() as path:
+        if _is_native_npz(path):
+            yield replace(open_input(path), name=location.url)
+            return
+    from riskscale.data.formats.importer import import_data  # Only now, since most inputs need none of its readers.
+
+    with scratch_beside(beside) as store:
+        try:
+            found = import_data(
+                source, store.url, higher_is_better=higher_is_better, workers=workers, scheduler=scheduler
+            )
+        except InputError as error:
+            raise InputError(f"{error}" + " (Those are flags of 'riskscale import'.)" * (" --" in str(error))) from None
+        log.info("%s", found)
+        yield replace(open_input(store.url), name=location.url, fingerprint=_fingerprint(location))
+
+
+def _is_store(location: Location) -> bool:
+    """A folder with no metadata but a name such as x.zarr is a damaged store, and is reported as one."""
+    if location.stamp() or "*" in location.url:
+        return False
+    if location.name.lower().endswith(".zarr") or not location.can_list:
+        return True
+    return any((location / name).stamp() for name in ("zarr.json", ".zgroup", ".zarray")) or not location.files()
+
+
+def _is_native_npz(path: Path) -> bool:
+    if not path.is_file() or path.suffix.lower() != ".npz":
+        return False
+    names = npz_arrays(path)[0].keys()
+    has_ids = names & {"subject", "probe_subject", "gallery_subject", "mated_scores"}
+    return bool(names & set(MAIN) and (has_ids or "labels" not in names))
+
+
+def _fingerprint(location: Location) -> str:
+    """By content for small local files, and otherwise by size and time."""
+    if not location.is_local:
+        return hashlib.sha256(repr(location.stamp() or sorted(location.files().items())).encode()).hexdigest()
+    from riskscale.data.formats.recognise import files_of
+
+    digest, source = hashlib.sha256(), Path(location.url)
+    files = files_of(source) + [mask for mask in [source.with_suffix(".mask")] if mask.is_file()]
+    small = sum(path.stat().st_size for path in files) <= _HASHED_BYTES
+    for path in files:
+        digest.update(os.fsencode(os.path.relpath(path, source)))
+        digest.update(path.read_bytes() if small else str(Location(str(path)).stamp()).encode())
+    return digest.hexdigest()

@@ -1,0 +1,68 @@
+"""A folder of images for each subject."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from riskscale.data.formats import names
+from riskscale.data.formats.options import Options
+from riskscale.data.formats.parsed import Column, Rows
+from riskscale.data.schema import MAX_FEATURES
+from riskscale.errors import InputError, whole_number
+
+SUFFIXES = (".pgm", ".ppm", ".pnm", ".png", ".jpg", ".jpeg")
+MAX_PIXELS = 1 << 26
+
+
+def read(folder: Path, files: list[Path], options: Options) -> Rows:
+    size = options.resize and tuple(whole_number(side, "Each side of --resize", 1, 1024) for side in options.resize)
+    paths = [path for path in files if path.suffix.lower() in SUFFIXES and path.parent != folder]
+    if not paths:
+        raise InputError(f"{folder} must hold a folder for each subject, of PGM, PNG or JPEG images.")
+    places = [path.relative_to(folder) for path in paths]
+    variables: dict[str, Column] = {
+        "subject": pa.array([place.parts[0] for place in places], pa.large_string()),
+        "sample_id": pa.array([place.as_posix() for place in places], pa.large_string()),
+    }
+
+    def slabs() -> Iterator[np.ndarray]:
+        first = _pixels(paths[0], size)
+        for path in paths:
+            pixels = _pixels(path, size)
+            if (pixels.shape, pixels.dtype) != (first.shape, first.dtype):
+                raise InputError(
+                    f"{path} is {_described(pixels)}, but {paths[0]} is {_described(first)}. "
+                    "Give all one depth, and one size or --resize WxH."
+                )
+            yield pixels[None]
+
+    others = [path.relative_to(folder).as_posix() for path in sorted(set(files) - set(paths))]
+    notes = [f"Left out {len(others):,} files that are not a subject's images: {names.listing(others, 3)}."] * bool(
+        others
+    )
+    return Rows("images", slabs(), lambda: variables, notes=notes)
+
+
+def _described(pixels: np.ndarray) -> str:
+    return f"{pixels.shape[1]} × {pixels.shape[0]} ({pixels.dtype})"
+
+
+def _pixels(path: Path, size: tuple[int, ...] | None) -> np.ndarray:
+    """In grey, the right way up."""
+    from PIL import Image, ImageOps
+
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=["PPM", "PNG", "JPEG"]) as image:
+            if image.width * image.height > (limit := MAX_PIXELS if size else MAX_FEATURES):
+                raise InputError(f"{path} has over {limit:,} pixels. Make it smaller, or pass --resize WxH.")
+            grey = ImageOps.exif_transpose(image).convert("F" if image.mode[0] in "IF" else "L")
+            return np.asarray(grey.resize((size[0], size[1]), Image.Resampling.BILINEAR) if size else grey)
+    except InputError:
+        raise
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise InputError(f"{path} cannot be read as an image ({error}). Repair or remove it.") from None

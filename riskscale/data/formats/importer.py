@@ -1,0 +1,173 @@
+"""From a file in any format to a store."""
+
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from os import fspath
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskscale.cluster import HERE, connect
+from riskscale.data import ids
+from riskscale.data.formats import recognise, side_files
+from riskscale.data.formats.options import COLUMN_ROLES, SIDE_FILES, Options
+from riskscale.data.formats.pairs import write_pairs
+from riskscale.data.formats.parsed import Column, Pairs
+from riskscale.data.formats.rows import write_rows
+from riskscale.data.location import Location, PathLike
+from riskscale.data.schema import VARIABLES, Input, as_flags
+from riskscale.data.scratch import scratch_beside
+from riskscale.data.writer import StoreWriter, check_target
+from riskscale.errors import InputError
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What was understood."""
+
+    format: str
+    kind: str
+    probes: int
+    mated_probes: int
+    subjects: int  # Enrolled.
+    higher_is_better: bool | None
+    attributes: tuple[str, ...]
+    notes: tuple[str, ...]  # What was left out, and what was decided.
+
+    def __str__(self) -> str:
+        direction = f"{'Higher' if self.higher_is_better else 'Lower'} scores are better."
+        if self.higher_is_better is None:
+            direction = "The score direction is not stated: the audit will need a flag for it."
+        lines = [
+            f"Format {self.format}: {self.probes:,} probes, {self.mated_probes:,} with a mate; "
+            f"{self.subjects:,} enrolled subjects.",
+            *([direction] if self.kind != "features" else []),
+            *([f"Attributes: {', '.join(self.attributes)}."] if self.attributes else []),
+            *self.notes,
+        ]
+        return "\n".join(lines)
+
+
+def import_data(
+    source: PathLike,
+    store: PathLike,
+    *,
+    format: str | None = None,
+    higher_is_better: bool | None = None,
+    columns: Mapping[str, str] | None = None,
+    key: str | None = None,
+    labels: PathLike | None = None,
+    probe_labels: PathLike | None = None,
+    gallery_labels: PathLike | None = None,
+    subjects: PathLike | None = None,
+    mates: PathLike | None = None,
+    mask: PathLike | None = None,
+    attributes: PathLike | None = None,
+    all_against_all: bool | None = None,
+    symmetric: bool = False,
+    resize: tuple[int, int] | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+    overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Imported:
+    """Convert ``source`` (a file, a folder or a pattern with ``*``) to a Zarr store that can be audited.
+
+    The options are those of ``riskscale import``. ``columns`` maps a role, such as ``"score"``, to a column's name.
+    """
+    if unknown := set(columns or ()) - set(COLUMN_ROLES):
+        raise InputError(f"--columns has no role {min(unknown)!r}. The roles are: {', '.join(COLUMN_ROLES)}.")
+    files: list[Any] = [
+        None if path is None else fspath(path)
+        for path in (labels, probe_labels, gallery_labels, subjects, mates, mask, attributes)
+    ]
+    options = Options(higher_is_better, dict(columns or {}), key, *files)
+    options = replace(options, all_against_all=all_against_all, symmetric=symmetric, resize=resize)
+    options = replace(options, delimiter=delimiter, decimal=decimal, encoding=encoding)
+    origin, target = Location.of(source), Location.of(store)
+    if origin == target:
+        raise InputError(f"{target} is the source itself. Write to another path.")
+    check_target(target, "input", overwrite=overwrite)
+    with ExitStack() as opened:
+        for name in SIDE_FILES:
+            if "://" in (url := getattr(options, name) or ""):
+                options = replace(options, **{name: str(opened.enter_context(Location.of(url).on_disk()))})  # type: ignore[arg-type]
+        format, parsed = recognise.read(opened.enter_context(origin.on_disk()), format, options, opened)
+        if not origin.is_local and isinstance(parsed, Pairs) and workers is None:
+            scheduler = HERE  # Only this machine has the copy.
+        direction = parsed.higher_is_better if higher_is_better is None else higher_is_better
+        writer = opened.enter_context(
+            StoreWriter.replacing(target, "input", {} if direction is None else {"higher_is_better": direction})
+        )
+        if isinstance(parsed, Pairs):
+            with scratch_beside(target) as scratch, connect(workers, scheduler) as client:
+                variables = write_pairs(client, parsed, options, writer, scratch)
+        else:
+            write_rows(writer, parsed.main, parsed.slabs)
+            if parsed.compared:
+                write_rows(writer, "compared", parsed.compared)
+            variables = parsed.variables()
+        data = _write_variables(writer, variables, options)
+        counts = _counts(data, variables)
+        named = tuple(name for name in data.variables if name not in VARIABLES)
+    return Imported(format, data.kind, *counts, direction, named, tuple(parsed.notes))
+
+
+def _write_variables(writer: StoreWriter, variables: dict[str, Column], options: Options) -> Input:
+    dim = "sample" if {"features", "images"} & writer.arrays.keys() else "probe"
+    sample = variables.get("sample_id" if dim == "sample" else "probe_id")
+    sample = ids.as_text(sample, "id") if isinstance(sample, np.ndarray) else sample
+    if dim == "sample" and options.subjects:
+        if sample is None:
+            raise InputError("--subjects needs sample ids to look up. Pass --columns sample_id=NAME, or use --labels.")
+        variables["subject"] = side_files.look_up(
+            sample, *side_files.read_subjects(options.subjects, options), options.subjects
+        )
+    if options.attributes:
+        subject = variables.get("subject" if dim == "sample" else "probe_subject", sample)
+        extra = side_files.read_attributes(options.attributes, options, sample, subject)
+        variables |= {f"{name}_" if name in VARIABLES else name: column for name, column in extra.items()}
+    for name, column in variables.items():
+        values = (
+            column
+            if isinstance(column, np.ndarray)
+            else np.asarray(column)
+            if column.type == pa.bool_()
+            else ids.to_numpy(column)
+        )
+        if values.dtype.kind in "SO":
+            values = ids.to_numpy(ids.as_text(values, name))
+        safe = name if name in VARIABLES else re.sub(r"\W+", "_", name.strip().lower()).lstrip("_") or "column"
+        while safe != name and (safe in VARIABLES or safe in variables or safe in writer.arrays):
+            safe += "_"
+        writer.put(safe, VARIABLES.get(name, ((dim,),))[0], values)
+    rows = next(iter(writer.arrays.values())).shape[0]
+    for name, array in writer.arrays.items():
+        if name not in VARIABLES and array.shape[0] != rows:
+            raise InputError(f"'{name}' has {array.shape[0]:,} values for {rows:,} rows. They must match.")
+    return Input("The source", writer.arrays, {}, "")
+
+
+def _counts(data: Input, variables: dict[str, Column]) -> tuple[int, int, int]:
+    if data.kind == "owner-tester":
+        return data.sizes["probe"], data.sizes["probe"], data.sizes["gallery"]
+    if data.kind == "features":
+        subject = variables["subject"]
+        enrolled = np.zeros(len(subject), bool)
+        enrolled[np.unique(ids.number(subject)[0], return_index=True)[1]] = True
+        enrolled = as_flags(np.asarray(variables.get("enrolled", enrolled)), "enrolled")
+        probes, gallery = subject.filter(~enrolled), subject.filter(enrolled)
+    else:
+        probes, gallery = variables["probe_subject"], variables["gallery_subject"]
+    subject, distinct = ids.number(gallery)
+    templates = np.append(np.bincount(subject), 0)[ids.find(probes, distinct)]
+    if "gallery_id" in variables and "probe_id" in variables:
+        own, others = (ids.as_text(np.asarray(variables[name]), name) for name in ("probe_id", "gallery_id"))
+        templates -= np.asarray(pc.is_in(own, others))
+    return len(probes), int((templates > 0).sum()), len(distinct)

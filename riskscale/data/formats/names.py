@@ -1,0 +1,65 @@
+"""The names that people give to columns and arrays."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from riskscale.errors import InputError
+
+
+def plain(name: str) -> str:
+    """Letter case, spaces and punctuation do not matter."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def _joined(first: str, second: str) -> list[str]:
+    return [a + b.strip("-") for a in first.split() for b in second.split()]
+
+
+_PROBE, _GALLERY = "probe query search test", "gallery reference ref bioref enrolled enrol enroll candidate"
+_SAMPLE = "- id templateid key sample sampleid image file name"
+_SUBJECT = "subject subjectid subjects identity person personid speaker speakerid label labels class"
+NAMES: dict[str, list[str]] = {
+    "probe": [*_joined(_PROBE, _SAMPLE), "utterance"],
+    "gallery": [*_joined(_GALLERY, _SAMPLE), "template", "templateid", "model", "modelid", "modellabel"],
+    "probe_subject": [*_joined(_PROBE, _SUBJECT), "realid", "trueid"],
+    "gallery_subject": [*_joined(_GALLERY, _SUBJECT), "claimedid"],
+    "score": _joined("score similarity distance dist matchscore similarityscore", "- s"),
+    "mated": _joined("- is", "mated mate genuine target match same") + _joined("label labels", "-"),
+    "subject": _joined(f"{_SUBJECT} user userid classid gnd y", "-"),
+    "sample_id": _joined("sampleid sample imageid image filename file path id", "-"),
+    "enrolled": _joined("enrolled isenrolled", "-"),
+    "features": _joined("feature embedding vector descriptor", "- s") + _joined("x fea emb feats", "-"),
+}
+NAMES["mated"] = [name.lstrip("-") for name in NAMES["mated"]]
+KNOWN = frozenset(name for names in NAMES.values() for name in names)
+
+
+def find(role: str, names: Sequence[str], chosen: Mapping[str, str], where: object) -> int | None:
+    """The position of the column that plays a role, if there is one."""
+    plains = [plain(name) for name in names]
+    if role in chosen:
+        found = [at for at, name in enumerate(names) if name == chosen[role]]
+        found = found or [at for at, name in enumerate(plains) if name == plain(chosen[role])]
+        if not found:
+            raise InputError(f"{where} has no column {chosen[role]!r}. It has: {listing(names)}.")
+    else:
+        taken = {plain(name) for name in chosen.values()}
+        found = [at for at, name in enumerate(plains) if name in NAMES[role] and name not in taken]
+        # A column called by the role's own name wins over its synonyms.
+        own = [at for at in found if plains[at] in (plain(role), f"{plain(role)}id", f"{plain(role)}templateid")]
+        found = own if len(own) == 1 and role != "score" else found
+    if len(found) > 1:
+        raise InputError(
+            f"In {where}, any of {listing([names[at] for at in found])} could be the {role}. "
+            f"Choose with --columns {role}=NAME, and give each column a name of its own."
+        )
+    return found[0] if found else None
+
+
+def direction_of(name: str) -> bool | None:
+    """A column called 'distance' or 'similarity' states its direction. One called 'score' does not."""
+    return False if plain(name) in ("distance", "distances", "dist") else plain(name).startswith("similarit") or None
+
+
+def listing(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:most]) + (", ..." if len(names) > most else "")

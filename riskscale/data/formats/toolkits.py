@@ -1,0 +1,59 @@
+"""The score files of bob, pyeer, Kaldi, CSU and NIST's FRTE, in which each column has a fixed place."""
+
+from pathlib import Path
+
+from riskscale.data.formats.batch import Table
+from riskscale.data.formats.options import Options
+from riskscale.data.formats.parsed import PairColumns, Pairs
+from riskscale.data.formats.side_files import side_table
+from riskscale.data.formats.tables import open_table
+from riskscale.errors import InputError
+
+
+def _tables(paths: list[Path], options: Options, *layouts: str) -> list[Table]:
+    tables = [open_table(path, options) for path in paths]
+    for table in tables:
+        if len(table.used) not in [len(layout.split()) for layout in layouts]:
+            raise InputError(f"{table.path} has {len(table.used)} columns, and must have: {'; or '.join(layouts)}.")
+        # These files have no header, so a first row that looks like one is a row whose score is not a number.
+        if table.header and table.header[table.used[-1]].lower() not in ("score", "distance"):
+            raise InputError(f"The first row of {table.path} does not end in a number. Repair it, or remove it.")
+    return tables
+
+
+def _notes(tables: list[Table]) -> list[str]:
+    return [note for table in tables for note in table.notes]
+
+
+def read_bob(paths: list[Path], options: Options) -> Pairs:
+    layouts = "claimed_id real_id probe_label score", "claimed_id model_label real_id probe_label score"
+    tables = _tables(paths, options, *layouts)
+    sources = [PairColumns(t, t.used[-2], t.used[-4], t.used[-1], t.used[-3], t.used[0]) for t in tables]
+    return Pairs(sources, higher_is_better=True, has_sample_ids=False, notes=_notes(tables))
+
+
+def read_pyeer(paths: list[Path], options: Options) -> Pairs:
+    tables = _tables(paths, options, "probe template score")
+    return Pairs([PairColumns(table, table.used[0], *table.used[1:3]) for table in tables], notes=_notes(tables))  # type: ignore[arg-type]
+
+
+def read_kaldi(paths: list[Path], options: Options) -> Pairs:
+    if options.mates is None or len((trials := side_table(options.mates, options)).used) != 3:
+        raise InputError("Kaldi scores need --mates, the trials: lines of 'speaker utterance target|nontarget'.")
+    tables = _tables(paths, options, "speaker utterance score")
+    sources = [PairColumns(table, table.used[1], table.used[0], table.used[2]) for table in tables]
+    sources.append(PairColumns(trials, trials.used[1], trials.used[0], None, mated=trials.used[2]))
+    return Pairs(sources, higher_is_better=True, notes=_notes(tables))
+
+
+def read_csu(paths: list[Path], options: Options) -> Pairs:
+    lists = [str(path) for path in paths if path.suffix.lower() == ".srt"]
+    tables = _tables([path for path in paths if str(path) not in (*lists, options.subjects)], options, "image distance")
+    sources = [PairColumns(table, table.path.name, table.used[0], table.used[1]) for table in tables]
+    return Pairs(sources, higher_is_better=False, subjects=lists[0] if len(lists) == 1 else None, notes=_notes(tables))
+
+
+def read_frte(paths: list[Path], options: Options) -> Pairs:
+    tables = _tables(paths, options, "searchId candidateRank searchRetCode isAssigned templateId score")
+    sources = [PairColumns(t, t.used[0], t.used[4], t.used[5], status=(t.used[2], t.used[3])) for t in tables]
+    return Pairs(sources, higher_is_better=True, are_candidates=True, has_sample_ids=False, notes=_notes(tables))
