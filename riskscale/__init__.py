@@ -10,9 +10,11 @@ from riskscale.errors import InputError
 from riskscale.version import __version__
 
 if TYPE_CHECKING:
+    from riskscale.audit.comparison import compare
     from riskscale.audit.demo import demo
     from riskscale.audit.folder import read_result
-    from riskscale.audit.run import predict, run_audit
+    from riskscale.audit.history import history
+    from riskscale.audit.run import build_report, predict, run_audit
     from riskscale.data.formats.importer import import_data
     from riskscale.data.simulate import simulate
     from riskscale.tbt.estimator import TBT
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
     from riskscale.tbt.graph import apply_tbt, train_tbt
 
 _HOMES = {
+    "build_report": "audit.run",
+    "compare": "audit.comparison",
+    "history": "audit.history",
     "demo": "audit.demo",
     "import_data": "data.formats.importer",
     "predict": "audit.run",
@@ -36,8 +41,11 @@ __all__ = [
     "InputError",
     "__version__",
     "apply_tbt",
+    "build_report",
+    "compare",
     "demo",
     "evaluate_tbt",
+    "history",
     "import_data",
     "predict",
     "read_result",

@@ -1,6 +1,8 @@
 """How riskscale says that something is wrong."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from difflib import get_close_matches
 from numbers import Real
 
 
@@ -25,6 +27,15 @@ def whole_number(value: object, what: str, least: int, most: int = 10**15) -> in
     if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most or value % 1:
         raise InputError(f"{what} must be a whole number from {least:,} to {most:,}, not {value!r}.")
     return int(float(value))
+
+
+def known_key(key: str, valid: Collection[str], where: object) -> str:
+    """Letter case does not matter, and a hyphen or a space is an underscore."""
+    name = str(key).strip().lower().replace("-", "_").replace(" ", "_")
+    if name not in valid:
+        [nearest] = get_close_matches(name, valid, 1, cutoff=0)
+        raise InputError(f"The key {key!r} in {where} is unknown. Did you mean {nearest!r}?")
+    return name
 
 
 def check_format_version(found: object, newest: int, what: object) -> None:

@@ -119,6 +119,100 @@ class Backtest:
 
 
 @dataclass(frozen=True)
+class Group:
+    name: str
+    owners: int
+    mated_probes: int
+    too_small: bool  # To be judged. It takes no part in the disparities.
+    predictions: tuple[Prediction, ...]
+    open_set: tuple[OpenSetRates, ...]
+
+
+@dataclass(frozen=True)
+class Disparity:
+    """The worst group's error rate, divided by the overall one. ``high`` is the most that any group's might be."""
+
+    figure: str  # "miss" (at rank 1), "fpir" or "fnir".
+    size: int
+    group: str
+    ratio: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Cohorts:
+    attribute: str
+    size: int  # The measured one.
+    threshold: float | None  # Shared by every group.
+    groups: tuple[Group, ...]
+    disparities: tuple[Disparity, ...]
+
+
+@dataclass(frozen=True)
+class OwnerAtRisk:
+    owner: str
+    probes: int
+    risk: float | None
+    rank1_rate: float | None
+    confusers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Confuser:
+    tester: str
+    owners: int  # That have it among their three nearest.
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    """A tester that scores as the owner's own templates do, and far above the other testers."""
+
+    owner: str
+    tester: str
+    probes: int  # In which it did so.
+    score: float
+    mated_score: float
+
+
+@dataclass(frozen=True)
+class AtRisk:
+    """The heads of the lists. ``owners.csv`` has every owner."""
+
+    owners: tuple[OwnerAtRisk, ...]
+    confusers: tuple[Confuser, ...]
+    suspected_duplicates: tuple[Duplicate, ...]
+    suspected_duplicate_count: int
+
+
+@dataclass(frozen=True)
+class Curve:
+    x: tuple[float, ...] = ()
+    y: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Curves:
+    """What the figures show. A curve is empty where the input cannot give it."""
+
+    scaling: tuple[Prediction, ...]
+    risk: Curve  # The share of probes at or below each risk.
+    mated_scores: Curve  # The share in each bin, by its middle.
+    non_match_scores: Curve
+    det: Curve  # FNMR against FMR.
+    open_set: Curve  # FNIR against FPIR, at the measured size.
+
+
+@dataclass(frozen=True)
+class Verdict:
+    gate: str
+    passed: bool
+    limit: float
+    value: float | None  # The cautious end of the interval.
+    message: str
+
+
+@dataclass(frozen=True)
 class Provenance:
     """What was audited. The fingerprint and the settings decide whether a rerun is the same audit."""
 
@@ -130,8 +224,13 @@ class Provenance:
     finished: str
 
 
+class Document:
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self)).decode() + "\n"
+
+
 @dataclass(frozen=True)
-class Forecasts:
+class Forecasts(Document):
     """Answers to questions about gallery sizes."""
 
     predictions: tuple[Prediction, ...]
@@ -141,14 +240,72 @@ class Forecasts:
     backtests: tuple[Backtest, ...]
     warnings: tuple[Notice, ...]
 
-    def to_json(self) -> str:
-        return msgspec.json.format(msgspec.json.encode(self)).decode() + "\n"
-
 
 @dataclass(frozen=True)
 class Result(Forecasts):
     counts: Counts
     measured: Measured
     fits: Fits
+    cohorts: tuple[Cohorts, ...]
+    at_risk: AtRisk
+    gates: tuple[Verdict, ...]
     provenance: Provenance
+    curves: Curves
     format_version: int = FORMAT_VERSION
+
+    @property
+    def passed(self) -> bool:
+        """Whether every gate was passed."""
+        return all(verdict.passed for verdict in self.gates)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The new rate minus the old one, at one size."""
+
+    size: int
+    rank: int
+    measured: bool  # By both audits. Otherwise it rests on forecasts, and owners are not paired.
+    old: float
+    new: float
+    difference: float
+    low: float
+    high: float
+    verdict: str  # "worse", "better" or "no significant change".
+
+
+@dataclass(frozen=True)
+class Crossing:
+    size: int
+    better_beyond: str  # "old" or "new".
+    measured: bool
+
+
+@dataclass(frozen=True)
+class Comparison(Document):
+    differences: tuple[Difference, ...]
+    shared_owners: int
+    crossings: tuple[Crossing, ...]  # Of the rank-1 curves.
+    old_size: int  # As measured.
+    new_size: int
+    old_curve: tuple[Prediction, ...]
+    new_curve: tuple[Prediction, ...]
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    finished: str
+    gallery_size: int
+    owners: int
+    passed: bool
+    rate: float | None  # At rank 1 and the history's size.
+    low: float | None
+    high: float | None
+    change: Difference | None  # Since the entry before.
+
+
+@dataclass(frozen=True)
+class History(Document):
+    size: int
+    audits: tuple[Entry, ...]

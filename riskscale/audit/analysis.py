@@ -21,10 +21,12 @@ _CMC_RANKS = 100
 
 
 class Analysis:
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Sample, drift: float | None = None) -> None:
         self.sample, self.backtests = sample, Backtests(sample)
         trials = Trials.of(sample.evidence, sample.owner[sample.counted], sample.usable[sample.counted])
-        self.estimator = Estimator(trials, sample.summary.settings.seed, self.backtests.drift)
+        self.estimator = Estimator(
+            trials, sample.summary.settings.seed, self.backtests.drift if drift is None else drift
+        )
         self.open_set = OpenSet(sample, self.estimator)
 
     def measured(self, ranks: tuple[int, ...]) -> Measured:

@@ -12,4 +12,6 @@ def demo(out: PathLike = "riskscale-demo", *, workers: int | None = None, schedu
     store = Location.of(out) / "population.zarr"
     if not (read_mark(store) or {}).get("complete"):
         simulate(store.url, subjects=20_000, probes=4_000, dim=128, workers=workers, scheduler=scheduler)
-    return run_audit(store.url, out, sizes=(1e3, 2e4, 1e5, 1e6, 1e7), workers=workers, scheduler=scheduler)
+    return run_audit(
+        store.url, out, sizes=(1e3, 2e4, 1e5, 1e6, 1e7), by="cluster", workers=workers, scheduler=scheduler
+    )

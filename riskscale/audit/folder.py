@@ -10,7 +10,7 @@ from riskscale.errors import InputError, check_format_version
 from riskscale.result import FORMAT_VERSION, Provenance, Result
 from riskscale.scan.summary import ROLE, ScanSummary
 
-RESULT, SUMMARY, OWNERS = "result.json", "scan.zarr", "owners.csv"
+RESULT, SUMMARY, OWNERS, REPORT = "result.json", "scan.zarr", "owners.csv", "report.html"
 
 
 def read_result(folder: PathLike) -> Result:
@@ -54,8 +54,9 @@ class AuditFolder:
         if overwrite:
             return None
         if not self.is_finished:
-            if (self.location / OWNERS).stamp() and not read_mark(self.location / SUMMARY):
-                raise InputError(f"{self.location / OWNERS} is in the way. Choose another --out, or pass --overwrite.")
+            for file in (self.location / OWNERS, self.location / REPORT):
+                if file.stamp() and not read_mark(self.location / SUMMARY):
+                    raise InputError(f"{file} is in the way. Choose another --out, or pass --overwrite.")
             return None
         result = self.result()
         had = result.provenance

@@ -1,27 +1,32 @@
 """Run an audit, and ask a finished one new questions."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import msgspec
 
 from riskscale.audit.analysis import Analysis
-from riskscale.audit.folder import OWNERS, AuditFolder
-from riskscale.audit.owners import as_csv, owner_table
+from riskscale.audit.cohorts import Grouping, cohorts, grouping
+from riskscale.audit.curves import curves
+from riskscale.audit.folder import OWNERS, REPORT, AuditFolder
+from riskscale.audit.gates import Gates, judge, previous_audit
+from riskscale.audit.owners import at_risk
 from riskscale.audit.questions import TARGET_RATES, Questions
 from riskscale.audit.sample import Sample
 from riskscale.cluster import connect
 from riskscale.data.formats.direct import opened_input
 from riskscale.data.inputs import Source, open_input
 from riskscale.data.location import Location, PathLike
+from riskscale.errors import InputError, Notice
 from riskscale.result import Forecasts, Provenance, Result
 from riskscale.scan.graph import scan
 from riskscale.scan.index import build_index, note_training
 from riskscale.scan.settings import scan_settings
+from riskscale.scan.summary import ScanSummary
 from riskscale.tbt.graph import sample_shape, write_transformed
 from riskscale.tbt.model import Model
 from riskscale.version import __version__
@@ -40,6 +45,10 @@ def run_audit(
     target_fpirs: Iterable[float] = (),
     target_rates: Iterable[float] = TARGET_RATES,
     models: Iterable[str] = (),
+    by: str | Iterable[str] = (),
+    gates: Mapping[str, Any] | None = None,
+    previous: PathLike | None = None,
+    redact: bool = False,
     metric: str | None = None,
     higher_is_better: bool | None = None,
     transform: PathLike | None = None,
@@ -49,50 +58,96 @@ def run_audit(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Result:
-    """Scan ``input`` (a Zarr store, an ``.npz`` or an xarray Dataset) and write the audit to the folder ``out``.
+    """Scan ``input`` (a store, a file or an xarray Dataset) and write the audit to the folder ``out``.
 
-    The options are those of ``riskscale audit``. Without ``workers`` or ``scheduler``, the current Dask
-    client is used if there is one. If ``out`` already holds this very audit, its result is returned.
-    Bad input raises ``InputError``.
+    The options are those of ``riskscale audit``, and ``gates`` is that table of a job file. Without ``workers`` or
+    ``scheduler``, the current Dask client is used if there is one. If ``out`` already holds this very audit, its
+    result is returned. Bad input raises ``InputError``. A failed gate raises nothing: see ``Result.passed``.
     """
-    questions = Questions.of(sizes, ranks, thresholds, target_fpirs, target_rates, models)
+    questions, limits = Questions.of(sizes, ranks, thresholds, target_fpirs, target_rates, models), Gates.of(gates)
+    attributes, folder = [by] if isinstance(by, str) else list(dict.fromkeys(by)), AuditFolder(Location.of(out))
+    if limits.greatest_cohort_ratio and not attributes:
+        raise InputError("The gate greatest_cohort_ratio needs groups. Pass --by ATTRIBUTE.")
+    if previous is not None:
+        limits = msgspec.structs.replace(limits, no_drop=True)
     with opened_input(
-        input, Location.of(out) / "input", allow_missing_chunks, workers, scheduler, higher_is_better
+        input, folder.location / "input", allow_missing_chunks, workers, scheduler, higher_is_better
     ) as data:
-        model = None if transform is None else Location.of(transform)
+        model = None if transform is None else Model.load(transform)
         if model:
-            Model.load(model.url).record.preprocessing.check(sample_shape(data))
-            metric = metric or "euclidean"
-        settings = scan_settings(data, metric, higher_is_better, questions.thresholds, seed)
-        choices = {**asdict(settings), **asdict(questions), "allow_missing_chunks": allow_missing_chunks}
-        choices["transform"] = model and Model.load(model.url).digest()
+            model.record.preprocessing.check(sample_shape(data))
+        counted = (*questions.thresholds, *(gate.threshold for gate in limits.greatest_fpir))
+        settings = scan_settings(data, metric or ("euclidean" if model else None), higher_is_better, counted, seed)
+        choices = {**asdict(settings), **asdict(questions), "by": attributes, "gates": limits, "redact": redact}
+        choices |= {"transform": model and model.digest(), "allow_missing_chunks": allow_missing_chunks}
         choices = msgspec.json.decode(msgspec.json.encode(choices))
         provenance = Provenance(data.name, data.kind, data.fingerprint, choices, __version__, finished="")
-        folder = AuditFolder(Location.of(out))
         if recorded := folder.recorded(provenance, overwrite=overwrite):
             log.info("%s already holds this audit.", folder.location)
             return _announced(recorded)
 
         index = build_index(data)
+        groupings = [grouping(data, index, attribute) for attribute in attributes]
+        before = previous_audit(folder.location, previous) if limits.no_drop else None
         try:
             with connect(workers, scheduler) as client:
                 scratch = folder.scratch / uuid4().hex
-                if model:
-                    write_transformed(client, model, data, scratch / "transformed", scratch, refuse_failures=False)
-                    data = open_input((scratch / "transformed").url)
+                if transform is not None:
+                    target = scratch / "transformed"
+                    write_transformed(client, Location.of(transform), data, target, scratch, refuse_failures=False)
+                    data = open_input(target.url)
                 summary = scan(client, data, note_training(index, data), settings, scratch)
         finally:
             folder.scratch.remove()
-        analysis = Analysis(Sample.of(summary))
-        result = Result(
-            **vars(analysis.forecasts(questions)),
-            counts=analysis.sample.counts(),
-            measured=analysis.measured(questions.ranks),
-            fits=analysis.fits(),
-            provenance=replace(provenance, finished=datetime.now(UTC).isoformat(timespec="seconds")),
-        )
-        folder.write(summary, {OWNERS: as_csv(owner_table(analysis.sample))}, result)
-        return _announced(result)
+    result, owners = _reduce(summary, questions, groupings, limits, before, provenance)
+    folder.write(summary, {OWNERS: owners, REPORT: _page(result, redact)}, result)
+    return _announced(result)
+
+
+def _reduce(
+    summary: ScanSummary,
+    questions: Questions,
+    groupings: list[Grouping],
+    gates: Gates,
+    previous: Location | None,
+    provenance: Provenance,
+) -> tuple[Result, bytes]:
+    analysis = Analysis(sample := Sample.of(summary))
+    forecasts, (people, owners) = analysis.forecasts(questions), at_risk(sample)
+    if count := people.suspected_duplicate_count:
+        message = f"{count:,} testers may be an owner under another id. They count as testers; see owners.csv."
+        forecasts = replace(forecasts, warnings=(*forecasts.warnings, Notice("suspected-duplicates", message)))
+    groups = tuple(cohorts(analysis, each, questions) for each in groupings)
+    return Result(
+        **vars(forecasts),
+        counts=sample.counts(),
+        measured=analysis.measured(questions.ranks),
+        fits=analysis.fits(),
+        cohorts=groups,
+        at_risk=people,
+        gates=tuple(judge(gates, analysis, groups, previous)),
+        curves=curves(analysis, max(questions.sizes_for(sample.size))),
+        provenance=replace(provenance, finished=datetime.now(UTC).isoformat(timespec="seconds")),
+    ), owners
+
+
+def _page(result: Result, redact: bool) -> bytes:
+    from riskscale.report.page import page  # Matplotlib is slow to import, and most commands do without.
+
+    return page(result, redact=redact).encode()
+
+
+def build_report(folder: PathLike, *, redact: bool | None = None, out: PathLike | None = None) -> str:
+    """Write the page of the finished audit in ``folder`` again, or to the new file ``out``. Returns its path.
+
+    ``redact`` leaves out every subject id, and by default is as the audit had it.
+    """
+    audit = AuditFolder(Location.of(folder))
+    result, target = audit.result(), audit.location / REPORT if out is None else Location.of(out)
+    if target != audit.location / REPORT and (target.stamp() or target.files()):
+        raise InputError(f"{target} exists. Choose another --out.")
+    target.write(_page(result, result.provenance.settings["redact"] if redact is None else redact))
+    return target.url
 
 
 def predict(

@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Sequence
 
+from riskscale.cli.config import with_job_file
 from riskscale.cli.parser import build_parser
 from riskscale.errors import InputError
 
-DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+DONE, FAILED, BAD_INPUT, GATE_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -16,6 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from riskscale.cli.progress import show_progress
 
     try:
+        options = with_job_file(options.pop("parser"), options)
         with show_progress():
             output = getattr(commands, options.pop("command"))(**options)
     except (InputError, OSError) as error:
@@ -25,4 +27,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("riskscale: interrupted.", file=sys.stderr)
         return INTERRUPTED
     print(output)
-    return DONE
+    return GATE_FAILED if isinstance(output, commands.FailedAudit) else DONE

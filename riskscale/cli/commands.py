@@ -6,6 +6,10 @@ import riskscale
 from riskscale.cli import tables
 
 
+class FailedAudit(str):
+    """The output of an audit that failed a gate."""
+
+
 def demo(out: str, **options: Any) -> str:
     return tables.audit(riskscale.demo(out, **options), out)
 
@@ -17,7 +21,8 @@ def simulate(store: str, **options: Any) -> str:
 
 def audit(out: str, json: bool = False, **options: Any) -> str:
     result = riskscale.run_audit(out=out, **options)
-    return result.to_json().rstrip() if json else tables.audit(result, out, options.get("models", ()))
+    text = result.to_json().rstrip() if json else tables.audit(result, out, options.get("models", ()))
+    return text if result.passed else FailedAudit(text)
 
 
 def predict(json: bool = False, **options: Any) -> str:
@@ -40,3 +45,21 @@ def evaluate_tbt(out: str, **options: Any) -> str:
 
 def import_data(store: str, **options: Any) -> str:
     return f"{riskscale.import_data(store=store, **options)}\nWrote {store}"
+
+
+def report(**options: Any) -> str:
+    return f"Wrote {riskscale.build_report(**options)}"
+
+
+def compare(json: bool = False, **options: Any) -> str:
+    found = riskscale.compare(**options)
+    return found.to_json().rstrip() if json else tables.comparison(found)
+
+
+def history(folder: str, json: bool = False, **options: Any) -> str:
+    found = riskscale.history(folder, **options)
+    return (
+        found.to_json().rstrip()
+        if json
+        else f"{tables.history(found)}\n\nThe trend is in {folder.rstrip('/')}/history.png"
+    )

@@ -25,7 +25,7 @@ def names(text: str) -> list[str]:
 
 
 def image_size(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"(\d+)\s*[x×]\s*(\d+)", text.strip().lower())):
+    if not (match := re.fullmatch(r"(\d+)\s*[x×,]\s*(\d+)", text.strip().lower())):
         raise ArgumentTypeError(f"{text!r} is not a width and a height, such as 46x56")
     return int(match[1]), int(match[2])
 
@@ -40,8 +40,19 @@ def add_command(commands: Any, name: str, summary: str, function: str | None = N
     )
     # Before Python 3.14, argparse takes values such as -0.5,1 or -1e-3 for unknown flags.
     parser._negative_number_matcher = re.compile(r"-\.?\d")
-    parser.set_defaults(command=function or name)
+    parser.set_defaults(command=function or name, parser=parser)
+    parser.add_argument("--config", metavar="FILE", help="a TOML job file of these options; flags override it")
     return parser
+
+
+def allow_job_file(parser: ArgumentParser) -> None:
+    """What is required may come from the file, so it is only checked once that has been read."""
+    for action in parser._actions:
+        if isinstance(action.choices, dict):
+            for command in action.choices.values():
+                allow_job_file(command)
+        elif action.required:
+            action.required, action.needed = False, True  # type: ignore[attr-defined]
 
 
 def add_cluster(parser: ArgumentParser) -> None:

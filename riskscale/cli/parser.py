@@ -1,6 +1,6 @@
 """The commands and their flags."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from typing import Any
 
 from riskscale.cli.importing import add_import
@@ -11,6 +11,7 @@ from riskscale.cli.options import (
     add_input,
     add_overwrite,
     add_seed,
+    allow_job_file,
     names,
     number,
     numbers,
@@ -23,13 +24,14 @@ def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="riskscale",
         description="Forecast how the accuracy of a biometric search falls as its gallery grows.",
-        epilog="Exit status: 0 done, 2 bad input or usage, 1 anything else.",
+        epilog="Exit status: 0 done, 2 bad input or usage, 3 a gate failed, 1 anything else.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"riskscale {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add in (_demo, _simulate, add_import, _audit, _predict, add_tbt):
+    for add in (_demo, _simulate, add_import, _audit, _predict, _report, _compare, _history, add_tbt):
         add(commands)
+    allow_job_file(parser)
     return parser
 
 
@@ -73,7 +75,15 @@ def _questions(parser: ArgumentParser, ranks: str) -> None:
         metavar="NAME,...",
         help="also show: all, exact, beta, latent, probit, tail, johnson, grother-phillips, wang-bhanu, classexreg",
     )
+    _json(parser)
+
+
+def _json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+
+
+def _redact(parser: ArgumentParser) -> None:
+    parser.add_argument("--redact", action=BooleanOptionalAction, help="leave all subject ids out of the report")
 
 
 def _audit(commands: Any) -> None:
@@ -83,6 +93,11 @@ def _audit(commands: Any) -> None:
     parser.add_argument("--metric", metavar="cosine|euclidean|dot", help="for features (default: cosine)")
     parser.add_argument("--transform", metavar="MODEL", help="audit through a model, by Euclidean distance")
     add_direction(parser)
+    parser.add_argument("--by", type=names, metavar="ATTRIBUTE,...", help="give rates for each group of probes")
+    parser.add_argument(
+        "--previous", metavar="DIR", help="fail on a significant drop since this audit, or the latest in it"
+    )
+    _redact(parser)
     _questions(parser, "1,10")
     add_seed(parser)
     add_overwrite(parser)
@@ -93,3 +108,27 @@ def _predict(commands: Any) -> None:
     parser = add_command(commands, "predict", "ask a finished audit new questions, without a rescan")
     parser.add_argument("folder", metavar="DIR")
     _questions(parser, "1")
+
+
+def _report(commands: Any) -> None:
+    parser = add_command(commands, "report", "build the page of a finished audit again")
+    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("--out", metavar="FILE", help="default: DIR/report.html")
+    _redact(parser)
+
+
+def _compare(commands: Any) -> None:
+    parser = add_command(commands, "compare", "compare two audits at the same gallery size")
+    parser.add_argument("old", metavar="OLD_DIR")
+    parser.add_argument("new", metavar="NEW_DIR")
+    parser.add_argument("--sizes", type=numbers, metavar="M,...", help="default: the largest that both measured")
+    parser.add_argument("--ranks", type=numbers, metavar="N,...", help="default: 1")
+    parser.add_argument("--figure", metavar="FILE", help="draw both curves to a new PNG file")
+    _json(parser)
+
+
+def _history(commands: Any) -> None:
+    parser = add_command(commands, "history", "tabulate the audits in a folder, and draw their trend")
+    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("--size", type=number, metavar="M", help="default: the largest that all measured")
+    _json(parser)

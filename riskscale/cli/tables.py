@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from riskscale.audit.questions import model_names
-from riskscale.result import Forecasts, OpenSetRates, Result
+from riskscale.result import Cohorts, Comparison, Difference, Forecasts, History, OpenSetRates, Result
+from riskscale.wording import interval, percent, points
 
 if TYPE_CHECKING:
     from riskscale.tbt.evaluation import Evaluation
@@ -13,21 +14,9 @@ if TYPE_CHECKING:
 _SHOWN = ("recommended", "weibull", "binomial")
 
 
-def percent(rate: float | None) -> str:
-    """Two decimals, or as many as it takes not to round a miss away."""
-    if rate is None:
-        return "-"
-    digits = next((n for n in range(2, 9) if rate == 1 or round(100 * rate, n) < 100), 9)
-    return f"{rate:.{digits}%}"
-
-
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     return "\n".join("  ".join(map(str.rjust, row, widths)).rstrip() for row in (header, *rows))
-
-
-def interval(rate: float | None, low: float | None, high: float | None) -> str:
-    return percent(rate) + ("" if low is None else f" ({percent(low)} to {percent(high)})")
 
 
 def _rates(answers: Forecasts, models: list[str]) -> str:
@@ -74,7 +63,7 @@ def _backtests(answers: Forecasts, models: list[str]) -> Iterator[str]:
     rows = [
         [
             f"{testers:,} testers",
-            *("-" if (b := bias[testers, model]) is None else f"{100 * b:+.2f}" for model in models),
+            *(points(bias[testers, model]) for model in models),
         ]
         for testers in dict.fromkeys(test.testers for test in answers.backtests)
     ]
@@ -88,6 +77,70 @@ def forecasts(answers: Forecasts, asked: Iterable[str] = ()) -> str:
     models = list(dict.fromkeys([*_SHOWN, *model_names(asked)]))
     parts = [_rates(answers, models), *_open_set(answers), *_capacities(answers), *_backtests(answers, models)]
     return "\n\n".join(parts)
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
+def _cohorts(cohorts: Cohorts) -> str:
+    sizes, rows = sorted({cohorts.size, cohorts.groups[0].predictions[-1].size}), []
+    for group in cohorts.groups:
+        rates = [interval(p.rate, p.low, p.high) for p in group.predictions if p.rank == 1 and p.size in sizes]
+        errors = [percent(x) for row in group.open_set if row.size == cohorts.size for x in (row.fpir, row.fnir)]
+        note = "too small to judge" if group.too_small else ""
+        rows.append([_printable(group.name), f"{group.owners:,}", *rates, *(errors or "--"), note])
+    header = [_printable(cohorts.attribute), "owners", *(f"rank 1 at {size:,}" for size in sizes), "FPIR", "FNIR", ""]
+    lines = [
+        f"Worst {'miss rate' if d.figure == 'miss' else d.figure.upper()}: {_printable(d.group)}, "
+        f"{d.ratio:.2f} times the overall one ({d.low:.2f} to {d.high:.2f})"
+        for d in cohorts.disparities
+        if d.size == cohorts.size
+    ]
+    shared = [] if cohorts.threshold is None else [f"FPIR and FNIR are at a threshold of {cohorts.threshold:.9g}."]
+    return "\n".join([table(header, rows), *shared, *lines])
+
+
+def _change(change: Difference) -> list[str]:
+    return [f"{points(change.difference)} ({points(change.low)} to {points(change.high)})", change.verdict]
+
+
+def comparison(found: Comparison) -> str:
+    rows = [
+        [
+            f"{d.size:,}",
+            str(d.rank),
+            "measured" if d.measured else "forecast",
+            percent(d.old),
+            percent(d.new),
+            *_change(d),
+        ]
+        for d in found.differences
+    ]
+    crossings = [
+        f"The curves {'cross' if c.measured else 'are forecast to cross'} near {c.size:,}: "
+        f"beyond it, the {c.better_beyond} one is better."
+        for c in found.crossings
+    ]
+    return "\n".join(
+        [
+            f"Galleries of {found.old_size:,} and {found.new_size:,}; {found.shared_owners:,} owners are in both\n",
+            table(["gallery", "rank", "", "old", "new", "change in points (95% interval)", ""], rows) + "\n",
+            *(crossings or ["The rank-1 curves do not cross."]),
+        ]
+    )
+
+
+def history(found: History) -> str:
+    rows = [
+        [
+            *(_printable(a.name), a.finished[:10], f"{a.gallery_size:,}", interval(a.rate, a.low, a.high)),
+            *(_change(a.change) if a.change else ["", ""]),
+            "" if a.passed else "failed a gate",
+        ]
+        for a in found.audits
+    ]
+    return table(["audit", "finished", "gallery", f"rank 1 at {found.size:,}", "change in points", "", ""], rows)
 
 
 def audit(result: Result, out: str, asked: Iterable[str] = ()) -> str:
@@ -107,8 +160,13 @@ def audit(result: Result, out: str, asked: Iterable[str] = ()) -> str:
             ),
             "",
             forecasts(result, asked),
+            *(f"\n{_cohorts(each)}" for each in result.cohorts),
+            *(
+                f"{chr(10) * (not n)}Gate {'passed' if v.passed else 'FAILED'}: {v.message}"
+                for n, v in enumerate(result.gates)
+            ),
             "",
-            f"The audit is in {out}",
+            f"The audit is in {out}; start with report.html",
         ]
     )
 

@@ -1,7 +1,7 @@
 """An xarray Dataset as an input, whether in memory or lazy."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,10 @@ class DatasetArray:
     def dtype(self) -> np.dtype:
         dtype = self.variable.dtype
         return dtype if isinstance(dtype, np.dtype) else np.dtype(object)
+
+    @property
+    def dims(self) -> tuple[Hashable, ...]:
+        return self.variable.dims
 
     def whole(self) -> np.ndarray:
         return self.variable.to_numpy()

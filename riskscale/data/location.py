@@ -146,6 +146,17 @@ class Location:
         with storage_errors(self):
             return {item["path"]: _stamp(item) for batch in _object_store(self.url).list() for item in batch}
 
+    def folders(self) -> list[str]:
+        """The names of the folders directly below this one."""
+        if self.is_local:
+            return [path.name for path in Path(self.url).glob("*") if path.is_dir()]
+        with storage_errors(self):
+            return [name.rstrip("/") for name in _object_store(self.url).list_with_delimiter()["common_prefixes"]]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.url.rpartition("/")[0] or "/")
+
     def remove(self) -> None:
         """Delete this file, or this folder with all that it holds."""
         if self.is_local:

@@ -1,5 +1,6 @@
 """Read an ``.npz`` a slab at a time. NumPy's own reader would load each array whole."""
 
+import errno
 import hashlib
 import math
 import zipfile
@@ -31,6 +32,7 @@ class NpzArray:
     shape: tuple[int, ...]
     dtype: np.dtype
     fortran_order: bool
+    dims = ()
 
     def whole(self) -> np.ndarray:
         with self._values() as stream:
@@ -50,11 +52,13 @@ class NpzArray:
         return replace(array, axes=array.axes[::-1]) if self.fortran_order else array
 
     def slicer(self, opened: ExitStack) -> Callable[[tuple[slice, ...]], np.ndarray]:
-        """A function that reads slices, quickly if their rows come in order."""
-        if self.fortran_order or len(self.shape) < 2:
-            whole = cache(self.whole)
-            return lambda at: whole()[at]
-        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        """A function that reads slices, in bounded memory: quickly if they are whole rows that come in order."""
+        if len(self.shape) < 2:
+            return lambda at: self.whole()[at]
+        if self.fortran_order:
+            transposed = replace(self, shape=self.shape[::-1], fortran_order=False).slicer(opened)
+            return lambda at: transposed(at[::-1]).T
+        row_bytes, step = math.prod(self.shape[1:]) * self.dtype.itemsize, rows_per_chunk(self.shape, self.dtype)
 
         @cache
         def start() -> tuple[IO[bytes], int]:
@@ -64,8 +68,12 @@ class NpzArray:
             (stream, origin), rows = start(), range(self.shape[0])[at[0]]
             if stream.tell() != (place := origin + rows.start * row_bytes):
                 stream.seek(place)
-            values = np.frombuffer(stream.read(len(rows) * row_bytes), self.dtype)
-            return values.reshape(len(rows), *self.shape[1:])[:, *at[1:]]
+            slabs = []
+            for first in range(0, len(rows), step):
+                count = min(step, len(rows) - first)
+                values = np.frombuffer(stream.read(count * row_bytes), self.dtype)
+                slabs.append(values.reshape(count, *self.shape[1:])[:, *at[1:]].copy())
+            return np.concatenate(slabs)
 
         return read
 
@@ -88,6 +96,10 @@ def npz_arrays(path: Path) -> tuple[dict[str, NpzArray], str]:
     variables = {}
     with _damage(path), zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
+            if member.filename.endswith(".pkl"):  # As PyTorch saves.
+                raise pickle_file(path)
+            if member.flag_bits & 1:
+                raise ValueError(f"'{member.filename}' is encrypted")
             if not member.filename.endswith(".npy"):
                 continue
             name = member.filename.removesuffix(".npy")
@@ -95,7 +107,8 @@ def npz_arrays(path: Path) -> tuple[dict[str, NpzArray], str]:
                 shape, fortran_order, dtype = _header(stream)
                 if dtype.hasobject and name in VARIABLES:
                     raise pickled(path, name)
-                if not dtype.hasobject and math.prod(shape) * dtype.itemsize != member.file_size - stream.tell():
+                declared = math.prod(shape) * dtype.itemsize if min(shape, default=0) >= 0 else None
+                if not dtype.hasobject and declared != member.file_size - stream.tell():
                     raise ValueError(f"'{name}' declares the shape {shape}, which does not match its size")
             variables[name] = NpzArray(path, member.filename, shape, dtype, fortran_order)
         contents = sorted((member.filename, member.file_size, member.CRC) for member in archive.infolist())
@@ -113,11 +126,20 @@ def pickled(path: Path, name: str) -> InputError:
     )
 
 
+def pickle_file(path: Path) -> InputError:
+    return InputError(
+        f"{path} is a pickle, which could run code and is never loaded. If you trust it, load it in Python "
+        "and convert it: numpy.savez(path, features=..., subject=...), or DataFrame.to_parquet(path)."
+    )
+
+
 @contextmanager
 def _damage(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError:
         raise
-    except DAMAGE as error:
+    except (*DAMAGE, OSError) as error:
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):  # A damaged offset makes a seek invalid.
+            raise
         raise InputError(f"{path} is damaged or is not an .npz file ({error}). Save or copy it again.") from None

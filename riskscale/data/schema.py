@@ -53,6 +53,10 @@ class Variable(Protocol):
     @property
     def dtype(self) -> np.dtype: ...
 
+    @property
+    def dims(self) -> tuple[Any, ...]:
+        """The names that the source gives its dimensions, if any."""
+
     def whole(self) -> np.ndarray: ...
 
     def share(self, scratch: Location) -> StoredArray:

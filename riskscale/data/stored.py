@@ -44,6 +44,12 @@ class StoredArray:
         return tuple(self.metadata.shape[axis] for axis in self.axes)
 
     @property
+    def dims(self) -> tuple[Any, ...]:
+        return tuple(
+            getattr(self.metadata, "dimension_names", None) or self.metadata.attributes.get("_ARRAY_DIMENSIONS", ())
+        )
+
+    @property
     def chunks(self) -> tuple[int, ...]:
         """The shape of the least piece that can be read."""
         return tuple(self._array.chunks[axis] for axis in self.axes)

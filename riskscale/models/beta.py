@@ -1,7 +1,7 @@
 """The Beta model of misidentification risk (Ho and Watters, equations 3 and 5)."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import betainc
@@ -33,5 +33,8 @@ class Beta:
         log_alpha, log_beta, r2 = regress(evidence, _cdf, _start, ((-20, -20), (12, 25)))
         return cls(float(np.exp(log_alpha)), float(np.exp(log_beta)), r2)
 
+    def cdf(self, risk: Any) -> Any:
+        return betainc(self.alpha, self.beta, risk)
+
     def rate(self, size: int, rank: int) -> float:
-        return float(betainc(self.alpha, self.beta, rank / size))
+        return float(self.cdf(rank / size))

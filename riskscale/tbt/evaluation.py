@@ -86,8 +86,8 @@ def evaluate_tbt(
         subjects = int(labels.max()) + 1
         if len(labels) * max(prepare.width, subjects) > MAX_VALUES:
             raise InputError(
-                f"Evaluation works in memory: the samples, times the features or the subjects, may be {MAX_VALUES:,} at "
-                "most. Evaluate a part, or use 'tbt train' and 'audit --transform'."
+                f"Evaluation works in memory: the samples, times the features or the subjects, may be {MAX_VALUES:,} "
+                "at most. Evaluate a part, or use 'tbt train' and 'audit --transform'."
             )
         if enrol not in ("one", "mean"):
             raise InputError(f"--enrol is 'one' or 'mean', not {enrol!r}.")

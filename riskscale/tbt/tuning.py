@@ -15,7 +15,7 @@ _SHRINKAGES = (0.003, 0.03, 0.3, 3.0)
 _RIDGES = (None, 0.0, 0.3)
 _DAMPINGS = (0.03, 0.1, 0.3, 1.0)
 _PRICE_OF_BALANCE = 0.02  # The least damping wins unless it costs more than this share of the loss.
-_LEAST_DIM = 32
+_LEAST_DIM, _PRICE_OF_WIDTH = 32, 0.05  # Axes are dropped only for a clear gain, since identification needs them.
 
 
 def tune(held_out: HeldOut, pca: int | None, dim: int | None) -> Recipe:
@@ -29,7 +29,7 @@ def tune(held_out: HeldOut, pca: int | None, dim: int | None) -> Recipe:
     best = _best(held_out, [replace(recipe, ridge=ridge) for recipe in starts for ridge in _RIDGES])
     if dim is None:
         widths = [best.dim >> halvings for halvings in range(6) if not halvings or best.dim >> halvings >= _LEAST_DIM]
-        best = _best(held_out, [replace(best, dim=width) for width in widths])
+        best = _best(held_out, [replace(best, dim=width) for width in widths], _PRICE_OF_WIDTH)
     return _best(held_out, [replace(best, damping=damping) for damping in _DAMPINGS], _PRICE_OF_BALANCE)
 
 

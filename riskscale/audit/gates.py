@@ -1,0 +1,104 @@
+"""Conditions that an audit must meet. Each is judged on the cautious end of an interval, and fails if there is none."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self
+
+import msgspec
+
+from riskscale.audit.analysis import Analysis
+from riskscale.audit.comparison import analysis_of, difference
+from riskscale.audit.folder import RESULT
+from riskscale.audit.history import audits_under
+from riskscale.audit.questions import MAX_RANK, MAX_SIZE
+from riskscale.data.location import Location, PathLike
+from riskscale.errors import InputError, known_key
+from riskscale.result import Cohorts, Verdict
+
+_Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
+_Size = Annotated[int, msgspec.Meta(ge=2, le=MAX_SIZE)]
+
+
+class LeastRate(msgspec.Struct, frozen=True):
+    rate: _Fraction
+    size: _Size
+    rank: Annotated[int, msgspec.Meta(ge=1, le=MAX_RANK)] = 1
+
+
+class GreatestFpir(msgspec.Struct, frozen=True):
+    fpir: _Fraction
+    size: _Size
+    threshold: Annotated[float, msgspec.Meta(ge=-1e308, le=1e308)]
+
+
+def _keys(table: Any, kind: type[msgspec.Struct], where: str) -> dict[str, Any]:
+    if not isinstance(table, Mapping):
+        raise InputError(f"{where} must be a table with the keys: {', '.join(kind.__struct_fields__)}.")
+    return {known_key(key, kind.__struct_fields__, where): value for key, value in table.items()}
+
+
+class Gates(msgspec.Struct, frozen=True):
+    least_rate: tuple[LeastRate, ...] = ()
+    greatest_fpir: tuple[GreatestFpir, ...] = ()
+    greatest_cohort_ratio: Annotated[float, msgspec.Meta(ge=1, le=1e6)] | None = None
+    no_drop: bool = False
+
+    @classmethod
+    def of(cls, table: Mapping[str, Any] | None) -> Self:
+        fields = _keys(table or {}, cls, "gates")
+        for name, kind in (("least_rate", LeastRate), ("greatest_fpir", GreatestFpir)):
+            given = fields.get(name, [])
+            fields[name] = [
+                _keys(one, kind, f"gates.{name}") for one in (given if isinstance(given, list | tuple) else [given])
+            ]
+        try:
+            return msgspec.convert(fields, cls, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(f"A gate is not valid: {error}. Rates are fractions, such as 0.95.") from None
+
+
+def previous_audit(out: Location, previous: PathLike | None) -> Location | None:
+    """The audit named, or the latest in the folder named, or else the latest beside this one."""
+    folder = out.parent if previous is None else Location.of(previous)
+    if previous is not None and folder != out and (folder / RESULT).stamp():
+        return folder
+    found = audits_under(folder, but=out)
+    if not found and folder != out.parent:
+        raise InputError(f"--previous {folder} holds no other finished audit. Name one, or a folder of them.")
+    return found[-1][0] if found else None
+
+
+def judge(
+    gates: Gates, analysis: Analysis, cohorts: tuple[Cohorts, ...], previous: Location | None
+) -> Iterator[Verdict]:
+    for least in gates.least_rate:
+        low = analysis.estimator.estimate("recommended", least.size, least.rank).low
+        message = f"The rank-{least.rank} rate at {least.size:,} must be at least {100 * least.rate:g}%, and "
+        message += "is not known." if low is None else f"may be as low as {low:.3%}."
+        yield Verdict("least_rate", low is not None and low >= least.rate, least.rate, low, message)
+    for most in gates.greatest_fpir:
+        high = analysis.open_set.alarms.fpir(analysis.sample.summary.settings.sign * most.threshold, most.size).high
+        message = (
+            f"FPIR at {most.size:,} and a threshold of {most.threshold:g} must be at most {100 * most.fpir:g}%, and "
+        )
+        message += "is not known." if high is None else f"may be as high as {high:.3%}."
+        yield Verdict("greatest_fpir", high is not None and high <= most.fpir, most.fpir, high, message)
+    for each in cohorts if gates.greatest_cohort_ratio else ():
+        key, limit = ("miss", analysis.sample.size), gates.greatest_cohort_ratio or 0
+        high = next((found.high for found in each.disparities if (found.figure, found.size) == key), None)
+        message = f"No group by {each.attribute} may miss over {limit:g} times as often as all do, and "
+        message += (
+            "there are too few owners or misses to tell."
+            if high is None
+            else f"one may miss {high:.2f} times as often."
+        )
+        yield Verdict("greatest_cohort_ratio", high is not None and high <= limit, limit, high, message)
+    if gates.no_drop and previous is None:
+        yield Verdict("no_drop", True, 0, None, "There is no previous audit to compare with.")
+    elif gates.no_drop and previous:
+        before = analysis_of(previous)
+        change = difference(before, analysis, min(before.sample.size, analysis.sample.size), 1)
+        message = (
+            f"Since {previous.name}, the rank-1 rate at {change.size:,} has changed by {100 * change.difference:+.2f} "
+            f"points ({100 * change.low:+.2f} to {100 * change.high:+.2f}): {change.verdict}."
+        )
+        yield Verdict("no_drop", change.verdict != "worse", 0, change.high, message)

@@ -1,0 +1,157 @@
+"""The figures of an audit. Each draws on ``ax``, or on new axes, and returns them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from riskscale.models.beta import Beta
+from riskscale.models.weibull import Weibull
+from riskscale.report.style import BLUE, GREEN, GREY, ORANGE, RED, as_percent, logarithmic, nothing, prepared
+from riskscale.result import Cohorts, Curve, Prediction, Result
+
+_LISTS = "Candidate lists do not give this."
+
+
+def columns(points: Sequence[Prediction], model: str = "recommended") -> np.ndarray:
+    """Sizes, rates, lows and highs, with NaN for what is not known."""
+    return np.array([(p.size, p.rate, p.low, p.high) for p in points if p.model == model], float).reshape(-1, 4).T
+
+
+def size_axes(ax: Axes | None) -> Axes:
+    ax = prepared(ax, "Gallery size", "Rank-1 identification rate")
+    logarithmic(ax, "x")
+    as_percent(ax.yaxis)
+    ax.margins(x=0)
+    return ax
+
+
+def scaling(result: Result, ax: Axes | None = None) -> Axes:
+    """The rank-1 rate against gallery size, measured and forecast, with the paper's two models."""
+    ax, measured = size_axes(ax), result.counts.gallery_size
+    size, rate, low, high = columns(result.curves.scaling)
+    ax.axvspan(measured, size[-1], color="#f5f5f5", zorder=0)
+    ax.plot(size[size <= measured], rate[size <= measured], color=BLUE, lw=2.4, label="Measured", zorder=4)
+    ax.plot(size[size >= measured], rate[size >= measured], "--", color=BLUE, lw=2.4, label="Forecast", zorder=4)
+    ax.plot(measured, rate[size == measured], "o", color=BLUE, zorder=4)
+    ax.fill_between(size, low, high, color=BLUE, alpha=0.16, lw=0, label="95% interval")
+    for model, colour in (("weibull", ORANGE), ("binomial", GREEN)):
+        if not np.isnan((line := columns(result.curves.scaling, model))[1]).all():
+            ax.plot(*line[:2], color=colour, lw=1.2, label=f"{model.title()} model")
+    ax.annotate(
+        f"beyond the measured {measured:,}", (measured, 1), (6, -12), xycoords=ax.get_xaxis_transform(),
+        textcoords="offset points", color=GREY, fontsize=9,
+    )  # fmt: skip
+    ax.legend(loc="lower left", frameon=False)
+    return ax
+
+
+def risk(result: Result, ax: Axes | None = None) -> Axes:
+    """The distribution of misidentification risk, with its Weibull and Beta fits."""
+    ax, points = prepared(ax, "Risk: share of testers above the mate", "Probes at or below"), result.curves.risk
+    if not points.x:
+        return nothing(ax, _LISTS)
+    ax.plot(points.x, points.y, "o", color=BLUE, ms=3, label="Measured")
+    x, weibull, beta = np.geomspace(points.x[0], 1, 60), result.fits.weibull, result.fits.beta
+    if weibull:
+        ax.plot(
+            x, Weibull(weibull.shape, weibull.log_scale).cdf(x), color=ORANGE, label=f"Weibull, R² {weibull.r2:.3f}"
+        )
+    if beta:
+        ax.plot(x, Beta(beta.alpha, beta.beta, beta.r2).cdf(x), color=RED, label=f"Beta, R² {beta.r2:.3f}")
+    logarithmic(ax, "x", percent=True)
+    as_percent(ax.yaxis)
+    ax.set_xlim(points.x[0] / 2, 1)
+    ax.legend(loc="lower right", frameon=False)
+    return ax
+
+
+def cmc(result: Result, ax: Axes | None = None) -> Axes:
+    """The measured rate against rank."""
+    ax = prepared(ax, "Rank", "Identification rate")
+    rank, rate, low, high = np.array([(p.rank, p.rate, p.low, p.high) for p in result.measured.cmc]).T
+    ax.plot(rank, rate, color=BLUE, marker="o" if len(rank) < 12 else "")
+    ax.fill_between(rank, low, high, color=BLUE, alpha=0.16, lw=0)
+    logarithmic(ax, "x")
+    as_percent(ax.yaxis)
+    return ax
+
+
+def scores(result: Result, ax: Axes | None = None) -> Axes:
+    """The distributions of mated and non-match scores."""
+    direction = "higher" if result.provenance.settings["higher_is_better"] else "lower"
+    ax, curves = prepared(ax, f"Score ({direction} is better)", "Share in each bin"), result.curves
+    if not curves.mated_scores.x:
+        return nothing(ax, "The scores have no distribution to show.")
+    for curve, colour, label in ((curves.non_match_scores, ORANGE, "Non-match"), (curves.mated_scores, BLUE, "Mated")):
+        ax.fill_between(curve.x, curve.y, step="mid", color=colour, alpha=0.55, lw=0, label=label)
+    as_percent(ax.yaxis)
+    ax.set_ylim(0, 1.2 * ax.get_ylim()[1])
+    ax.legend(loc="upper center", ncols=2, frameon=False)
+    return ax
+
+
+def _trade_off(ax: Axes, curve: Curve) -> Axes:
+    x, y = np.array([curve.x, curve.y])
+    if not (shown := (x > 0) & (y > 0)).any():
+        return nothing(ax, "No threshold gives errors of both kinds." if curve.x else _LISTS)
+    ax.plot(x[shown], y[shown], color=BLUE, marker="o" if shown.sum() < 12 else "")
+    ax.set(
+        xlim=(10 ** np.floor(np.log10(x[shown].min()) - 0.01), 1),
+        ylim=(10 ** np.floor(np.log10(y[shown].min()) - 0.01), 1),
+    )
+    for which in "xy":
+        logarithmic(ax, which, percent=True)
+    return ax
+
+
+def det(result: Result, ax: Axes | None = None) -> Axes:
+    """One-to-one errors: FNMR against FMR."""
+    return _trade_off(prepared(ax, "False match rate", "False non-match rate"), result.curves.det)
+
+
+def open_set(result: Result, ax: Axes | None = None) -> Axes:
+    """Search errors at the measured size: FNIR against FPIR."""
+    return _trade_off(prepared(ax, "FPIR: false alarms", "FNIR: mates not found"), result.curves.open_set)
+
+
+def backtest(result: Result, ax: Axes | None = None) -> Axes:
+    """Each model's mean error when it forecast the measured rate from fewer testers."""
+    ax, tests = (
+        prepared(ax, "Forecast minus measured, in points", ""),
+        [t for t in result.backtests if t.bias is not None],
+    )
+    if not tests:
+        return nothing(ax, "The input is too small for a backtest.")
+    models = list(dict.fromkeys(test.model for test in tests))
+    for testers, colour, shift in zip(
+        dict.fromkeys(t.testers for t in tests), (BLUE, ORANGE), (-0.19, 0.19), strict=False
+    ):
+        some = [test for test in tests if test.testers == testers]
+        places, errors = [models.index(test.model) + shift for test in some], [100 * (test.bias or 0) for test in some]
+        ax.barh(places, errors, 0.36, color=colour, label=f"From {testers:,} testers")
+    ax.axvline(0, color="black", lw=0.8)
+    ax.set_yticks(range(len(models)), models)
+    ax.set_ylim(len(models) - 0.5, -1.3)
+    ax.legend(loc="upper center", ncols=2, frameon=False, fontsize=9, columnspacing=1, handlelength=1)
+    return ax
+
+
+def cohorts(cohorts: Cohorts, ax: Axes | None = None) -> Axes:
+    """Each group's measured rank-1 rate, for one of ``result.cohorts``. Groups too small to judge are grey."""
+    ax = prepared(ax, "Rank-1 identification rate, with its 95% interval", "")
+    found = [
+        (p, g)
+        for g in cohorts.groups
+        for p in g.predictions
+        if (p.size, p.rank) == (cohorts.size, 1) and p.rate is not None
+    ]
+    found.sort(key=lambda pair: pair[0].rate or 0)
+    colours, (_, rate, low, high) = [GREY if g.too_small else BLUE for _, g in found], columns([p for p, _ in found])
+    ax.hlines(range(len(found)), low, high, colours)
+    ax.scatter(rate, range(len(found)), 22, colours, zorder=3)
+    names = ["".join(filter(str.isprintable, g.name)) for _, g in found]
+    ax.set_yticks(range(len(found)), [name if len(name) < 21 else f"{name[:19]}…" for name in names], parse_math=False)
+    ax.set_ylim(len(found) - 0.4, -0.6)
+    as_percent(ax.xaxis)
+    return ax

@@ -1,0 +1,32 @@
+"""``report.html``: one file, with no script and nothing to fetch."""
+
+from base64 import b64encode
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from riskscale import wording
+from riskscale.report import figures
+from riskscale.report.style import render
+from riskscale.result import Result
+
+_HALF = (4.5, 3.2)
+
+
+def _picture(name: str, data: Any, size: tuple[float, float] = _HALF, left: float = 0.85) -> str:
+    return "data:image/svg+xml;base64," + b64encode(render(getattr(figures, name), data, "svg", size, left)).decode()
+
+
+def page(result: Result, *, redact: bool) -> str:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"percent": wording.percent, "points": wording.points, "number": "{:,}".format}
+    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    return template.render(
+        result=result,
+        redact=redact,
+        rates={(p.model, p.size, p.rank): p.rate for p in result.predictions},
+        picture=_picture,
+        span=wording.span,
+        style=files(__package__).joinpath("page.css").read_text("utf-8"),
+    )
