@@ -1,0 +1,190 @@
+"""Real services on 127.0.0.1. Each keeps its files and logs in the folder given, and stops only what it started."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
+from pathlib import Path
+
+import pytest
+from distributed import Client, Security
+
+ROOT = Path(__file__).parents[1]
+PATIENCE = 120  # Seconds. Only a broken service uses them up.
+
+
+def program(name):
+    """Its path. Without it the test is skipped, or fails if RISKSCALE_REQUIRE_SERVICES is set."""
+    folders = [Path(sys.executable).parent, ROOT / ".services" / "bin", os.environ["PATH"]]
+    if found := shutil.which(name, path=os.pathsep.join(map(str, folders))):
+        return found
+    stop = pytest.fail if os.environ.get("RISKSCALE_REQUIRE_SERVICES") else pytest.skip
+    stop(f"{name} is not installed; `./dev services` installs what the tests need")
+
+
+def environment(extra=None):
+    """This process's, without any real account or cluster that it names."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "DASK_", "MINIO_"))} | dict(extra or {})
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+class Process(subprocess.Popen):
+    """A program in a process group of its own. Leaving a ``with`` block kills it."""
+
+    def __init__(self, command, log, extra_environment=None):
+        self.log = Path(log)
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("ab") as output:
+            super().__init__(
+                list(map(str, command)),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=self.log.parent,
+                env=environment(extra_environment),
+                start_new_session=True,
+            )
+
+    def __exit__(self, *error):
+        self.kill()
+
+    def kill(self):
+        if self.poll() is None:
+            os.killpg(self.pid, signal.SIGKILL)
+            self.wait()
+
+    def wait_until(self, ready):
+        """The first true value of ``ready()``. Fails with the log if the program ends first."""
+        deadline = time.monotonic() + PATIENCE
+        while self.poll() is None and time.monotonic() < deadline:
+            with suppress(OSError):
+                if found := ready():
+                    return found
+            time.sleep(0.05)
+        pytest.fail(f"Gave up on {self.args} (status {self.poll()}):\n{self.log.read_text('utf-8')[-3000:]}")
+
+
+class Minio:
+    """``url`` is an empty bucket, and ``environment`` is what a client needs to reach it."""
+
+    def __init__(self, folder, bucket):
+        self.folder, self.bucket, self.url = Path(folder), bucket, f"s3://{bucket}"
+        self.port, self.process = free_port(), None
+        self.environment = {
+            **dict.fromkeys(["AWS_ENDPOINT", "AWS_ENDPOINT_URL"], f"http://127.0.0.1:{self.port}"),
+            "AWS_ACCESS_KEY_ID": "dummy-access-key",
+            "AWS_SECRET_ACCESS_KEY": "dummy-secret-key",
+            "AWS_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def start(self):
+        """After ``kill``, it comes back on the same port with the same data."""
+        data, certificates = self.folder / "data", self.folder / "certs"
+        command = [program("minio"), "server", data, "--address", f"127.0.0.1:{self.port}", "--certs-dir", certificates]
+        (data / self.bucket).mkdir(parents=True, exist_ok=True)
+        settings = {
+            "MINIO_ROOT_USER": self.environment["AWS_ACCESS_KEY_ID"],
+            "MINIO_ROOT_PASSWORD": self.environment["AWS_SECRET_ACCESS_KEY"],
+            **dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off"),
+        }
+        self.process = Process(command, self.folder / "minio.log", settings)
+        self.process.wait_until(self._ready)
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+
+    def _ready(self):
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=5)) as connection:
+            connection.request("GET", "/minio/health/cluster")
+            return connection.getresponse().status == 200
+
+
+@contextmanager
+def minio(folder, bucket="riskscale"):
+    server = Minio(folder, bucket)
+    try:
+        server.start()
+        yield server
+    finally:
+        server.kill()
+
+
+class DaskCluster:
+    """``flags`` point a riskscale command at it. ``scheduler`` and each of ``workers`` is a ``Process``."""
+
+    def __init__(self, folder, tls, extra_environment):
+        self.folder, self.port, self.protocol = Path(folder), free_port(), "tls" if tls else "tcp"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.address, self.scheduler_file = f"{self.protocol}://127.0.0.1:{self.port}", self.folder / "scheduler.json"
+        self.environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | dict(extra_environment or {})
+        self.scheduler, self.workers, self._started = None, [], []
+        self.security, self.tls_flags = None, []
+        if tls:
+            self.security, cert, key = Security.temporary(), self.folder / "cert.pem", self.folder / "key.pem"
+            cert.write_text(self.security.tls_client_cert, "ascii")
+            key.write_text(self.security.tls_client_key, "ascii")
+            self.tls_flags = ["--tls-ca-file", str(cert), "--tls-cert", str(cert), "--tls-key", str(key)]
+        self.flags = ["--scheduler", self.address, *self.tls_flags]
+
+    def client(self):
+        """A new client, which does not become the default one. Close it."""
+        return Client(self.address, security=self.security, set_as_default=False, timeout=PATIENCE)
+
+    def start_scheduler(self):
+        """After ``kill_scheduler``, it comes back at the same address, with no workers."""
+        self.scheduler_file.unlink(missing_ok=True)
+        self.scheduler = self._start("scheduler", ["--port", self.port, "--scheduler-file", self.scheduler_file])
+        self.scheduler.wait_until(self.scheduler_file.is_file)
+
+    def kill_scheduler(self):
+        """Its workers would exit by themselves, but only after a while."""
+        self.scheduler.kill()
+        while self.workers:
+            self.kill_worker()
+
+    def add_workers(self, count=1, *, threads=1, environment=None):
+        """Returns them once they have joined."""
+        flags = [self.address, "--no-nanny", "--nthreads", threads, "--local-directory", self.folder]
+        added = [self._start("worker", flags, environment) for _ in range(count)]
+        self.workers += added
+        for worker in added:
+            worker.wait_until(lambda log=worker.log: b"Registered to:" in log.read_bytes())
+        return added
+
+    def kill_worker(self, index=-1):
+        """With SIGKILL. No nanny replaces it."""
+        self.workers.pop(index).kill()
+
+    def close(self):
+        for process in self._started:
+            process.kill()
+
+    def _start(self, role, flags, extra_environment=None):
+        command = [sys.executable, "-m", "dask", role, *flags, "--protocol", self.protocol, *self.tls_flags]
+        command += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        log = self.folder / f"{role}-{len(self._started)}.log"
+        self._started.append(Process(command, log, self.environment | dict(extra_environment or {})))
+        return self._started[-1]
+
+
+@contextmanager
+def dask_cluster(folder, workers=2, *, threads=1, tls=False, environment=None):
+    cluster = DaskCluster(folder, tls, environment)
+    try:
+        cluster.start_scheduler()
+        cluster.add_workers(workers, threads=threads)
+        yield cluster
+    finally:
+        cluster.close()
