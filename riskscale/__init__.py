@@ -11,12 +11,14 @@ from riskscale.version import __version__
 
 if TYPE_CHECKING:
     from riskscale.audit.comparison import compare
+    from riskscale.audit.cost import plan
     from riskscale.audit.demo import demo
     from riskscale.audit.folder import read_result
     from riskscale.audit.history import history
     from riskscale.audit.run import build_report, predict, run_audit
     from riskscale.data.formats.importer import import_data
     from riskscale.data.simulate import simulate
+    from riskscale.data.verification import verify
     from riskscale.tbt.estimator import TBT
     from riskscale.tbt.evaluation import evaluate_tbt
     from riskscale.tbt.graph import apply_tbt, train_tbt
@@ -27,6 +29,8 @@ _HOMES = {
     "history": "audit.history",
     "demo": "audit.demo",
     "import_data": "data.formats.importer",
+    "plan": "audit.cost",
+    "verify": "data.verification",
     "predict": "audit.run",
     "read_result": "audit.folder",
     "run_audit": "audit.run",
@@ -47,11 +51,13 @@ __all__ = [
     "evaluate_tbt",
     "history",
     "import_data",
+    "plan",
     "predict",
     "read_result",
     "run_audit",
     "simulate",
     "train_tbt",
+    "verify",
 ]
 
 

@@ -1,36 +1,37 @@
-"""Find or start a Dask cluster, and run batches of independent tasks on it."""
+"""Find or start a Dask cluster, and check that its workers can do the job."""
 
+import json
 import logging
-import threading
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
-from uuid import uuid4
+from pathlib import Path
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, as_completed
-from threadpoolctl import threadpool_limits
+from distributed import Client, LocalCluster
 
+from riskscale import version
 from riskscale.errors import InputError, whole_number
+from riskscale.tasks import run_all, run_tasks, seconds_to_wait, version_mismatch
 
-T = TypeVar("T")
+__all__ = ["HERE", "ask_workers", "connect", "run_all", "run_tasks"]
+
+log = logging.getLogger("riskscale")
 HERE = "threads"  # As a scheduler: this process, even if Dask is set up to use a cluster.
-
-# Each record carries (stage, done, total). The command line draws them; a library user may log them.
-progress = logging.getLogger("riskscale.progress")
 
 
 @contextmanager
 def connect(workers: int | None = None, scheduler: str | None = None) -> Iterator[Client]:
-    """The cluster asked for, else the current client, else threads in this process."""
+    """The cluster asked for, else the current client, else the one in Dask's settings, else threads in this process."""
     if workers is not None and scheduler is not None:
         raise InputError("--workers starts a local cluster and --scheduler joins one. Give only one of them.")
+    settings = dask.config.get("scheduler-address", None) or dask.config.get("scheduler-file", None)
     if workers is None and scheduler is None and (current := _current_client()):
-        yield current
-    elif workers is None and scheduler != HERE and (address := scheduler or dask.config.get("scheduler-address", None)):
-        with Client(address, set_as_default=False) as client:
-            yield client
+        yield _with_workers(current)
+    elif workers is None and scheduler != HERE and (address := scheduler or settings):
+        with _joined(str(address)) as client:
+            yield _with_workers(client)
     else:
         with _local_cluster(workers) as cluster, Client(cluster, set_as_default=False) as client:
             yield client
@@ -58,71 +59,52 @@ def _local_cluster(workers: int | None) -> LocalCluster:
     )
 
 
-def run_tasks(
-    client: Client, stage: str, function: Callable[..., T], calls: Sequence[tuple[Any, ...]]
-) -> Iterator[tuple[int, T]]:
-    """Call ``function(*call)`` for each call, and yield ``(position, result)`` as each one finishes."""
-    if not calls:
-        return
-    name = f"{function.__name__}-{uuid4().hex}"
-    tasks = [_Task(function, call) for call in calls]
-    waiting = {
-        future: position
-        for position, future in enumerate(client.map(_Task.run, tasks, key=[f"{name}-{n}" for n in range(len(tasks))]))
-    }
-    try:
-        progress.info("%s: %d of %d", stage, 0, len(calls))
-        for future in as_completed(waiting, loop=client.loop):
-            result = future.result()
-            if isinstance(result, InputError | OSError):
-                raise result
-            position = waiting.pop(future)
-            future.release()
-            progress.info("%s: %d of %d", stage, len(calls) - len(waiting), len(calls))
-            yield position, result
-    finally:
-        if waiting and client.status == "running":
-            client.cancel(list(waiting))
-
-
-def run_all(client: Client, stage: str, function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
-    """Like ``run_tasks``, with the results in the order of the calls."""
-    results = dict(run_tasks(client, stage, function, calls))
-    return [results[position] for position in range(len(calls))]
-
-
-class _Task:
-    """A call that is opaque to Dask, which would otherwise search its arguments for keys and futures."""
-
-    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self.function, self.arguments = function, arguments
-
-    def run(self) -> Any:
+def _joined(scheduler: str) -> Client:
+    """``scheduler`` is an address, or the file in which a scheduler writes its own."""
+    seconds, path = max(1, seconds_to_wait()), Path(scheduler).expanduser()
+    if "://" not in scheduler and (":" not in scheduler or path.exists()):
+        deadline = time.monotonic() + seconds
+        while not (path.is_file() and path.read_bytes().rstrip().endswith(b"}")):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"No scheduler wrote {path} in {seconds:g} s. Check the path, or raise --wait.")
+            time.sleep(0.2)
         try:
-            with _one_blas_thread:
-                return self.function(*self.arguments)
-        except (InputError, OSError) as error:
-            return error  # Raised here, it would also be logged with a traceback by the worker.
+            scheduler = json.loads(path.read_bytes())["address"]
+        except (ValueError, KeyError):
+            raise InputError(f"{path} is not the file of a Dask scheduler. Check the path.") from None
+    if scheduler.startswith("tls://") and not dask.config.get("distributed.comm.tls.ca-file", None):
+        raise InputError(f"{scheduler} needs certificates. Pass --tls-ca-file, --tls-cert and --tls-key.")
+    try:
+        return Client(scheduler, set_as_default=False, timeout=seconds)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot use the scheduler {scheduler}: {error}. Check its address and the TLS flags."
+        ) from None
+    except OSError as error:
+        raise ConnectionError(f"Cannot reach the scheduler {scheduler}: {error.__cause__ or error}") from None
 
 
-class _OneBlasThread:
-    """Hold BLAS to one thread while any task runs: Dask already has a task on every core."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._tasks = 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._tasks:
-                self._limits = threadpool_limits(1, user_api="blas")
-            self._tasks += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._tasks -= 1
-            if not self._tasks:
-                self._limits.restore_original_limits()
+def _with_workers(client: Client) -> Client:
+    if not client.nthreads():
+        log.info("Waiting up to %g s for a worker.", seconds := seconds_to_wait())
+        try:
+            client.wait_for_workers(1, timeout=max(seconds, 0.01))
+        except TimeoutError:
+            raise TimeoutError(f"No worker joined the cluster in {seconds:g} s. Start some, or raise --wait.") from None
+    for worker, found in client.run(_version, on_error="return").items():
+        if found != version.__version__ and not isinstance(found, OSError):
+            raise version_mismatch(
+                f"The worker {worker}", found if isinstance(found, str) else None, version.__version__
+            )
+    return client
 
 
-_one_blas_thread = _OneBlasThread()
+def _version() -> str:
+    return version.__version__
+
+
+def ask_workers(client: Client, trouble: Callable[[], Exception | None]) -> None:
+    """Call ``trouble`` on every worker, and raise whatever one of them returns."""
+    for worker, found in client.run(trouble, on_error="ignore").items():
+        if found:
+            raise type(found)(f"The worker {worker} {found}")

@@ -1,13 +1,18 @@
 """The folder of an audit. ``result.json`` is written last, and marks a finished one."""
 
+import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
 
+from riskscale.data.lease import is_free, lease
 from riskscale.data.location import Location, PathLike
+from riskscale.data.scratch import discard
 from riskscale.data.writer import check_target, read_mark
 from riskscale.errors import InputError, check_format_version
 from riskscale.result import FORMAT_VERSION, Provenance, Result
+from riskscale.scan.settings import ScanSettings
 from riskscale.scan.summary import ROLE, ScanSummary
 
 RESULT, SUMMARY, OWNERS, REPORT = "result.json", "scan.zarr", "owners.csv", "report.html"
@@ -69,9 +74,30 @@ class AuditFolder:
             "For other sizes or ranks, 'riskscale predict' needs no new scan."
         )
 
-    def write(self, summary: ScanSummary, files: dict[str, bytes], result: Result) -> None:
-        (self.location / RESULT).remove()
-        summary.write(self.location / SUMMARY)
-        for name, content in files.items():
-            (self.location / name).write(content)
-        (self.location / RESULT).write(result.to_json().encode())
+    def checkpoint(self, audit: Provenance, settings: ScanSettings) -> Location:
+        """A folder for this very input and scan, so that no other's work is ever taken up."""
+        options = [audit.settings[name] for name in ("transform", "allow_missing_chunks")]
+        facts = msgspec.json.encode([audit.fingerprint, audit.version, settings, options])
+        return self.scratch / hashlib.sha256(facts).hexdigest()[:24]
+
+    def tidy(self) -> None:
+        """Remove every checkpoint. The lock goes too, unless someone else has taken it."""
+        with suppress(OSError):
+            for name in set(self.scratch.folders()) - {"lock"}:
+                discard(self.scratch / name)
+            if is_free(self.scratch / "lock"):
+                discard(self.scratch)
+
+    def publish(self, summary: ScanSummary, files: dict[str, bytes], result: Result, *, overwrite: bool) -> Result:
+        """Of two runs, one writes at a time, and the second finds the first one's result."""
+        with lease(self.scratch / "lock") as check:
+            if recorded := self.recorded(result.provenance, overwrite=overwrite):
+                return recorded
+            (self.location / RESULT).remove()
+            summary.write(self.location / SUMMARY)
+            for name, content in files.items():
+                check()
+                (self.location / name).write(content)
+            check()
+            (self.location / RESULT).write(result.to_json().encode())
+        return result

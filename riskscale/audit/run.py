@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar
-from uuid import uuid4
 
 import msgspec
 
@@ -17,15 +17,16 @@ from riskscale.audit.gates import Gates, judge, previous_audit
 from riskscale.audit.owners import at_risk
 from riskscale.audit.questions import TARGET_RATES, Questions
 from riskscale.audit.sample import Sample
-from riskscale.cluster import connect
 from riskscale.data.formats.direct import opened_input
 from riskscale.data.inputs import Source, open_input
 from riskscale.data.location import Location, PathLike
+from riskscale.data.schema import Input
+from riskscale.data.scratch import cluster_for, discard, once
 from riskscale.errors import InputError, Notice
 from riskscale.result import Forecasts, Provenance, Result
 from riskscale.scan.graph import scan
-from riskscale.scan.index import build_index, note_training
-from riskscale.scan.settings import scan_settings
+from riskscale.scan.index import Index, build_index, note_training
+from riskscale.scan.settings import ScanSettings, scan_settings
 from riskscale.scan.summary import ScanSummary
 from riskscale.tbt.graph import sample_shape, write_transformed
 from riskscale.tbt.model import Model
@@ -89,19 +90,46 @@ def run_audit(
         index = build_index(data)
         groupings = [grouping(data, index, attribute) for attribute in attributes]
         before = previous_audit(folder.location, previous) if limits.no_drop else None
+        scratch = folder.checkpoint(provenance, settings)
         try:
-            with connect(workers, scheduler) as client:
-                scratch = folder.scratch / uuid4().hex
-                if transform is not None:
-                    target = scratch / "transformed"
-                    write_transformed(client, Location.of(transform), data, target, scratch, refuse_failures=False)
-                    data = open_input(target.url)
-                summary = scan(client, data, note_training(index, data), settings, scratch)
-        finally:
-            folder.scratch.remove()
+            summary = _scan(data, index, settings, transform, scratch, workers, scheduler)
+        except (InputError, FileNotFoundError):
+            # Another run may have finished first, and cleared away the files that this one was using.
+            if overwrite or not folder.is_finished:
+                raise
+            discard(scratch)
+            return _announced(folder.recorded(provenance, overwrite=False) or folder.result())
     result, owners = _reduce(summary, questions, groupings, limits, before, provenance)
-    folder.write(summary, {OWNERS: owners, REPORT: _page(result, redact)}, result)
+    result = folder.publish(summary, {OWNERS: owners, REPORT: _page(result, redact)}, result, overwrite=overwrite)
+    folder.tidy()
     return _announced(result)
+
+
+def _scan(
+    data: Input,
+    index: Index,
+    settings: ScanSettings,
+    transform: PathLike | None,
+    scratch: Location,
+    workers: int | None,
+    scheduler: str | None,
+) -> ScanSummary:
+    model, scanned = None if transform is None else Location.of(transform), data
+    with cluster_for(
+        scratch, data.shared_files + ([model / "zarr.json"] if model else []), workers, scheduler
+    ) as client:
+        if model:
+            target = scratch / "transformed"
+            once(
+                scratch / "transformed.done",
+                partial(write_transformed, client, model, data, target, scratch, refuse_failures=False),
+            )
+            scanned = replace(open_input(target.url), name=data.name)
+        summary = scan(client, scanned, note_training(index, scanned), settings, scratch)
+    if data.refingerprint and data.refingerprint() != data.fingerprint:
+        discard(scratch)
+        raise OSError(f"{data.name} changed while it was being scanned. Run the audit again once it is complete.")
+    return summary
 
 
 def _reduce(

@@ -1,6 +1,9 @@
 """Each command calls one public function, and returns the text for standard output."""
 
+from datetime import timedelta
 from typing import Any
+
+from rich.filesize import decimal
 
 import riskscale
 from riskscale.cli import tables
@@ -62,4 +65,25 @@ def history(folder: str, json: bool = False, **options: Any) -> str:
         found.to_json().rstrip()
         if json
         else f"{tables.history(found)}\n\nThe trend is in {folder.rstrip('/')}/history.png"
+    )
+
+
+def plan(json: bool = False, **options: Any) -> str:
+    cost = riskscale.plan(**options)
+    if json:
+        return cost.to_json().rstrip()
+    return (
+        f"{cost.probes:,} probes and {cost.subjects:,} subjects: {cost.comparisons:,} comparisons\n"
+        f"Tasks: {cost.tasks:,}; input: {decimal(cost.input_bytes)}; to be read: {decimal(cost.bytes_read)}\n"
+        f"Estimated memory: {decimal(cost.worker_bytes)} a worker of one thread, "
+        f"{decimal(cost.client_bytes)} in the client\n"
+        f"Estimated time: {timedelta(seconds=round(cost.seconds))} on {cost.cores:,} cores like this machine's"
+    )
+
+
+def verify(store: str, **options: Any) -> str:
+    found = riskscale.verify(store, **options)
+    caveat = f" These have no checksums, so an altered value could pass: {', '.join(found.without_checksums)}."
+    return f"All {found.chunks:,} chunks of the {found.arrays} arrays can be read." + caveat * bool(
+        found.without_checksums
     )

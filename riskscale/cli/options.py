@@ -59,6 +59,12 @@ def add_cluster(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("cluster (default: one thread a core, in this process)")
     group.add_argument("--workers", type=int, metavar="N", help="start N local worker processes")
     group.add_argument("--scheduler", metavar="ADDRESS", help="use a running Dask scheduler")
+    group.add_argument("--scheduler-file", metavar="FILE", help="find the scheduler in the file that it wrote")
+    group.add_argument(
+        "--wait", type=float, metavar="SECONDS", help="for the scheduler and for a worker (default: 120)"
+    )
+    for flag, what in (("ca-file", "authority's certificate"), ("cert", "client's certificate"), ("key", "its key")):
+        group.add_argument(f"--tls-{flag}", metavar="FILE", help=f"for a tls:// scheduler: {what}")
 
 
 def add_input(parser: ArgumentParser) -> None:

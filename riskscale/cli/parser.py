@@ -29,7 +29,7 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"riskscale {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add in (_demo, _simulate, add_import, _audit, _predict, _report, _compare, _history, add_tbt):
+    for add in (_demo, _simulate, add_import, _plan, _audit, _predict, _report, _compare, _history, _verify, add_tbt):
         add(commands)
     allow_job_file(parser)
     return parser
@@ -132,3 +132,19 @@ def _history(commands: Any) -> None:
     parser.add_argument("folder", metavar="DIR")
     parser.add_argument("--size", type=number, metavar="M", help="default: the largest that all measured")
     _json(parser)
+
+
+def _plan(commands: Any) -> None:
+    parser = add_command(commands, "plan", "say what an audit would cost, without scanning")
+    add_input(parser)
+    parser.add_argument(
+        "--cores", "--workers", type=int, metavar="N", help="in the whole cluster (default: this machine's)"
+    )
+    _json(parser)
+
+
+def _verify(commands: Any) -> None:
+    parser = add_command(commands, "verify", "check every chunk of a Zarr store")
+    parser.add_argument("store", metavar="STORE")
+    parser.add_argument("--allow-missing-chunks", action="store_true", help="absent chunks mean the fill value")
+    add_cluster(parser)

@@ -10,7 +10,7 @@ import xarray as xr
 from riskscale.data.location import Location
 from riskscale.data.schema import Input, axis_order
 from riskscale.data.stored import StoredArray
-from riskscale.data.writer import create_array, rows_per_chunk, write_region
+from riskscale.data.writer import create_array, planned_array, rows_per_chunk, write_region
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class DatasetArray:
 
     def whole(self) -> np.ndarray:
         return self.variable.to_numpy()
+
+    def planned(self, scratch: Location) -> StoredArray:
+        return planned_array(scratch, self.shape, self.dtype)
 
     def share(self, scratch: Location) -> StoredArray:
         array = create_array(scratch, self.shape, self.dtype)

@@ -29,4 +29,4 @@ def open_input(source: Source, *, allow_missing_chunks: bool = False) -> Input:
     if not location.is_local and location.name.lower().endswith(".npz"):
         raise InputError(f"{location} is not on this machine. Download it, or convert it to a Zarr store.")
     store = open_store(location, allow_missing=allow_missing_chunks)
-    return Input(str(location), store.arrays, store.attributes, store.fingerprint())
+    return Input(str(location), store.arrays, store.attributes, store.fingerprint(), store.fingerprint)

@@ -1,13 +1,17 @@
 """A place on disk or in an object store. Tasks receive its name only, never a connection or a credential."""
 
 import io
+import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 from urllib.parse import unquote, urlsplit
 from uuid import uuid4
@@ -15,12 +19,15 @@ from uuid import uuid4
 import numpy as np
 import obstore
 import zarr.storage
+from numcodecs import Zstd
+from obstore.exceptions import AlreadyExistsError
 from obstore.exceptions import BaseError as ObjectStoreError
 from zarr.abc.store import Store
 
 from riskscale.errors import InputError
 
 PathLike = str | os.PathLike[str]
+_BUNDLES = Zstd(level=-3, checksum=True)
 _SCHEMES = ("s3", "gs", "az", "abfs", "http", "https")
 
 
@@ -125,11 +132,31 @@ class Location:
         finally:
             partial.unlink(missing_ok=True)
 
+    def create(self, content: bytes) -> bool:
+        """Write a new file. Of several who try at once, exactly one succeeds."""
+        try:
+            if self.is_local:
+                Path(self.url).parent.mkdir(parents=True, exist_ok=True)
+                with Path(self.url).open("xb") as file:
+                    file.write(content)
+                return True
+            with self._object() as (store, key), suppress(AlreadyExistsError):
+                store.put(key, content, mode="create")
+                return True
+        except FileExistsError:
+            pass
+        return False
+
     def stamp(self) -> str | None:
         """Text that changes whenever the file is rewritten, or None if there is no such file."""
         if self.is_local:
-            path = Path(self.url)
-            return f"{(status := path.stat()).st_size}:{status.st_mtime_ns}" if path.is_file() else None
+            try:
+                status = Path(self.url).stat()
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+            return f"{status.st_size}:{status.st_mtime_ns}" if S_ISREG(status.st_mode) else None
+        if self.url.count("/") < 3:  # A whole bucket.
+            return None
         try:
             with self._object() as (store, key):
                 return _stamp(store.head(key))
@@ -164,17 +191,24 @@ class Location:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
             return
         with self._object() as (store, key):
-            store.delete([f"{key}/{name}" for name in self.files()] + ([key] if self.stamp() else []))
+            if keys := [f"{key}/{name}" for name in self.files()] + ([key] if self.stamp() else []):
+                store.delete(keys)
 
     def save_arrays(self, arrays: Mapping[str, Any]) -> None:
-        """Write a checksummed bundle of arrays, for scratch use."""
-        buffer = io.BytesIO()
-        np.savez(buffer, **arrays)
-        self.write(buffer.getbuffer())
+        """Write a checksummed bundle of arrays, for scratch use. Lists of best testers are mostly empty, and shrink."""
+        arrays, buffer = {name: np.asarray(values) for name, values in arrays.items()}, io.BytesIO()
+        buffer.write(json.dumps(list(arrays)).encode() + b"\n")
+        for values in arrays.values():
+            np.save(buffer, values, allow_pickle=False)
+        self.write(_BUNDLES.encode(buffer.getbuffer()))
 
     def load_arrays(self) -> dict[str, np.ndarray]:
-        with np.load(io.BytesIO(self.read_scratch()), allow_pickle=False) as bundle:
-            return dict(bundle)
+        try:
+            buffer = io.BytesIO(_BUNDLES.decode(self.read_scratch()))
+        except (RuntimeError, ValueError):
+            self.remove()
+            raise OSError(f"{self} was damaged, and has been removed. Run the same command again.") from None
+        return {name: np.load(buffer, allow_pickle=False) for name in json.loads(buffer.readline())}
 
     @contextmanager
     def _object(self) -> Iterator[tuple[Any, str]]:
@@ -189,11 +223,22 @@ def storage_errors(where: object) -> Iterator[None]:
     try:
         yield
     except ObjectStoreError as error:
-        raise ConnectionError(f"Cannot reach {where}: {str(error).splitlines()[0]}") from error
+        cause = re.split(r"\n|<", str(error))[0]  # A server's own reply can quote the access key.
+        raise ConnectionError(f"Cannot reach {where}: {cause}") from None
 
 
 def _object_store(url: str) -> Any:
-    return obstore.store.from_url(url, client_options={"allow_http": True} if url.startswith("http:") else None)
+    settings = (item for item in os.environ.items() if item[0].startswith(("AWS_", "AZURE_", "GOOGLE_")))
+    return _connection(url, tuple(sorted(settings)))
+
+
+@lru_cache(256)
+def _connection(url: str, environment: tuple[tuple[str, str], ...]) -> Any:
+    """The library reads the environment itself. It is an argument so that a change makes a new connection."""
+    plain = url.startswith("http:") or any(
+        "ENDPOINT" in name and value.startswith("http:") for name, value in environment
+    )
+    return obstore.store.from_url(url, client_options={"allow_http": True} if plain else None)
 
 
 def _stamp(item: Any) -> str:

@@ -19,7 +19,7 @@ from numpy.lib import format as npy
 from riskscale.data.location import Location
 from riskscale.data.schema import VARIABLES, Input
 from riskscale.data.stored import StoredArray
-from riskscale.data.writer import create_array, rows_per_chunk, write_region
+from riskscale.data.writer import create_array, planned_array, rows_per_chunk, write_region
 from riskscale.errors import InputError
 
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, SyntaxError, NotImplementedError)
@@ -39,6 +39,10 @@ class NpzArray:
             values = np.frombuffer(stream.read(), self.dtype)
             return values.reshape(self.shape, order="F" if self.fortran_order else "C")
 
+    def planned(self, scratch: Location) -> StoredArray:
+        array = planned_array(scratch, self.shape[::-1] if self.fortran_order else self.shape, self.dtype)
+        return replace(array, axes=array.axes[::-1]) if self.fortran_order else array
+
     def share(self, scratch: Location) -> StoredArray:
         # Column-major data is its own transpose in row-major order, so it streams just as well.
         shape = self.shape[::-1] if self.fortran_order else self.shape
@@ -49,7 +53,7 @@ class NpzArray:
                 content = stream.read(rows * math.prod(shape[1:]) * self.dtype.itemsize)
                 slab = np.frombuffer(content, self.dtype).reshape(-1, *shape[1:])
                 write_region(array, (start, *[0] * len(shape[1:])), slab)
-        return replace(array, axes=array.axes[::-1]) if self.fortran_order else array
+        return self.planned(scratch)
 
     def slicer(self, opened: ExitStack) -> Callable[[tuple[slice, ...]], np.ndarray]:
         """A function that reads slices, in bounded memory: quickly if they are whole rows that come in order."""

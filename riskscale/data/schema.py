@@ -1,6 +1,6 @@
 """The variables of an input, each declared once, and the checks that they fit together."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -59,6 +59,9 @@ class Variable(Protocol):
 
     def whole(self) -> np.ndarray: ...
 
+    def planned(self, scratch: Location) -> StoredArray:
+        """What ``share`` would return, though nothing is copied."""
+
     def share(self, scratch: Location) -> StoredArray:
         """The same values where workers can read them: as they are if stored, else copied to ``scratch``."""
 
@@ -82,6 +85,7 @@ class Input:
     variables: Mapping[str, Variable]
     attributes: Mapping[str, Any]
     fingerprint: str
+    refingerprint: Callable[[], str] | None = None  # For a store, which is read while the audit runs.
     sizes: dict[str, int] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -112,6 +116,12 @@ class Input:
         if self.main != "scores":
             return "candidates" if self.main == "candidate_score" else "features"
         return "owner-tester" if "mated_scores" in self.variables else "scores"
+
+    @property
+    def shared_files(self) -> list[Location]:
+        """Files that every worker must be able to see."""
+        main = self.variables[self.main]
+        return [main.metadata_file] if isinstance(main, StoredArray) else []
 
     @property
     def width(self) -> int:

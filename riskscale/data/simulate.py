@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from riskscale.cluster import connect, run_all
+from riskscale.cluster import run_all
 from riskscale.data.location import Location, PathLike
 from riskscale.data.population import Population
+from riskscale.data.scratch import workspace
 from riskscale.data.stored import StoredArray
 from riskscale.data.writer import StoreWriter, check_target, write_region
 from riskscale.errors import InputError, whole_number
@@ -50,7 +51,7 @@ def simulate(
     location = Location.of(store)
     check_target(location, "input", overwrite=overwrite)
     attributes = {"simulation": {**asdict(population), "probes": probes}}
-    with connect(workers, scheduler) as client:
+    with workspace(location, [], workers, scheduler) as (client, _):
         writer = StoreWriter(location, "input", attributes | ({"higher_is_better": True} if scores else {}))
         arrays = (_score_arrays if scores else _feature_arrays)(writer, population, probes, rows)
         calls = [(array, make, corner, shape) for array, make in arrays for corner, shape in _regions(array)]

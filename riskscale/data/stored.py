@@ -50,6 +50,10 @@ class StoredArray:
         )
 
     @property
+    def metadata_file(self) -> Location:
+        return self.location / ("zarr.json" if self.metadata.zarr_format == 3 else ".zarray")
+
+    @property
     def chunks(self) -> tuple[int, ...]:
         """The shape of the least piece that can be read."""
         return tuple(self._array.chunks[axis] for axis in self.axes)
@@ -72,8 +76,10 @@ class StoredArray:
     def whole(self) -> np.ndarray:
         return self.read()
 
-    def share(self, scratch: Location) -> "StoredArray":
+    def planned(self, scratch: Location) -> "StoredArray":
         return self
+
+    share = planned
 
     def files(self) -> Iterator[tuple[str, tuple[slice, ...]]]:
         """The name of each chunk or shard file, with the stored region that it covers."""

@@ -44,6 +44,8 @@ def check_target(store: Location, role: str, *, overwrite: bool) -> None:
     """Refuse to write over anything but an unfinished store or, when asked, a finished one of this role."""
     if not store.can_list:
         raise InputError(f"{store} is read-only. Write to a path or an object store.")
+    if not store.is_local and store.url.count("/") < 3:
+        raise InputError(f"{store} is a whole bucket. Name a folder in it.")
     for parent in Path(store.url).parents if store.is_local else ():
         if parent.is_file():
             raise InputError(f"{parent} is a file, so nothing can be written below it. Choose another path.")
@@ -97,8 +99,7 @@ class StoreWriter:
     def save_shape(self, array: StoredArray) -> None:
         """Of an array that has grown since it was created."""
         self.arrays[array.location.name] = array
-        for name, content in array.metadata.to_buffer_dict(default_buffer_prototype()).items():
-            (array.location / name).write(content.to_bytes())
+        _save_metadata(array)
 
     def remove(self, name: str) -> None:
         self.arrays.pop(name).location.remove()
@@ -132,7 +133,18 @@ def score_chunks(probes: int, templates: int) -> tuple[int, int]:
     return rows, min(templates, 2**20 // rows)
 
 
-def create_array(
+def create_array(location: Location, *layout: Any, **options: Any) -> StoredArray:
+    """Takes the arguments of ``planned_array``. Chunks that are already there stay, until they are written again."""
+    _save_metadata(array := planned_array(location, *layout, **options))
+    return array
+
+
+def _save_metadata(array: StoredArray) -> None:
+    for name, content in array.metadata.to_buffer_dict(default_buffer_prototype()).items():
+        (array.location / name).write(content.to_bytes())
+
+
+def planned_array(
     location: Location,
     shape: Sequence[int],
     dtype: Any,
@@ -147,17 +159,15 @@ def create_array(
         chunks = [max(1, min(step, length)) for step, length in zip(chunks, shape, strict=True)]
     # Floats hardly compress, and take twice as long to read if they are.
     compressors = [Crc32cCodec()] if dtype.kind == "f" else [ZstdCodec(level=1), Crc32cCodec()]
-    with storage_errors(location):
-        array = zarr.create_array(
-            location.zarr_store(read_only=False),
-            shape=tuple(map(int, shape)),
-            dtype=dtype if dtype.isnative else dtype.newbyteorder("="),
-            chunks=tuple(map(int, chunks)),
-            shards=tuple(map(int, shards)) if shards else None,
-            compressors=compressors,
-            dimension_names=dims,
-            overwrite=True,
-        )
+    array = zarr.create_array(
+        zarr.storage.MemoryStore(),
+        shape=tuple(map(int, shape)),
+        dtype=dtype if dtype.isnative else dtype.newbyteorder("="),
+        chunks=tuple(map(int, chunks)),
+        shards=tuple(map(int, shards)) if shards else None,
+        compressors=compressors,
+        dimension_names=dims,
+    )
     return StoredArray(location, array.metadata, tuple(range(len(shape))))
 
 

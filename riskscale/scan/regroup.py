@@ -6,12 +6,14 @@ one short run in each piece, where before it was scattered over every chunk of t
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from distributed import Client
 
 from riskscale.cluster import run_all
 from riskscale.data.location import Location
+from riskscale.data.scratch import once
 from riskscale.data.stored import StoredArray
 from riskscale.data.writer import create_array, write_region
 from riskscale.scan.index import Testers
@@ -47,7 +49,7 @@ def regroup(client: Client, source: TileSource, testers: Testers, scratch: Locat
         bands = [slice(top, top + shard[0]) for top in range(0, shape[0], shard[0])] if axis else [None]
         for start in range(0, len(rows), piece):
             calls += [(array, copy, band, start, rows[order[start : start + piece]]) for band in bands]
-    run_all(client, "Regrouping", _copy, calls)
+    once(scratch / "regrouped.done", partial(run_all, client, "Regrouping", _copy, calls))
     return source.with_gallery(tuple(copies)), replace(testers, rows=np.argsort(order))
 
 

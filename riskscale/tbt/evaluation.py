@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from riskscale.cluster import connect, run_all
+from riskscale.cluster import run_all
 from riskscale.data.formats.direct import opened_input
 from riskscale.data.inputs import Source
 from riskscale.data.location import Location, PathLike
-from riskscale.data.scratch import scratch_beside
+from riskscale.data.scratch import workspace
 from riskscale.errors import InputError, whole_number
 from riskscale.tbt import figures
 from riskscale.tbt.graph import class_labels, sample_shape
@@ -96,7 +96,7 @@ def evaluate_tbt(
         if folder.stamp() or (not overwrite and any((folder / name).stamp() for name in _FILES)):
             raise InputError(f"{folder} is a file or holds an evaluation. Choose another --out, or pass --overwrite.")
 
-        with scratch_beside(folder / "samples") as scratch, connect(workers, scheduler) as client:
+        with workspace(folder / "samples", data.shared_files, workers, scheduler) as (client, scratch):
             samples = data.variables[data.main].share(scratch / "samples")
             calls = [(samples, prepare, labels, protocol, split, requests) for split in range(protocol.splits)]
             by_request = list(zip(*run_all(client, "Evaluating", run_split, calls), strict=True))

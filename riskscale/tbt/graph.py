@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from distributed import Client
 
-from riskscale.cluster import connect, run_all, run_tasks
+from riskscale.cluster import run_all, run_tasks
 from riskscale.data import ids
 from riskscale.data.formats.direct import opened_input
 from riskscale.data.inputs import Source
 from riskscale.data.location import Location, PathLike
 from riskscale.data.schema import Input
-from riskscale.data.scratch import scratch_beside
+from riskscale.data.scratch import workspace
 from riskscale.data.stored import StoredArray
 from riskscale.data.writer import StoreWriter, check_target, create_array, write_region
 from riskscale.errors import InputError
@@ -94,7 +94,7 @@ def train_tbt(
     with opened_input(input, target, allow_missing_chunks, workers, scheduler) as data:
         prepare = Preprocessing.of(sample_shape(data), resize, equalise)
         check_target(target, ROLE, overwrite=overwrite)
-        with scratch_beside(target) as scratch, connect(workers, scheduler) as client:
+        with workspace(target, data.shared_files, workers, scheduler) as (client, scratch):
             labels, samples = class_labels(data), data.variables[data.main].share(scratch / "samples")
             trainer = Trainer(Cluster(client, scratch), samples, prepare, labels, request.seed, data.fingerprint)
             [model] = trainer.train(request)
@@ -121,7 +121,8 @@ def apply_tbt(
         if target.url == data.name:
             raise InputError(f"{target} is the input itself. Write to another path.")
         check_target(target, "input", overwrite=overwrite)
-        with scratch_beside(target) as scratch, connect(workers, scheduler) as client:
+        reads = [*data.shared_files, Location.of(model) / "zarr.json"]
+        with workspace(target, reads, workers, scheduler) as (client, scratch):
             write_transformed(client, Location.of(model), data, target, scratch, refuse_failures=True)
 
 

@@ -45,7 +45,7 @@ def opened_input(
         except InputError as error:
             raise InputError(f"{error}" + " (Those are flags of 'riskscale import'.)" * (" --" in str(error))) from None
         log.info("%s", found)
-        yield replace(open_input(store.url), name=location.url, fingerprint=_fingerprint(location))
+        yield replace(open_input(store.url), name=location.url, fingerprint=_fingerprint(location), refingerprint=None)
 
 
 def _is_store(location: Location) -> bool:

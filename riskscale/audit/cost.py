@@ -1,0 +1,75 @@
+"""What an audit would cost, without scanning."""
+
+import math
+import tempfile
+import time
+from dataclasses import dataclass
+
+import numpy as np
+from dask.system import CPU_COUNT
+from threadpoolctl import threadpool_limits
+
+from riskscale.cluster import HERE
+from riskscale.data.formats.direct import opened_input
+from riskscale.data.inputs import Source
+from riskscale.data.location import Location
+from riskscale.errors import whole_number
+from riskscale.result import Document
+from riskscale.scan.index import build_index
+from riskscale.scan.plan import plan_tasks, tile_source
+from riskscale.scan.settings import scan_settings
+
+# Rough figures, from the benchmarks: a worker at rest, reading a byte, scanning a score, and all that is central.
+_RESTING_BYTES, _READ, _SCAN, _FIXED, _PER_PROBE, _PER_TEMPLATE = 300e6, 0.7e-9, 0.8e-9, 5.0, 2e-5, 0.6e-6
+
+
+@dataclass(frozen=True)
+class Cost(Document):
+    probes: int
+    subjects: int
+    comparisons: int
+    input_bytes: int
+    bytes_read: int  # The gallery of features is read once for each block of probes.
+    tasks: int
+    worker_bytes: int  # With one thread.
+    client_bytes: int
+    cores: int
+    seconds: float
+
+
+def plan(input: Source, *, cores: int | None = None, allow_missing_chunks: bool = False) -> Cost:
+    """Estimate the cost of auditing ``input`` on this many ``cores`` like this machine's, by default all of its own."""
+    cores = CPU_COUNT if cores is None else whole_number(cores, "--cores", 1, 10**6)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        opened_input(input, Location.of(folder) / "input", allow_missing_chunks, None, HERE) as data,
+    ):
+        index, main = build_index(data), data.variables[data.main]
+        probes, templates = len(index.probes), len(index.testers.rows)
+        size = math.prod(main.shape) * main.dtype.itemsize
+        comparisons, read, tasks, held, each = math.prod(main.shape), size, 0, 0.0, _SCAN
+        if data.kind != "candidates":
+            settings = scan_settings(data, None, None if data.kind == "features" else True, (), 0)
+            source = tile_source(data, settings, Location.of(folder))
+            split = plan_tasks(source, probes, index.testers)
+            comparisons, tasks = probes * templates, len(split.blocks) * len(split.runs)
+            height, slab = split.blocks[0].stop, min(templates, source.slab_templates)
+            held = 2000 * height + 12 * min(height, source.gallery[0].chunks[0] * 8) * slab
+            if data.kind == "features":
+                read = (templates * len(split.blocks) + probes) * data.width * main.dtype.itemsize
+                held, each = 2000 * height + 20 * (height + slab) * data.width, _SCAN + _product_seconds(data.width)
+    seconds = (comparisons * each + read * _READ) / max(1, min(cores, tasks))
+    seconds += _FIXED + _PER_PROBE * probes + _PER_TEMPLATE * templates
+    memory = round(_RESTING_BYTES + held), round(_RESTING_BYTES + 1200 * probes + 110 * templates)
+    return Cost(probes, len(index.testers), comparisons, size, read, tasks, *memory, cores, round(seconds, 1))
+
+
+def _product_seconds(width: int) -> float:
+    """For one score, on one core of this machine."""
+    vectors, times = np.ones((512, min(width, 2048)), np.float32), []
+    with threadpool_limits(1):
+        for _ in range(5):
+            began = time.perf_counter()
+            vectors @ vectors.copy().T
+            times.append(time.perf_counter() - began)
+    return min(times) / len(vectors) ** 2 * width / vectors.shape[1]

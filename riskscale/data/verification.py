@@ -1,0 +1,61 @@
+"""Read every chunk of a store."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from riskscale.cluster import ask_workers, connect, run_all
+from riskscale.data.location import Location, PathLike
+from riskscale.data.scratch import trouble_with
+from riskscale.data.stored import StoredArray
+from riskscale.data.zarr_input import open_store
+from riskscale.errors import InputError
+
+_TASK_FILES, _NAMED = 32, 20
+
+
+@dataclass(frozen=True)
+class Verified:
+    arrays: int
+    chunks: int
+    without_checksums: tuple[str, ...]  # Arrays in which an altered value could have gone unnoticed.
+
+
+def verify(
+    store: PathLike, *, allow_missing_chunks: bool = False, workers: int | None = None, scheduler: str | None = None
+) -> Verified:
+    """Check a Zarr store: an input, a model or a ``scan.zarr``. ``InputError`` names the chunks that are bad."""
+    location = Location.of(store)
+    if location.stamp():
+        raise InputError(f"{location} is a file. Name a Zarr store.")
+    arrays, calls = open_store(location, allow_missing=allow_missing_chunks).arrays, []
+    for array in arrays.values():
+        files = list(array.files())
+        calls += [(array, files[first : first + _TASK_FILES]) for first in range(0, len(files), _TASK_FILES)]
+    with connect(workers, scheduler) as client:
+        ask_workers(client, partial(trouble_with, [array.metadata_file for array in arrays.values()], None))
+        bad = [message for some in run_all(client, "Verifying", _bad_chunks, calls) for message in some]
+    chunks = sum(len(some) for _, some in calls)
+    if bad:
+        raise InputError("\n".join([f"{len(bad):,} of the {chunks:,} chunks of {location} are bad.", *bad[:_NAMED]]))
+    summed = ("crc32", "adler32", "fletcher32", "'checksum': true", "gzip", "zlib")
+    plain = [name for name, array in arrays.items() if not any(word in _codecs(array) for word in summed)]
+    return Verified(len(arrays), chunks, tuple(sorted(plain)))
+
+
+def _codecs(array: StoredArray) -> str:
+    """Those of the chunks, and not of a shard's index."""
+    fields = array.metadata.to_dict()
+    codecs = fields.get("codecs") or [fields.get("compressor"), fields.get("filters")]
+    if array.metadata.zarr_format == 3 and codecs[0]["name"] == "sharding_indexed":
+        codecs = [codecs[0]["configuration"]["codecs"], *codecs[1:]]
+    return str(codecs).lower()
+
+
+def _bad_chunks(array: StoredArray, files: list[tuple[str, tuple[slice, ...]]]) -> list[str]:
+    bad = []
+    for _, region in files:
+        try:
+            array.read(*(region[axis] for axis in array.axes))
+        except InputError as error:
+            bad.append(str(error))
+    return bad

@@ -1,0 +1,48 @@
+"""How a scan is split into tasks. It does not depend on the cluster, so a checkpoint suits any number of workers."""
+
+from dataclasses import dataclass
+
+import dask
+import numpy as np
+
+from riskscale.data.location import Location
+from riskscale.data.schema import Input
+from riskscale.scan.embeddings import Embeddings
+from riskscale.scan.index import Testers
+from riskscale.scan.settings import ScanSettings
+from riskscale.scan.stored_scores import StoredScores
+from riskscale.scan.tiles import TileSource
+from riskscale.scan.vectors import METRICS
+
+# In comparisons of 128 features, of which a core does about 2^28 a second.
+_LEAST_TASK, _USUAL_TASK, _LONGEST_TASK = 2**26, 2**31, 2**35
+_FEWEST_TASKS, _MOST_TASKS = 16, 8192
+
+
+@dataclass(frozen=True)
+class Plan:
+    blocks: list[slice]  # Of probes.
+    runs: list[tuple[int, int]]  # Of testers.
+
+
+def plan_tasks(source: TileSource, probes: int, testers: Testers) -> Plan:
+    """Enough tasks to keep a cluster busy, each long enough to repay its start and short enough to redo."""
+    work = probes * len(testers.rows) * source.cost
+    each = np.clip(work / _FEWEST_TASKS, _LEAST_TASK, np.clip(work / _MOST_TASKS, _USUAL_TASK, _LONGEST_TASK))
+    pairs = dask.config.get("riskscale.task-comparisons", None) or each / source.cost
+    height = max(1, min(probes, source.block_probes, int(pairs) // min(len(testers.rows), source.slab_templates)))
+    slabs = max(1, round(pairs / height / source.slab_templates))
+    blocks = [slice(top, min(top + height, probes)) for top in range(0, probes, height)]
+    return Plan(blocks, testers.cuts(slabs * source.slab_templates))
+
+
+def scanned_variables(data: Input) -> list[str]:
+    return [data.main, *["compared"] * (data.kind != "features" and "compared" in data.variables)]
+
+
+def tile_source(data: Input, settings: ScanSettings, scratch: Location) -> TileSource:
+    """It reads an input that is not a store from a copy in scratch, which the caller must make."""
+    arrays = tuple(data.variables[name].planned(scratch / name) for name in scanned_variables(data))
+    if settings.metric:
+        return Embeddings(arrays[0], arrays, METRICS[settings.metric])
+    return StoredScores(arrays, settings.sign)

@@ -1,0 +1,148 @@
+"""Run batches of independent tasks on a Dask cluster whose workers, or whose scheduler, may go away."""
+
+import logging
+import pickle
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import dask
+from distributed import Client, Future, KilledWorker
+from threadpoolctl import threadpool_limits
+
+from riskscale import version
+from riskscale.errors import InputError
+
+T = TypeVar("T")
+
+# Each record carries (stage, done, total). The command line draws them; a library user may log them.
+progress = logging.getLogger("riskscale.progress")
+_BATCH_BYTES = 1 << 22
+
+
+def seconds_to_wait() -> float:
+    """For a scheduler to answer, and for a cluster to have a worker."""
+    return float(dask.config.get("riskscale.wait", 120))
+
+
+def version_mismatch(who: str, found: str | None, wanted: str) -> InputError:
+    has = f"has riskscale {found}" if found else "cannot import riskscale"
+    return InputError(f"{who} {has}, and this is {wanted}. Install the same version everywhere.")
+
+
+def payloads(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> Iterator[bytes]:
+    """As bytes, a call is opaque to the scheduler, which would otherwise unpack it and search it for futures."""
+    return (pickle.dumps((function, call), pickle.HIGHEST_PROTOCOL) for call in calls)
+
+
+def submit(client: Client, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Future]:
+    futures: list[Future] = []
+    name, batch, size = f"{function.__name__}-{uuid4().hex}", [], 0
+    for number, payload in enumerate(payloads(function, calls), 1):
+        batch.append(payload)
+        if (size := size + len(payload)) > _BATCH_BYTES or number == len(calls):
+            keys = [f"{name}-{n:07}" for n in range(len(futures), number)]
+            futures += client.map(_run, batch, key=keys, wanted=version.__version__)
+            batch, size = [], 0
+    return futures
+
+
+def run_tasks(
+    client: Client, stage: str, function: Callable[..., T], calls: Sequence[tuple[Any, ...]]
+) -> Iterator[tuple[int, T]]:
+    """Call ``function(*call)`` for each call, and yield ``(position, result)`` as each one finishes."""
+    if not calls:
+        return
+    if client.status != "running":
+        raise _scheduler_lost()
+    waiting = {future: position for position, future in enumerate(submit(client, function, calls))}
+    finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
+    for future in waiting:
+        future.add_done_callback(finished.put)
+    try:
+        progress.info("%s: %d of %d", stage, 0, len(calls))
+        while waiting:
+            if (future := _next(client, finished)) not in waiting:
+                continue
+            try:
+                result = future.result(timeout=5)
+            except TimeoutError:  # Its worker has died since, and it will run again.
+                future.add_done_callback(finished.put)
+                continue
+            except CancelledError:
+                raise _scheduler_lost() from None
+            except KilledWorker:
+                raise OSError(f"{stage}: a task lost one worker after another. Give each worker more memory.") from None
+            if isinstance(result, InputError | OSError):
+                raise result
+            position = waiting.pop(future)
+            future.release()
+            progress.info("%s: %d of %d", stage, len(calls) - len(waiting), len(calls))
+            yield position, result
+    finally:
+        for future in waiting:
+            future.release()
+
+
+def _next(client: Client, finished: "queue.SimpleQueue[Future]") -> Future:
+    had_workers = time.monotonic()
+    while True:
+        try:
+            return finished.get(timeout=1)
+        except queue.Empty:
+            if client.status != "running":
+                raise _scheduler_lost() from None
+            if client.nthreads():
+                had_workers = time.monotonic()
+            elif time.monotonic() - had_workers > (seconds := seconds_to_wait()):
+                raise TimeoutError(
+                    f"The cluster has had no worker for {seconds:g} s. Start some, and run again."
+                ) from None
+
+
+def _scheduler_lost() -> ConnectionError:
+    return ConnectionError("The scheduler has gone, or cancelled the work. Run the same command again.")
+
+
+def run_all(client: Client, stage: str, function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
+    """Like ``run_tasks``, with the results in the order of the calls."""
+    results = dict(run_tasks(client, stage, function, calls))
+    return [results[position] for position in range(len(calls))]
+
+
+def _run(payload: bytes, wanted: str) -> Any:
+    if version.__version__ != wanted:
+        return version_mismatch("A worker that joined late", version.__version__, wanted)
+    try:
+        function, arguments = pickle.loads(payload)
+        with _one_blas_thread:
+            return function(*arguments)
+    except (InputError, OSError) as error:
+        return error  # Raised here, it would also be logged with a traceback by the worker.
+
+
+class _OneBlasThread:
+    """Hold BLAS to one thread while any task runs: Dask already has a task on every core."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._tasks = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._tasks:
+                self._limits = threadpool_limits(1, user_api="blas")
+            self._tasks += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._tasks -= 1
+            if not self._tasks:
+                self._limits.restore_original_limits()
+
+
+_one_blas_thread = _OneBlasThread()
