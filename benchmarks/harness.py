@@ -1,6 +1,7 @@
 """Time whole commands, and watch the memory of every process that they start."""
 
 import contextlib
+import os
 import platform
 import subprocess
 import sys
@@ -22,17 +23,17 @@ class Run:
     output: str
 
 
-def measure(*command: object) -> Run:
+def measure(*command: object, **environment: str) -> Run:
     peaks: dict[int, int] = {}
     with tempfile.TemporaryFile("w+") as output:
         began = time.perf_counter()
-        process = psutil.Popen(list(map(str, command)), stdout=output)
+        process = psutil.Popen(list(map(str, command)), stdout=output, env=os.environ | environment)
         while True:
             with contextlib.suppress(psutil.Error):
                 for member in [process, *process.children(recursive=True)]:
                     peaks[member.pid] = max(peaks.get(member.pid, 0), member.memory_info().rss)
             with contextlib.suppress(psutil.TimeoutExpired):
-                status = process.wait(0.1)
+                status = process.wait(0.2)
                 break
         seconds = time.perf_counter() - began
         if status:
@@ -45,8 +46,8 @@ def python(*arguments: object) -> Run:
     return measure(sys.executable, *arguments)
 
 
-def riskscale(*arguments: object) -> Run:
-    return python("-m", "riskscale", *arguments)
+def riskscale(*arguments: object, **environment: str) -> Run:
+    return measure(sys.executable, "-m", "riskscale", *arguments, **environment)
 
 
 def hardware() -> str:

@@ -1,44 +1,164 @@
-"""A whole audit beside the bare float32 product, on the same cores."""
+"""Whole audits beside their baselines, on the same cores. Name some of the parts to run only those.
 
+A marginal time is the difference between two gallery sizes, for each further comparison. It leaves out start-up.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from dask.system import CPU_COUNT
-from threadpoolctl import threadpool_limits
+import zarr
 
-from benchmarks.harness import hardware, print_table, riskscale
+from benchmarks import peers, scale_out
+from benchmarks.harness import Run, hardware, measure, print_table, python, riskscale
+
+PROBES = 10_000
+HEADER = ["", "Whole command", "Marginal, ns a comparison", "Ratio to the first", "Peak memory"]
 
 
-def bare_product(probes: int, subjects: int, dim: int, cores: int) -> float:
-    """Seconds to multiply as many vectors in cache-sized tiles, reading nothing and keeping nothing."""
-    rng = np.random.default_rng(0)
-    left, right = (rng.standard_normal((rows, dim), np.float32) for rows in (512, 512))
+@dataclass(frozen=True)
+class Pair:
+    small: Run
+    large: Run
+    further: int  # Comparisons.
 
-    def multiply(tiles: int) -> None:
-        out = np.empty((len(left), len(right)), np.float32)
-        for _ in range(tiles):
-            np.matmul(left, right.T, out=out)
+    @property
+    def marginal(self) -> float:
+        return (self.large.seconds - self.small.seconds) / self.further
 
-    with threadpool_limits(1), ThreadPoolExecutor(cores) as pool:
-        began = time.perf_counter()
-        list(pool.map(multiply, [round(probes * subjects / len(left) / len(right) / cores)] * cores))
-        return time.perf_counter() - began
+
+def show(title: str, pairs: dict[str, Pair]) -> None:
+    first = next(iter(pairs.values())).marginal
+    rows = [
+        [
+            name,
+            f"{pair.small.seconds:.1f} s, {pair.large.seconds:.1f} s",
+            *(f"{value:.2f}" for value in (1e9 * pair.marginal, pair.marginal / first)),
+            f"{max(pair.large.client_gib, pair.large.worker_gib):.2f} GiB",
+        ]
+        for name, pair in pairs.items()
+    ]
+    print_table([title, *HEADER[1:]], rows)
+
+
+def peer(*arguments: object) -> Run:
+    return python(peers.__file__, *arguments)
+
+
+def simulated(store: Path, subjects: int, probes: int, dim: int, *flags: object) -> Path:
+    riskscale("simulate", store, "--subjects", subjects, "--probes", probes, "--dim", dim, *flags)
+    return store
+
+
+def audit(store: Path, screening: str = "auto", *flags: object) -> Run:
+    out = store.with_name(f"{store.name}-{screening}")
+    return riskscale("audit", store, "--out", out, "--overwrite", "--json", *flags, DASK_RISKSCALE__SCREENING=screening)
+
+
+def rank_one(run: Run) -> float:
+    return json.loads(run.output)["measured"]["cmc"][0]["rate"]
+
+
+def agree(ours: Run, theirs: Run) -> None:
+    if abs(rank_one(ours) - float(theirs.output)) > 2e-4:  # float32 may turn a near tie.
+        raise SystemExit(f"The rank-1 rates differ: {rank_one(ours)} and {theirs.output}")
+
+
+def identical(store: Path) -> None:
+    for name in ("above", "tied", "best_score", "best_tester", "tester_id", "non_matches"):
+        one, other = (zarr.open_array(f"{store}-{way}/scan.zarr/{name}")[:] for way in ("auto", "float32"))
+        if not np.array_equal(one, other):
+            raise SystemExit(f"Screening changed '{name}'.")
+
+
+def embeddings(folder: Path, dim: int, sizes: tuple[int, int]) -> None:
+    runs: dict[str, list[Run]] = {}
+    for size in sizes:
+        store = simulated(folder / "in", size, PROBES, dim)
+        timed: dict[str, Run] = {"Bare float32 product": peer("product", PROBES, size, dim)}
+        timed |= {"Audit, float32": audit(store, "float32"), "Audit": audit(store), "faiss": peer("faiss", store)}
+        identical(store)
+        agree(timed["Audit"], timed["faiss"])
+        runs = {name: [*runs.get(name, []), run] for name, run in timed.items()}
+        shutil.rmtree(store)
+    title = f"d = {dim}, {sizes[0]:,} and {sizes[1]:,} subjects, rank 1 {rank_one(runs['Audit'][1]):.0%}"
+    show(title, {name: Pair(*both, PROBES * (sizes[1] - sizes[0])) for name, both in runs.items()})
+
+
+def bob_python(folder: Path) -> Path:
+    """bob.measure needs an old NumPy."""
+    subprocess.run(["uv", "venv", "-q", "-p", sys.executable, folder / "bob"], check=True)
+    subprocess.run(["uv", "pip", "install", "-q", "-p", folder / "bob", "bob.measure>=6"], check=True)
+    return folder / "bob" / "bin" / "python"
+
+
+def stored(folder: Path) -> None:
+    probes, sizes = 4096, (100_000, 500_000)
+    stores = [simulated(folder / f"in-{size}", size, probes, 32, "--scores", "--noise", 0.7) for size in sizes]
+    ways: dict[str, Callable[[Path], Run]] = {
+        "Audit": audit,
+        "Reading alone, by Zarr": lambda store: peer("read", store),
+        "Reading alone, by zarrs": lambda store: peer("read", store, "zarrs.ZarrsCodecPipeline"),
+        "dask.array": lambda store: peer("dask_array", store),
+    }
+    pairs = {name: Pair(*map(way, stores), probes * (sizes[1] - sizes[0])) for name, way in ways.items()}
+    agree(pairs["Audit"].large, pairs["dask.array"].large)
+    runs, interpreter = [], bob_python(folder)
+    for size in (5000, 25_000):
+        store = simulated(folder / f"in-{size}", size, probes, 32, "--scores", "--noise", 0.7)
+        np.save(folder / "matrix.npy", zarr.open_array(store / "scores")[:])
+        runs.append(measure(interpreter, peers.__file__, "bob", folder / "matrix.npy"))
+    agree(audit(store), runs[-1])
+    pairs["bob.measure, 5,000 and 25,000 subjects"] = Pair(*runs, probes * 20_000)
+    show(f"Stored scores, {probes:,} probes, {sizes[0]:,} and {sizes[1]:,} subjects", pairs)
+
+
+def scale(folder: Path) -> None:
+    rows = []
+    for probes, subjects, workers in ((PROBES, 10**6, (1, 2)), (PROBES, 10**7, (1, 2)), (10**6, 10**4, (2,))):
+        store = simulated(folder / "in", subjects, probes, 128)
+        for count in workers:
+            run = audit(store, "auto", "--workers", count)
+            memory = f"{run.worker_gib:.2f} GiB", f"{run.client_gib:.2f} GiB"
+            rows.append([f"{probes:,}", f"{subjects:,}", str(count), f"{run.seconds:.1f} s", *memory])
+        shutil.rmtree(store)
+    print_table(["Probes", "Subjects", "Workers", "Whole command", "Peak of a worker", "Peak of the client"], rows)
+
+
+def small(folder: Path) -> None:
+    store = simulated(folder / "in", 517, 517, 32, "--scores")
+    audit(store)
+    times = [
+        np.median([run().seconds for _ in range(5)]) for run in (lambda: riskscale("--help"), lambda: audit(store))
+    ]
+    print_table(["`--help`", "Audit of 517 × 517"], [[f"{seconds:.2f} s" for seconds in times]])
+
+
+PARTS: dict[str, Callable[[Path], None]] = {
+    "128": lambda folder: embeddings(folder, 128, (1_000_000, 2_000_000)),
+    "512": lambda folder: embeddings(folder, 512, (400_000, 1_000_000)),
+    "stored": stored,
+    "scale": scale,
+    "cluster": scale_out.estimate,
+    "small": small,
+}
 
 
 def main() -> None:
-    probes, subjects, dim = 10_000, 1_000_000, 128
-    with tempfile.TemporaryDirectory() as name:
-        store = Path(name, "in.zarr")
-        riskscale("demo", "--out", Path(name, "demo"))  # Compiles the kernels.
-        riskscale("simulate", store, "--subjects", subjects, "--probes", probes, "--dim", dim)
-        bare = bare_product(probes, subjects, dim, CPU_COUNT)
-        run = riskscale("audit", store, "--out", Path(name, "out"))
+    if unknown := set(sys.argv[1:]) - set(PARTS):
+        raise SystemExit(f"There is no part {min(unknown)}. Choose from: {', '.join(PARTS)}.")
     print(hardware(), end="\n\n")
-    row = [f"{run.seconds:.1f} s", f"{bare:.1f} s", f"{run.seconds / bare:.2f}", f"{run.client_gib:.2f} GiB"]
-    print_table(["Audit", "Bare product", "Ratio", "Peak of worker and client together"], [row])
+    with tempfile.TemporaryDirectory() as folder:  # Compile the kernels first.
+        audit(simulated(Path(folder, "in"), 1000, 100, 128), "int8")
+    for name in sys.argv[1:] or PARTS:
+        with tempfile.TemporaryDirectory() as folder:
+            PARTS[name](Path(folder))
 
 
 if __name__ == "__main__":

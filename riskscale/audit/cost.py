@@ -50,21 +50,21 @@ def plan(input: Source, *, cores: int | None = None, allow_missing_chunks: bool 
         comparisons, read, tasks, held, each = math.prod(main.shape), size, 0, 0.0, _SCAN
         if data.kind != "candidates":
             settings = scan_settings(data, None, None if data.kind == "features" else True, (), 0)
-            source = tile_source(data, settings, Location.of(folder))
+            source = tile_source(data, settings, probes * templates, Location.of(folder))
             split = plan_tasks(source, probes, index.testers)
             comparisons, tasks = probes * templates, len(split.blocks) * len(split.runs)
             height, slab = split.blocks[0].stop, min(templates, source.slab_templates)
             held = 2000 * height + 12 * min(height, source.gallery[0].chunks[0] * 8) * slab
             if data.kind == "features":
                 read = (templates * len(split.blocks) + probes) * data.width * main.dtype.itemsize
-                held, each = 2000 * height + 20 * (height + slab) * data.width, _SCAN + _product_seconds(data.width)
+                held, each = 2000 * height + 20 * (height + slab) * data.width, _SCAN + product_seconds(data.width)
     seconds = (comparisons * each + read * _READ) / max(1, min(cores, tasks))
     seconds += _FIXED + _PER_PROBE * probes + _PER_TEMPLATE * templates
     memory = round(_RESTING_BYTES + held), round(_RESTING_BYTES + 1200 * probes + 110 * templates)
     return Cost(probes, len(index.testers), comparisons, size, read, tasks, *memory, cores, round(seconds, 1))
 
 
-def _product_seconds(width: int) -> float:
+def product_seconds(width: int) -> float:
     """For one score, on one core of this machine."""
     vectors, times = np.ones((512, min(width, 2048)), np.float32), []
     with threadpool_limits(1):

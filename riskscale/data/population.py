@@ -39,7 +39,7 @@ class Population:
         identity += (centres * np.float32(np.sqrt(_CLUSTER_VARIANCE)))[self.clusters(subjects)]
         quality = 0.2 * self._draw((_HABIT,), subjects, 1) + 0.3 * self._draw((_QUALITY, role), samples, 1)
         # More dimensions separate people better, so more noise keeps the matcher about as good at any width.
-        level = self.noise * scatter * 1.05 * (self.dim / 128) ** 0.55
+        level = self.noise * scatter * 1.05 * (self.dim / 128) ** (0.55 if self.dim < 128 else 0.36)
         return identity + self._draw((_NOISE, role), samples, self.dim) * (np.float32(level) * np.exp(quality))
 
     def _draw(

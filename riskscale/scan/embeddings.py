@@ -1,10 +1,10 @@
 """Tiles from embeddings: a float32 matrix product made in cache and never stored."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,20 @@ from riskscale.scan.vectors import COSINE, DOT, EUCLIDEAN, exact_scores, norms, 
 
 TILE_PROBES, TILE_TEMPLATES = 512, 2048
 _SLAB_VALUES = 1 << 22
+
+
+class Screening(NamedTuple):
+    vectors: np.ndarray
+    lengths: np.ndarray
+
+
+Multiply = Callable[[slice, np.ndarray], np.ndarray]  # Some probes by the templates, into a buffer.
+# Given the probes and then some templates: how to multiply them, and each probe's error beyond float32's own.
+Product = Callable[[Screening], Callable[[Screening], tuple[Multiply, np.ndarray | float]]]
+
+
+def _float32_product(left: Screening) -> Callable[[Screening], tuple[Multiply, float]]:
+    return lambda right: (lambda rows, out: np.matmul(left.vectors[rows], right.vectors.T, out=out), 0.0)
 
 
 @dataclass(frozen=True)
@@ -68,37 +82,35 @@ class Embeddings:
         return best, compared
 
     def tiles(self, probes: Probes, loaded: np.ndarray, testers: Testers) -> Iterator[Tile]:
+        return self._tiles(loaded, testers, _float32_product)
+
+    def _tiles(self, loaded: np.ndarray, testers: Testers, product: Product) -> Iterator[Tile]:
         probe_norms = norms(loaded, self.metric)
-        centre = self._centre(loaded, probe_norms)
-        buffer = np.empty(0, np.float32)
+        centre, buffer, last_scale = self._centre(loaded, probe_norms), np.empty(0, np.float32), 0.0
         for first, stop in testers.cuts(self.slab_templates):
             slab = testers.span(first, stop)
             vectors = self._vectors(self.gallery[0], slab.rows)
             slab_norms = norms(vectors, self.metric)
-            scale = self._scale(np.concatenate([probe_norms, slab_norms]))
-            units = self._units(scale)
-            left, left_lengths = self._screening(loaded, probe_norms, centre, scale, 0)
-            right, right_lengths = self._screening(vectors, slab_norms, centre, scale, 1)
+            if (scale := self._scale(np.concatenate([probe_norms, slab_norms]))) != last_scale:
+                left, last_scale = self._screening(loaded, probe_norms, centre, scale, 0), scale
+                against, units = product(left), self._units(scale)
             for low, high in slab.cuts(TILE_TEMPLATES):
                 starts = slab.starts[low : high + 1]
-                columns = right[starts[0] : starts[-1]]
-                slack = self._slack(left_lengths, right_lengths[starts[0] : starts[-1]].max(), scale)
-                if len(buffer) < TILE_PROBES * len(columns):
-                    buffer = np.empty(TILE_PROBES * len(columns), np.float32)
-                for top in range(0, len(left), TILE_PROBES):
+                columns = slice(starts[0], starts[-1])
+                right = self._screening(vectors[columns], slab_norms[columns], centre, scale, 1)
+                (multiply, error), width = against(right), len(right.vectors)
+                slack = self._slack(left.lengths, right.lengths.max(), scale) + error
+                if len(buffer) < TILE_PROBES * width:
+                    buffer = np.empty(TILE_PROBES * width, np.float32)
+                for top in range(0, len(loaded), TILE_PROBES):
                     rows = slice(top, top + TILE_PROBES)
-                    out = buffer[: len(left[rows]) * len(columns)].reshape(-1, len(columns))
-                    screen = per_tester(np.matmul(left[rows], columns.T, out=out), starts - starts[0])
+                    out = buffer[: len(loaded[rows]) * width].reshape(-1, width)
                     exact = partial(
-                        exact_scores,
-                        loaded[rows],
-                        probe_norms[rows],
-                        vectors,
-                        slab_norms,
-                        starts,
-                        self.metric,
+                        exact_scores, loaded[rows], probe_norms[rows], vectors, slab_norms, starts, self.metric
                     )
-                    yield Tile(top, first + low, screen, slack[rows], units, exact)
+                    yield Tile(
+                        top, first + low, per_tester(multiply(rows, out), starts - starts[0]), slack[rows], units, exact
+                    )
 
     def _vectors(self, array: StoredArray, rows: np.ndarray) -> np.ndarray:
         dtype = np.result_type(array.dtype, np.float32).newbyteorder("=")
@@ -127,8 +139,9 @@ class Embeddings:
 
     def _screening(
         self, vectors: np.ndarray, lengths: np.ndarray, centre: np.ndarray, scale: float, side: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return screening_vectors(vectors, self._factors(lengths), centre, scale, -1 if self.metric == DOT else side)
+    ) -> Screening:
+        half_square_at = -1 if self.metric == DOT else side
+        return Screening(*screening_vectors(vectors, self._factors(lengths), centre, scale, half_square_at))
 
     def _slack(self, probe_lengths: np.ndarray, longest: float, scale: float) -> np.ndarray:
         """A sum of n float32 products, in any order, errs by at most γ(n) times the sum of their sizes."""

@@ -36,7 +36,8 @@ def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scra
         return summarise_lists(data, index, settings)
     for name in scanned_variables(data):
         once(scratch / f"{name}.done", partial(data.variables[name].share, scratch / name))
-    source, testers = regroup(client, tile_source(data, settings, scratch), index.testers, scratch)
+    source = tile_source(data, settings, len(index.probes) * len(index.testers), scratch)
+    source, testers = regroup(client, source, index.testers, scratch)
     probes = index.probes
     plan = plan_tasks(source, len(probes), testers)
 

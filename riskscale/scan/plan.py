@@ -7,8 +7,10 @@ import numpy as np
 
 from riskscale.data.location import Location
 from riskscale.data.schema import Input
+from riskscale.errors import InputError
 from riskscale.scan.embeddings import Embeddings
 from riskscale.scan.index import Testers
+from riskscale.scan.quantised import WIDTHS, Quantised
 from riskscale.scan.settings import ScanSettings
 from riskscale.scan.stored_scores import StoredScores
 from riskscale.scan.tiles import TileSource
@@ -17,6 +19,7 @@ from riskscale.scan.vectors import METRICS
 # In comparisons of 128 features, of which a core does about 2^28 a second.
 _LEAST_TASK, _USUAL_TASK, _LONGEST_TASK = 2**26, 2**31, 2**35
 _FEWEST_TASKS, _MOST_TASKS = 16, 8192
+_LEAST_SCREENED = 2**37  # Multiplications. Fewer would not repay loading the int8 library.
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,14 @@ def scanned_variables(data: Input) -> list[str]:
     return [data.main, *["compared"] * (data.kind != "features" and "compared" in data.variables)]
 
 
-def tile_source(data: Input, settings: ScanSettings, scratch: Location) -> TileSource:
+def tile_source(data: Input, settings: ScanSettings, comparisons: int, scratch: Location) -> TileSource:
     """It reads an input that is not a store from a copy in scratch, which the caller must make."""
     arrays = tuple(data.variables[name].planned(scratch / name) for name in scanned_variables(data))
-    if settings.metric:
-        return Embeddings(arrays[0], arrays, METRICS[settings.metric])
-    return StoredScores(arrays, settings.sign)
+    if not settings.metric:
+        return StoredScores(arrays, settings.sign)
+    if (screening := dask.config.get("riskscale.screening", "auto")) not in ("auto", "int8", "float32"):
+        raise InputError(f"The Dask setting riskscale.screening is auto, int8 or float32, not {screening!r}.")
+    worth_it = data.width in WIDTHS and comparisons * data.width >= _LEAST_SCREENED
+    if (screening == "int8" and data.width < WIDTHS.stop) or (screening == "auto" and worth_it):
+        return Quantised(arrays[0], arrays, METRICS[settings.metric], always=screening == "int8")
+    return Embeddings(arrays[0], arrays, METRICS[settings.metric])

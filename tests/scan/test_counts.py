@@ -10,9 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riskscale import run_audit, simulate
+from riskscale.audit.sample import Sample
+from riskscale.cluster import connect
 from riskscale.data import ids
+from riskscale.data.inputs import open_input
 from riskscale.data.location import Location
+from riskscale.models.binomial import Binomial
 from riskscale.scan import binning
+from riskscale.scan.graph import scan
+from riskscale.scan.index import build_index
+from riskscale.scan.settings import scan_settings
 from riskscale.scan.summary import ScanSummary
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
 
@@ -20,12 +27,16 @@ seeds, chunk_lengths = st.integers(0, 2**32), st.sampled_from([7, 16, 50, 1000])
 task_sizes = st.sampled_from([400, 1500, None])
 
 
-def scanned(dataset, chunks, task_size=None, **options):
+def scanned(dataset, chunks, task_size=None, metric=None, thresholds=(), workers=None):
     with tempfile.TemporaryDirectory() as folder, dask.config.set({"riskscale.task-comparisons": task_size}):
         store, out = Path(folder, "in.zarr"), Path(folder, "out")
         encoding = {name: {"chunks": chunks, "write_empty_chunks": True} for name in dataset if dataset[name].ndim == 2}
         dataset.to_zarr(store, encoding=encoding, consolidated=False, write_empty_chunks=True)
-        return run_audit(store, out, **options), ScanSummary.read(Location.of(out / "scan.zarr"))
+        data = open_input(store)
+        with connect(workers) as client:
+            settings = scan_settings(data, metric, None, thresholds, 0)
+            scan(client, data, build_index(data), settings, Location.of(out)).write(Location.of(out / "scan.zarr"))
+        return ScanSummary.read(Location.of(out / "scan.zarr"))
 
 
 def subjects(rng):
@@ -68,7 +79,7 @@ def test_stored_scores(seed, dtype, higher_is_better, rows, columns, task_size):
         scores[3:][rng.random(scores[3:].shape) < 0.03] = np.nan
     sign, threshold = (1 if higher_is_better else -1), float(scores[0, 0])
     dataset = scores_dataset(scores, probes, gallery, higher_is_better)
-    _, summary = scanned(dataset, (rows, columns), task_size, thresholds=[threshold])
+    summary = scanned(dataset, (rows, columns), task_size, thresholds=[threshold])
     assert_agrees(summary, BruteForce.of(sign * scores.astype(np.float64), probes, gallery), sign * threshold)
 
 
@@ -95,7 +106,7 @@ def test_embeddings(seed, dtype, metric, offset, rows, task_size):
     order = np.argsort(np.concatenate([np.sort(rng.random(len(part))) for part in (gallery, probes)]))
     dataset = features_dataset(features[order], subject[order], enrolled=("sample", enrolled[order]))
     sign = -1 if metric == "euclidean" else 1
-    _, summary = scanned(dataset, (rows, width), task_size, metric=metric, thresholds=[sign * threshold])
+    summary = scanned(dataset, (rows, width), task_size, metric=metric, thresholds=[sign * threshold])
     assert_agrees(summary, truth, threshold)
 
 
@@ -105,7 +116,7 @@ def test_worker_processes(workers):
     subject = np.concatenate([np.arange(1500), np.arange(300)])
     features = (rng.normal(size=(1500, 12))[subject] + 0.6 * rng.normal(size=(1800, 12))).astype("f4")
     truth = BruteForce.of(score_matrix(features[1500:], features[:1500], "cosine"), subject[1500:], subject[:1500])
-    _, summary = scanned(features_dataset(features, subject), (500, 12), 100_000, thresholds=[0.7], workers=workers)
+    summary = scanned(features_dataset(features, subject), (500, 12), 100_000, thresholds=[0.7], workers=workers)
     assert_agrees(summary, truth, 0.7)
     np.testing.assert_allclose(summary.mean, np.nanmean(truth.others, axis=1), atol=1e-5)
     np.testing.assert_allclose(summary.std, np.nanstd(truth.others, axis=1), atol=1e-5)
@@ -120,13 +131,11 @@ def test_sampled_histogram_is_near_sorting_and_free_of_chunking(monkeypatch, sen
     scores[:40, -1] = sentinel
     truth = BruteForce.of(scores.astype(np.float64), np.arange(600), np.arange(2000))
     dataset = scores_dataset(scores, np.arange(600), np.arange(2000))
-    (result, first), (_, second) = (
-        scanned(dataset, chunks, size, sizes=[1e3, 1e5]) for chunks, size in [((600, 2000), None), ((170, 450), 2e5)]
-    )
+    first, second = scanned(dataset, (600, 2000)), scanned(dataset, (170, 450), 2e5)
     np.testing.assert_array_equal(first.edges, second.edges)
     np.testing.assert_array_equal(first.non_matches, second.non_matches)
-    assert result.measured.eer == pytest.approx(truth.eer(), abs=0.003)
-    rates = {p.size: p.rate for p in result.predictions if (p.model, p.rank) == ("binomial", 1)}
+    assert first.histogram.equal_error_rate(first.mated_score) == pytest.approx(truth.eer(), abs=0.003)
+    rates = {size: Binomial.fit(Sample.of(first).evidence).rate(size, 1) for size in (1000, 100_000)}
     assert rates == pytest.approx({size: truth.binomial(size) for size in (1000, 100_000)}, abs=0.003)
 
 

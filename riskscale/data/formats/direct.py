@@ -60,9 +60,11 @@ def _is_store(location: Location) -> bool:
 def _is_native_npz(path: Path) -> bool:
     if not path.is_file() or path.suffix.lower() != ".npz":
         return False
-    names = npz_arrays(path)[0].keys()
-    has_ids = names & {"subject", "probe_subject", "gallery_subject", "mated_scores"}
-    return bool(names & set(MAIN) and (has_ids or "labels" not in names))
+    arrays = npz_arrays(path)[0]
+    has_ids = bool(arrays.keys() & {"subject", "probe_subject", "gallery_subject", "mated_scores"})
+    if arrays.keys() & set(MAIN):
+        return has_ids or not arrays.keys() & {"labels", "probe_labels"}
+    return has_ids and all(len(array.shape) < 2 for array in arrays.values())
 
 
 def _fingerprint(location: Location) -> str:
