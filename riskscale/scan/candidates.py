@@ -12,6 +12,8 @@ from riskscale.scan.stored_scores import oriented
 from riskscale.scan.summary import ScanSummary
 from riskscale.scan.tally import BEST, FOLD_BEST
 
+_RARE_TIES = 1e-3
+
 
 def _lists(data: Input, index: Index, sign: int) -> tuple[np.ndarray, np.ndarray]:
     """Scores and tester numbers, with NaN for padding. A subject keeps only its best entry."""
@@ -32,12 +34,20 @@ def _lists(data: Input, index: Index, sign: int) -> tuple[np.ndarray, np.ndarray
     return scores, tester
 
 
+def _tend_to_tie(scores: np.ndarray) -> bool:
+    """Whether scores are so coarse that the last of a list may well tie with the first that was cut off."""
+    ordered = np.sort(scores if scores.shape[1] > 1 else scores.T, axis=1)
+    return bool((ordered[:, 1:] == ordered[:, :-1]).sum() > _RARE_TIES * (~np.isnan(ordered[:, 1:])).sum())
+
+
 def summarise_lists(data: Input, index: Index, settings: ScanSettings) -> ScanSummary:
     scores, tester = _lists(data, index, settings.sign)
     has_mate, enrolled, probes = index.probes.mate >= 0, len(index.testers), len(scores)
     listed, own = (~np.isnan(scores)).sum(axis=1), (tester == index.probes.mate[:, None]) & has_mate[:, None]
     last, mated = np.fmin.reduce(scores, axis=1), np.fmax.reduce(np.where(own, scores, np.nan), axis=1)
     mated[has_mate & (listed > 0) & np.isnan(mated)] = -np.inf
+    ends_in_a_tie = (scores == last[:, None]).sum(axis=1) > 1
+    censored = ((mated < last) | (mated == last) & (ends_in_a_tie | _tend_to_tie(scores))) & (listed < enrolled)
     scores[own] = np.nan
     order = np.argsort(-scores, axis=1, kind="stable")[:, :BEST]
     best, best_tester = np.full((probes, BEST), np.nan), np.full((probes, BEST), -1, np.int32)
@@ -65,7 +75,7 @@ def summarise_lists(data: Input, index: Index, settings: ScanSettings) -> ScanSu
         missing=np.where(listed > 0, 0, enrolled - has_mate),
         above=((scores > mated[:, None]) | (mated[:, None] == -np.inf) & ~np.isnan(scores)).sum(axis=1),
         tied=((scores == mated[:, None]) & (mated[:, None] > -np.inf)).sum(axis=1),
-        censored=(mated <= last) & (listed < enrolled),
+        censored=censored,
         accepted=np.array([(scores >= level).sum(axis=1) for level in thresholds], np.int64).reshape(-1, probes).T,
         mean=np.full(probes, np.nan),
         std=np.full(probes, np.nan),

@@ -1,9 +1,10 @@
 """A matrix or embeddings in a file of arrays, with ids in that file or beside it."""
 
+import math
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from riskscale.data import ids
@@ -12,36 +13,55 @@ from riskscale.data.formats.containers import Array, as_vector, is_vector, open_
 from riskscale.data.formats.matrices import CORNER, matrix_ids, slabs_of
 from riskscale.data.formats.options import Options
 from riskscale.data.formats.parsed import Column, Rows
-from riskscale.data.schema import VARIABLES, as_flags
+from riskscale.data.schema import MAX_FEATURES, VARIABLES, as_flags
 from riskscale.errors import InputError
+
+_OF_SCORES = {"higher_is_better", "all_against_all", "mask", "mates"}
 
 
 def read(path: Path, options: Options, kind: str | None, opened: ExitStack) -> Rows:
     """``kind`` is "matrix" or "embeddings", or None to go by the names and the flags."""
     arrays = opened.enter_context(open_container(path))
     main = _main(path, arrays, options.key)
-    others = {name.rsplit("/", 1)[-1]: array for name, array in arrays.items() if array is not main}
+    if "candidate_score" in arrays:
+        raise InputError(f"{path} already has the variables of an input. Audit it as it is.")
+    others, name = _beside(main, arrays), names.plain(_last(main.name))
+    notes: list[str] = []
+
+    def take(given: str | None, role: str) -> Array | None:
+        """The array that a flag names or, without the flag, the one that has a familiar name."""
+        at = None if given else names.find(role, list(others), options.columns, path)
+        array = arrays.get(given.strip("/")) if given else None if at is None else list(others.values())[at]
+        for key in [key for key, other in others.items() if other is array]:
+            del others[key]
+        return array
 
     def labels(given: str | None, role: str) -> pa.Array | None:
-        if given and given not in arrays:
-            return side_files.read_labels(given, options)
-        at = None if given else names.find(role, list(others), options.columns, path)
-        array = arrays[given] if given else None if at is None else others.pop(list(others)[at])
-        others.pop((given or "").rsplit("/", 1)[-1], None)
-        return None if array is None else ids.as_text(as_vector(array), array.name)
+        if given:
+            options.refuse(role, because=f"{given} gives those ids")
+        if array := take(given, role):
+            return ids.as_text(as_vector(array), array.name)
+        return side_files.read_labels(given, options) if given else None
 
     probes, gallery = labels(options.probe_labels, "probe_subject"), labels(options.gallery_labels, "gallery_subject")
-    samples, notes = None if probes is not None and gallery is not None else labels(options.labels, "subject"), []
-    said_scores = names.plain(main.name.rsplit("/", 1)[-1]) in names.NAMES["score"] or options.all_against_all
-    is_matrix = said_scores or probes is not None or gallery is not None or options.higher_is_better is not None
+    samples = None if probes is not None and gallery is not None else labels(options.labels, "subject")
+    is_matrix = name in names.NAMES["score"] or "mated_scores" in others or probes is not None or gallery is not None
+    is_matrix |= name not in names.NAMES["features"] and bool(options.given().keys() & _OF_SCORES)
     if kind == "embeddings" or (kind is None and not is_matrix):
-        if samples is None:
+        for role in {"sample_id", "enrolled"} & options.columns.keys():
+            others |= {role: array} if (array := take(None, role)) else {}
+        if samples is None and not (options.subjects and "sample_id" in others):
             raise InputError(
                 f"{path} has no subject ids. For embeddings, pass --labels; for a matrix of scores, pass "
                 "--probe-labels and --gallery-labels. Each is a file of ids, or the name of an array."
             )
-        main = _upright(main, len(samples), None, notes)
-        variables: dict[str, Column] = {"subject": samples, **_attributes(others, len(samples), ("sample",), notes)}
+        if kind is None and main.shape == (main.shape[0],) * 2 and name not in names.NAMES["features"]:
+            raise InputError(f"'{main.name}' is square, so it could be either. Pass --format embeddings or matrix.")
+        count = math.prod(others["sample_id"].shape) if samples is None else len(samples)
+        main = _upright(main, count, None, notes)
+        if (width := math.prod(main.shape[1:])) > MAX_FEATURES:
+            raise InputError(f"A sample has {width:,} features, and the limit is {MAX_FEATURES:,}. Reduce them.")
+        variables = _attributes(others, count, ("sample",), notes) | ({} if samples is None else {"subject": samples})
         return Rows("features" if len(main.shape) == 2 else "images", slabs_of(main), lambda: variables, notes=notes)
 
     probes, gallery = (samples if side is None else side for side in (probes, gallery))
@@ -49,35 +69,46 @@ def read(path: Path, options: Options, kind: str | None, opened: ExitStack) -> R
         raise InputError(
             f"A matrix of scores has two dimensions, and needs --probe-labels and --gallery-labels: {path}"
         )
+    if not all(main.shape):
+        raise InputError(f"'{main.name}' in {path} is empty. Check the file.")
     mask = others.pop("compared", None)
-    if options.mask:
-        mask = arrays.get(options.mask) or _main(
-            Path(options.mask), opened.enter_context(open_container(Path(options.mask))), None
-        )
+    if options.mask and not (mask := take(options.mask, "mask")):
+        mask = _main(Path(options.mask), opened.enter_context(open_container(Path(options.mask))), None)
     if mask and mask.shape != main.shape:
         raise InputError(f"The mask has the shape {mask.shape}, and the scores have {main.shape}. They must match.")
-    if (
-        probes is not None
-        and gallery is not None
-        and (turned := _upright(main, len(probes), len(gallery), notes)) is not main
-    ):
-        main, mask = turned, mask and mask.transposed()
+    if probes is not None and gallery is not None:
+        upright = _upright(main, len(probes), len(gallery), notes)
+        main, mask = upright, mask.transposed() if mask and upright is not main else mask
     stated = others.pop("higher_is_better", None)
     variables = {"gallery_id": as_vector(others.pop("gallery_id"))} if "gallery_id" in others else {}
     variables |= _attributes(others, main.shape[0], ("probe",), notes)
     if "mated_scores" in variables or "gallery_id" in variables:
+        options.refuse("subjects", "mates", "all_against_all", because=f"{path} says itself which pairs are mates")
         variables |= {name: side for name, side in (("probe_subject", probes), ("gallery_subject", gallery)) if side}
     else:
         variables |= matrix_ids(probes, gallery, main.read((slice(CORNER),) * 2).astype(float), options, notes)
-    direction = bool(as_flags(stated.whole(), stated.name).all()) if stated else names.direction_of(main.name)
+    direction = bool(as_flags(stated.whole(), stated.name).all()) if stated else names.direction_of(name)
     compared = (as_flags(slab, "mask") for slab in slabs_of(mask)) if mask else None
     return Rows("scores", slabs_of(main), lambda: variables, compared, direction, notes)
+
+
+def _last(name: str) -> str:
+    return name.rsplit("/", 1)[-1]
+
+
+def _beside(main: Array, arrays: dict[str, Array]) -> dict[str, Array]:
+    """The other arrays, by their short names. Of 'train/labels' and 'test/labels', only that of this group counts."""
+    group, counts = main.name.removesuffix(_last(main.name)), Counter(map(_last, arrays))
+    others = {name: array for name, array in arrays.items() if array is not main}
+    return {
+        _last(name): array for name, array in others.items() if counts[_last(name)] == 1 or name == group + _last(name)
+    }
 
 
 def _main(path: Path, arrays: dict[str, Array], key: str | None) -> Array:
     tables = [name for name, array in arrays.items() if len(array.shape) in (2, 3) and not array.is_text]
     wanted = (*names.NAMES["score"], *names.NAMES["features"], "images")
-    found = [name for name in tables if names.plain(name.rsplit("/", 1)[-1]) in wanted]
+    found = [name for name in tables if names.plain(_last(name)) in wanted]
     found = [name for name in tables if name == key.strip("/")] if key else found
     found = found or ([] if key else [name for name in tables if not is_vector(arrays[name])])
     if len(found) != 1:
@@ -96,7 +127,7 @@ def _upright(array: Array, rows: int, columns: int | None, notes: list[str]) -> 
     raise InputError(f"'{array.name}' has the shape {array.shape}, but there are {labels} labels. They must match.")
 
 
-def _attributes(arrays: dict[str, Array], length: int, dims: tuple[str], notes: list[str]) -> dict[str, np.ndarray]:
+def _attributes(arrays: dict[str, Array], length: int, dims: tuple[str], notes: list[str]) -> dict[str, Column]:
     kept = {
         name: array
         for name, array in arrays.items()

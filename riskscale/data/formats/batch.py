@@ -60,6 +60,10 @@ class Table(Protocol):
         """The columns that hold anything."""
 
     @property
+    def lists(self) -> list[int]:
+        """The columns that hold a list in each row."""
+
+    @property
     def notes(self) -> list[str]: ...
 
     def parts(self) -> Sequence[Self]:

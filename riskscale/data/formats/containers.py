@@ -57,6 +57,8 @@ def is_container(path: Path) -> bool:
 
 @contextmanager
 def open_container(path: Path) -> Iterator[dict[str, Array]]:
+    if not is_container(path):
+        raise InputError(f"{path} is not a file of arrays. Save it as .npy, .npz, .mat or HDF5.")
     start = b"" if path.is_dir() else magic(path, 16)
     try:
         if start.startswith((HDF5, b"MATLAB 7.3")):
@@ -66,7 +68,8 @@ def open_container(path: Path) -> Iterator[dict[str, Array]]:
                 yield _hdf5(file, matlab=start.startswith(MATLAB))
         elif start.startswith(ZIP):
             with ExitStack() as opened:
-                found = npz_arrays(path)[0].items()
+                if not (found := npz_arrays(path)[0].items()):
+                    raise InputError(f"{path} is a spreadsheet or a zip archive. Save it as CSV, or unpack it.")
                 yield {name: Array(name, a.shape, a.dtype.kind in "OSU", a.slicer(opened)) for name, a in found}
         else:
             readers = {NPY: _npy, MATLAB: _matlab}
@@ -97,9 +100,8 @@ def _zarr(path: Path) -> dict[str, Array]:
         stored = {path.stem: StoredArray(location, node.metadata, tuple(range(node.ndim)), ours=False)}
     else:
         stored = open_store(location).arrays
-    return {n: Array(n, a.shape, a.dtype.kind in "OSUT", partial(_stored, a)) for n, a in stored.items()} | _stated(
-        node
-    )
+    arrays = {name: Array(name, a.shape, a.dtype.kind in "OSUT", partial(_stored, a)) for name, a in stored.items()}
+    return arrays | _stated(node)
 
 
 def _stored(array: StoredArray, at: tuple[slice, ...]) -> np.ndarray:
@@ -108,7 +110,12 @@ def _stored(array: StoredArray, at: tuple[slice, ...]) -> np.ndarray:
 
 def _stated(node: Any) -> dict[str, Array]:
     name = "higher_is_better"
-    return {name: _of(name, np.array(node.attrs[name]))} if name in node.attrs else {}
+    if name not in node.attrs:
+        return {}
+    stated = np.array(node.attrs[name])
+    if stated.dtype.kind in "SU" and (word := str(stated.astype(str)).lower()) in ("true", "false"):
+        stated = np.array(word == "true")
+    return {name: _of(name, stated)}
 
 
 def _matlab(path: Path) -> dict[str, Array]:

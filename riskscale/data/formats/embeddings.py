@@ -1,6 +1,7 @@
 """Embeddings in a table: a column of subjects, and either a column for each feature or a column of lists."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from riskscale.data.formats import names, side_files
 from riskscale.data.formats.batch import Table
-from riskscale.data.formats.options import Options
+from riskscale.data.formats.options import SAMPLE_ROLES, Options
 from riskscale.data.formats.parsed import Column, Rows
 from riskscale.data.formats.tables import open_table
 from riskscale.errors import InputError
@@ -19,18 +20,27 @@ from riskscale.errors import InputError
 def read(path: Path, options: Options) -> Rows:
     table = open_table(path, options)
     header = table.header or [""] * len(table.numeric)
-    roles = {role: names.find(role, header, options.columns, path) for role in ("subject", "sample_id", "enrolled")}
-    if roles["subject"] is None and not options.labels and not options.subjects:
-        if table.header or table.numeric[table.used[0]]:
-            raise InputError(f"{path} has no column of subjects. Pass --columns subject=NAME, or --labels FILE.")
-        roles["subject"] = table.used[0]
+    roles = {role: names.find(role, header, options.columns, path) for role in SAMPLE_ROLES}
+    if options.labels or options.subjects:
+        options.refuse("subject", because="a side file gives the subjects")
+    first, key = table.used[0], "sample_id" if options.subjects or options.labels else "subject"
+    if roles[key] is None and names.is_unnamed(header[first]) and not table.numeric[first]:
+        roles[key] = first
+    if roles["subject"] is None and key == "subject":
+        raise InputError(f"{path} has no column of subjects. Pass --columns subject=NAME, or --labels FILE.")
     text = {role: column for role, column in roles.items() if column is not None}
-    rest = [n for n in table.used if n not in text.values() and (header[n] or not table.header)]
+    others = [n for n in table.used if n not in text.values()]
+    rest = [n for n in others if not (table.header and names.is_unnamed(header[n]))]
     features = _feature_columns(table, header, rest, options.columns.get("features"))
-    chosen = set(features)
-    attributes = {header[n]: n for n in rest if n not in chosen and header[n] not in roles}
+    chosen, notes = {*features, *table.lists}, table.notes
+    attributes = {names.attribute(header[n]): n for n in rest if n not in chosen}
     if "" in attributes:
         raise InputError(f"Column {attributes[''] + 1} of {path} is text. Add a header that names the columns.")
+    if table.header:
+        span = " to ".join(repr(header[n]) for n in sorted({features[0], features[-1]}))
+        notes.append(f"The features are in {len(features):,} column(s): {span}.")
+    if left_out := sorted(set(others) - {*features, *attributes.values()}):
+        notes.append(f"Left out the columns {names.listing([header[n] or f'number {n + 1}' for n in left_out])}.")
     parts: dict[str, list[Column]] = {name: [] for name in attributes | text}
 
     def slabs() -> Iterator[np.ndarray]:
@@ -46,23 +56,27 @@ def read(path: Path, options: Options) -> Rows:
             for name, part in parts.items()
         }
         found = {name: column.combine_chunks() for name, column in found.items()}
+        if "subject" in found:
+            names.refuse_totals(found["subject"][-1].as_py(), path)
         if options.labels:
             found["subject"] = side_files.read_labels(options.labels, options)
         return found
 
-    notes = [f"The features are the columns {header[features[0]]!r} to {header[features[-1]]!r}."] * bool(table.header)
-    return Rows("features", slabs(), variables, notes=table.notes + notes)
+    return Rows("features", slabs(), variables, notes=notes)
 
 
 def _feature_columns(table: Table, header: Sequence[str], columns: list[int], pattern: str | None) -> list[int]:
     if pattern:
         found = [n for n in columns if fnmatchcase(header[n].casefold(), pattern.casefold())]
     else:
-        lists = [n for n in columns if names.plain(header[n]) in names.NAMES["features"] and not table.numeric[n]]
-        numbered = [n for n in columns if re.search(r"\d\W*$", header[n])]
-        # Among numbered columns, another numeric one, such as an age, is an attribute.
-        numeric = [n for n in columns if table.numeric[n]]
-        found = lists[:1] or (numbered if 2 * len(numbered) > len(numeric) else numeric)
+        lists = [n for n in table.lists if names.plain(header[n]) in names.NAMES["features"]] or table.lists
+        if len(lists) > 1:
+            raise InputError(f"{table.path} has several columns of lists. Choose with --columns features=NAME.")
+        # Among a numbered series, any other numeric column, such as 'age' or 'camera2', is an attribute.
+        stems = {n: re.sub(r"\d+", "0", header[n]) for n in columns if re.search(r"\d", header[n])}
+        counts, numeric = Counter(stems.values()), [n for n in columns if table.numeric[n]]
+        series = [n for n, stem in stems.items() if counts[stem] > 1]
+        found = lists or (series if 2 * len(series) > len(numeric) else numeric)
     if not found:
         raise InputError(f"{table.path} has no columns of features. Name them, as in --columns 'features=emb_*'.")
     return found

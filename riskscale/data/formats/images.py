@@ -17,8 +17,9 @@ SUFFIXES = (".pgm", ".ppm", ".pnm", ".png", ".jpg", ".jpeg")
 MAX_PIXELS = 1 << 26
 
 
-def read(folder: Path, files: list[Path], options: Options) -> Rows:
+def read(source: Path, files: list[Path], options: Options) -> Rows:
     size = options.resize and tuple(whole_number(side, "Each side of --resize", 1, 1024) for side in options.resize)
+    folder = next(path for path in (source, *source.parents) if path.is_dir())  # Of a pattern, the fixed part.
     paths = [path for path in files if path.suffix.lower() in SUFFIXES and path.parent != folder]
     if not paths:
         raise InputError(f"{folder} must hold a folder for each subject, of PGM, PNG or JPEG images.")
@@ -40,9 +41,9 @@ def read(folder: Path, files: list[Path], options: Options) -> Rows:
             yield pixels[None]
 
     others = [path.relative_to(folder).as_posix() for path in sorted(set(files) - set(paths))]
-    notes = [f"Left out {len(others):,} files that are not a subject's images: {names.listing(others, 3)}."] * bool(
-        others
-    )
+    notes = []
+    if others:
+        notes.append(f"Left out {len(others):,} files that are not a subject's images: {names.listing(others, 3)}.")
     return Rows("images", slabs(), lambda: variables, notes=notes)
 
 

@@ -83,21 +83,28 @@ def import_data(
     """
     if unknown := set(columns or ()) - set(COLUMN_ROLES):
         raise InputError(f"--columns has no role {min(unknown)!r}. The roles are: {', '.join(COLUMN_ROLES)}.")
-    files: list[Any] = [
-        None if path is None else fspath(path)
-        for path in (labels, probe_labels, gallery_labels, subjects, mates, mask, attributes)
-    ]
-    options = Options(higher_is_better, dict(columns or {}), key, *files)
-    options = replace(options, all_against_all=all_against_all, symmetric=symmetric, resize=resize)
-    options = replace(options, delimiter=delimiter, decimal=decimal, encoding=encoding)
+    files = zip(SIDE_FILES, (labels, probe_labels, gallery_labels, subjects, mates, mask, attributes), strict=True)
+    paths: dict[str, Any] = {name: fspath(path) for name, path in files if path is not None}
+    options = Options(
+        higher_is_better,
+        dict(columns or {}),
+        key,
+        all_against_all=all_against_all,
+        symmetric=symmetric,
+        resize=resize,
+        delimiter=delimiter,
+        decimal=decimal,
+        encoding=encoding,
+    )
     origin, target = Location.of(source), Location.of(store)
     if origin == target:
         raise InputError(f"{target} is the source itself. Write to another path.")
     check_target(target, "input", overwrite=overwrite)
     with ExitStack() as opened:
-        for name in SIDE_FILES:
-            if "://" in (url := getattr(options, name) or ""):
-                options = replace(options, **{name: str(opened.enter_context(Location.of(url).on_disk()))})  # type: ignore[arg-type]
+        for name, path in paths.items():
+            if "://" in path or not path:
+                paths[name] = str(opened.enter_context(Location.of(path).on_disk()))
+        options = replace(options, **paths)
         format, parsed = recognise.read(opened.enter_context(origin.on_disk()), format, options, opened)
         if not origin.is_local and isinstance(parsed, Pairs) and workers is None:
             scheduler = HERE  # Only this machine has the copy.
@@ -115,6 +122,11 @@ def import_data(
             variables = parsed.variables()
         data = _write_variables(writer, variables, options)
         counts = _counts(data, variables)
+        if data.kind != "features" and not counts[1]:
+            raise InputError(
+                f"No probe in {origin} has a mate, when it is read in the format {format}. "
+                "Check that the two sides have the same subject ids, or see --subjects and --format."
+            )
         named = tuple(name for name in data.variables if name not in VARIABLES)
     return Imported(format, data.kind, *counts, direction, named, tuple(parsed.notes))
 
@@ -126,24 +138,14 @@ def _write_variables(writer: StoreWriter, variables: dict[str, Column], options:
     if dim == "sample" and options.subjects:
         if sample is None:
             raise InputError("--subjects needs sample ids to look up. Pass --columns sample_id=NAME, or use --labels.")
-        variables["subject"] = side_files.look_up(
-            sample, *side_files.read_subjects(options.subjects, options), options.subjects
-        )
+        table = side_files.read_subjects(options.subjects, options)
+        variables["subject"] = side_files.look_up(sample, *table, options.subjects)
     if options.attributes:
-        subject = variables.get("subject" if dim == "sample" else "probe_subject", sample)
-        extra = side_files.read_attributes(options.attributes, options, sample, subject)
-        variables |= {f"{name}_" if name in VARIABLES else name: column for name, column in extra.items()}
+        subject = variables.get("subject" if dim == "sample" else "probe_subject")
+        variables |= side_files.read_attributes(options.attributes, options, sample, subject)
     for name, column in variables.items():
-        values = (
-            column
-            if isinstance(column, np.ndarray)
-            else np.asarray(column)
-            if column.type == pa.bool_()
-            else ids.to_numpy(column)
-        )
-        if values.dtype.kind in "SO":
-            values = ids.to_numpy(ids.as_text(values, name))
-        safe = name if name in VARIABLES else re.sub(r"\W+", "_", name.strip().lower()).lstrip("_") or "column"
+        values = _as_stored(column, name)
+        safe = name if name in VARIABLES else re.sub(r"\W+", "_", name.strip().lower()).lstrip("_")[:64] or "column"
         while safe != name and (safe in VARIABLES or safe in variables or safe in writer.arrays):
             safe += "_"
         writer.put(safe, VARIABLES.get(name, ((dim,),))[0], values)
@@ -154,11 +156,19 @@ def _write_variables(writer: StoreWriter, variables: dict[str, Column], options:
     return Input("The source", writer.arrays, {}, "")
 
 
+def _as_stored(column: Column, name: str) -> np.ndarray:
+    if not isinstance(column, np.ndarray):
+        return np.asarray(column) if column.type == pa.bool_() else ids.to_numpy(column)
+    if column.dtype.kind in "cV" or (column.dtype.kind == "f" and column.dtype.itemsize > 8):
+        raise InputError(f"'{name}' has the type {column.dtype}. Convert it to text or plain numbers, or remove it.")
+    return ids.to_numpy(ids.as_text(column, name)) if column.dtype.kind in "SO" else column
+
+
 def _counts(data: Input, variables: dict[str, Column]) -> tuple[int, int, int]:
     if data.kind == "owner-tester":
         return data.sizes["probe"], data.sizes["probe"], data.sizes["gallery"]
     if data.kind == "features":
-        subject = variables["subject"]
+        subject: pa.Array = variables["subject"]
         enrolled = np.zeros(len(subject), bool)
         enrolled[np.unique(ids.number(subject)[0], return_index=True)[1]] = True
         enrolled = as_flags(np.asarray(variables.get("enrolled", enrolled)), "enrolled")

@@ -108,7 +108,7 @@ def _split(lines: list[str], given: str | None, numbers: bool) -> tuple[str, lis
         body = rows[len(rows) // 2 :]
         if _usual_width(rows) > 1 and (not numbers or any(is_number(cell) for row in body for cell in row)):
             return delimiter, rows
-    return ",", [_cells(line, ",") for line in lines]
+    return _split(lines, None, False) if numbers else (",", [_cells(line, ",") for line in lines])
 
 
 def _header(
@@ -116,20 +116,24 @@ def _header(
 ) -> int | None:
     """Of the full rows above the first row of data, the one with the most familiar names."""
     filled = [n for n, blank in enumerate(empty) if not blank]
-    fractions = any(is_number(cell) and not cell.lstrip("+-").isdecimal() for row in body for cell in row)
+    fractions = any(_is_fraction(cell) for row in body for cell in row)
     candidates: dict[int, int] = {}
     for at, row in enumerate(rows):
         is_full = len(row) >= len(empty) - 1 and not any(row[len(empty) :])
         if not is_full or sum(map(bool, row)) < max(min(2, len(filled)), len(filled) - 1):
             continue
         familiar = sum(plain(cell) in known for cell in row if len(cell) > 1)
-        if numeric is None or len(row) < len(empty):
-            is_header = familiar > 0 or (numeric is not None and all(numeric[1:]) and len(row) > 4)
+        if _is_data(row, rows[at + 1 :], numeric or [False] * len(empty), bool(candidates)):
+            is_header = False
+        elif numeric is None:
+            is_header = familiar > 1 or (familiar == 1 and plain(row[-1]) != "target")  # As in Kaldi's trials.
+        elif len(row) < len(empty):
+            is_header = familiar > 0 or (all(numeric[1:]) and len(row) > 2 and not any(map(_is_fraction, row)))
         else:
             cells = [row[n] for n in filled if numeric[n]]
             is_header = familiar > 0 or not row[filled[0]] or not all(is_number(c) or c in MISSING for c in cells)
             # Columns that are merely numbered, above rows of fractions.
-            numbered = cells[-(len(cells) - 1) :]
+            numbered = cells[1:]
             is_header |= fractions and len(set(numbered)) == len(numbered) > 3 and all(map(str.isdecimal, numbered))
         if is_header:
             candidates[at] = familiar
@@ -138,6 +142,22 @@ def _header(
     if numeric is None and candidates and candidates[best := max(candidates, key=candidates.__getitem__)] < 2:
         return best if not any(len(row) == len(empty) and all(row) for row in rows[:best]) or len(empty) == 1 else None
     return max(candidates, key=candidates.__getitem__, default=None)
+
+
+def _is_data(row: list[str], below: list[list[str]], numeric: list[bool], has_header: bool) -> bool:
+    """A row that is malformed, or whose id is a word such as 'test', must not be passed over as the header."""
+    if len(row) != len(numeric):
+        return False
+    cells = [cell for cell, is_numeric in zip(row, numeric, strict=True) if is_numeric and cell]
+    if 2 * sum(map(_is_fraction, cells)) > len(cells) and (has_header or (row[0] and plain(row[0]) not in KNOWN)):
+        return True
+    ids = [n for n, cell in enumerate(row) if cell and not numeric[n]]
+    others = (other for other in below if len(other) == len(row) and (other != row or len(row) == 1))
+    return sum(plain(cell) in KNOWN for cell in row) < 2 and any(other[n] == row[n] for other in others for n in ids)
+
+
+def _is_fraction(cell: str) -> bool:
+    return is_number(cell) and not cell.lstrip("+-").isdecimal()
 
 
 def _decimal(file: TextFile, cells: list[str], delimiter: str) -> str:

@@ -1,5 +1,6 @@
 """A wide matrix of scores, with a row for each probe: in a table, or as an array."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.data import ids
-from riskscale.data.formats import identities, side_files
-from riskscale.data.formats.containers import Array
+from riskscale.data.formats import identities, names, side_files
+from riskscale.data.formats.batch import Table
+from riskscale.data.formats.containers import MAX_LOADED, Array
+from riskscale.data.formats.layout import is_number
 from riskscale.data.formats.options import Options
 from riskscale.data.formats.parsed import Column, Rows
 from riskscale.data.formats.tables import open_table
@@ -17,10 +20,13 @@ from riskscale.errors import InputError
 
 CORNER = 64
 _SLAB_VALUES = 1 << 23
+_ID_NAMES = {name for role in ("probe", "probe_subject", "subject", "sample_id") for name in names.NAMES[role]} - {"y"}
 
 
 def slabs_of(array: Array) -> Iterator[np.ndarray]:
-    step = max(1, _SLAB_VALUES // max(1, int(np.prod(array.shape[1:]))))
+    if (width := math.prod(array.shape[1:])) > MAX_LOADED:
+        raise InputError(f"'{array.name}' has {width:,} values in a row, and the limit is {MAX_LOADED:,}. Split it.")
+    step = max(1, _SLAB_VALUES // max(1, width))
     for first in range(0, array.shape[0], step):
         yield array.read((slice(first, first + step), *[slice(None)] * (len(array.shape) - 1)))
 
@@ -29,12 +35,15 @@ def matrix_ids(
     probes: pa.Array, gallery: pa.Array, corner: np.ndarray, options: Options, notes: list[str]
 ) -> dict[str, Column]:
     """The labels of rows and columns are subjects, unless a side file maps them to subjects."""
-    if sides := identities.from_side_files(probes, gallery, options):
+    if sides := identities.from_side_files(probes, gallery, options, notes, shared=True):
+        for side, kind in ((probes, "rows"), (gallery, "columns")):
+            if (counts := np.bincount((numbered := ids.number(side))[0])).max() > 1:
+                twice = numbered[1][counts.argmax()].as_py()
+                raise InputError(f"Two {kind} have the id {twice!r}. Give each sample an id of its own.")
         return identities.id_variables(*sides, options, notes, shared=True)
     square, repeat = probes.equals(gallery), len(pc.unique(probes)) < len(probes)
-    symmetric = square and np.allclose(
-        corner, corner.T, rtol=1e-4, atol=1e-6 * np.abs(np.nan_to_num(corner)).max(), equal_nan=True
-    )
+    scale = np.abs(corner[np.isfinite(corner)]).max(initial=0)
+    symmetric = square and np.allclose(corner, corner.T, rtol=1e-4, atol=1e-6 * scale, equal_nan=True)
     if options.all_against_all is None and square:
         if symmetric and not repeat and len(probes) > 4:
             raise InputError(
@@ -56,27 +65,52 @@ def read_table(path: Path, options: Options) -> Rows:
     table = open_table(path, options)
     labels: list[pa.Array] = []
     corner: list[np.ndarray] = []
+    lengths: list[int] = []
     probe_labels, gallery_labels = options.probe_labels or options.labels, options.gallery_labels or options.labels
-    columns, notes = table.used, table.notes
-    if gallery_labels:
-        gallery = side_files.read_labels(gallery_labels, options)
-    elif table.header:
-        gallery = pa.array([table.header[n] for n in columns[0 if probe_labels else 1 :]], pa.large_string())
-    else:
-        raise InputError(f"{path} has no header of gallery ids. Add one, or pass --gallery-labels and --probe-labels.")
-    has_ids = not probe_labels or (len(columns) == len(gallery) + 1 and bool(table.header))
-    if len(columns) - has_ids != len(gallery) or not len(gallery):
-        raise InputError(f"{path} has {len(columns) - has_ids:,} columns of scores, for {len(gallery):,} gallery ids.")
+    notes, given = table.notes, side_files.read_labels(gallery_labels, options) if gallery_labels else None
+    columns, has_ids = _columns(table, probe_labels is not None, given)
+    gallery = given or pa.array([(table.header or ())[n] for n in columns[has_ids:]], pa.large_string())
 
     def slabs() -> Iterator[np.ndarray]:
         for batch in table.batches(columns[:has_ids], columns[has_ids:]):
             labels.extend(batch.ids(n).dictionary_decode().cast(pa.large_string()) for n in columns[:has_ids])
             slab = np.column_stack(list(batch.numbers.values()))
             corner.extend(slab[: CORNER - len(corner), :CORNER].copy())
+            lengths.append(len(slab))
             yield slab
 
     def variables() -> dict[str, Column]:
         probes = side_files.read_labels(probe_labels, options) if probe_labels else pa.concat_arrays(labels)
+        names.refuse_totals(probes[-1].as_py(), path)
+        if len(probes) != sum(lengths):
+            raise InputError(f"{path} has {sum(lengths):,} rows, for {len(probes):,} probe ids. They must match.")
         return matrix_ids(probes, gallery, np.array(corner), options, notes)
 
     return Rows("scores", slabs(), variables, notes=notes)
+
+
+def _columns(table: Table, rows_are_labelled: bool, gallery: pa.Array | None) -> tuple[list[int], bool]:
+    """The columns to read, and whether the first of them holds ids, not scores."""
+    columns, header, path = table.used, table.header, table.path
+    if header is None:
+        if gallery is None:
+            raise InputError(f"{path} has no header of gallery ids. Add one, or pass --gallery-labels.")
+        has_ids = not rows_are_labelled or not table.numeric[columns[0]]
+    else:
+        named = [n for n in columns if names.plain(header[n]) in _ID_NAMES and n in (*columns[:2], columns[-1])]
+        if named and table.numeric[columns[0]]:  # The ids may follow row numbers, or come last.
+            columns = [named[0], *(n for n in columns[names.is_unnamed(header[columns[0]]) :] if n != named[0])]
+        corner = header[columns[0]]
+        has_ids = names.is_unnamed(corner) or names.plain(corner) in _ID_NAMES or not table.numeric[columns[0]]
+        if not has_ids and not rows_are_labelled and is_number(corner):
+            raise InputError(f"{path} has no first column of probe ids. Add one with a name, or pass --probe-labels.")
+        has_ids |= not rows_are_labelled or (gallery is not None and len(columns) == len(gallery) + 1)
+        for n in columns[has_ids:] if gallery is None else ():
+            if names.is_unnamed(header[n]) or (n in columns[:2] and names.plain(header[n]) in _ID_NAMES):
+                raise InputError(
+                    f"Column {n + 1} of {path} is headed {header[n]!r}, which is not a gallery id. Keep one column of "
+                    "probe ids, and give their subjects with --subjects."
+                )
+    if (count := len(columns) - has_ids) < 1 or (gallery is not None and count != len(gallery)):
+        raise InputError(f"{path} has {count:,} columns of scores, for {len(gallery or ()):,} gallery ids. Check both.")
+    return columns, has_ids

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from riskscale.data.schema import VARIABLES
 from riskscale.errors import InputError
 
 
@@ -18,19 +19,19 @@ def _joined(first: str, second: str) -> list[str]:
 _PROBE, _GALLERY = "probe query search test", "gallery reference ref bioref enrolled enrol enroll candidate"
 _SAMPLE = "- id templateid key sample sampleid image file name"
 _SUBJECT = "subject subjectid subjects identity person personid speaker speakerid label labels class"
+_MATED = ("mated", "mate", "genuine", "target", "match", "same")
 NAMES: dict[str, list[str]] = {
     "probe": [*_joined(_PROBE, _SAMPLE), "utterance"],
     "gallery": [*_joined(_GALLERY, _SAMPLE), "template", "templateid", "model", "modelid", "modellabel"],
     "probe_subject": [*_joined(_PROBE, _SUBJECT), "realid", "trueid"],
     "gallery_subject": [*_joined(_GALLERY, _SUBJECT), "claimedid"],
     "score": _joined("score similarity distance dist matchscore similarityscore", "- s"),
-    "mated": _joined("- is", "mated mate genuine target match same") + _joined("label labels", "-"),
+    "mated": [*_MATED, *(f"is{word}" for word in _MATED), "label", "labels"],
     "subject": _joined(f"{_SUBJECT} user userid classid gnd y", "-"),
     "sample_id": _joined("sampleid sample imageid image filename file path id", "-"),
     "enrolled": _joined("enrolled isenrolled", "-"),
     "features": _joined("feature embedding vector descriptor", "- s") + _joined("x fea emb feats", "-"),
 }
-NAMES["mated"] = [name.lstrip("-") for name in NAMES["mated"]]
 KNOWN = frozenset(name for names in NAMES.values() for name in names)
 
 
@@ -54,6 +55,21 @@ def find(role: str, names: Sequence[str], chosen: Mapping[str, str], where: obje
             f"Choose with --columns {role}=NAME, and give each column a name of its own."
         )
     return found[0] if found else None
+
+
+def is_unnamed(name: str) -> bool:
+    """As the column of row names is, when pandas or R has saved it, perhaps more than once."""
+    return bool(re.fullmatch(r"|unnamed\d+|indexlevel\d+", plain(name)))
+
+
+def attribute(name: str) -> str:
+    """A name under which a user's column cannot take the place of a variable."""
+    return f"{name}_" if name in VARIABLES else name
+
+
+def refuse_totals(last_id: str, where: object) -> None:
+    if plain(last_id) in ("total", "totals", "grandtotal", "average"):
+        raise InputError(f"The last row of {where} is {last_id!r}. Remove it if it sums up the others, or rename it.")
 
 
 def direction_of(name: str) -> bool | None:

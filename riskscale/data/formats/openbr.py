@@ -44,15 +44,17 @@ def read(path: Path, options: Options) -> Rows:
     mask, mates, others = _open(mask_path, b"B")[0], [], False
     if mask.shape != scores.shape:
         raise InputError(f"{mask_path} has the shape {mask.shape}, and {path} has {scores.shape}. They must match.")
-    first = 0
+    first, selves = 0, scores.shape[0] == scores.shape[1]
     for slab in slabs_of(mask):
         if not np.isin(slab, (0, _MATE, _NON_MATE)).all():
             raise InputError(f"{mask_path} holds a byte other than 0x00, 0x7F and 0xFF. Copy it again.")
         mates.append(np.argwhere(slab == _MATE) + np.array([first, 0]))
+        selves = selves and not slab.diagonal(first).any()
         first, others = first + len(slab), others or not slab.all()
     probes, templates = (ids.as_text(np.arange(length), "row") for length in scores.shape)
-    rows, columns = np.concatenate(mates).T
-    subjects = subjects_of_mates(probes, templates, rows, columns)
+    if selves:  # Each sample joins its own subject, which would otherwise fall into two.
+        mates.append(np.arange(len(probes)).repeat(2).reshape(-1, 2))
+    subjects = subjects_of_mates(probes, templates, *np.concatenate(mates).T)
     (probe, gallery), first = (ids.find(side, ids.number(subjects[1])[1]) for side in subjects), 0
     for slab in slabs_of(mask):
         if len(clash := np.argwhere((slab == _NON_MATE) & (probe[first : first + len(slab), None] == gallery))):
@@ -61,6 +63,8 @@ def read(path: Path, options: Options) -> Rows:
                 "they share other mates. Make the mask agree with one subject for each sample."
             )
         first += len(slab)
-    variables: dict[str, Column] = {"probe_subject": subjects[0], "gallery_subject": subjects[1]}
+    variables: dict[str, Column] = {"probe_subject": subjects[0], "gallery_subject": subjects[1], "probe_id": probes}
+    notes = ["The mask leaves out the diagonal, so the matrix is taken to be all against all."] if selves else []
+    variables |= {"gallery_id": templates} if selves else {}
     compared = (slab != 0 for slab in slabs_of(mask)) if others else None
-    return Rows("scores", slabs_of(scores), lambda: variables, compared, higher_is_better)
+    return Rows("scores", slabs_of(scores), lambda: variables, compared, higher_is_better, notes)

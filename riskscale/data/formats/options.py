@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-COLUMN_ROLES = (
-    *("probe", "gallery", "score", "probe_subject", "gallery_subject", "mated"),
-    *("subject", "sample_id", "enrolled", "features"),
-)
+from riskscale.errors import InputError
+
+LIST_ROLES = ("probe", "gallery", "score", "probe_subject", "gallery_subject", "mated")
+SAMPLE_ROLES = ("subject", "sample_id", "enrolled")
+COLUMN_ROLES = (*LIST_ROLES, *SAMPLE_ROLES, "features")
 SIDE_FILES = ("labels", "probe_labels", "gallery_labels", "subjects", "mates", "mask", "attributes")
 
 
@@ -30,3 +31,18 @@ class Options:
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str = "utf-8"
+
+    def given(self) -> dict[str, str]:
+        """The flag of each option that is not at its default, and of each role in ``columns``."""
+        names = [name for name, default in vars(Options()).items() if getattr(self, name) != default]
+        flags = {name: f"--{name.replace('_', '-')}" for name in names if name != "columns"}
+        if self.higher_is_better is False:
+            flags["higher_is_better"] = "--lower-is-better"
+        if self.all_against_all is False:
+            flags["all_against_all"] = "--no-all-against-all"
+        return flags | {role: f"--columns {role}" for role in self.columns}
+
+    def refuse(self, *names: str, because: str) -> None:
+        """A flag that would have no effect shows that the file is not being read as the user expects."""
+        if flags := [flag for name, flag in self.given().items() if name in names]:
+            raise InputError(f"{flags[0]} would have no effect: {because}. Remove it, or see --format.")

@@ -1,5 +1,6 @@
 """Write a list of pairs to a store, as a matrix or as candidate lists."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -21,18 +22,20 @@ from riskscale.data.writer import StoreWriter
 from riskscale.errors import InputError
 
 _SPARSEST, _SMALL = 20, 1 << 22
+_BEST_MATCHES = (
+    "If these are each search's best matches, pass --format candidates and --gallery-labels. If the pairs were chosen "
+    "before they were scored, pass --all-against-all or --no-all-against-all, whichever is true."
+)
 
 
 def write_pairs(
     client: Client, pairs: Pairs, options: Options, writer: StoreWriter, scratch: Location
 ) -> dict[str, Column]:
     """Returns the small variables, and adds to the notes."""
-    options = replace(options, subjects=options.subjects or pairs.subjects)
-    if (
-        pairs.sources[0].probe_subject is None
-        and pairs.sources[-1].mated is None
-        and not (options.subjects or options.mates)
-    ):
+    if not options.subjects and not options.mates:
+        options = replace(options, subjects=pairs.subjects)
+    has_columns = pairs.sources[0].probe_subject is not None or pairs.sources[-1].mated is not None
+    if not (has_columns or options.subjects or options.mates):
         raise InputError(
             f"{pairs.sources[0].table.path} does not say who is who. Pass --subjects (a table of ids) or --mates, or "
             "name the columns of subjects with --columns probe_subject=NAME,gallery_subject=NAME."
@@ -52,9 +55,18 @@ def write_pairs(
     order = pc.sort_indices(gallery.subject).to_numpy()
     gallery, template_keys = gallery.take(order), template_keys.take(order)
     variables = {name: key_part(probe_keys, 2 + n) for n, name in enumerate(pairs.attribute_names)}
+    variables |= identities.id_variables(probes, gallery, options, pairs.notes, shared=pairs.has_sample_ids)
+
+    def clash(row: int, column: int) -> InputError:
+        return _clash(client, tasks, probe_keys[row].as_py(), template_keys[column].as_py(), options.symmetric)
+
     if pairs.are_candidates:
-        subjects = {"probe_subject": probes.subject, "gallery_subject": gallery.subject, "probe_id": probes.id}
-        return variables | subjects | _candidates(spilled.spills, probe_keys, template_keys, gallery.subject)
+        if "gallery_id" in variables:
+            raise InputError(
+                "Some searches are also in the gallery, and would find themselves. Search with other samples, or pass "
+                "--no-all-against-all if they only have the same ids."
+            )
+        return variables | _candidates(spilled.spills, probe_keys, template_keys, gallery.subject, clash)
 
     rows, cells = sum(spill.rows for spill in spilled.spills if spill.is_score), len(probe_keys) * len(template_keys)
     if cells > max(_SMALL, _SPARSEST * rows):
@@ -62,21 +74,24 @@ def write_pairs(
             f"{cells - rows:,} of the {cells:,} pairs are missing. An audit needs each probe compared with most of the "
             "gallery, as a verification list is not. If these are each search's best matches, pass --format candidates."
         )
-    variables |= identities.id_variables(probes, gallery, options, pairs.notes, shared=pairs.has_sample_ids)
     filled = shuffle(client, spilled.spills, probe_keys, template_keys, writer, scratch)
-    for row, column in (block.clash for block in filled if block.clash):
-        raise _clash(client, tasks, probe_keys[row].as_py(), template_keys[column].as_py(), options.symmetric)
-    missing, repeated, unlisted = (
-        sum(getattr(block, name) for block in filled) for name in ("missing", "repeated", "unlisted")
+    for cell in (block.clash for block in filled if block.clash):
+        raise clash(*cell)
+    missing, repeated, unlisted, unscored = (
+        sum(getattr(block, name) for block in filled) for name in ("missing", "repeated", "unlisted", "unscored")
     )
     if not missing:
         writer.remove("compared")
-    elif 2 * missing > cells and rows % len(probe_keys) == 0 and options.all_against_all is None:
-        _refuse_best_matches(spilled.spills, probe_keys, template_keys, probes, gallery)
+    elif options.all_against_all is None and not options.symmetric and missing > len(probe_keys):
+        if pairs.is_ranked:
+            raise InputError(f"The list has a column of ranks, and lacks {missing:,} pairs. {_BEST_MATCHES}")
+        if rows % len(probe_keys) == 0:
+            _refuse_best_matches(spilled.spills, probe_keys, template_keys, probes, gallery)
     counts = {
         "pairs are missing. Each probe counts only the templates that it met": missing,
         "rows repeat a pair and its score, and count once": 0 if options.symmetric else repeated,
         "scores are of pairs that are not among the trials, and are left out": unlisted,
+        "trials have no score, and count as failed comparisons": unscored,
     }
     pairs.notes.extend(f"{count:,} {what}." for what, count in counts.items() if count)
     return variables
@@ -85,10 +100,8 @@ def write_pairs(
 def _enrolled(seen: pa.Array, pairs: Pairs, options: Options) -> pa.Array:
     """Keys for the whole gallery: those in the lists, and those that no search returned."""
     assert options.gallery_labels
-    seen, listed = (
-        seen.filter(pc.not_equal(seen, "")),
-        pc.unique(side_files.read_labels(options.gallery_labels, options)),
-    )
+    seen = seen.filter(pc.not_equal(seen, ""))
+    listed = pc.unique(side_files.read_labels(options.gallery_labels, options))
     by_subject = pairs.sources[0].gallery_subject is not None
     named = key_part(seen, 0 if by_subject else 1)
     side_files.look_up(named, listed, listed, options.gallery_labels)
@@ -108,9 +121,9 @@ def _sides(
     if pairs.sources[0].probe_subject is not None:
         return probes, gallery
     if pairs.sources[-1].mated is not None and not options.subjects:
-        mates = spilled.mates.keys()
-        return identities.from_mates(probes.id, gallery.id, key_part(mates, 0), key_part(mates, 1), "The list")
-    sides = identities.from_side_files(probes.id, gallery.id, options)
+        mates = key_part(keys := spilled.mates.keys(), 0), key_part(keys, 1)
+        return identities.from_mates(probes.id, gallery.id, mates, options, pairs.notes, shared=pairs.has_sample_ids)
+    sides = identities.from_side_files(probes.id, gallery.id, options, pairs.notes, shared=pairs.has_sample_ids)
     assert sides
     return sides
 
@@ -128,18 +141,21 @@ def _numbered(spills: list[Spill], probes: pa.Array, templates: pa.Array) -> tup
     return row, column, score
 
 
-def _candidates(spills: list[Spill], probes: pa.Array, templates: pa.Array, subjects: pa.Array) -> dict[str, Column]:
+def _candidates(
+    spills: list[Spill],
+    probes: pa.Array,
+    templates: pa.Array,
+    subjects: pa.Array,
+    clash: Callable[[int, int], InputError],
+) -> dict[str, Column]:
     if sum(spill.rows for spill in spills) > MAX_CANDIDATES:
         raise InputError(f"The lists hold over {MAX_CANDIDATES:,} candidates. Use fewer or shorter lists.")
     row, column, score = _numbered(spills, probes, templates)
     order = np.lexsort((score, column, row))
     row, column, score = row[order], column[order], score[order]
     again = np.append(False, (np.diff(row) == 0) & (np.diff(column) == 0) & (column[1:] >= 0))
-    for at in np.flatnonzero(again & (score != np.roll(score, 1)))[:1]:
-        probe, template = (keys[n[at]].as_py().split(SEPARATOR)[1] for keys, n in ((probes, row), (templates, column)))
-        raise InputError(
-            f"The search {probe!r} lists {template!r} twice, with the scores {score[at - 1]} and {score[at]}."
-        )
+    for at in np.flatnonzero(again & (score != np.roll(score, 1)) & ~np.isnan(np.roll(score, 1))):
+        raise clash(row[at], column[at])
     row, column, score = row[~again], column[~again], score[~again]
     place = np.arange(len(row)) - np.searchsorted(row, row)
     if len(probes) * (length := int(place.max()) + 1) > MAX_CANDIDATES:
@@ -158,11 +174,11 @@ def _refuse_best_matches(
     for row, column, _ in (_numbered([spill], probe_keys, template_keys) for spill in spills if spill.is_score):
         rows += np.bincount(row, minlength=len(rows))
         met[row[own[row] == subject[column]]] = True
-    if rows.min() == rows.max():
+    lacking = (~met & (own >= 0)).sum()
+    if rows.min() == rows.max() and (lacking or 2 * rows[0] < len(template_keys)):
         raise InputError(
-            f"Every probe has {rows[0]:,} scores of {len(template_keys):,}, and {(~met & (own >= 0)).sum():,} lack their "
-            "mate. If these are each search's best matches, pass --format candidates. If the pairs were chosen "
-            "before they were scored, pass --no-all-against-all."
+            f"Every probe has {rows[0]:,} scores of {len(template_keys):,}, and {lacking:,} lack their mate. "
+            + _BEST_MATCHES
         )
 
 
@@ -173,8 +189,8 @@ def _clash(client: Client, tasks: list[list[PairColumns]], probe: str, template:
     (first, here), (second, there), *_ = found.items()
     names = [key.split(SEPARATOR)[1] for key in (probe, template)]
     return InputError(
-        f"The probe {names[0]!r} and the template {names[1]!r} have two scores: {first} ({here}) and {second} ({there}). "
-        "Give each sample an id of its own. A verification list, whose probes have none, cannot be audited."
+        f"The probe {names[0]!r} and the template {names[1]!r} have two scores: {first} ({here}) and {second} "
+        f"({there}). Give each sample an id of its own. A verification list, whose probes have none, cannot be audited."
     )
 
 

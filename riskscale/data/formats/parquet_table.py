@@ -23,6 +23,8 @@ class ParquetTable:
     path: Path
     header: Sequence[str]
     numeric: Sequence[bool]
+    used: list[int]
+    lists: list[int]
     groups: range
     starts: Sequence[int]  # The first row of each group of the file, and the number of rows.
 
@@ -31,12 +33,15 @@ class ParquetTable:
         with _damage(path), parquet.ParquetFile(path) as file:
             sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
             schema, starts = file.schema_arrow, np.cumsum([0, *sizes]).tolist()
+            index = (schema.pandas_metadata or {}).get("index_columns", [])
         numeric = [pa.types.is_floating(t) or pa.types.is_integer(t) or pa.types.is_decimal(t) for t in schema.types]
-        return cls(path, schema.names, numeric, range(len(sizes)), starts)
-
-    @property
-    def used(self) -> list[int]:
-        return [n for n, name in enumerate(self.header) if not name.startswith("__index_level")]
+        # pandas saves its index last. As in its CSV files, that comes first here, unless it only numbers the rows.
+        ordered = sorted(range(len(numeric)), key=lambda n: schema.names[n] not in index)
+        used = [n for n in ordered if not (numeric[n] and schema.names[n].startswith("__index_level"))]
+        lists = [n for n in used if pa.types.is_nested(schema.types[n])]
+        if not used:
+            raise InputError(f"{path} has no columns. Check the file.")
+        return cls(path, schema.names, numeric, used, lists, range(len(sizes)), starts)
 
     @property
     def notes(self) -> list[str]:
@@ -63,7 +68,13 @@ class ParquetTable:
 def _words(column: pa.Array) -> pa.DictionaryArray:
     plain = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     encoded = plain.dictionary_encode(null_encoding="encode")
-    return pa.DictionaryArray.from_arrays(encoded.indices, encoded.dictionary.cast(pa.string()).fill_null(""))
+    words = encoded.dictionary
+    if pa.types.is_floating(words.type):  # As pandas holds integers of which some are missing.
+        words = pc.if_else(pc.is_nan(words), None, words)
+        whole = pc.all(pc.and_(pc.equal(pc.floor(words), words), pc.less(pc.abs(words), 2.0**53))).as_py()
+        words = words.cast(pa.int64()) if whole else words
+    (words := words.cast(pa.string()).fill_null("")).validate(full=True)
+    return pa.DictionaryArray.from_arrays(encoded.indices, pc.utf8_trim_whitespace(words))
 
 
 def _values(column: pa.Array, where: Callable[[int], str]) -> np.ndarray:
@@ -79,7 +90,7 @@ def _values(column: pa.Array, where: Callable[[int], str]) -> np.ndarray:
 def _damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, KeyError, UnicodeError) as error:
-        if getattr(error, "errno", None):
+    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
+        if isinstance(error, InputError) or getattr(error, "errno", None):
             raise
         raise InputError(f"{path} cannot be read as Parquet ({error}). Write it again, with plain types.") from None

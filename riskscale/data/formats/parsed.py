@@ -37,6 +37,7 @@ class PairColumns:
     mated: int | None = None
     attributes: tuple[int, ...] = ()  # Of the probe.
     status: tuple[int, int] | None = None  # A search's return code, and whether the row holds a candidate.
+    may_be_empty: bool = False  # Whether a row with no score stands for a search that returned nothing.
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Pairs:
     higher_is_better: bool | None = None
     attribute_names: tuple[str, ...] = ()
     are_candidates: bool = False
+    is_ranked: bool = False  # It has a column of ranks, as lists of best matches do.
     has_sample_ids: bool = True  # Whether an id on both sides could be one sample.
     subjects: str | None = None  # A file that the format itself provides.
     notes: list[str] = field(default_factory=list)

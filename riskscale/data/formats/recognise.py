@@ -1,5 +1,6 @@
 """Tell what format a source has, and hand it to that format's reader."""
 
+import os
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -8,10 +9,13 @@ from pathlib import Path
 from riskscale.data.formats import arrays, embeddings, images, matrices, names, openbr, score_list, side_files, toolkits
 from riskscale.data.formats.batch import Table
 from riskscale.data.formats.containers import is_container
+from riskscale.data.formats.layout import SPACES
 from riskscale.data.formats.lines import magic
-from riskscale.data.formats.options import Options
+from riskscale.data.formats.options import LIST_ROLES, SAMPLE_ROLES, SIDE_FILES, Options
 from riskscale.data.formats.parsed import Pairs, Rows
-from riskscale.data.formats.tables import open_table
+from riskscale.data.formats.tables import is_parquet, open_table
+from riskscale.data.formats.text_table import TextTable
+from riskscale.data.npz import pickle_file
 from riskscale.errors import InputError
 
 _LISTS: dict[str, Callable[[list[Path], Options], Pairs]] = {
@@ -30,22 +34,42 @@ _SINGLE: dict[str, Callable[[Path, Options], Rows]] = {
 }
 FORMATS = (*_LISTS, *_SINGLE, "images")
 
+_SCORES, _WHO, _TEXT = ("higher_is_better", "all_against_all"), ("subjects", "mates"), ("delimiter", "decimal")
+_MATRIX = (*_SCORES, *_WHO, "labels", "probe_labels", "gallery_labels")
+_EMBEDDINGS = (*SAMPLE_ROLES, "labels", "subjects")
+# The options and column roles that each format takes, besides --attributes and --encoding.
+_TAKES = {
+    "list": (*_SCORES, *_WHO, *_TEXT, *LIST_ROLES, "symmetric"),
+    "candidates": (*_SCORES, *_WHO, *_TEXT, *LIST_ROLES, "gallery_labels"),
+    "bob": (*_SCORES, *_TEXT),
+    **dict.fromkeys(["pyeer", "kaldi", "csu"], (*_SCORES, *_WHO, *_TEXT, "symmetric")),
+    "frte": (*_SCORES, *_WHO, *_TEXT, "gallery_labels"),
+    "matrix": (*_MATRIX, *_TEXT),
+    "embeddings": (*_EMBEDDINGS, *_TEXT, "features"),
+    "matrix of arrays": (*_MATRIX, "key", "mask", "subject", "probe_subject", "gallery_subject"),
+    "embeddings of arrays": (*_EMBEDDINGS, "key"),
+    "openbr": ("higher_is_better", "mask"),
+    "images": ("resize",),
+}
+_NOT_DATA = (".", "_SUCCESS", "_metadata", "_common_metadata", "__MACOSX")
+
 
 def files_of(source: Path) -> list[Path]:
     """A file, the files below a folder, or those that match a pattern. Numbers in names are ordered by value."""
     if source.is_file():
         return [source]
-    if source.is_dir():
-        found = [
-            p
-            for p in source.rglob("*")
-            if not any(part.startswith((".", "_SUCCESS")) for part in p.relative_to(source).parts)
-        ]
-    else:
-        found = list(Path(source.anchor).glob(str(source.relative_to(source.anchor)))) if "*" in str(source) else []
-    if not (files := [path for path in found if path.is_file()]):
+    found = []
+    for folder, folders, files in os.walk(source, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(_NOT_DATA)]
+        found += [Path(folder, name) for name in files if not name.startswith(_NOT_DATA)]
+    if not found and "*" in str(source):
+        pattern = re.sub(r"(?<=[^/])\*\*|\*\*(?=[^/])", "*", str(source.relative_to(source.anchor)))
+        found = [path for path in Path(source.anchor).glob(pattern) if not path.is_dir()]
+    if not found:
         raise InputError(f"There is no file or Zarr store at {source}. Check the path.")
-    return sorted(files, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(24), str(path)))
+    if lost := [path for path in found if not path.is_file()]:
+        raise InputError(f"{lost[0]} is a broken link, or not a plain file. Repair or remove it.")
+    return sorted(found, key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(24), str(path)), path))
 
 
 def read(source: Path, format: str | None, options: Options, opened: ExitStack) -> tuple[str, Rows | Pairs]:
@@ -55,19 +79,19 @@ def read(source: Path, format: str | None, options: Options, opened: ExitStack) 
         if format not in (None, "matrix", "embeddings"):
             raise InputError(f"{source} holds arrays, so its --format is matrix or embeddings.")
         rows = arrays.read(source, options, format, opened)
-        return "matrix" if rows.main == "scores" else "embeddings", rows
-    side = {
-        Path(path).resolve()
-        for path in (options.subjects, options.mates, options.attributes, options.gallery_labels)
-        if path
-    }
-    files = [path for path in files_of(source) if path not in side] or [source]
+        format = "matrix" if rows.main == "scores" else "embeddings"
+        _check_flags(source, format, options, _TAKES[f"{format} of arrays"], is_text=False)
+        return format, rows
+    side = {Path(path).resolve() for name in SIDE_FILES if (path := getattr(options, name))}
+    every = files_of(source)
+    files = [path for path in every if path.resolve() not in side] or every
     if re.match(rb"\x80[\x02-\x05]", magic(files[0])) or files[0].suffix.lower() in (".pkl", ".pickle", ".joblib"):
-        raise InputError(
-            f"{files[0]} is a pickle, which could run code and is never loaded. If you trust it, load it in Python "
-            "and convert it: numpy.savez(path, features=..., subject=...), or DataFrame.to_parquet(path)."
-        )
+        raise pickle_file(files[0])
     format = format or _format_of(files, options)
+    if format == "bob" and _has_score_column(open_table(files[0], options), options):
+        format = "list"  # bob's CSV files name their columns.
+    is_text = format not in ("images", "openbr") and not all(map(is_parquet, files))
+    _check_flags(source, format, options, _TAKES[format], is_text=is_text)
     if format == "images":
         return format, images.read(source, files, options)
     if format in _LISTS:
@@ -75,6 +99,21 @@ def read(source: Path, format: str | None, options: Options, opened: ExitStack) 
     if len(files) > 1:
         raise InputError(f"{source} is {len(files):,} files, and the {format} format is one. Name it, or join them.")
     return format, _SINGLE[format](files[0], options)
+
+
+def _check_flags(source: Path, format: str, options: Options, takes: tuple[str, ...], *, is_text: bool) -> None:
+    given = options.given().keys()
+    options.refuse(*(given - {*takes, "attributes", "encoding"}), because=f"{source} is read in the format {format}")
+    if not is_text:
+        options.refuse(*_TEXT, *([] if given & set(SIDE_FILES) else ["encoding"]), because=f"{source} is not text")
+    if options.subjects and format != "kaldi":  # Kaldi's trials also say which pairs count.
+        options.refuse("mates", *["labels"] * (format == "embeddings"), because="--subjects says who is who")
+    if options.probe_labels and options.gallery_labels:
+        options.refuse("labels", because="both the rows and the columns have labels of their own")
+
+
+def _has_score_column(table: Table, options: Options) -> bool:
+    return names.find("score", table.header or (), options.columns, table.path) is not None
 
 
 def _format_of(files: list[Path], options: Options) -> str:
@@ -101,7 +140,7 @@ def _format_of(files: list[Path], options: Options) -> str:
 
 def _by_shape(table: Table, options: Options) -> list[str]:
     numeric = [table.numeric[n] for n in table.used]
-    by_spaces = getattr(getattr(table, "layout", None), "delimiter", "") in (" ", "\t")
+    by_spaces = isinstance(table, TextTable) and table.layout.delimiter in (SPACES, "\t")
     if options.labels:
         return ["embeddings"]
     if len(numeric) == 3:
@@ -110,7 +149,7 @@ def _by_shape(table: Table, options: Options) -> list[str]:
         return ["kaldi" if len(side_files.side_table(options.mates, options).used) == 3 else "pyeer"]
     if len(numeric) in (4, 5) and by_spaces:
         return ["bob"] if not numeric[-2] else ["bob", "embeddings", "matrix"]
-    if len(numeric) == 6 and options.mates:
+    if len(numeric) == 6 and (options.mates or options.subjects):
         return ["frte"]
     return ["embeddings"] if len(numeric) > 6 and not numeric[0] and options.higher_is_better is None else []
 
@@ -124,21 +163,27 @@ def _by_header(table: Table, options: Options) -> list[str]:
     if "candidaterank" in plains and "searchretcode" in plains:
         return ["frte"]
     if has("score") and (has("probe") or has("probe_subject") or len(plains) < 8):
-        return ["list"]
-    if options.higher_is_better is not None:  # Only scores have a direction.
-        return ["matrix"] if all(table.numeric[n] for n in table.used[1:]) else ["list", "matrix"]
+        return ["candidates" if options.gallery_labels else "list"]
+    if options.higher_is_better is not None or options.gallery_labels or options.mates:  # Only scores have these.
+        return ["matrix"] if 2 * sum(table.numeric[n] for n in table.used) > len(plains) else ["list", "matrix"]
     if has("subject") or options.labels or "features" in options.columns:
-        return ["embeddings"] if not _names_its_rows(table) else ["embeddings", "matrix"]
-    return ["matrix"] if _names_its_rows(table) else ["list", "matrix", "embeddings"]
+        return ["embeddings", "matrix"] if _names_its_rows(table) else ["embeddings"]
+    if _names_its_rows(table):
+        return ["embeddings", "matrix"] if _is_counting(table) else ["matrix"]
+    return ["embeddings"] if _is_counting(table) else ["list", "matrix", "embeddings"]
+
+
+def _is_counting(table: Table) -> bool:
+    others = [(table.header or ())[n] for n in table.used[1:]]
+    return others in ([str(n + start) for n in range(len(others))] for start in (0, 1))
 
 
 def _names_its_rows(table: Table) -> bool:
     """Whether the header holds ids from the first column, and is not merely the features' numbers."""
-    header, first = list(table.header or ()), table.used[0]
-    others = [header[n] for n in table.used[1:]]
-    if others in ([str(n + start) for n in range(len(others))] for start in (0, 1)) or not all(
-        table.numeric[first + 1 :]
-    ):
+    first, *rest = table.used
+    if not all(table.numeric[n] for n in rest) or not (batch := next(table.batches([first], []), None)):
         return False
-    batch = next(table.batches([first], []), None)
-    return bool(batch and set(batch.text[first].dictionary.to_pylist()) & {n for n in others if not n.isdecimal()})
+    rows, columns = set(batch.text[first].dictionary.to_pylist()), {(table.header or ())[n] for n in rest}
+    if _is_counting(table):
+        return rows == columns
+    return bool(rows & columns) and (all(map(str.isdecimal, columns)) or not all(map(str.isdecimal, rows & columns)))

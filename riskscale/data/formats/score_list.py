@@ -5,12 +5,10 @@ from pathlib import Path
 
 from riskscale.data.formats import names
 from riskscale.data.formats.batch import Table
-from riskscale.data.formats.options import Options
+from riskscale.data.formats.options import LIST_ROLES, Options
 from riskscale.data.formats.parsed import PairColumns, Pairs
 from riskscale.data.formats.tables import open_table
 from riskscale.errors import InputError
-
-_ROLES = ("probe", "gallery", "score", "probe_subject", "gallery_subject", "mated")
 
 
 def read(paths: list[Path], options: Options) -> Pairs:
@@ -23,11 +21,12 @@ def read(paths: list[Path], options: Options) -> Pairs:
 
 
 def read_candidates(paths: list[Path], options: Options) -> Pairs:
-    return replace(read(paths, options), are_candidates=True)
+    pairs = read(paths, options)
+    return replace(pairs, sources=[replace(source, may_be_empty=True) for source in pairs.sources], are_candidates=True)
 
 
 def _meaning(pairs: Pairs) -> tuple[object, ...]:
-    given = [getattr(pairs.sources[0], role) is None for role in _ROLES]
+    given = [getattr(pairs.sources[0], role) is None for role in LIST_ROLES]
     return pairs.higher_is_better, pairs.attribute_names, pairs.has_sample_ids, given
 
 
@@ -36,7 +35,7 @@ def _one(table: Table, options: Options) -> Pairs:
         raise InputError(
             f"{table.path} has no header. Add one, such as: probe,probe_subject,gallery,gallery_subject,score"
         )
-    found = {role: names.find(role, header, options.columns, table.path) for role in _ROLES}
+    found = {role: names.find(role, header, options.columns, table.path) for role in LIST_ROLES}
     plains = [names.plain(name) for name in header]
     if found["probe"] is None and {"realid", "probelabel"} <= set(plains):
         found |= {"probe": plains.index("probelabel")}
@@ -50,18 +49,24 @@ def _one(table: Table, options: Options) -> Pairs:
                 f"Name it with --columns {role}=NAME."
             )
     if found["probe_subject"] is None or found["gallery_subject"] is None:
+        options.refuse("probe_subject", "gallery_subject", because="only one side has a column of subjects")
         found |= {"probe_subject": None, "gallery_subject": None}
-    elif "mated" not in options.columns:
+    else:
+        options.refuse("subjects", "mates", "mated", because=f"{table.path} has columns of subjects")
+        found["mated"] = None
+    if options.subjects or options.mates:
+        options.refuse("mated", because="a side file says who is who")
         found["mated"] = None
     others = [n for n in table.used if n not in found.values() and header[n]]
-    attributes = {header[n][6:].strip(): n for n in others if header[n].lower().startswith(("probe_", "probe "))}
-    attributes = {} if options.symmetric else attributes
+    of_probe = [n for n in others if header[n].lower().startswith(("probe_", "probe ")) and not options.symmetric]
+    attributes = {names.attribute(header[n][6:].strip()): n for n in of_probe}
     left_out = [header[n] for n in others if n not in attributes.values()]
     columns = PairColumns(table, **found, attributes=tuple(attributes.values()))  # type: ignore[arg-type]
     return Pairs(
         [columns],
-        True if "biorefsubjectid" in plains else names.direction_of(header[found["score"] or 0]),
+        True if {"biorefsubjectid", "claimedid"} & set(plains) else names.direction_of(header[found["score"] or 0]),
         tuple(attributes),
+        is_ranked=bool({"rank", "candidaterank"} & set(plains)),
         has_sample_ids=has_sample_ids and found["gallery"] != found["gallery_subject"],
         notes=table.notes + ([f"Left out the columns {names.listing(left_out)}."] if left_out else []),
     )

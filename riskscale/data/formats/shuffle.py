@@ -1,6 +1,7 @@
 """Turn spilled rows, in any order, into the chunks of a matrix: sort each spill by block, then fill each block."""
 
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Self
 
 import numpy as np
@@ -43,6 +44,7 @@ class Filled:
     missing: int = 0  # Cells that do not count.
     repeated: int = 0
     unlisted: int = 0  # Scores of pairs that the list of trials does not have.
+    unscored: int = 0  # Trials that have no score.
     clash: tuple[int, int] | None = None
 
 
@@ -116,5 +118,5 @@ def _fill(
     counts = (trials if listed else scored)[inside]
     write_region(scores, (top, left), values[inside])
     write_region(mask, (top, left), counts)
-    unlisted = int(np.count_nonzero(scored & ~trials)) if listed else 0
-    return Filled(counts.size - int(np.count_nonzero(counts)), repeated, unlisted)
+    unlisted, unscored = (int(np.count_nonzero(a & ~b)) if listed else 0 for a, b in permutations((scored, trials)))
+    return Filled(counts.size - int(np.count_nonzero(counts)), repeated, unlisted, unscored)

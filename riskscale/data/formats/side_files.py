@@ -4,14 +4,17 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from riskscale.data import ids
 from riskscale.data.formats import containers, names
 from riskscale.data.formats.batch import Table
+from riskscale.data.formats.layout import SPACES
 from riskscale.data.formats.lines import TextFile, magic, not_text
 from riskscale.data.formats.options import Options
 from riskscale.data.formats.tables import open_table
+from riskscale.data.formats.text_table import TextTable
 from riskscale.errors import InputError
 
 _ID_NAMES = frozenset(name for role in ("sample_id", "probe", "gallery") for name in names.NAMES[role])
@@ -42,30 +45,41 @@ def read_labels(path: str, options: Options) -> pa.Array:
         with containers.open_container(Path(path)) as arrays:
             return ids.as_text(containers.as_vector(*arrays.values()), path)
     table = side_table(path, options)
-    if table.header is None and getattr(getattr(table, "layout", None), "delimiter", "") == " ":
+    if isinstance(table, TextTable) and table.header is None and table.layout.delimiter == SPACES:
         table = open_table(Path(path), Options(encoding=options.encoding, delimiter="\t"), numbers=False)
-    columns = _named(table, _SUBJECT_NAMES) or table.used
-    if len(columns) != 1:
+    columns = _named(table, _SUBJECT_NAMES) or _columns(table)
+    if len(columns) != 1 or not len(labels := whole_columns(table, columns)[0]):
         raise InputError(f"{path} must have one id a line, or one column called 'subject'.")
-    return whole_columns(table, columns)[0]
+    return labels
+
+
+def _columns(table: Table) -> list[int]:
+    """Without the row numbers that pandas and R add."""
+    return [n for n in table.used if not (table.header and names.is_unnamed(table.header[n]) and table.numeric[n])]
+
+
+def _two_columns(table: Table, first: frozenset[str], second: frozenset[str]) -> list[int]:
+    """By their names, as far as those are familiar, and otherwise by their order."""
+    left, right = _named(table, first), _named(table, second)
+    others = [n for n in _columns(table) if n not in left + right]
+    if left or right:
+        return (left or others[:1]) + (right or others)
+    return others
 
 
 def read_subjects(path: str, options: Options) -> tuple[pa.Array, pa.Array]:
     """Sample ids and their subjects: two columns or, in an ``.srt`` file, a line of samples for each subject."""
     if path.lower().endswith(".srt"):
+        content = b"".join(block for _, block in TextFile.of(Path(path), options.encoding).blocks())
         try:
-            text = b"".join(block for _, block in TextFile.of(Path(path), options.encoding).blocks()).decode(
-                "utf-8-sig"
-            )
+            text = content.decode("utf-8-sig")
         except UnicodeDecodeError:
             raise not_text(path, options.encoding) from None
         lines = [line.split() for line in text.splitlines()]
         samples, subjects = [word for line in lines for word in line], [line[0] for line in lines for _ in line]
         return pa.array(samples, pa.large_string()), pa.array(subjects, pa.large_string())
     table = side_table(path, options)
-    subject = _named(table, _SUBJECT_NAMES)
-    sample = _named(table, _ID_NAMES) or [n for n in table.used if n not in subject][: 1 if subject else None]
-    if len(columns := sample + subject) != 2:
+    if len(columns := _two_columns(table, _ID_NAMES, _SUBJECT_NAMES)) != 2:
         raise InputError(f"{path} must have two columns, or ones called 'id' and 'subject'.")
     sample_id, subject_id = whole_columns(table, columns)
     return sample_id, subject_id
@@ -85,10 +99,12 @@ def look_up(wanted: pa.Array, keys: pa.Array, values: pa.Array, path: str) -> pa
 def read_mates(path: str, options: Options) -> tuple[pa.Array, pa.Array]:
     """Pairs of a probe and a template."""
     table = side_table(path, options)
-    named = [_named(table, frozenset(names.NAMES[role])) for role in ("probe", "gallery")]
-    if len(columns := named[0] + named[1] if all(named) else table.used) != 2:
+    if len(columns := _two_columns(table, *(frozenset(names.NAMES[role]) for role in ("probe", "gallery")))) != 2:
         raise InputError(f"{path} must have two columns: a probe, and a template that is its mate.")
     probes, templates = whole_columns(table, columns)
+    for label in (n for n in _named(table, frozenset(names.NAMES["mated"])) if n not in columns):
+        mated = np.concatenate([np.empty(0, bool), *(batch.flags(label) for batch in table.batches([label], []))])
+        return probes.filter(mated), templates.filter(mated)
     return probes, templates
 
 
@@ -108,15 +124,21 @@ def subjects_of_mates(
     return named[len(templates) :], named[: len(templates)]
 
 
-def read_attributes(path: str, options: Options, samples: pa.Array | None, subjects: pa.Array) -> dict[str, pa.Array]:
+def read_attributes(
+    path: str, options: Options, samples: pa.Array | None, subjects: pa.Array | None
+) -> dict[str, pa.Array]:
     """A table with a header, and a column of sample ids or of subjects."""
     table = side_table(path, options)
-    if table.header is None:  # Only the key's name is familiar, if that.
-        raise InputError(f"{path} needs a header, with a column called 'subject' or 'sample_id'.")
-    by_sample, by_subject = _named(table, _ID_NAMES) if samples else [], _named(table, _SUBJECT_NAMES)
-    if not (keys := by_sample or by_subject):
-        raise InputError(f"{path} needs a column called 'subject'" + (" or 'sample_id'." if samples else "."))
-    others = [n for n in table.used if n != keys[0] and n not in by_subject[:1] and table.header[n]]
-    key, *columns = whole_columns(table, [keys[0], *others], optional=len(others))
-    wanted = samples if by_sample else subjects
-    return {table.header[n]: look_up(wanted, key, column, path) for n, column in zip(others, columns, strict=True)}
+    by_subject = _named(table, _SUBJECT_NAMES)
+    keys = [(n, samples) for n in _named(table, _ID_NAMES) if samples] + [(n, subjects) for n in by_subject if subjects]
+    if table.header is None or not keys:
+        raise InputError(f"{path} needs a header, with a column called 'subject' or 'sample_id', as the source has.")
+    key, wanted = max(
+        keys, key=lambda key: pc.sum(pc.is_in(key[1], whole_columns(table, [key[0]], optional=1)[0])).as_py()
+    )
+    others = [n for n in _columns(table) if n != key and n not in by_subject[:1] and table.header[n]]
+    if not others:
+        raise InputError(f"{path} has no column besides the ids. Add the attributes, under a header.")
+    known, *columns = whole_columns(table, [key, *others], optional=len(others))
+    found = zip(others, columns, strict=True)
+    return {names.attribute(table.header[n]): look_up(wanted, known, column, path) for n, column in found}

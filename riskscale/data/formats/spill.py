@@ -35,17 +35,16 @@ def pieces(source: PairColumns, symmetric: bool) -> Iterator[Piece]:
     for batch in source.table.batches(text, [] if source.score is None else [source.score]):
         score, filled = np.zeros(batch.rows) if source.score is None else batch.numbers[source.score], None
         if source.status:
-            codes = batch.text[source.status[0]]
-            filled = np.asarray(pc.equal(codes.dictionary, "0"))[codes.indices.to_numpy()] & batch.flags(
-                source.status[1]
-            )
+            filled = _succeeded(batch, source.status[0]) & batch.flags(source.status[1])
             score = np.where(filled, score, np.nan)
+        elif source.may_be_empty:
+            filled = ~np.isnan(score)
         if isinstance(source.probe, str):
             probe = pa.DictionaryArray.from_arrays(np.zeros(batch.rows, np.int32), [source.probe])
         else:
             probe = batch.ids(source.probe)
         left = _keys(batch, probe, source.probe_subject, source.attributes)
-        right = _keys(batch, batch.ids(source.gallery, filled), source.gallery_subject, ())
+        right = _keys(batch, batch.ids(source.gallery, filled), source.gallery_subject, (), filled)
         if filled is not None:
             right = pc.if_else(filled, right.dictionary_decode(), pa.scalar("", pa.large_string())).dictionary_encode()
         yield Piece(left, right, score.astype(np.float64, copy=False), batch)
@@ -53,11 +52,22 @@ def pieces(source: PairColumns, symmetric: bool) -> Iterator[Piece]:
             yield Piece(right, left, score.astype(np.float64, copy=False), batch)
 
 
+def _succeeded(batch: Batch, column: int) -> np.ndarray:
+    codes, rows = batch.text[column].dictionary, batch.text[column].indices.to_numpy()
+    is_code, is_zero = (np.asarray(pc.match_substring_regex(codes, rf"^-?{d}+(\.0)?$"))[rows] for d in (r"\d", "0"))
+    batch.refuse(~is_code, f"column {column + 1} is not a return code. Write 0 for a search that succeeded")
+    return is_zero
+
+
 def _keys(
-    batch: Batch, named: pa.DictionaryArray, subject: int | None, attributes: tuple[int, ...]
+    batch: Batch,
+    named: pa.DictionaryArray,
+    subject: int | None,
+    attributes: tuple[int, ...],
+    needed: np.ndarray | None = None,
 ) -> pa.DictionaryArray:
     codes, parts = named.indices.to_numpy(), [named.dictionary]
-    for column in ([] if subject is None else [batch.ids(subject)]) + [batch.text[n] for n in attributes]:
+    for column in ([] if subject is None else [batch.ids(subject, needed)]) + [batch.text[n] for n in attributes]:
         own, of_key = column.indices.to_numpy(), np.zeros(len(parts[0]), np.int32)
         of_key[codes] = own
         if (of_key[codes] != own).any():  # The id alone does not fix this column.
@@ -82,7 +92,6 @@ class Spill:
     rows: int
     is_score: bool  # If not, its rows only say which pairs count.
     is_float32: bool
-    task: int
 
     def load(self) -> tuple[pa.DictionaryArray, pa.DictionaryArray, np.ndarray]:
         probe, gallery, score = (column.chunk(0) for column in load_table(self.file).columns)
@@ -147,12 +156,11 @@ def _spill_task(sources: list[PairColumns], symmetric: bool, scratch: Location, 
         probes, templates, scores = zip(*held, strict=True)
         held.clear()
         probe, gallery, score = _joined(probes), _joined(templates), np.concatenate(scores)
-        save_table(
-            file := scratch / f"rows-{task}-{len(spilled.spills)}", pa.table([probe, gallery, score], list("pgs"))
-        )
+        file = scratch / f"rows-{task}-{len(spilled.spills)}"
+        save_table(file, pa.table([probe, gallery, score], list("pgs")))
         with np.errstate(over="ignore"):
             fits = all(np.array_equal(s, s.astype(np.float32), equal_nan=True) for s in (score[:99], score))
-        spilled.spills.append(Spill(file, len(score), sources[0].score is not None, fits, task))
+        spilled.spills.append(Spill(file, len(score), sources[0].score is not None, fits))
         spilled.probes.add(probe.dictionary)
         spilled.templates.add(gallery.dictionary)
 

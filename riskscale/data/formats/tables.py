@@ -10,8 +10,12 @@ from riskscale.data.formats.parquet_table import ParquetTable
 from riskscale.data.formats.text_table import TextTable
 
 
+def is_parquet(path: Path) -> bool:
+    return magic(path, 4) == b"PAR1"
+
+
 def open_table(path: Path, options: Options, *, numbers: bool = True) -> Table:
-    if magic(path, 4) == b"PAR1":
+    if is_parquet(path):
         return ParquetTable.of(path)
     file = TextFile.of(path, options.encoding)
     layout = find_layout(file, options, numbers=numbers)

@@ -45,6 +45,10 @@ class TextTable:
         return [n for n, empty in enumerate(self.layout.empty) if not empty or (self.header and self.header[n])]
 
     @property
+    def lists(self) -> list[int]:
+        return []
+
+    @property
     def notes(self) -> list[str]:
         lines = self.layout.passed_over
         return [f"Passed over {lines} line(s) of title or comment at the top of {self.path.name}."] if lines else []
@@ -85,6 +89,8 @@ class TextTable:
             return None
         if not table or (b'"' in block and len(table) != block.count(b"\n") + (not block.endswith(b"\n"))):
             return None
+        if self.layout.delimiter == SPACES and any(column.null_count for column in table.columns):
+            return None  # Between spaces a cell cannot be empty, so the row may be cut short.
         for column in table.columns[:4]:
             blank = column.type == _ENCODED and pc.any(pc.equal(_trimmed(column.chunk(0)).dictionary, "")).as_py()
             if blank or (column.null_count and _ENCODED not in types.values()):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from riskscale.data.formats import names
 from riskscale.data.formats.batch import Table
 from riskscale.data.formats.options import Options
 from riskscale.data.formats.parsed import PairColumns, Pairs
@@ -13,12 +14,20 @@ from riskscale.errors import InputError
 def _tables(paths: list[Path], options: Options, *layouts: str) -> list[Table]:
     tables = [open_table(path, options) for path in paths]
     for table in tables:
-        if len(table.used) not in [len(layout.split()) for layout in layouts]:
+        wanted = next((layout.split() for layout in layouts if len(layout.split()) == len(table.used)), None)
+        if wanted is None:
             raise InputError(f"{table.path} has {len(table.used)} columns, and must have: {'; or '.join(layouts)}.")
-        # These files have no header, so a first row that looks like one is a row whose score is not a number.
-        if table.header and table.header[table.used[-1]].lower() not in ("score", "distance"):
-            raise InputError(f"The first row of {table.path} does not end in a number. Repair it, or remove it.")
+        if table.header and not all(map(_agrees, (table.header[n] for n in table.used), wanted)):
+            raise InputError(
+                f"{table.path}, line 1: the first row is neither data that ends in a number, nor the header "
+                f"'{' '.join(wanted)}'. Repair it or, if the columns are others, pass --format list or candidates."
+            )
     return tables
+
+
+def _agrees(name: str, wanted: str) -> bool:
+    name, wanted = names.plain(name), names.plain(wanted)
+    return name == wanted or any(name in synonyms and wanted in synonyms for synonyms in names.NAMES.values())
 
 
 def _notes(tables: list[Table]) -> list[str]:
@@ -34,7 +43,7 @@ def read_bob(paths: list[Path], options: Options) -> Pairs:
 
 def read_pyeer(paths: list[Path], options: Options) -> Pairs:
     tables = _tables(paths, options, "probe template score")
-    return Pairs([PairColumns(table, table.used[0], *table.used[1:3]) for table in tables], notes=_notes(tables))  # type: ignore[arg-type]
+    return Pairs([PairColumns(t, t.used[0], t.used[1], t.used[2]) for t in tables], notes=_notes(tables))
 
 
 def read_kaldi(paths: list[Path], options: Options) -> Pairs:
@@ -48,7 +57,9 @@ def read_kaldi(paths: list[Path], options: Options) -> Pairs:
 
 def read_csu(paths: list[Path], options: Options) -> Pairs:
     lists = [str(path) for path in paths if path.suffix.lower() == ".srt"]
-    tables = _tables([path for path in paths if str(path) not in (*lists, options.subjects)], options, "image distance")
+    tables = _tables([path for path in paths if str(path) not in lists], options, "image distance")
+    if not tables:
+        raise InputError(f"{paths[0]} only lists subjects. Name the folder of distance files.")
     sources = [PairColumns(table, table.path.name, table.used[0], table.used[1]) for table in tables]
     return Pairs(sources, higher_is_better=False, subjects=lists[0] if len(lists) == 1 else None, notes=_notes(tables))
 

@@ -1,0 +1,47 @@
+from itertools import count
+
+import pytest
+
+from riskscale import import_data, run_audit
+from riskscale.data.formats import lines, matrices, parquet_table, rows, shuffle, spill, text_table
+from riskscale.data.inputs import open_input
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def load():
+    """Import, and return the store's variables."""
+
+    def load(source, **options):
+        found = import_data(source, "store", overwrite=True, **options)
+        data = open_input("store")
+        arrays = {name: variable.whole() for name, variable in data.variables.items()}
+        return arrays | {"higher_is_better": data.stated_direction(), "printed": str(found)}
+
+    return load
+
+
+@pytest.fixture
+def audit():
+    numbers = count()
+    return lambda source="store", **options: run_audit(
+        source, f"audit{next(numbers)}", **{"sizes": [10], "ranks": [1], "target_rates": []} | options
+    )
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Make a small file take many blocks, parts, spills and chunks."""
+    monkeypatch.setattr(lines.TextFile.blocks, "__defaults__", (0, None, 900))
+    monkeypatch.setattr(text_table, "PART_BYTES", 4000)
+    monkeypatch.setattr(parquet_table, "PART_ROWS", 100)
+    monkeypatch.setattr(spill, "_SMALL_FILE", 0)
+    monkeypatch.setattr(spill, "SPILL_ROWS", 60)
+    monkeypatch.setattr(shuffle, "BLOCK_CHUNKS", 2)
+    monkeypatch.setattr(matrices, "_SLAB_VALUES", 50)
+    for module in (shuffle, rows):
+        monkeypatch.setattr(module, "score_chunks", lambda *shape: (7, 3))
