@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from riskscale.audit.analysis import Analysis
+from riskscale.audit.open_set import OpenSet
 from riskscale.audit.questions import Questions
 from riskscale.data import ids
 from riskscale.data.schema import VARIABLES, Input
 from riskscale.errors import InputError
 from riskscale.models.intervals import Estimate, wilson
-from riskscale.result import Cohorts, Disparity, Group, Prediction
+from riskscale.result import Cohorts, Disparity, Group, OpenSetRates, Prediction
 from riskscale.scan.index import Index
 
 MAX_GROUPS, LEAST_OWNERS = 200, 30
@@ -33,41 +34,49 @@ def grouping(data: Input, index: Index, asked: str) -> Grouping:
     if len(found) != 1:
         raise InputError(f"--by {asked!r} is not an attribute of the probes. They have: {', '.join(known) or 'none'}.")
     values = data.variables[found[0]].whole()[index.probes.rows]
-    distinct, of_probe = np.unique(values.astype(str) if values.dtype.kind == "O" else values, return_inverse=True)
+    if values.dtype.kind == "O":
+        values = np.where(np.equal(values, np.array(None)) | (values != values), "", values).astype(str)
+    distinct, of_probe = np.unique(values, return_inverse=True)
     if len(distinct) > MAX_GROUPS:
         raise InputError(
             f"'{found[0]}' has {len(distinct):,} values, and --by takes {MAX_GROUPS}. Put them into bands."
         )
     text = ids.to_numpy(ids.as_text(distinct, found[0])) if distinct.dtype.kind == "S" else distinct
-    return Grouping(found[0], ["(missing)" if str(name) in ("", "nan") else str(name) for name in text], of_probe)
+    if text.dtype.kind == "M":
+        text = np.where(np.isnat(text), "", np.datetime_as_string(text, "auto"))
+    return Grouping(found[0], [str(name) if name == name and str(name) else "(missing)" for name in text], of_probe)
 
 
 def cohorts(whole: Analysis, grouping: Grouping, questions: Questions) -> Cohorts:
     """Every group searches the whole gallery, at one threshold."""
     sample = whole.sample
     sizes = tuple(sorted({sample.size, *questions.sizes_for(sample.size)}))
-    sign = sample.summary.settings.sign
+    sign, ranks = sample.summary.settings.sign, tuple(sorted({1, *questions.ranks}))
     threshold = max((sign * value for value in questions.thresholds), default=None)
     if threshold is None:
         threshold = whole.open_set.alarms.threshold_for(min(questions.target_fpirs, default=_USUAL_FPIR), sample.size)
+    shared = None if threshold is None else sign * threshold
+    unknown = [OpenSetRates("recommended", size, 1, shared, *[None] * 7) for size in sizes if shared is not None]
+
+    def rows(open_set: OpenSet) -> list[OpenSetRates]:
+        return [next(open_set.rates(threshold, size, 1, ())) for size in sizes if threshold is not None]
 
     def group(name: str, probes: np.ndarray) -> Group:
         part = replace(sample, **{mask: getattr(sample, mask) & probes for mask in ("usable", "failed", "searches")})
         owners = len(np.unique(sample.owner[part.counted]))
-        analysis = whole if probes.all() else Analysis(part, whole.estimator.drift) if part.usable.any() else None
-        nothing = wilson(0, owners) if owners else Estimate(None, None, None)
-        predictions = [Prediction("recommended", size, 1, *nothing) for size in sizes]
-        open_set = []
-        if analysis:
-            predictions = list(analysis.predictions(("recommended",), sizes, tuple(sorted({1, *questions.ranks}))))
-            open_set = [
-                next(analysis.open_set.rates(threshold, size, 1, ())) for size in sizes if threshold is not None
-            ]
-        return Group(name, owners, int(part.counted.sum()), owners < LEAST_OWNERS, tuple(predictions), tuple(open_set))
+        if part.usable.any():
+            analysis = whole if probes.all() else Analysis(part, whole.estimator.drift)
+            predictions, errors = list(analysis.predictions(("recommended",), sizes, ranks)), rows(analysis.open_set)
+        else:  # Its probes all failed or have no mate. They may still raise false alarms.
+            found = wilson(0, owners) if owners else Estimate(None, None, None)
+            predictions = [Prediction("recommended", size, rank, *found) for size in sizes for rank in ranks]
+            fnir, low, high = found.complement()
+            errors = rows(OpenSet(part, whole.estimator)) if part.searches.any() else unknown
+            errors = [replace(row, fnir=fnir, fnir_low=low, fnir_high=high) for row in errors]
+        return Group(name, owners, int(part.counted.sum()), owners < LEAST_OWNERS, tuple(predictions), tuple(errors))
 
     groups = tuple(group(name, grouping.of_probe == number) for number, name in enumerate(grouping.names))
     overall, judged = group("", np.ones(len(grouping.of_probe), bool)), [g for g in groups if not g.too_small]
-    shared = None if threshold is None else sign * threshold
     return Cohorts(grouping.attribute, sample.size, shared, groups, tuple(_disparities(overall, judged)))
 
 

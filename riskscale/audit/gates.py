@@ -13,6 +13,7 @@ from riskscale.audit.questions import MAX_RANK, MAX_SIZE
 from riskscale.data.location import Location, PathLike
 from riskscale.errors import InputError, known_key
 from riskscale.result import Cohorts, Verdict
+from riskscale.wording import points
 
 _Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 _Size = Annotated[int, msgspec.Meta(ge=2, le=MAX_SIZE)]
@@ -44,7 +45,7 @@ class Gates(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, table: Mapping[str, Any] | None) -> Self:
-        fields = _keys(table or {}, cls, "gates")
+        fields = _keys({} if table is None else table, cls, "gates")
         for name, kind in (("least_rate", LeastRate), ("greatest_fpir", GreatestFpir)):
             given = fields.get(name, [])
             fields[name] = [
@@ -92,13 +93,20 @@ def judge(
             else f"one may miss {high:.2f} times as often."
         )
         yield Verdict("greatest_cohort_ratio", high is not None and high <= limit, limit, high, message)
-    if gates.no_drop and previous is None:
-        yield Verdict("no_drop", True, 0, None, "There is no previous audit to compare with.")
-    elif gates.no_drop and previous:
-        before = analysis_of(previous)
-        change = difference(before, analysis, min(before.sample.size, analysis.sample.size), 1)
-        message = (
-            f"Since {previous.name}, the rank-1 rate at {change.size:,} has changed by {100 * change.difference:+.2f} "
-            f"points ({100 * change.low:+.2f} to {100 * change.high:+.2f}): {change.verdict}."
+    if gates.no_drop:
+        yield _no_drop(analysis, previous)
+
+
+def _no_drop(analysis: Analysis, previous: Location | None) -> Verdict:
+    if previous is None:
+        return Verdict("no_drop", True, 0, None, "There is no previous audit to compare with.")
+    before = analysis_of(previous)
+    size = min(before.sample.size, analysis.sample.size)
+    message = f"Since {previous.name}, the rank-1 rate at {size:,} "
+    if any(each.estimator.rate("recommended", size, 1) is None for each in (before, analysis)):
+        return Verdict(
+            "no_drop", False, 0, None, message + "may have dropped: the candidate lists are too short to tell."
         )
-        yield Verdict("no_drop", change.verdict != "worse", 0, change.high, message)
+    change = difference(before, analysis, size, 1)
+    message += f"has changed by {points(change.difference)} points ({points(change.low)} to {points(change.high)})"
+    return Verdict("no_drop", change.verdict != "worse", 0, change.high, f"{message}: {change.verdict}.")

@@ -5,6 +5,7 @@ from argparse import Action, ArgumentParser, ArgumentTypeError
 from pathlib import Path
 from typing import Any
 
+from riskscale.cli.options import names, numbers
 from riskscale.errors import InputError, known_key
 
 _RIVALS = {"workers": "scheduler", "scheduler": "workers"}
@@ -15,12 +16,11 @@ def with_job_file(parser: ArgumentParser, given: dict[str, Any]) -> dict[str, An
     actions = [action for action in parser._actions if action.dest not in ("help", "config")]
     path = given.pop("config", None)
     options = {} if path is None else _read(Path(path), actions, has_gates=parser.prog.endswith(" audit"))
-    options = {name: value for name, value in options.items() if _RIVALS.get(name) not in given} | given
+    typed = {name: value for name, value in given.items() if value is not parser.get_default(name)}
+    options = given | {name: value for name, value in options.items() if _RIVALS.get(name) not in typed} | typed
     if absent := [a for a in actions if getattr(a, "needed", False) and a.dest not in options]:
-        names = ", ".join(
-            action.option_strings[0] if action.option_strings else str(action.metavar) for action in absent
-        )
-        parser.error(f"the following arguments are required: {names}")
+        flags = ", ".join(a.option_strings[0] if a.option_strings else str(a.metavar) for a in absent)
+        parser.error(f"the following arguments are required: {flags}")
     return options
 
 
@@ -55,8 +55,13 @@ def _value(action: Action, value: Any) -> Any:
         if not isinstance(value, str):
             raise ValueError("it must be text, in quotes")
         return value
-    if value == []:
-        return []
+    if action.type is int and not isinstance(value, int):
+        raise ValueError("it must be a whole number")
+    if action.type in (names, numbers):
+        if isinstance(value, dict):
+            raise ValueError("it must be a list")
+        if value == []:
+            return []
     parts = [f"{role}={name}" for role, name in value.items()] if isinstance(value, dict) else value
     convert: Any = action.type
     return convert(",".join(map(str, parts)) if isinstance(parts, list) else str(parts))

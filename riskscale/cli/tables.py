@@ -61,10 +61,7 @@ def _backtests(answers: Forecasts, models: list[str]) -> Iterator[str]:
     bias = {(test.testers, test.model): test.bias for test in answers.backtests}
     models = [model for model in models if model != "exact"]
     rows = [
-        [
-            f"{testers:,} testers",
-            *(points(bias[testers, model]) for model in models),
-        ]
+        [f"{testers:,} testers", *(points(bias[testers, model]) for model in models)]
         for testers in dict.fromkeys(test.testers for test in answers.backtests)
     ]
     if rows:
@@ -92,7 +89,7 @@ def _cohorts(cohorts: Cohorts) -> str:
         rows.append([_printable(group.name), f"{group.owners:,}", *rates, *(errors or "--"), note])
     header = [_printable(cohorts.attribute), "owners", *(f"rank 1 at {size:,}" for size in sizes), "FPIR", "FNIR", ""]
     lines = [
-        f"Worst {'miss rate' if d.figure == 'miss' else d.figure.upper()}: {_printable(d.group)}, "
+        f"Worst {'miss rate' if d.figure == 'miss' else d.figure.upper()}: {header[0]} {_printable(d.group)}, "
         f"{d.ratio:.2f} times the overall one ({d.low:.2f} to {d.high:.2f})"
         for d in cohorts.disparities
         if d.size == cohorts.size
@@ -147,24 +144,16 @@ def audit(result: Result, out: str, asked: Iterable[str] = ()) -> str:
     counts, first = result.counts, result.measured.cmc[0]
     ties = f" (ties: {percent(first.worst)} to {percent(first.best)})" if first.worst < first.best else ""
     fits = [f"{name.title()} R² {fit.r2:.3f}" for name, fit in vars(result.fits).items() if fit]
+    gates = [f"Gate {'passed' if verdict.passed else 'FAILED'}: {verdict.message}" for verdict in result.gates]
     return "\n".join(
         [
             f"{counts.mated_probes:,} mated probes of {counts.owners:,} owners ({counts.failed_probes:,} failed), "
             f"{counts.non_mated_probes:,} non-mated; gallery of {counts.gallery_size:,}",
-            "; ".join(
-                [
-                    f"Measured: rank 1 {percent(first.rate)}{ties}",
-                    f"EER {percent(result.measured.eer)}",
-                    *fits,
-                ]
-            ),
+            "; ".join([f"Measured: rank 1 {percent(first.rate)}{ties}", f"EER {percent(result.measured.eer)}", *fits]),
             "",
             forecasts(result, asked),
             *(f"\n{_cohorts(each)}" for each in result.cohorts),
-            *(
-                f"{chr(10) * (not n)}Gate {'passed' if v.passed else 'FAILED'}: {v.message}"
-                for n, v in enumerate(result.gates)
-            ),
+            *(["", *gates] if gates else []),
             "",
             f"The audit is in {out}; start with report.html",
         ]

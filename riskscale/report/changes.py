@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from riskscale.report.figures import columns, size_axes
-from riskscale.report.style import BLUE, GREY, ORANGE, RED, as_percent, prepared
+from riskscale.report.style import BLUE, GREY, ORANGE, RED, as_percent, prepared, tick_label
 from riskscale.result import Comparison, History
 
 
@@ -20,9 +20,10 @@ def comparison(comparison: Comparison, ax: Axes | None = None) -> Axes:
         ax.plot(size[size <= measured], rate[size <= measured], color=colour, lw=2, label=label)
         ax.plot(size[size >= measured], rate[size >= measured], "--", color=colour, lw=2)
         ax.fill_between(size, low, high, color=colour, alpha=0.14, lw=0)
+    ax.plot([], [], "--", color=GREY, lw=2, label="Forecast")
     for crossing in comparison.crossings:
         ax.axvline(crossing.size, color=GREY, ls=":", label=f"They cross at {crossing.size:,}")
-    ax.legend(loc="lower left", frameon=False)
+    ax.legend(loc="best", frameon=False)
     return ax
 
 
@@ -35,8 +36,9 @@ def history(history: History, ax: Axes | None = None) -> Axes:
     ax.vlines(places, low, high, BLUE)
     if any(worse):
         ax.plot(places[worse], rate[worse], "v", color=RED, ms=11, label="Significant drop")
-    step = 1 + len(audits) // 8
-    ax.set_xticks(places[::step], [audit.name[-16:] for audit in audits[::step]], parse_math=False)
+    names = [tick_label(audit.name[::-1])[::-1] for audit in audits]  # Dated names differ at their ends.
+    step = 1 + len(names) * (max(map(len, names)) + 2) // 85
+    ax.set_xticks(places[::step], names[::step], parse_math=False)
     ax.set_xlim(-0.5, len(audits) - 0.5)
     as_percent(ax.yaxis)
     ax.legend(frameon=False)

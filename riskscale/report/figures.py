@@ -7,7 +7,18 @@ from matplotlib.axes import Axes
 
 from riskscale.models.beta import Beta
 from riskscale.models.weibull import Weibull
-from riskscale.report.style import BLUE, GREEN, GREY, ORANGE, RED, as_percent, logarithmic, nothing, prepared
+from riskscale.report.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    RED,
+    as_percent,
+    logarithmic,
+    nothing,
+    prepared,
+    tick_label,
+)
 from riskscale.result import Cohorts, Curve, Prediction, Result
 
 _LISTS = "Candidate lists do not give this."
@@ -29,20 +40,16 @@ def size_axes(ax: Axes | None) -> Axes:
 def scaling(result: Result, ax: Axes | None = None) -> Axes:
     """The rank-1 rate against gallery size, measured and forecast, with the paper's two models."""
     ax, measured = size_axes(ax), result.counts.gallery_size
-    size, rate, low, high = columns(result.curves.scaling)
+    (size, rate, low, high), known = columns(result.curves.scaling), f"Measured, up to {measured:,}"
     ax.axvspan(measured, size[-1], color="#f5f5f5", zorder=0)
-    ax.plot(size[size <= measured], rate[size <= measured], color=BLUE, lw=2.4, label="Measured", zorder=4)
+    ax.plot(size[size <= measured], rate[size <= measured], color=BLUE, lw=2.4, label=known, zorder=4)
     ax.plot(size[size >= measured], rate[size >= measured], "--", color=BLUE, lw=2.4, label="Forecast", zorder=4)
     ax.plot(measured, rate[size == measured], "o", color=BLUE, zorder=4)
     ax.fill_between(size, low, high, color=BLUE, alpha=0.16, lw=0, label="95% interval")
     for model, colour in (("weibull", ORANGE), ("binomial", GREEN)):
         if not np.isnan((line := columns(result.curves.scaling, model))[1]).all():
             ax.plot(*line[:2], color=colour, lw=1.2, label=f"{model.title()} model")
-    ax.annotate(
-        f"beyond the measured {measured:,}", (measured, 1), (6, -12), xycoords=ax.get_xaxis_transform(),
-        textcoords="offset points", color=GREY, fontsize=9,
-    )  # fmt: skip
-    ax.legend(loc="lower left", frameon=False)
+    ax.legend(loc="best", frameon=False)
     return ax
 
 
@@ -96,12 +103,10 @@ def _trade_off(ax: Axes, curve: Curve) -> Axes:
     if not (shown := (x > 0) & (y > 0)).any():
         return nothing(ax, "No threshold gives errors of both kinds." if curve.x else _LISTS)
     ax.plot(x[shown], y[shown], color=BLUE, marker="o" if shown.sum() < 12 else "")
-    ax.set(
-        xlim=(10 ** np.floor(np.log10(x[shown].min()) - 0.01), 1),
-        ylim=(10 ** np.floor(np.log10(y[shown].min()) - 0.01), 1),
-    )
-    for which in "xy":
-        logarithmic(ax, which, percent=True)
+    for which, values in (("x", x), ("y", y)):
+        least = 10 ** np.floor(np.log10(values[shown].min()) - 0.01)
+        logarithmic(ax, which, percent=True, narrow=least > (0.05 if which == "x" else 0.005))
+        ax.set(**{f"{which}lim": (least, 1.1)})
     return ax
 
 
@@ -117,12 +122,10 @@ def open_set(result: Result, ax: Axes | None = None) -> Axes:
 
 def backtest(result: Result, ax: Axes | None = None) -> Axes:
     """Each model's mean error when it forecast the measured rate from fewer testers."""
-    ax, tests = (
-        prepared(ax, "Forecast minus measured, in points", ""),
-        [t for t in result.backtests if t.bias is not None],
-    )
+    ax = prepared(ax, "Forecast minus measured, in points", "")
+    tests = [test for test in result.backtests if test.bias is not None]
     if not tests:
-        return nothing(ax, "The input is too small for a backtest.")
+        return nothing(ax, "A backtest needs every score\nof a larger gallery.")
     models = list(dict.fromkeys(test.model for test in tests))
     for testers, colour, shift in zip(
         dict.fromkeys(t.testers for t in tests), (BLUE, ORANGE), (-0.19, 0.19), strict=False
@@ -130,10 +133,10 @@ def backtest(result: Result, ax: Axes | None = None) -> Axes:
         some = [test for test in tests if test.testers == testers]
         places, errors = [models.index(test.model) + shift for test in some], [100 * (test.bias or 0) for test in some]
         ax.barh(places, errors, 0.36, color=colour, label=f"From {testers:,} testers")
-    ax.axvline(0, color="black", lw=0.8)
+    ax.vlines(0, -0.5, len(models) - 0.5, "black", lw=0.8)
     ax.set_yticks(range(len(models)), models)
-    ax.set_ylim(len(models) - 0.5, -1.3)
-    ax.legend(loc="upper center", ncols=2, frameon=False, fontsize=9, columnspacing=1, handlelength=1)
+    ax.set_ylim(len(models) - 0.5, -0.6 - len(models) / 4)
+    ax.legend(loc="upper left", fontsize=9, handlelength=1, borderaxespad=0.2, edgecolor="none", framealpha=1)
     return ax
 
 
@@ -150,8 +153,7 @@ def cohorts(cohorts: Cohorts, ax: Axes | None = None) -> Axes:
     colours, (_, rate, low, high) = [GREY if g.too_small else BLUE for _, g in found], columns([p for p, _ in found])
     ax.hlines(range(len(found)), low, high, colours)
     ax.scatter(rate, range(len(found)), 22, colours, zorder=3)
-    names = ["".join(filter(str.isprintable, g.name)) for _, g in found]
-    ax.set_yticks(range(len(found)), [name if len(name) < 21 else f"{name[:19]}…" for name in names], parse_math=False)
+    ax.set_yticks(range(len(found)), [tick_label(group.name) for _, group in found], parse_math=False)
     ax.set_ylim(len(found) - 0.4, -0.6)
     as_percent(ax.xaxis)
     return ax

@@ -1,6 +1,7 @@
 """``report.html``: one file, with no script and nothing to fetch."""
 
 from base64 import b64encode
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -18,11 +19,15 @@ def _picture(name: str, data: Any, size: tuple[float, float] = _HALF, left: floa
     return "data:image/svg+xml;base64," + b64encode(render(getattr(figures, name), data, "svg", size, left)).decode()
 
 
-def page(result: Result, *, redact: bool) -> str:
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"percent": wording.percent, "points": wording.points, "number": "{:,}".format}
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
-    return template.render(
+    return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+
+
+def page(result: Result, *, redact: bool) -> str:
+    return _template().render(
         result=result,
         redact=redact,
         rates={(p.model, p.size, p.rank): p.rate for p in result.predictions},

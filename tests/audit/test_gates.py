@@ -1,0 +1,110 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from riskscale import InputError, read_result, run_audit
+from riskscale.cli import main
+from tests.oracles import scores_dataset
+
+SIZE = 400
+IDS, NOISE = np.arange(SIZE), np.random.default_rng(0).normal(size=(SIZE, SIZE))
+QUICK = {"sizes": [SIZE], "ranks": [1], "target_rates": []}
+
+
+def system(strength, sign=1):
+    scores = sign * (NOISE + strength * np.eye(SIZE))
+    return scores_dataset(scores, IDS, IDS, sign > 0, side=("probe", IDS % 2), few=("probe", IDS // 10))
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    out = tmp_path_factory.mktemp("audits") / "first"
+    run_audit(system(4), out, by="side", thresholds=[3.5], gates={"no_drop": True, "greatest_cohort_ratio": 2}, **QUICK)
+    return out
+
+
+def test_the_first_audit_has_nothing_to_drop_from(first):
+    result = read_result(first)
+    ratio, drop = result.gates
+    assert result.passed
+    assert ratio.value == result.cohorts[0].disparities[0].high
+    assert (drop.gate, drop.value) == ("no_drop", None)
+    assert "Every gate was passed" in (first / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["similarities", "distances"])
+def test_gates_go_by_the_cautious_end(first, tmp_path, sign):
+    known = read_result(first)
+    rate, errors, worst = known.measured.cmc[0], known.open_set[0], known.cohorts[0].disparities[0]
+    least = [(rate.low - 1e-6, SIZE, 1), (rate.rate - 1e-6, SIZE, 1), (rate.rate, SIZE, 10), (rate.low, 1e6, 1)]
+    most = [(errors.fpir_high + 1e-6, SIZE), (errors.fpir + 1e-6, SIZE), (errors.fpir_high, 1e4)]
+    gates = {
+        "least_rate": [{"rate": limit, "size": size, "rank": rank} for limit, size, rank in least],
+        "greatest_fpir": [{"fpir": limit, "size": size, "threshold": sign * 3.5} for limit, size in most],
+        "greatest_cohort_ratio": worst.ratio + 1e-6,
+    }
+    result = run_audit(system(4, sign), tmp_path, by="side", gates=gates, **QUICK)
+    assert [verdict.passed for verdict in result.gates] == [True, False, True, False, True, False, False, False]
+    assert [result.gates[n].value for n in (0, 4, 7)] == pytest.approx([rate.low, errors.fpir_high, worst.high])
+
+
+def test_a_failed_gate_writes_everything_and_fails_again(first, tmp_path, capfd):
+    np.savez(tmp_path / "input.npz", **{name: values.data for name, values in system(3.5).items()})
+    out = tmp_path / "out"
+    arguments = ["audit", str(tmp_path / "input.npz"), "--out", str(out), "--higher-is-better", "--sizes", "400"]
+    assert main([*arguments, "--previous", str(first)]) == 3
+    printed, written = capfd.readouterr().out, (out / "result.json").read_bytes()
+    assert "Gate FAILED: Since first" in printed
+    assert {path.name for path in out.iterdir()} == {"result.json", "scan.zarr", "owners.csv", "report.html"}
+    assert "The audit failed a gate" in (out / "report.html").read_text("utf-8")
+
+    assert main([*arguments, "--previous", str(first)]) == 3
+    assert (capfd.readouterr().out, (out / "result.json").read_bytes()) == (printed, written)
+
+
+def test_the_previous_audit_is_the_latest_in_a_folder(first, tmp_path):
+    shutil.copytree(first, tmp_path / "kept/first")
+    [drop] = run_audit(system(3.5), tmp_path / "kept/second", gates={"no_drop": True}, **QUICK).gates
+    assert (drop.passed, drop.message.split(",")[0]) == (False, "Since first")
+
+    result = run_audit(
+        system(3.5), tmp_path / "out", previous=tmp_path / "kept", by="few", gates={"greatest_cohort_ratio": 9}, **QUICK
+    )
+    ratio, drop = result.gates
+    assert (drop.passed, drop.message.split(",")[0]) == (True, "Since second")
+    assert (ratio.passed, ratio.value) == (False, None)  # Every group is too small to judge.
+
+
+def test_a_drop_that_cannot_be_judged_fails_its_gate(first, tmp_path):
+    """Short candidate lists do not give the rate in a smaller gallery."""
+    scores = np.random.default_rng(1).normal(size=(SIZE, 2 * SIZE)) + 3 * np.eye(SIZE, 2 * SIZE)
+    best, lists = np.argsort(-scores)[:, :3], ("probe", "candidate")
+    data = scores_dataset(scores, IDS, np.arange(2 * SIZE)).drop_vars("scores")
+    data = data.assign({"candidate_score": (lists, -np.sort(-scores)[:, :3]), "candidate_subject": (lists, best)})
+    [drop] = run_audit(data, tmp_path, previous=first, **QUICK).gates
+    assert (drop.passed, drop.value) == (False, None)
+
+
+@pytest.mark.parametrize(
+    ("gates", "cause"),
+    [
+        ({"least_rates": {}}, "Did you mean 'least_rate'"),
+        ({"least_rate": {"rate": 0.9, "sise": 10}}, "Did you mean 'size'"),
+        ({"least_rate": {"rate": 95, "size": 10}}, "Rates are fractions"),
+        ({"least_rate": {"rate": 0.9}}, "missing required field `size`"),
+        ({"least_rate": 0.9}, "must be a table with the keys: rate, size, rank"),
+        ({"greatest_fpir": {"fpir": 0.1, "size": 10, "threshold": float("nan")}}, "threshold"),
+        ({"greatest_cohort_ratio": 2}, "Pass --by"),
+        ({"no_drop": "maybe"}, "no_drop"),
+        (False, "must be a table"),
+    ],
+)
+def test_bad_gates_are_refused(tmp_path, gates, cause):
+    with pytest.raises(InputError, match=cause):
+        run_audit(system(4), tmp_path, gates=gates)
+
+
+def test_a_previous_audit_that_is_not_there_is_refused(tmp_path):
+    with pytest.raises(InputError, match="holds no other finished audit"):
+        run_audit(system(4), tmp_path / "out", previous=tmp_path / "typo")

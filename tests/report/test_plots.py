@@ -1,0 +1,35 @@
+import pytest
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from riskscale import compare, history, plots, read_result
+from riskscale.wording import percent
+
+
+@pytest.mark.parametrize("name", plots.__all__)
+def test_every_figure_returns_its_axes(audited, tmp_path, name):
+    (tmp_path / "$a_$").symlink_to(audited)
+    data = {
+        "cohorts": lambda: read_result(audited).cohorts[0],
+        "comparison": lambda: compare(audited, audited),
+        "history": lambda: history(tmp_path),
+    }.get(name, lambda: read_result(audited))()
+    given, new = Figure().subplots(), getattr(plots, name)(data)
+    pyplot.close(new.figure)
+    assert isinstance(new, Axes)
+    assert getattr(plots, name)(data, given) is given
+    assert given.has_data() and given.get_xlabel()
+
+
+def test_the_measured_curve_ends_where_the_forecast_begins(audited):
+    result = read_result(audited)
+    lines = {line.get_label(): line.get_xydata() for line in plots.scaling(result, Figure().subplots()).lines}
+    assert [*lines["Measured, up to 600"][-1]] == [*lines["Forecast"][0]] == [600, result.measured.cmc[0].rate]
+    assert [*lines["Forecast"][-1]] == [10_000, result.predictions[0].rate]
+    assert {"Weibull model", "Binomial model"} <= set(lines)
+
+
+@pytest.mark.parametrize(("rate", "text"), [(0.5, "50.00%"), (1, "100.00%"), (0.999999, "99.9999%"), (1e-6, "0.0001%")])
+def test_an_error_is_not_rounded_away(rate, text):
+    assert percent(rate) == text
