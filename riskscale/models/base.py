@@ -80,7 +80,8 @@ class Evidence(Remembers):
 
     def doubt(self, size: int, rank: int) -> float:
         """How much higher the exact rate could be."""
-        return self.censored.hits(size, rank)[self.censored.of_probe].sum() / self.probes if self.censored else 0.0
+        at_best = self.censored
+        return float(at_best.hits(size, rank)[at_best.of_probe].sum()) / self.probes if at_best else 0.0
 
     def require(self, size: int = 2, tolerance: float = 0.0) -> None:
         """Refuse a model that needs the rank-1 rate down to this size, if the lists are too short for that."""
