@@ -41,7 +41,7 @@ def free_port():
 class Process(subprocess.Popen):
     """A program in a process group of its own. Leaving a ``with`` block kills it."""
 
-    def __init__(self, command, log, extra_environment=None):
+    def __init__(self, command, log, extra_environment=None, *, inherit=True):
         self.log = Path(log)
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as output:
@@ -51,7 +51,7 @@ class Process(subprocess.Popen):
                 stdout=output,
                 stderr=output,
                 cwd=self.log.parent,
-                env=environment(extra_environment),
+                env=environment(extra_environment) if inherit else extra_environment,
                 start_new_session=True,
             )
 

@@ -1,0 +1,4 @@
+# The base of audit/ and train/.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [job.yaml]
