@@ -120,8 +120,9 @@ def stored(folder: Path) -> None:
 
 
 def scale(folder: Path) -> None:
+    cases = (PROBES, 10**6, (1, 2)), (PROBES, 3 * 10**6, (1, 2)), (PROBES, 10**7, (2,)), (10**6, 10**4, (2,))
     rows = []
-    for probes, subjects, workers in ((PROBES, 10**6, (1, 2)), (PROBES, 10**7, (1, 2)), (10**6, 10**4, (2,))):
+    for probes, subjects, workers in cases:
         store = simulated(folder / "in", subjects, probes, 128)
         for count in workers:
             run = audit(store, "auto", "--workers", count)

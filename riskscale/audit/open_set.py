@@ -66,6 +66,11 @@ class OpenSet(Remembers):
         return OpenSetRates(model, size, rank, self.sample.summary.settings.sign * threshold, non_mated, *fpir, *fnir)
 
     def _detection(self, model: str, threshold: float, size: int, rank: int) -> Estimate:
+        evidence = self.sample.evidence
+        # A mate beyond its candidate list may still reach a threshold that the whole list reaches.
+        unlisted = evidence.rivals.best[evidence.mated == -np.inf] if evidence.censored else np.empty((0, 1))
+        if (rank >= size or self.closed_set.doubt(model, size, rank)) and not (unlisted < threshold).any(axis=1).all():
+            return _NOTHING
         accepted = self.once(OpenSet._accepted, threshold)
         if accepted is None:
             return wilson(0, len(self.closed_set.trials.searches))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from riskscale.data.location import Location, PathLike
 from riskscale.data.schema import Input
 from riskscale.data.scratch import workspace
 from riskscale.data.stored import StoredArray
-from riskscale.data.writer import StoreWriter, check_target, create_array, write_region
+from riskscale.data.writer import StoreWriter, check_target, create_array, read_mark, write_region
 from riskscale.errors import InputError
 from riskscale.tbt import nearest
 from riskscale.tbt.balance import NEIGHBOURS
@@ -89,10 +89,17 @@ def train_tbt(
     """Train a transform on the features or images of ``input``, and write the model to the store ``out``.
 
     The options are those of ``riskscale tbt train``. ``resize`` is (width, height). ``equalise`` is on for images.
+    If ``out`` already holds the model of this very input and these options, it is returned.
     """
     request, target = Request.of(method, pca, dim, rounds, seed), Location.of(out)
     with opened_input(input, target, allow_missing_chunks, workers, scheduler) as data:
         prepare = Preprocessing.of(sample_shape(data), resize, equalise)
+        mark = read_mark(target) or {}
+        if not overwrite and mark.get("complete") and mark.get("role") == ROLE:
+            had = (recorded := Model.load(out)).record
+            if (had.request, had.preprocessing, had.input_fingerprint) == (asdict(request), prepare, data.fingerprint):
+                log.info("%s already holds this model.", target)
+                return recorded
         check_target(target, ROLE, overwrite=overwrite)
         with workspace(target, data.shared_files, workers, scheduler) as (client, scratch):
             labels, samples = class_labels(data), data.variables[data.main].share(scratch / "samples")

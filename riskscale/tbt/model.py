@@ -22,6 +22,7 @@ FINGERPRINTS = 1 << 16  # The least of the training samples' hashes are kept: a 
 class Record:
     """How a model was made."""
 
+    request: dict[str, str | int | None]  # The options as they were given.
     recipe: Recipe
     preprocessing: Preprocessing
     samples: int

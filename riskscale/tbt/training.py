@@ -1,6 +1,6 @@
 """From labelled samples to a model."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 
 import numpy as np
@@ -33,6 +33,8 @@ class Request:
         if str(method).lower() not in METHODS:
             raise InputError(f"The method {method!r} is unknown. Choose one of: {', '.join(METHODS)}.")
         rounds, seed = whole_number(rounds, "--rounds", 1, 1000), whole_number(seed, "--seed", 0)
+        # Their ranges depend on the samples, and are checked later.
+        pca, dim = (int(n) if isinstance(n, np.integer | float) and n % 1 == 0 else n for n in (pca, dim))
         return cls(method.lower(), pca, dim, rounds, seed)
 
     def recipe(self, held_out: HeldOut) -> Recipe:
@@ -87,6 +89,7 @@ class Trainer:
             threshold, eer = claims.equal_error()
             training = fit(recipe, moments, search)
             record = Record(
+                request=asdict(request),
                 recipe=recipe,
                 preprocessing=self.prepare,
                 samples=len(self.labels),

@@ -123,3 +123,13 @@ def test_resize_is_width_then_height_and_comes_first():
     pixels = np.array(small, float).reshape(150, -1)
     assert_same_as_features(TBT("pca-lda", resize=(4, 2), equalise=False), pixels)
     assert_same_as_features(TBT("pca-lda", resize=(4, 2)), rankdata(pixels, "max", axis=1) / 8)
+
+
+def test_training_again_returns_the_model_unless_something_differs(tmp_path):
+    first = train_tbt(dataset(X, LABELS), tmp_path / "model", method="pca-lda", dim=np.int64(4))
+    written = (tmp_path / "model" / "zarr.json").stat().st_mtime_ns
+    assert train_tbt(dataset(X, LABELS), tmp_path / "model", method="pca-lda", dim=4).record == first.record
+    for samples, dim in ((X, 5), (X + 1, 4)):
+        with pytest.raises(InputError, match="already holds"):
+            train_tbt(dataset(samples, LABELS), tmp_path / "model", method="pca-lda", dim=dim)
+    assert (tmp_path / "model" / "zarr.json").stat().st_mtime_ns == written

@@ -175,3 +175,9 @@ def test_the_gallery_includes_those_whom_no_search_returned(load):
     source, options = s.frte(s.best(3))
     s.labels(options["gallery_labels"], [*s.GALLERY, "never"])
     assert sorted(load(source, **options)["gallery_subject"]) == [*s.GALLERY, "never"]
+
+
+def test_fnir_is_withheld_where_an_unlisted_mate_might_reach_the_threshold(load, audit):
+    source, options = s.frte(s.best(3))
+    load(source, **options)
+    assert {row.fnir for row in audit(sizes=[10], ranks=[10], thresholds=[-0.9]).open_set} == {None}
