@@ -83,6 +83,7 @@ def embeddings(folder: Path, dim: int, sizes: tuple[int, int]) -> None:
         store = simulated(folder / "in", size, PROBES, dim)
         timed: dict[str, Run] = {"Bare float32 product": peer("product", PROBES, size, dim)}
         timed |= {"Audit, float32": audit(store, "float32"), "Audit": audit(store), "faiss": peer("faiss", store)}
+        timed["Bare int8 product"] = peer("int8_product", PROBES, size, dim)
         identical(store)
         agree(timed["Audit"], timed["faiss"])
         runs = {name: [*runs.get(name, []), run] for name, run in timed.items()}
@@ -143,7 +144,7 @@ def small(folder: Path) -> None:
 
 PARTS: dict[str, Callable[[Path], None]] = {
     "128": lambda folder: embeddings(folder, 128, (1_000_000, 2_000_000)),
-    "512": lambda folder: embeddings(folder, 512, (400_000, 1_000_000)),
+    "512": lambda folder: embeddings(folder, 512, (300_000, 900_000)),
     "stored": stored,
     "scale": scale,
     "cluster": scale_out.estimate,

@@ -1,21 +1,19 @@
 """Exact products of 8-bit integers, from ONNX Runtime, and whether this processor does them quickly."""
 
 import os
-import time
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
+from llvmlite import binding as llvm
 
 # Without VNNI, two products are added in 16 bits, which holds 2 × 180 × 90 but not 2 × 254 × 127.
 _LEVELS = (127, 90)
-_WORTH_IT = 0.7  # Of the float32 product's time.
 
 
 @cache
 def _session() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Its own builds would otherwise report their use over the network.
     import onnxruntime
     from onnx import TensorProto, helper
 
@@ -59,14 +57,6 @@ def exact_level() -> int:
 
 @cache
 def is_fast() -> bool:
-    def least_time(work: Callable[[], object]) -> float:
-        ticks = [time.thread_time()]
-        for _ in range(6):
-            work()
-            ticks.append(time.thread_time())
-        return min(np.diff(ticks))
-
-    ones, out = np.ones((512, 512), np.float32), np.empty((512, 512), np.int32)
-    left, right, other = ones.astype(np.uint8), ones.astype(np.int8), ones.copy()
-    floats = least_time(lambda: np.matmul(ones, other.T, out=out.view(np.float32)))
-    return bool(exact_level()) and least_time(lambda: product(left, right, 1, out)) < _WORTH_IT * floats
+    """At least twice as fast as float32. With AVX-512 but no VNNI, float32 is nearly as quick."""
+    has = {name for name, present in llvm.get_host_cpu_features().items() if present}
+    return bool(has & {"avx512vnni", "avxvnni", "dotprod"}) or ("avx2" in has and "avx512f" not in has)

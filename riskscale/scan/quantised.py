@@ -56,14 +56,12 @@ def quantise(vectors: np.ndarray, width: int, level: int, zero: int) -> Codes:
 
 
 @kernel
-def dequantise(
-    products: np.ndarray, steps: np.ndarray, shifts: np.ndarray, across: np.ndarray, bias: np.ndarray, out: np.ndarray
-) -> np.ndarray:
-    for i in range(len(out)):
-        row, target, step, shift = products[i], out[i], steps[i], shifts[i]
-        for j in range(len(target)):
-            target[j] = np.float32(row[j]) * (step * across[j]) + (shift + bias[j])
-    return out
+def dequantise(tile: np.ndarray, steps: np.ndarray, shifts: np.ndarray, across: np.ndarray, bias: np.ndarray) -> None:
+    """Turn the int32 products that a float32 tile holds into quick scores, in place."""
+    for i in range(len(tile)):
+        row, step, shift = tile[i], steps[i], shifts[i]
+        for j in range(len(row)):
+            row[j] = np.float32(np.float32(row[j]).view(np.int32)) * (step * across[j]) + (shift + bias[j])
 
 
 @dataclass(frozen=True)
@@ -72,13 +70,13 @@ class Quantised(Embeddings):
 
     def tiles(self, probes: Probes, loaded: np.ndarray, testers: Testers) -> Iterator[Tile]:
         done = 0
-        if int8.exact_level() and (self.always or int8.is_fast()):
+        if (self.always or int8.is_fast()) and int8.exact_level():
             rescored = _Counter()
             for tile in self._tiles(loaded, testers, self._int8_product):
                 if tile.first_tester > done:
                     done, share = tile.first_tester, rescored.take() / len(loaded) / (tile.first_tester - done)
                     # Many pairs are rescored at the start of any scan, while the lists of best testers fill.
-                    if share > MOST_RESCORED * (1 + 4096 / done) and not self.always:
+                    if share > MOST_RESCORED * (1 + 32768 / done) and not self.always:
                         break
                 yield replace(tile, exact=rescored.counting(tile.exact))
             else:
@@ -88,7 +86,7 @@ class Quantised(Embeddings):
 
     def _int8_product(self, left: Screening) -> Callable[[Screening], tuple[Multiply, np.ndarray]]:
         level, width = int8.exact_level(), self._width
-        probes, spare = quantise(left.vectors, width, level, level), [np.empty(0, np.int32)]
+        probes = quantise(left.vectors, width, level, level)
 
         def shifts(side: Screening, column: int) -> np.ndarray:
             """The halved squares that turn a product into a distance."""
@@ -103,10 +101,9 @@ class Quantised(Embeddings):
             codes = np.ascontiguousarray(templates.codes.view(np.int8).T)
 
             def multiply(rows: slice, out: np.ndarray) -> np.ndarray:
-                if len(spare[0]) < out.size:
-                    spare[0] = np.empty(out.size, np.int32)
-                products = int8.product(probes.codes[rows], codes, level, spare[0][: out.size].reshape(out.shape))
-                return dequantise(products, probes.step[rows], own[rows], templates.step, bias, out)
+                int8.product(probes.codes[rows], codes, level, out.view(np.int32))
+                dequantise(out, probes.step[rows], own[rows], templates.step, bias)
+                return out
 
             error = probes.residual * right.lengths.max() + (left.lengths + probes.residual) * templates.residual.max()
             return multiply, 1.001 * error + 2.0**-90
