@@ -2,6 +2,7 @@
 
 import json
 import logging
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from pathlib import Path
 import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
+from distributed.comm.core import FatalCommClosedError
 
 from riskscale import version
 from riskscale.errors import InputError, whole_number
@@ -34,7 +36,12 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
             yield _with_workers(client)
     else:
         with _local_cluster(workers) as cluster, Client(cluster, set_as_default=False) as client:
-            yield client
+            try:
+                yield client
+            except KeyboardInterrupt:
+                for worker in cluster.workers.values():  # Dask would wait half a minute for the running tasks.
+                    cluster.sync(worker.close, timeout=1)
+                raise
 
 
 def _current_client() -> Client | None:
@@ -76,9 +83,10 @@ def _joined(scheduler: str) -> Client:
         raise InputError(f"{scheduler} needs certificates. Pass --tls-ca-file, --tls-cert and --tls-key.")
     try:
         return Client(scheduler, set_as_default=False, timeout=seconds)
-    except (ValueError, TypeError, RuntimeError) as error:
+    except (ValueError, TypeError, RuntimeError, ssl.SSLError, FatalCommClosedError) as error:
+        cause = error.__cause__ or error
         raise InputError(
-            f"Cannot use the scheduler {scheduler}: {error}. Check its address and the TLS flags."
+            f"Cannot use the scheduler {scheduler}: {cause}. Check its address and the TLS flags."
         ) from None
     except OSError as error:
         raise ConnectionError(f"Cannot reach the scheduler {scheduler}: {error.__cause__ or error}") from None

@@ -1,12 +1,14 @@
 """The folder of an audit. ``result.json`` is written last, and marks a finished one."""
 
 import hashlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
-from riskscale.data.lease import is_free, lease
+from riskscale.data.lease import LeaseLostError, is_free, lease
 from riskscale.data.location import Location, PathLike
 from riskscale.data.scratch import discard
 from riskscale.data.writer import check_target, read_mark
@@ -80,24 +82,45 @@ class AuditFolder:
         facts = msgspec.json.encode([audit.fingerprint, audit.version, settings, options])
         return self.scratch / hashlib.sha256(facts).hexdigest()[:24]
 
-    def tidy(self) -> None:
-        """Remove every checkpoint. The lock goes too, unless someone else has taken it."""
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Leaves no empty folder that was not there before."""
+        made = self.location if self.location.is_local and not Path(self.location.url).exists() else self.scratch
+        try:
+            yield
+        finally:
+            made.remove_if_empty()
+
+    def tidy(self, only: Location | None = None) -> None:
+        """Remove every checkpoint, or only one. The lock goes too, unless someone else has taken it."""
         with suppress(OSError):
-            for name in set(self.scratch.folders()) - {"lock"}:
+            for name in [only.name] if only else set(self.scratch.folders()) - {"lock"}:
                 discard(self.scratch / name)
             if is_free(self.scratch / "lock"):
-                discard(self.scratch)
+                discard(self.scratch / "lock")
 
     def publish(self, summary: ScanSummary, files: dict[str, bytes], result: Result, *, overwrite: bool) -> Result:
         """Of two runs, one writes at a time, and the second finds the first one's result."""
+        try:
+            return self._publish(summary, files, result, overwrite)
+        except LeaseLostError:
+            # On waking, this run may have written over some of the other's files.
+            with lease(self.scratch / "lock"):
+                (self.location / RESULT).remove()
+            if not overwrite:
+                raise
+        return self.publish(summary, files, result, overwrite=True)
+
+    def _publish(self, summary: ScanSummary, files: dict[str, bytes], result: Result, overwrite: bool) -> Result:
         with lease(self.scratch / "lock") as check:
             if recorded := self.recorded(result.provenance, overwrite=overwrite):
                 return recorded
-            (self.location / RESULT).remove()
-            summary.write(self.location / SUMMARY)
-            for name, content in files.items():
+            try:
+                (self.location / RESULT).remove()
+                summary.write(self.location / SUMMARY)
+                for name, content in {**files, RESULT: result.to_json().encode()}.items():
+                    check()
+                    (self.location / name).write(content)
+            finally:
                 check()
-                (self.location / name).write(content)
-            check()
-            (self.location / RESULT).write(result.to_json().encode())
         return result

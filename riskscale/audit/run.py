@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -19,9 +20,9 @@ from riskscale.audit.questions import TARGET_RATES, Questions
 from riskscale.audit.sample import Sample
 from riskscale.data.formats.direct import opened_input
 from riskscale.data.inputs import Source, open_input
-from riskscale.data.location import Location, PathLike
+from riskscale.data.location import DamagedScratchError, Location, PathLike
 from riskscale.data.schema import Input
-from riskscale.data.scratch import cluster_for, discard, once
+from riskscale.data.scratch import cluster_for, discard, once, repair, resumable
 from riskscale.errors import InputError, Notice
 from riskscale.result import Forecasts, Provenance, Result
 from riskscale.scan.graph import scan
@@ -71,9 +72,11 @@ def run_audit(
         raise InputError("The gate greatest_cohort_ratio needs groups. Pass --by ATTRIBUTE.")
     if previous is not None:
         limits = msgspec.structs.replace(limits, no_drop=True)
-    with opened_input(
-        input, folder.location / "input", allow_missing_chunks, workers, scheduler, higher_is_better
-    ) as data:
+    with ExitStack() as opened:
+        opened.enter_context(folder.in_use())
+        data = opened.enter_context(
+            opened_input(input, folder.scratch / "input", allow_missing_chunks, workers, scheduler, higher_is_better)
+        )
         model = None if transform is None else Model.load(transform)
         if model:
             model.record.preprocessing.check(sample_shape(data))
@@ -83,25 +86,37 @@ def run_audit(
         choices |= {"transform": model and model.digest(), "allow_missing_chunks": allow_missing_chunks}
         choices = msgspec.json.decode(msgspec.json.encode(choices))
         provenance = Provenance(data.name, data.kind, data.fingerprint, choices, __version__, finished="")
+        scratch = folder.checkpoint(provenance, settings)
         if recorded := folder.recorded(provenance, overwrite=overwrite):
             log.info("%s already holds this audit.", folder.location)
+            folder.tidy(only=scratch)  # The run that finished it may have been killed before it could.
             return _announced(recorded)
 
         index = build_index(data)
         groupings = [grouping(data, index, attribute) for attribute in attributes]
         before = previous_audit(folder.location, previous) if limits.no_drop else None
-        scratch = folder.checkpoint(provenance, settings)
         try:
             summary = _scan(data, index, settings, transform, scratch, workers, scheduler)
-        except (InputError, FileNotFoundError):
+        except (InputError, FileNotFoundError, DamagedScratchError):
             # Another run may have finished first, and cleared away the files that this one was using.
             if overwrite or not folder.is_finished:
                 raise
-            discard(scratch)
+            folder.tidy(only=scratch)
             return _announced(folder.recorded(provenance, overwrite=False) or folder.result())
-    result, owners = _reduce(summary, questions, groupings, limits, before, provenance)
-    result = folder.publish(summary, {OWNERS: owners, REPORT: _page(result, redact)}, result, overwrite=overwrite)
-    folder.tidy()
+        try:
+            sample = Sample.of(summary)
+        except InputError:  # No question can be asked of this scan, so its checkpoint is of no use.
+            discard(scratch)
+            raise
+    result, owners = _reduce(sample, questions, groupings, limits, before, provenance)
+    with folder.in_use():
+        try:
+            files = {OWNERS: owners, REPORT: _page(result, redact)}
+            result = folder.publish(summary, files, result, overwrite=overwrite)
+        except InputError:  # Another audit got there first.
+            folder.tidy(only=scratch)
+            raise
+        folder.tidy()
     return _announced(result)
 
 
@@ -115,9 +130,8 @@ def _scan(
     scheduler: str | None,
 ) -> ScanSummary:
     model, scanned = None if transform is None else Location.of(transform), data
-    with cluster_for(
-        scratch, data.shared_files + ([model / "zarr.json"] if model else []), workers, scheduler
-    ) as client:
+    reads = data.shared_files + ([model / "zarr.json"] if model else [])
+    with resumable(scratch), cluster_for(scratch, reads, workers, scheduler) as client:
         if model:
             target = scratch / "transformed"
             once(
@@ -125,7 +139,13 @@ def _scan(
                 partial(write_transformed, client, model, data, target, scratch, refuse_failures=False),
             )
             scanned = replace(open_input(target.url), name=data.name)
-        summary = scan(client, scanned, note_training(index, scanned), settings, scratch)
+        attempt = partial(scan, client, scanned, note_training(index, scanned), settings, scratch)
+        try:
+            summary = attempt()
+        except DamagedScratchError:  # A machine that loses power leaves many such files.
+            log.info("Some of the checkpoint is damaged, and will be done again.")
+            repair(client, scratch)
+            summary = attempt()
     if data.refingerprint and data.refingerprint() != data.fingerprint:
         discard(scratch)
         raise OSError(f"{data.name} changed while it was being scanned. Run the audit again once it is complete.")
@@ -133,14 +153,14 @@ def _scan(
 
 
 def _reduce(
-    summary: ScanSummary,
+    sample: Sample,
     questions: Questions,
     groupings: list[Grouping],
     gates: Gates,
     previous: Location | None,
     provenance: Provenance,
 ) -> tuple[Result, bytes]:
-    analysis = Analysis(sample := Sample.of(summary))
+    analysis = Analysis(sample)
     forecasts, (people, owners) = analysis.forecasts(questions), at_risk(sample)
     if count := people.suspected_duplicate_count:
         message = f"{count:,} testers may be an owner under another id. They count as testers; see owners.csv."

@@ -12,6 +12,8 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 
 _SECONDS_BETWEEN_LINES = 10
+# These log a lost connection with tracebacks, and the command's own error says the same in a line.
+_SILENCED = ("distributed.client", "distributed.batched")
 
 
 class _Display(logging.Handler):
@@ -50,6 +52,8 @@ def show_progress() -> Iterator[None]:
     logger, display = logging.getLogger("riskscale"), _Display()
     level = logger.level
     logger.setLevel(logging.INFO)
+    for name in _SILENCED:
+        logging.getLogger(name).disabled = True
     logger.addHandler(display)
     try:
         yield
@@ -58,3 +62,5 @@ def show_progress() -> Iterator[None]:
             display.bars.stop()
         logger.removeHandler(display)
         logger.setLevel(level)
+        for name in _SILENCED:
+            logging.getLogger(name).disabled = False

@@ -13,6 +13,10 @@ _BEAT, _DEAD_AFTER = 0.5, 8.0
 _FREE = b"free"
 
 
+class LeaseLostError(OSError):
+    """The holder stalled for so long that it was taken for dead."""
+
+
 @contextmanager
 def lease(folder: Location) -> Iterator[Callable[[], None]]:
     """Yields a function that raises if the lock has passed to someone else.
@@ -22,6 +26,7 @@ def lease(folder: Location) -> Iterator[Callable[[], None]]:
     """
     number = next(n for n in count() if _take(folder / str(n)))
     file, stop = folder / str(number), threading.Event()
+    (token := folder / uuid4().hex).write(b"")  # It goes if a later holder clears the whole lock away.
 
     def beat() -> None:
         while not stop.wait(_BEAT):
@@ -29,8 +34,10 @@ def lease(folder: Location) -> Iterator[Callable[[], None]]:
                 file.write(uuid4().bytes)
 
     def check() -> None:
-        if (folder / str(number + 1)).stamp():
-            raise OSError(f"Another run took over {folder.parent.parent} while this one was stalled. Run it again.")
+        if (folder / str(number + 1)).stamp() or not token.stamp():
+            raise LeaseLostError(
+                f"Another run took over {folder.parent.parent} while this one was stalled. Run one of them again."
+            )
 
     (heart := threading.Thread(target=beat, daemon=True)).start()
     try:

@@ -31,6 +31,10 @@ _BUNDLES = Zstd(level=-3, checksum=True)
 _SCHEMES = ("s3", "gs", "az", "abfs", "http", "https")
 
 
+class DamagedScratchError(OSError):
+    """Work in progress that has to be done again."""
+
+
 @dataclass(frozen=True)
 class Location:
     """An absolute path or a URL, of a file or of a folder."""
@@ -97,7 +101,8 @@ class Location:
                 return bytes(store.get(key).bytes() if stop is None else store.get_range(key, start=start, end=stop))
         except FileNotFoundError:
             raise FileNotFoundError(
-                f"{self} is missing. Every worker must be able to read and write the output."
+                f"{self} is missing. Every worker must be able to read and write the output, and no other run "
+                "may clear it."
             ) from None
 
     @contextmanager
@@ -129,22 +134,22 @@ class Location:
         try:
             partial.write_bytes(content)
             partial.replace(path)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self.url) from None  # A full disk's own error names no file.
         finally:
             partial.unlink(missing_ok=True)
 
     def create(self, content: bytes) -> bool:
         """Write a new file. Of several who try at once, exactly one succeeds."""
-        try:
-            if self.is_local:
-                Path(self.url).parent.mkdir(parents=True, exist_ok=True)
-                with Path(self.url).open("xb") as file:
-                    file.write(content)
+        if self.is_local:
+            Path(self.url).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError), Path(self.url).open("xb") as file:
+                file.write(content)
                 return True
-            with self._object() as (store, key), suppress(AlreadyExistsError):
+        else:
+            with self._object() as (store, key), suppress(AlreadyExistsError, FileExistsError):
                 store.put(key, content, mode="create")
                 return True
-        except FileExistsError:
-            pass
         return False
 
     def stamp(self) -> str | None:
@@ -194,6 +199,13 @@ class Location:
             if keys := [f"{key}/{name}" for name in self.files()] + ([key] if self.stamp() else []):
                 store.delete(keys)
 
+    def remove_if_empty(self) -> None:
+        """Delete this folder if it holds no file. An object store has no empty folders."""
+        if self.is_local:
+            for folder, _, _ in os.walk(self.url, topdown=False):
+                with suppress(OSError):
+                    Path(folder).rmdir()
+
     def save_arrays(self, arrays: Mapping[str, Any]) -> None:
         """Write a checksummed bundle of arrays, for scratch use. Lists of best testers are mostly empty, and shrink."""
         arrays, buffer = {name: np.asarray(values) for name, values in arrays.items()}, io.BytesIO()
@@ -207,7 +219,9 @@ class Location:
             buffer = io.BytesIO(_BUNDLES.decode(self.read_scratch()))
         except (RuntimeError, ValueError):
             self.remove()
-            raise OSError(f"{self} was damaged, and has been removed. Run the same command again.") from None
+            raise DamagedScratchError(
+                f"{self} was damaged, and has been removed. Run the same command again."
+            ) from None
         return {name: np.load(buffer, allow_pickle=False) for name in json.loads(buffer.readline())}
 
     @contextmanager
@@ -223,6 +237,8 @@ def storage_errors(where: object) -> Iterator[None]:
     try:
         yield
     except ObjectStoreError as error:
+        if "<Code>NoSuchBucket</Code>" in str(error):
+            raise InputError(f"The bucket of {where} does not exist. Check its name, or create it.") from None
         cause = re.split(r"\n|<", str(error))[0]  # A server's own reply can quote the access key.
         raise ConnectionError(f"Cannot reach {where}: {cause}") from None
 

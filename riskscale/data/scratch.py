@@ -1,24 +1,31 @@
 """Folders through which tasks exchange data. Every worker must reach them, so they lie with the output."""
 
+import fnmatch
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from uuid import uuid4
 
 from distributed import Client
 
-from riskscale.cluster import ask_workers, connect
-from riskscale.data.location import Location
+from riskscale.cluster import ask_workers, connect, run_all
+from riskscale.data.location import DamagedScratchError, Location
 from riskscale.errors import InputError
 
 
 @contextmanager
 def scratch_beside(target: Location) -> Iterator[Location]:
     scratch = Location(f"{target.url}.{uuid4().hex[:8]}.riskscale-work")
+    had_folder = not scratch.is_local or Path(scratch.parent.url).exists()
     try:
         yield scratch
     finally:
         discard(scratch)
+        if not had_folder:
+            with suppress(OSError):
+                Path(scratch.parent.url).rmdir()
 
 
 def discard(scratch: Location) -> None:
@@ -60,6 +67,35 @@ def trouble_with(files: list[Location], writable: Location | None) -> Exception 
     except OSError as error:
         return ConnectionError(f"cannot use the storage ({error}). {remedy}")
     return None
+
+
+@contextmanager
+def resumable(checkpoint: Location) -> Iterator[None]:
+    """On bad input, a checkpoint stays only if some of the scan is done. A bad copy in it is not the input's fault."""
+    was_new = not checkpoint.folders()
+    try:
+        yield
+    except InputError as error:
+        files = checkpoint.files()
+        if f"{checkpoint}/" in str(error):
+            for name in fnmatch.filter(files, "*.done"):
+                discard(checkpoint / name)
+            raise DamagedScratchError(f"A copy in {checkpoint} was damaged. Run the same command again.") from None
+        if was_new and not fnmatch.filter(files, "*/parts/*"):
+            discard(checkpoint)
+        raise
+
+
+def repair(client: Client, checkpoint: Location) -> None:
+    """Remove each damaged file that a scan would take up."""
+    bundles = [checkpoint / name for name in checkpoint.files() if re.search(r"/(parts/|leaders-)[\d-]+$", name)]
+    run_all(client, "Checking", _remove_damaged, [(bundles[at : at + 64],) for at in range(0, len(bundles), 64)])
+
+
+def _remove_damaged(bundles: list[Location]) -> None:
+    for bundle in bundles:
+        with suppress(DamagedScratchError, FileNotFoundError):
+            bundle.load_arrays()
 
 
 def once(marker: Location, work: Callable[[], object]) -> None:

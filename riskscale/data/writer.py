@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -51,7 +52,8 @@ def check_target(store: Location, role: str, *, overwrite: bool) -> None:
             raise InputError(f"{parent} is a file, so nothing can be written below it. Choose another path.")
     mark = read_mark(store)
     if mark is None or mark.get("role") != role:
-        if store.stamp() or store.files():
+        # A run that is killed in its very first write leaves a partial file, and no mark.
+        if store.stamp() or any(not re.fullmatch(r"\.[0-9a-f]{32}\.partial", name) for name in store.files()):
             raise InputError(f"{store} exists and is not a riskscale {role} store. Choose another path.")
     elif mark.get("complete") and not overwrite:
         raise InputError(f"{store} already holds a finished store. Choose another path, or pass --overwrite.")
