@@ -7,12 +7,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
 GIB = 2**30
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,19 @@ def measure(*command: object, **environment: str) -> Run:
             raise subprocess.CalledProcessError(status, command)
         output.seek(0)
         return Run(seconds, peaks.pop(process.pid, 0) / GIB, max(peaks.values(), default=0) / GIB, output.read())
+
+
+def quickest(ways: dict[str, Callable[[], Run]]) -> dict[str, Run]:
+    """Run the commands in turn, for some rounds. Other load only adds time, so each keeps its least, and its peak."""
+    rounds = [[way() for way in ways.values()] for _ in range(ROUNDS)]
+    return {
+        name: replace(
+            min(runs, key=lambda run: run.seconds),
+            client_gib=max(run.client_gib for run in runs),
+            worker_gib=max(run.worker_gib for run in runs),
+        )
+        for name, runs in zip(ways, zip(*rounds, strict=True), strict=True)
+    }
 
 
 def python(*arguments: object) -> Run:

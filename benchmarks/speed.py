@@ -10,13 +10,14 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import zarr
 
 from benchmarks import peers, scale_out
-from benchmarks.harness import Run, hardware, measure, print_table, python, riskscale
+from benchmarks.harness import Run, hardware, measure, print_table, python, quickest, riskscale
 
 PROBES = 10_000
 HEADER = ["", "Whole command", "Marginal, ns a comparison", "Ratio to the first", "Peak memory"]
@@ -81,9 +82,15 @@ def embeddings(folder: Path, dim: int, sizes: tuple[int, int]) -> None:
     runs: dict[str, list[Run]] = {}
     for size in sizes:
         store = simulated(folder / "in", size, PROBES, dim)
-        timed: dict[str, Run] = {"Bare float32 product": peer("product", PROBES, size, dim)}
-        timed |= {"Audit, float32": audit(store, "float32"), "Audit": audit(store), "faiss": peer("faiss", store)}
-        timed["Bare int8 product"] = peer("int8_product", PROBES, size, dim)
+        timed = quickest(
+            {
+                "Bare float32 product": partial(peer, "product", PROBES, size, dim),
+                "Audit, float32": partial(audit, store, "float32"),
+                "Audit": partial(audit, store),
+                "faiss": partial(peer, "faiss", store),
+                "Bare int8 product": partial(peer, "int8_product", PROBES, size, dim),
+            }
+        )
         identical(store)
         agree(timed["Audit"], timed["faiss"])
         runs = {name: [*runs.get(name, []), run] for name, run in timed.items()}
@@ -108,7 +115,8 @@ def stored(folder: Path) -> None:
         "Reading alone, by zarrs": lambda store: peer("read", store, "zarrs.ZarrsCodecPipeline"),
         "dask.array": lambda store: peer("dask_array", store),
     }
-    pairs = {name: Pair(*map(way, stores), probes * (sizes[1] - sizes[0])) for name, way in ways.items()}
+    timed = [quickest({name: partial(way, store) for name, way in ways.items()}) for store in stores]
+    pairs = {name: Pair(timed[0][name], timed[1][name], probes * (sizes[1] - sizes[0])) for name in ways}
     agree(pairs["Audit"].large, pairs["dask.array"].large)
     runs, interpreter = [], bob_python(folder)
     for size in (5000, 25_000):
