@@ -84,6 +84,7 @@ def run_audit(
         settings = scan_settings(data, metric or ("euclidean" if model else None), higher_is_better, counted, seed)
         choices = {**asdict(settings), **asdict(questions), "by": attributes, "gates": limits, "redact": redact}
         choices |= {"transform": model and model.digest(), "allow_missing_chunks": allow_missing_chunks}
+        choices["previous"] = None if previous is None else Location.of(previous).url
         choices = msgspec.json.decode(msgspec.json.encode(choices))
         provenance = Provenance(data.name, data.kind, data.fingerprint, choices, __version__, finished="")
         scratch = folder.checkpoint(provenance, settings)
@@ -163,7 +164,8 @@ def _reduce(
     analysis = Analysis(sample)
     forecasts, (people, owners) = analysis.forecasts(questions), at_risk(sample)
     if count := people.suspected_duplicate_count:
-        message = f"{count:,} testers may be an owner under another id. They count as testers; see owners.csv."
+        who = "1 tester" if count == 1 else f"{count:,} testers"
+        message = f"{who} may be an owner under another id. The audit counts them as other people; see owners.csv."
         forecasts = replace(forecasts, warnings=(*forecasts.warnings, Notice("suspected-duplicates", message)))
     groups = tuple(cohorts(analysis, each, questions) for each in groupings)
     return Result(

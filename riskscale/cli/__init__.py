@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from io import TextIOWrapper
 
 from riskscale.cli.config import with_job_file
 from riskscale.cli.parser import build_parser
@@ -28,6 +29,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("riskscale: stopped. An audit resumes if the same command is run again.", file=sys.stderr)
         return FAILED
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For a locale that lacks some id's letters.
     with suppress(BrokenPipeError):
         print(output, flush=True)
     return GATE_FAILED if isinstance(output, commands.FailedAudit) else DONE

@@ -92,7 +92,7 @@ class NpzArray:
 
 def open_npz(path: Path) -> Input:
     variables, fingerprint = npz_arrays(path)
-    return Input(str(path), variables, {}, fingerprint)
+    return Input(str(path), variables, {}, fingerprint, refingerprint=lambda: npz_arrays(path)[1])
 
 
 def npz_arrays(path: Path) -> tuple[dict[str, NpzArray], str]:

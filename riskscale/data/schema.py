@@ -85,7 +85,7 @@ class Input:
     variables: Mapping[str, Variable]
     attributes: Mapping[str, Any]
     fingerprint: str
-    refingerprint: Callable[[], str] | None = None  # For a store, which is read while the audit runs.
+    refingerprint: Callable[[], str] | None = None  # For input that is read while the audit runs.
     sizes: dict[str, int] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -62,6 +62,9 @@ def test_a_failed_gate_writes_everything_and_fails_again(first, tmp_path, capfd)
     assert main([*arguments, "--previous", str(first)]) == 3
     assert (capfd.readouterr().out, (out / "result.json").read_bytes()) == (printed, written)
 
+    assert main([*arguments, "--previous", str(shutil.copytree(first, tmp_path / "other"))]) == 2
+    assert "with other settings (previous)" in capfd.readouterr().err
+
 
 def test_the_previous_audit_is_the_latest_in_a_folder(first, tmp_path):
     shutil.copytree(first, tmp_path / "kept/first")

@@ -160,3 +160,10 @@ def test_local_clusters_listen_on_loopback_only():
             hosts = [c.laddr.ip for c in psutil.Process(pid).net_connections() if c.status == psutil.CONN_LISTEN]
             assert hosts
             assert all(ip_address(host).is_loopback for host in hosts), hosts
+
+
+def test_a_locale_without_the_tables_letters_is_no_crash(tmp_path):
+    np.savez(tmp_path / "in.npz", **GOOD)
+    command = sys.executable, "-m", "riskscale", "audit", tmp_path / "in.npz", "--out", tmp_path / "Zoë"
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, check=True)
+    assert rb"Zo\xeb" in done.stdout

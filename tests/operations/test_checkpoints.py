@@ -53,12 +53,19 @@ def test_damaged_work_is_done_again(people, expected, riskscale, tmp_path):
     assert_same_audit(out, expected)
 
 
-def test_an_input_that_changes_during_the_scan_is_an_error(people, start, hold, tmp_path):
+@pytest.mark.parametrize("name", ["people.zarr", "people.npz"])
+def test_an_input_that_changes_during_the_scan_is_an_error(name, people, start, hold, tmp_path):
     store, out = shutil.copytree(people, tmp_path / "people.zarr"), tmp_path / "audit"
+
+    def save():
+        np.savez(tmp_path / "people.npz", **{key: array[:] for key, array in zarr.open_group(store).arrays()})
+
+    save()
     hold.mid_scan()
-    audit = start("audit", store, "--out", out, *QUESTIONS, env=hold.environment)
+    audit = start("audit", tmp_path / name, "--out", out, *QUESTIONS, env=hold.environment)
     audit.wait_until(lambda: hold.holds(audit))
     zarr.open_array(store / "features")[70_001] = 1
+    save()
     hold.release()
     assert "changed while it was being scanned" in audit.outcome().error(1)
     assert not out.exists()

@@ -1,5 +1,6 @@
 import csv
 import html
+import os
 import re
 import shutil
 import subprocess
@@ -73,7 +74,8 @@ def test_the_same_page_is_rebuilt_from_the_result_alone(audited, tmp_path, capfd
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 def test_chromium_renders_the_page_without_a_complaint(audited, tmp_path):
     def console(path):
-        flags = "--headless --no-sandbox --disable-gpu --no-first-run --enable-logging=stderr --dump-dom"
+        flags = "--headless --disable-gpu --no-first-run --enable-logging=stderr --dump-dom"
+        flags += " --no-sandbox" * (os.geteuid() == 0)  # Chromium has none for root.
         offline = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
         offline.append("--host-resolver-rules=MAP * ~NOTFOUND")
         command = ["chromium", *flags.split(), *offline, f"--user-data-dir={tmp_path / 'profile'}", path.as_uri()]
