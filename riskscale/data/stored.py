@@ -10,6 +10,7 @@ import numpy as np
 import zarr
 from zarr.storage import StorePath
 
+from riskscale.data import plain
 from riskscale.data.location import Location
 from riskscale.data.strict import StrictStore
 from riskscale.errors import InputError
@@ -62,10 +63,18 @@ class StoredArray:
     def dtype(self) -> np.dtype:
         return self._array.dtype
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether reading exactly one chunk is quicker than reading several."""
+        return self.location.is_local and bool(self.axes) and plain.is_plain(self.metadata)
+
     def read(self, *selectors: Selector) -> np.ndarray:
         """The rows (and columns, and so on) chosen by slices or by arrays of positions."""
         chosen = [*map(_as_slice, selectors), *[slice(None)] * (len(self.axes) - len(selectors))]
-        return np.transpose(self._get(self._array.oindex if self.axes else self._array, chosen), self.axes)
+        values = plain.read_chunk(self.location.url, self.metadata, self._stored(chosen)) if self.is_plain else None
+        if values is None:
+            values = self._get(self._array.oindex if self.axes else self._array, chosen)
+        return np.transpose(values, self.axes)
 
     def points(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Single cells of a matrix, reading only the chunks that hold them."""
@@ -88,8 +97,11 @@ class StoredArray:
             region = (slice(at * n, (at + 1) * n) for at, n in zip(position, self._file_shape, strict=True))
             yield self.metadata.encode_chunk_key(position), tuple(region)
 
+    def _stored(self, chosen: list[Selector]) -> tuple[Selector, ...]:
+        return tuple(chosen[axis] for axis in np.argsort(self.axes))
+
     def _get(self, indexer: Any, chosen: list[Selector]) -> np.ndarray:
-        stored = tuple(chosen[axis] for axis in np.argsort(self.axes))
+        stored = self._stored(chosen)
         try:
             return np.asarray(indexer[stored])
         except (InputError, ConnectionError, PermissionError, MemoryError):

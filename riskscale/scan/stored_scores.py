@@ -14,7 +14,7 @@ from riskscale.scan.index import Probes, Testers
 from riskscale.scan.tiles import Tile, Units, per_tester
 
 _READ_SCORES = 1 << 23
-_TILE_SCORES = 1 << 19
+_TILE_SCORES = 1 << 20
 
 
 def oriented(scores: np.ndarray, sign: int) -> np.ndarray:
@@ -66,14 +66,26 @@ class StoredScores:
         return best, np.bincount(probe, minlength=len(probes)) > 0
 
     def tiles(self, probes: Probes, loaded: np.ndarray, testers: Testers) -> Iterator[Tile]:
-        for top in range(0, len(probes), self._band):
-            band = probes.take(slice(top, top + self._band))
-            for first, stop in testers.cuts(self.slab_templates):
+        height, width = self._read_shape(probes, testers)
+        for top in range(0, len(probes), height):
+            band = probes.take(slice(top, top + height))
+            for first, stop in testers.cuts(width):
                 scores = self._read(band, testers.span(first, stop))
                 step = max(1, _TILE_SCORES // scores.shape[1])
                 for row in range(0, len(scores), step):
                     screen = scores[row : row + step]
                     yield Tile(top + row, first, screen, np.zeros(len(screen)), Units(), partial(_pick, screen))
+
+    def _read_shape(self, probes: Probes, testers: Testers) -> tuple[int, int]:
+        """One chunk, if plain ones line up with the probes and testers, and otherwise several."""
+        rows, columns = self.gallery[0].chunks
+        aligned = len(testers) == len(testers.rows) and all(
+            len(at) and at[0] % step == 0 and (np.diff(at) == 1).all()
+            for at, step in ((probes.rows, rows), (testers.rows, columns))
+        )
+        if aligned and len(self.gallery) == 1 and self.gallery[0].is_plain:
+            return min(rows, self._band), columns
+        return self._band, self.slab_templates
 
     def _read(self, probes: Probes, testers: Testers) -> np.ndarray:
         scores = oriented(self.gallery[0].read(probes.rows, testers.rows), self.sign)
