@@ -19,6 +19,8 @@ ENV PATH=/opt/riskscale/bin:$PATH \
     TMPDIR=/tmp \
     NUMBA_CACHE_DIR=/tmp/numba \
     MPLCONFIGDIR=/tmp/matplotlib \
+    MALLOC_TRIM_THRESHOLD_=67108864 \
+    MALLOC_MMAP_THRESHOLD_=33554432 \
     PYTHONUNBUFFERED=1
 # A number, because Kubernetes cannot tell from a name that the user is not root.
 USER 10001:10001

@@ -21,6 +21,9 @@ __all__ = ["HERE", "ask_workers", "connect", "run_all", "run_tasks"]
 
 log = logging.getLogger("riskscale")
 HERE = "threads"  # As a scheduler: this process, even if Dask is set up to use a cluster.
+# By default, Dask's worker processes return each freed tile to the system, and fault in the next one page by page.
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**25}
+_WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
 
 
 @contextmanager
@@ -53,17 +56,18 @@ def _current_client() -> Client | None:
 
 def _local_cluster(workers: int | None) -> LocalCluster:
     # The kernels release the GIL, so threads use every core, start at once and need no __main__ guard.
-    return LocalCluster(
-        n_workers=1 if workers is None else whole_number(workers, "--workers", 1, 1024),
-        threads_per_worker=CPU_COUNT if workers is None else 1,
-        processes=workers is not None,
-        host="127.0.0.1",
-        protocol="tcp://",
-        dashboard_address="127.0.0.1:0",
-        worker_dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.ERROR,
-    )
+    with dask.config.set({_WORKER_ENVIRONMENT: dask.config.get(_WORKER_ENVIRONMENT) | _ALLOCATOR}):
+        return LocalCluster(
+            n_workers=1 if workers is None else whole_number(workers, "--workers", 1, 1024),
+            threads_per_worker=CPU_COUNT if workers is None else 1,
+            processes=workers is not None,
+            host="127.0.0.1",
+            protocol="tcp://",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.ERROR,
+        )
 
 
 def _joined(scheduler: str) -> Client:
