@@ -12,7 +12,7 @@ from uuid import uuid4
 
 import dask
 from distributed import Client, Future, KilledWorker
-from threadpoolctl import threadpool_limits
+from threadpoolctl import OpenBLASController, threadpool_limits
 
 from riskscale import version
 from riskscale.errors import InputError
@@ -134,8 +134,10 @@ class _OneBlasThread:
 
     def __enter__(self) -> None:
         with self._lock:
+            limits = threadpool_limits(1, user_api="blas")  # In every thread, since some builds keep a limit for each.
+            OpenBLASController.clear_controlling_thread()  # Or any other thread's change would be ignored.
             if not self._tasks:
-                self._limits = threadpool_limits(1, user_api="blas")
+                self._limits = limits
             self._tasks += 1
 
     def __exit__(self, *_: object) -> None:
@@ -143,6 +145,7 @@ class _OneBlasThread:
             self._tasks -= 1
             if not self._tasks:
                 self._limits.restore_original_limits()
+                OpenBLASController.clear_controlling_thread()
 
 
 _one_blas_thread = _OneBlasThread()
