@@ -106,6 +106,14 @@ def bob_python(folder: Path) -> Path:
     return folder / "bob" / "bin" / "python"
 
 
+def cached(way: Callable[[Path], Run], store: Path) -> Run:
+    """Read the store first, so that no command pays for a disk that the next one is spared."""
+    for file in store.rglob("*"):
+        if file.is_file():
+            file.read_bytes()
+    return way(store)
+
+
 def stored(folder: Path) -> None:
     probes, sizes = 4096, (100_000, 500_000)
     stores = [simulated(folder / f"in-{size}", size, probes, 32, "--scores", "--noise", 0.7) for size in sizes]
@@ -115,7 +123,7 @@ def stored(folder: Path) -> None:
         "Reading alone, by zarrs": lambda store: peer("read", store, "zarrs.ZarrsCodecPipeline"),
         "dask.array": lambda store: peer("dask_array", store),
     }
-    timed = [quickest({name: partial(way, store) for name, way in ways.items()}) for store in stores]
+    timed = [quickest({name: partial(cached, way, store) for name, way in ways.items()}) for store in stores]
     pairs = {name: Pair(timed[0][name], timed[1][name], probes * (sizes[1] - sizes[0])) for name in ways}
     agree(pairs["Audit"].large, pairs["dask.array"].large)
     runs, interpreter = [], bob_python(folder)
