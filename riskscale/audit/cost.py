@@ -20,7 +20,7 @@ from riskscale.scan.plan import plan_tasks, tile_source
 from riskscale.scan.settings import scan_settings
 
 # Rough figures, from the benchmarks: a worker at rest, reading a byte, scanning a score, and all that is central.
-_RESTING_BYTES, _READ, _SCAN, _FIXED, _PER_PROBE, _PER_TEMPLATE = 300e6, 0.7e-9, 0.8e-9, 5.0, 2e-5, 0.6e-6
+_RESTING_BYTES, _READ, _SCAN, _FIXED, _PER_PROBE, _PER_TEMPLATE = 300e6, 0.7e-9, 1.5e-9, 5.0, 2e-5, 0.6e-6
 
 
 @dataclass(frozen=True)
