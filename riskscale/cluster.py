@@ -9,21 +9,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import dask
-from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client
 from distributed.comm.core import FatalCommClosedError
 
 from riskscale import version
-from riskscale.errors import InputError, whole_number
+from riskscale.errors import InputError
+from riskscale.local_cluster import local_client
 from riskscale.tasks import run_all, run_tasks, seconds_to_wait, version_mismatch
 
 __all__ = ["HERE", "ask_workers", "connect", "run_all", "run_tasks"]
 
 log = logging.getLogger("riskscale")
 HERE = "threads"  # As a scheduler: this process, even if Dask is set up to use a cluster.
-# By default, Dask's worker processes return each freed tile to the system, and fault in the next one page by page.
-_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**25}
-_WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
 
 
 @contextmanager
@@ -38,13 +35,8 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
         with _joined(str(address)) as client:
             yield _with_workers(client)
     else:
-        with _local_cluster(workers) as cluster, Client(cluster, set_as_default=False) as client:
-            try:
-                yield client
-            except KeyboardInterrupt:
-                for worker in cluster.workers.values():  # Dask would wait half a minute for the running tasks.
-                    cluster.sync(worker.close, timeout=1)
-                raise
+        with local_client(workers) as client:
+            yield client
 
 
 def _current_client() -> Client | None:
@@ -52,22 +44,6 @@ def _current_client() -> Client | None:
         return Client.current()
     except ValueError:
         return None
-
-
-def _local_cluster(workers: int | None) -> LocalCluster:
-    # The kernels release the GIL, so threads use every core, start at once and need no __main__ guard.
-    with dask.config.set({_WORKER_ENVIRONMENT: dask.config.get(_WORKER_ENVIRONMENT) | _ALLOCATOR}):
-        return LocalCluster(
-            n_workers=1 if workers is None else whole_number(workers, "--workers", 1, 1024),
-            threads_per_worker=CPU_COUNT if workers is None else 1,
-            processes=workers is not None,
-            host="127.0.0.1",
-            protocol="tcp://",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.ERROR,
-        )
 
 
 def _joined(scheduler: str) -> Client:

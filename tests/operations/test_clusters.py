@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -37,6 +38,13 @@ def test_tls(people, expected, riskscale, start, tmp_path):
         stranger = DaskCluster(tmp_path / "stranger", tls=True, extra_environment=None)
         outcome = riskscale("verify", people, "--scheduler", cluster.address, *stranger.tls_flags)
         assert "TLS flags" in outcome.error(2)
+
+
+@pytest.mark.parametrize("flags", [[], ["--workers", 1]])
+def test_a_local_cluster_closes_quietly_in_mid_heartbeat(people, start, flags):
+    preload = json.dumps([str(Path(__file__).with_name("slow_heartbeats.py"))])
+    outcome = start("verify", people, *flags, env={"DASK_DISTRIBUTED__SCHEDULER__PRELOAD": preload}).outcome()
+    assert "ERROR" not in outcome.done().err
 
 
 def test_an_absent_scheduler(people, riskscale, tmp_path):
