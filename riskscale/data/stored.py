@@ -63,24 +63,31 @@ class StoredArray:
     def dtype(self) -> np.dtype:
         return self._array.dtype
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether reading exactly one chunk is quicker than reading several."""
         return self.location.is_local and bool(self.axes) and plain.is_plain(self.metadata)
 
+    def lines_up(self, *positions: np.ndarray) -> bool:
+        """Whether the positions along each axis start on a chunk and run on without a gap."""
+        return all(
+            isinstance(run := _as_slice(at), slice) and run.start % step == 0
+            for at, step in zip(positions, self.chunks, strict=True)
+        )
+
     def read(self, *selectors: Selector) -> np.ndarray:
         """The rows (and columns, and so on) chosen by slices or by arrays of positions."""
-        chosen = [*map(_as_slice, selectors), *[slice(None)] * (len(self.axes) - len(selectors))]
-        values = plain.read_chunk(self.location.url, self.metadata, self._stored(chosen)) if self.is_plain else None
+        stored = self._stored([*map(_as_slice, selectors), *[slice(None)] * (len(self.axes) - len(selectors))])
+        values = plain.read_chunk(self.location.url, self.metadata, stored) if self.is_plain else None
         if values is None:
-            values = self._get(self._array.oindex if self.axes else self._array, chosen)
+            values = self._get(self._array.oindex if self.axes else self._array, stored)
         return np.transpose(values, self.axes)
 
     def points(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Single cells of a matrix, reading only the chunks that hold them."""
         if not len(rows):
             return np.empty(0, self.dtype)
-        return self._get(self._array.vindex, [rows, columns])
+        return self._get(self._array.vindex, self._stored([rows, columns]))
 
     def whole(self) -> np.ndarray:
         return self.read()
@@ -100,8 +107,7 @@ class StoredArray:
     def _stored(self, chosen: list[Selector]) -> tuple[Selector, ...]:
         return tuple(chosen[axis] for axis in np.argsort(self.axes))
 
-    def _get(self, indexer: Any, chosen: list[Selector]) -> np.ndarray:
-        stored = self._stored(chosen)
+    def _get(self, indexer: Any, stored: tuple[Selector, ...]) -> np.ndarray:
         try:
             return np.asarray(indexer[stored])
         except (InputError, ConnectionError, PermissionError, MemoryError):

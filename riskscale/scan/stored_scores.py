@@ -78,13 +78,14 @@ class StoredScores:
 
     def _read_shape(self, probes: Probes, testers: Testers) -> tuple[int, int]:
         """One chunk, if plain ones line up with the probes and testers, and otherwise several."""
-        rows, columns = self.gallery[0].chunks
-        aligned = len(testers) == len(testers.rows) and all(
-            len(at) and at[0] % step == 0 and (np.diff(at) == 1).all()
-            for at, step in ((probes.rows, rows), (testers.rows, columns))
-        )
-        if aligned and len(self.gallery) == 1 and self.gallery[0].is_plain:
-            return min(rows, self._band), columns
+        scores, *masks = self.gallery
+        if (
+            scores.is_plain
+            and not masks
+            and len(testers) == len(testers.rows)
+            and scores.lines_up(probes.rows, testers.rows)
+        ):
+            return min(scores.chunks[0], self._band), scores.chunks[1]
         return self._band, self.slab_templates
 
     def _read(self, probes: Probes, testers: Testers) -> np.ndarray:
