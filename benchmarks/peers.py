@@ -14,7 +14,7 @@ def product(probes: str, subjects: str, dim: str) -> None:
     """Multiply as many float32 vectors in tiles of the quickest shape, reading nothing and keeping nothing."""
     from threadpoolctl import threadpool_limits
 
-    vectors = np.random.default_rng(0).standard_normal((2, 2048, int(dim)), np.float32)
+    vectors = np.random.default_rng(0).standard_normal((2, 2064, int(dim)), np.float32)
 
     def multiply(rows: int, columns: int, pairs: float) -> float:
         out, began = np.empty((rows, columns), np.float32), time.perf_counter()
@@ -23,7 +23,8 @@ def product(probes: str, subjects: str, dim: str) -> None:
         return time.perf_counter() - began
 
     with threadpool_limits(1), ThreadPoolExecutor(CORES) as pool:
-        shape = min([(512, 512), (512, 2048), (1024, 1024), (2048, 2048)], key=lambda shape: multiply(*shape, 2**24))
+        shapes = [(512, 512), (512, 528), (512, 2064), (1024, 1040), (1024, 2064), (2048, 2064)]
+        shape = min(shapes, key=lambda shape: multiply(*shape, 2**24))
         list(pool.map(lambda _: multiply(*shape, int(probes) * int(subjects) / CORES), range(CORES)))
 
 

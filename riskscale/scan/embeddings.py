@@ -10,10 +10,12 @@ import numpy as np
 
 from riskscale.data.stored import StoredArray
 from riskscale.scan.index import Probes, Testers
+from riskscale.scan.lanes import LANES
 from riskscale.scan.tiles import Tile, Units, per_tester
 from riskscale.scan.vectors import COSINE, DOT, EUCLIDEAN, exact_scores, norms, screening_vectors
 
-TILE_PROBES, TILE_TEMPLATES = 512, 2048
+# Rows that are a power of two apart compete for the same sets of the cache, which slows the product.
+TILE_PROBES, TILE_TEMPLATES = 1024, 2048 + LANES
 _SLAB_VALUES = 1 << 22
 
 

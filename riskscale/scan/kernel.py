@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from riskscale.scan.jit import inlined_kernel, kernel
-from riskscale.scan.lanes import LANES, fill, load, lowest_bit, root, set_bits, store, total, with_entrant
+from riskscale.scan.lanes import LANES, fill, load, lowest_bit, prefetch, root, set_bits, store, total, with_entrant
 from riskscale.scan.tiles import Units
+
+_AHEAD = 2048  # Scores. A tile does not fit in the nearer caches.
 
 
 class Rules(NamedTuple):
@@ -74,6 +76,7 @@ def _mark_above(
     whole = width // LANES
     for word in range(whole):
         values = load(row, word * LANES)
+        prefetch(row, word * LANES + _AHEAD)
         marks[word] = values > gates
         deviations = shift - root(values * factor) if units.squared else shift + values * factor
         sums, squares = sums + deviations, squares + deviations * deviations
