@@ -6,8 +6,10 @@ The parts that they leave there are the checkpoint.
 
 import hashlib
 import logging
+import operator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from distributed import Client
@@ -41,7 +43,7 @@ def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scra
     probes = index.probes
     plan = plan_tasks(source, len(probes), testers)
 
-    mated, has_mate = _find_mates(client, source, probes, testers, plan, scratch)
+    mated, has_mate, pilot = _prepare(client, source, probes, testers, plan, scratch)
     if data.kind == "owner-tester":
         mated = oriented(data.variables["mated_scores"].whole(), settings.sign).astype(np.float64)
         has_mate[:] = True
@@ -50,8 +52,6 @@ def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scra
             "No probe has a mate: every pair of one subject is a sample with itself, or is not 'compared'."
         )
 
-    rows, numbers = pilot_positions(len(probes), 64), pilot_positions(len(testers), 128)
-    [pilot] = run_all(client, "Sampling", pilot_scores, [(source, probes.take(rows), testers.take(numbers), numbers)])
     thresholds = settings.sign * np.array(settings.thresholds, np.float64)
     binning = choose_binning(mated, pilot, thresholds, len(probes) * len(testers))
 
@@ -77,16 +77,20 @@ def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scra
     return summarise(index, settings, mated, has_mate, panel, binning, collect(client, job, plan, in_panel))
 
 
-def _find_mates(
+def _prepare(
     client: Client, source: TileSource, probes: Probes, testers: Testers, plan: Plan, scratch: Location
-) -> tuple[np.ndarray, np.ndarray]:
-    calls = []
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mated scores, which probes have one, and a pilot sample. In one batch, fresh workers load side by side."""
+    rows, numbers = pilot_positions(len(probes), 64), pilot_positions(len(testers), 128)
+    calls: list[tuple[Any, ...]] = [(pilot_scores, source, probes.take(rows), testers.take(numbers), numbers)]
     for block in plan.blocks:
         some = probes.take(block)
         numbers = np.unique(some.mate[some.mate >= 0])
-        calls.append((source, some, testers.take(numbers), numbers, probes_file(scratch / "probes", block)))
-    mated, has_mate = zip(*run_all(client, "Finding mates", _prepare_block, calls), strict=True)
-    return np.concatenate(mated), np.concatenate(has_mate)
+        target = probes_file(scratch / "probes", block)
+        calls.append((_prepare_block, source, some, testers.take(numbers), numbers, target))
+    pilot, *blocks = run_all(client, "Finding mates", operator.call, calls)
+    mated, has_mate = zip(*blocks, strict=True)
+    return np.concatenate(mated), np.concatenate(has_mate), pilot
 
 
 def _prepare_block(
