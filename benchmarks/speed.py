@@ -3,6 +3,7 @@
 A marginal time is the difference between two gallery sizes, for each further comparison. It leaves out start-up.
 """
 
+import compileall
 import json
 import shutil
 import subprocess
@@ -172,6 +173,7 @@ def main() -> None:
     if unknown := set(sys.argv[1:]) - set(PARTS):
         raise SystemExit(f"There is no part {min(unknown)}. Choose from: {', '.join(PARTS)}.")
     print(hardware(), end="\n\n")
+    compileall.compile_dir(Path(__file__).parents[1] / "riskscale", quiet=1)  # As installing a wheel does.
     with tempfile.TemporaryDirectory() as folder:  # Compile the kernels first.
         audit(simulated(Path(folder, "in"), 1000, 100, 128), "int8")
     for name in sys.argv[1:] or PARTS:
