@@ -152,6 +152,22 @@ class Location:
                 return True
         return False
 
+    def copy_to(self, target: "Location") -> None:
+        """Replace ``target``, on the same disk or in the same bucket, in one step. It fails if this file is gone."""
+        if not self.is_local:
+            bucket = "/".join(self.url.split("/")[:3])
+            with storage_errors(target):
+                _object_store(bucket).copy(self.url[len(bucket) + 1 :], target.url[len(bucket) + 1 :])
+            return
+        # Made beside the source, so that clearing the source's folder also stops a copy that is under way.
+        copy = Path(self.url).with_name(f".{uuid4().hex}.partial")
+        try:
+            copy.hardlink_to(self.url)
+        except OSError:  # Some file systems have no links.
+            shutil.copyfile(self.url, copy)
+        Path(target.url).parent.mkdir(parents=True, exist_ok=True)
+        copy.replace(target.url)
+
     def stamp(self) -> str | None:
         """Text that changes whenever the file is rewritten, or None if there is no such file."""
         if self.is_local:

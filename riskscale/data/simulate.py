@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 
 from riskscale.cluster import run_all
+from riskscale.data.arrays import write_region
 from riskscale.data.location import Location, PathLike
 from riskscale.data.population import Population
 from riskscale.data.scratch import workspace
 from riskscale.data.stored import StoredArray
-from riskscale.data.writer import StoreWriter, check_target, write_region
+from riskscale.data.writer import StoreWriter, check_target
 from riskscale.errors import InputError, whole_number
 
 _TASK_VALUES = 1 << 22

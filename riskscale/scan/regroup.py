@@ -12,10 +12,10 @@ import numpy as np
 from distributed import Client
 
 from riskscale.cluster import run_all
+from riskscale.data.arrays import create_array, write_region
 from riskscale.data.location import Location
 from riskscale.data.scratch import once
 from riskscale.data.stored import StoredArray
-from riskscale.data.writer import create_array, write_region
 from riskscale.scan.index import Testers
 from riskscale.scan.tiles import TileSource
 

@@ -10,13 +10,14 @@ from distributed import Client
 
 from riskscale.cluster import run_all, run_tasks
 from riskscale.data import ids
+from riskscale.data.arrays import create_array, write_region
 from riskscale.data.formats.direct import opened_input
 from riskscale.data.inputs import Source
 from riskscale.data.location import Location, PathLike
 from riskscale.data.schema import Input
 from riskscale.data.scratch import workspace
 from riskscale.data.stored import StoredArray
-from riskscale.data.writer import StoreWriter, check_target, create_array, read_mark, write_region
+from riskscale.data.writer import StoreWriter, check_target, read_mark
 from riskscale.errors import InputError
 from riskscale.tbt import nearest
 from riskscale.tbt.balance import NEIGHBOURS

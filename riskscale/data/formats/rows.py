@@ -6,9 +6,10 @@ from itertools import chain
 
 import numpy as np
 
+from riskscale.data.arrays import rows_per_chunk, score_chunks, write_region
 from riskscale.data.schema import MAX_FEATURES, VARIABLES
 from riskscale.data.stored import StoredArray
-from riskscale.data.writer import StoreWriter, rows_per_chunk, score_chunks, write_region
+from riskscale.data.writer import StoreWriter
 from riskscale.errors import InputError
 
 _HELD_VALUES = 1 << 24

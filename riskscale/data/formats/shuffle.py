@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from distributed import Client
 
 from riskscale.cluster import run_all
+from riskscale.data.arrays import score_chunks, write_region
 from riskscale.data.formats.spill import Spill, load_table, save_table
 from riskscale.data.location import Location
 from riskscale.data.stored import StoredArray
-from riskscale.data.writer import StoreWriter, score_chunks, write_region
+from riskscale.data.writer import StoreWriter
 
 BLOCK_CHUNKS = 8
 _RECORD = np.dtype([("cell", "<u4"), ("score", "<f8")])
