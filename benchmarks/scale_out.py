@@ -9,8 +9,8 @@ from distributed import Client, LocalCluster
 from benchmarks.harness import print_table
 from riskscale import tasks
 from riskscale.audit.cost import product_seconds
+from riskscale.data.arrays import planned_array
 from riskscale.data.location import Location
-from riskscale.data.writer import planned_array
 from riskscale.scan import parts
 from riskscale.scan.embeddings import Embeddings
 from riskscale.scan.index import Testers

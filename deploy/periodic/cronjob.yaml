@@ -5,7 +5,7 @@ metadata:
 spec:
   schedule: "0 2 1 * *"
   timeZone: Etc/UTC
-  concurrencyPolicy: Forbid # Each audit is judged against the one before.
+  concurrencyPolicy: Forbid # Each audit is judged against those before it.
   failedJobsHistoryLimit: 3
   jobTemplate:
     spec:

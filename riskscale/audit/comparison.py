@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
+from scipy.special import ndtri
 
 from riskscale.audit.analysis import Analysis
 from riskscale.audit.curves import curve_sizes, scaling
@@ -14,7 +15,6 @@ from riskscale.audit.sample import Sample
 from riskscale.data import ids
 from riskscale.data.location import Location, PathLike
 from riskscale.errors import InputError
-from riskscale.models.intervals import Z95
 from riskscale.result import Comparison, Crossing, Difference
 
 _APART = 0.002  # Curves that never part by more than this do not cross; they coincide.
@@ -80,13 +80,14 @@ def paired_deviation(old: np.ndarray, new: np.ndarray, pairing: np.ndarray) -> f
     return math.sqrt(max(0.0, old @ old + new @ new - 2 * together) + 1 / len(old) / len(new))
 
 
-def difference(old: Analysis, new: Analysis, size: int, rank: int) -> Difference:
+def difference(old: Analysis, new: Analysis, size: int, rank: int, among: int = 1) -> Difference:
+    """If this is one ``among`` several comparisons, a measured interval is widened so that all hold together."""
     before, after = (np.array(each.estimator.estimate("recommended", size, rank), float) for each in (old, new))
     if np.isnan(change := float(after[0] - before[0])):
         raise InputError(f"One of the audits has no rank-{rank} rate at a size of {size:,}. Choose another size.")
     if measured := size <= min(old.sample.size, new.sample.size):
         errors = _shares_of_error(old, size, rank), _shares_of_error(new, size, rank)
-        down = up = Z95 * paired_deviation(*errors, _pairing(old.sample, new.sample))
+        down = up = -float(ndtri(0.025 / among)) * paired_deviation(*errors, _pairing(old.sample, new.sample))
     else:
         down = math.hypot(after[0] - after[1], before[2] - before[0])
         up = math.hypot(after[2] - after[0], before[0] - before[1])

@@ -1,17 +1,16 @@
 """The folder of an audit. ``result.json`` is written last, and marks a finished one."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 import msgspec
 
-from riskscale.data.lease import LeaseLostError, is_free, lease
 from riskscale.data.location import Location, PathLike
+from riskscale.data.output import DRAFTS, WORK, Output
 from riskscale.data.scratch import discard
-from riskscale.data.writer import check_target, read_mark
+from riskscale.data.writer import read_mark, replaceable_files
 from riskscale.errors import InputError, check_format_version
 from riskscale.result import FORMAT_VERSION, Provenance, Result
 from riskscale.scan.settings import ScanSettings
@@ -30,15 +29,28 @@ class AuditFolder:
     location: Location
 
     @property
+    def output(self) -> Output:
+        return Output(self.location, RESULT)
+
+    @property
     def scratch(self) -> Location:
-        return self.location / ".riskscale-work"
+        return self.location / WORK
 
     @property
     def is_finished(self) -> bool:
         return (self.location / RESULT).stamp() is not None
 
+    @property
+    def is_audit(self) -> bool:
+        """Whether riskscale wrote an audit here, though it may be unfinished, damaged or from a later release."""
+        folder = self.output.current()
+        result = (folder / RESULT).read() or b""
+        return all(key in result for key in (b'"format_version"', b'"predictions"', b'"provenance"')) or (
+            (read_mark(folder / SUMMARY) or {}).get("role") == ROLE
+        )
+
     def result(self) -> Result:
-        path = self.location / RESULT
+        path = self.output.current() / RESULT
         content = path.read()
         if content is None:
             raise InputError(f"There is no finished audit in {self.location}: it has no {RESULT}. Run one first.")
@@ -50,25 +62,20 @@ class AuditFolder:
             raise InputError(f"{path} is damaged, or is not a riskscale result ({error}). Move it away.") from None
 
     def summary(self) -> ScanSummary:
-        self.result()
-        return ScanSummary.read(self.location / SUMMARY)
+        before, summary = self.result(), ScanSummary.read(self.output.current() / SUMMARY)
+        if self.result() != before:
+            raise OSError(f"The audit in {self.location} was replaced while it was being read. Try again.")
+        return summary
 
     def recorded(self, wanted: Provenance, *, overwrite: bool) -> Result | None:
         """The finished result if it is the wanted one, or None if the audit may go ahead."""
-        if self.location.stamp():
-            raise InputError(f"--out {self.location} is a file. Name a folder.")
-        check_target(self.location / SUMMARY, ROLE, overwrite=True)
-        if overwrite:
-            return None
-        if not self.is_finished:
-            for file in (self.location / OWNERS, self.location / REPORT):
-                if file.stamp() and not read_mark(self.location / SUMMARY):
-                    raise InputError(f"{file} is in the way. Choose another --out, or pass --overwrite.")
+        if overwrite or not self.is_finished:
             return None
         result = self.result()
-        had = result.provenance
-        changed = [name for name, value in had.settings.items() if wanted.settings.get(name) != value]
-        if had.fingerprint == wanted.fingerprint and not changed:
+        had, asked = result.provenance.settings, wanted.settings
+        # A setting that came after the first release is recorded as None at its default, as an old result reads.
+        changed = [name for name in had | asked if had.get(name) != asked.get(name)]
+        if result.provenance.fingerprint == wanted.fingerprint and not changed:
             return result
         other = f"with other settings ({', '.join(changed)})" if changed else "of other input"
         raise InputError(
@@ -76,51 +83,35 @@ class AuditFolder:
             "For other sizes or ranks, 'riskscale predict' needs no new scan."
         )
 
+    def replaceable_files(self, inputs: list[Location]) -> set[str]:
+        """The files of the audit that is here. Raises if a new audit would replace an input, or someone's file."""
+        old = {f"{SUMMARY}/{name}" for name in replaceable_files(self.location / SUMMARY, ROLE, overwrite=True)}
+        present = {name for name in (RESULT, OWNERS, REPORT) if (self.location / name).stamp()}
+        self.output.check_inputs(old | present, inputs)
+        if present and not self.is_audit:
+            raise InputError(f"{self.location / min(present)} is in the way, and riskscale did not write it. Move it.")
+        return old | present
+
     def checkpoint(self, audit: Provenance, settings: ScanSettings) -> Location:
         """A folder for this very input and scan, so that no other's work is ever taken up."""
         options = [audit.settings[name] for name in ("transform", "allow_missing_chunks")]
         facts = msgspec.json.encode([audit.fingerprint, audit.version, settings, options])
         return self.scratch / hashlib.sha256(facts).hexdigest()[:24]
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Leaves no empty folder that was not there before."""
-        made = self.location if self.location.is_local and not Path(self.location.url).exists() else self.scratch
-        try:
-            yield
-        finally:
-            made.remove_if_empty()
-
     def tidy(self, only: Location | None = None) -> None:
-        """Remove every checkpoint, or only one. The lock goes too, unless someone else has taken it."""
+        """Remove every checkpoint, or only one."""
         with suppress(OSError):
-            for name in [only.name] if only else set(self.scratch.folders()) - {"lock"}:
+            for name in [only.name] if only else set(self.scratch.folders()) - {DRAFTS}:
                 discard(self.scratch / name)
-            if is_free(self.scratch / "lock"):
-                discard(self.scratch / "lock")
 
-    def publish(self, summary: ScanSummary, files: dict[str, bytes], result: Result, *, overwrite: bool) -> Result:
+    def publish(
+        self, summary: ScanSummary, files: dict[str, bytes], result: Result, inputs: list[Location], *, overwrite: bool
+    ) -> Result:
         """Of two runs, one writes at a time, and the second finds the first one's result."""
-        try:
-            return self._publish(summary, files, result, overwrite)
-        except LeaseLostError:
-            # On waking, this run may have written over some of the other's files.
-            with lease(self.scratch / "lock"):
-                (self.location / RESULT).remove()
-            if not overwrite:
-                raise
-        return self.publish(summary, files, result, overwrite=True)
-
-    def _publish(self, summary: ScanSummary, files: dict[str, bytes], result: Result, overwrite: bool) -> Result:
-        with lease(self.scratch / "lock") as check:
+        with self.output.replacing(partial(self.replaceable_files, inputs)) as (draft, _):
             if recorded := self.recorded(result.provenance, overwrite=overwrite):
                 return recorded
-            try:
-                (self.location / RESULT).remove()
-                summary.write(self.location / SUMMARY)
-                for name, content in {**files, RESULT: result.to_json().encode()}.items():
-                    check()
-                    (self.location / name).write(content)
-            finally:
-                check()
+            summary.write(draft / SUMMARY)
+            for name, content in {**files, RESULT: result.to_json().encode()}.items():
+                (draft / name).write(content)
         return result

@@ -7,10 +7,11 @@ import msgspec
 
 from riskscale.audit.analysis import Analysis
 from riskscale.audit.comparison import analysis_of, difference
-from riskscale.audit.folder import RESULT
+from riskscale.audit.folder import SUMMARY, AuditFolder
 from riskscale.audit.history import audits_under
 from riskscale.audit.questions import MAX_RANK, MAX_SIZE
 from riskscale.data.location import Location, PathLike
+from riskscale.data.writer import read_mark
 from riskscale.errors import InputError, known_key
 from riskscale.result import Cohorts, Verdict
 from riskscale.wording import points
@@ -57,20 +58,27 @@ class Gates(msgspec.Struct, frozen=True):
             raise InputError(f"A gate is not valid: {error}. Rates are fractions, such as 0.95.") from None
 
 
-def previous_audit(out: Location, previous: PathLike | None) -> Location | None:
-    """The audit named, or the latest in the folder named, or else the latest beside this one."""
+def earlier_audits(out: Location, previous: PathLike | None, baseline: PathLike | None) -> list[Location]:
+    """The audits that ``no_drop`` compares with: the one named, or those that passed in a folder of audits.
+
+    A ``baseline`` counts even if it failed, and audits that finished before it do not count.
+    """
+    accepted = None if baseline is None else Location.of(baseline)
+    if accepted == out:
+        return []
     folder = out.parent if previous is None else Location.of(previous)
-    if previous is not None and folder != out and (folder / RESULT).stamp():
-        return folder
-    found = audits_under(folder, but=out)
-    if not found and folder != out.parent:
+    if previous is not None and folder != out and (named := AuditFolder(folder)).is_finished and named.is_audit:
+        found = [(folder, named.result())]
+    elif not (found := audits_under(folder, but=out)) and folder != out.parent:
         raise InputError(f"--previous {folder} holds no other finished audit. Name one, or a folder of them.")
-    return found[-1][0] if found else None
+    if accepted:
+        start = AuditFolder(accepted).result().provenance.finished, accepted.name
+        return [accepted, *(at for at, old in found if old.passed and (old.provenance.finished, at.name) > start)]
+    # If none passed, a drop must still be noticed.
+    return [at for at, old in found if old.passed] or [at for at, _ in found]
 
 
-def judge(
-    gates: Gates, analysis: Analysis, cohorts: tuple[Cohorts, ...], previous: Location | None
-) -> Iterator[Verdict]:
+def judge(gates: Gates, analysis: Analysis, cohorts: tuple[Cohorts, ...], earlier: list[Location]) -> Iterator[Verdict]:
     for least in gates.least_rate:
         low = analysis.estimator.estimate("recommended", least.size, least.rank).low
         message = f"The rank-{least.rank} rate at {least.size:,} must be at least {100 * least.rate:g}%, and "
@@ -94,19 +102,32 @@ def judge(
         )
         yield Verdict("greatest_cohort_ratio", high is not None and high <= limit, limit, high, message)
     if gates.no_drop:
-        yield _no_drop(analysis, previous)
+        yield _no_drop(analysis, earlier)
 
 
-def _no_drop(analysis: Analysis, previous: Location | None) -> Verdict:
-    if previous is None:
-        return Verdict("no_drop", True, 0, None, "There is no previous audit to compare with.")
-    before = analysis_of(previous)
-    size = min(before.sample.size, analysis.sample.size)
-    message = f"Since {previous.name}, the rank-1 rate at {size:,} "
-    if any(each.estimator.rate("recommended", size, 1) is None for each in (before, analysis)):
-        return Verdict(
-            "no_drop", False, 0, None, message + "may have dropped: the candidate lists are too short to tell."
-        )
-    change = difference(before, analysis, size, 1)
-    message += f"has changed by {points(change.difference)} points ({points(change.low)} to {points(change.high)})"
-    return Verdict("no_drop", change.verdict != "worse", 0, change.high, f"{message}: {change.verdict}.")
+def _no_drop(analysis: Analysis, earlier: list[Location]) -> Verdict:
+    """Compare with each earlier audit, and report the one since which a drop is best shown."""
+    if not earlier:
+        return Verdict("no_drop", True, 0, None, "There is no earlier audit to compare with.")
+    changes = {}
+    for folder in earlier:
+        if not read_mark(AuditFolder(folder).output.current() / SUMMARY):
+            continue
+        before = analysis_of(folder)
+        size = min(before.sample.size, analysis.sample.size)
+        if all(each.estimator.rate("recommended", size, 1) is not None for each in (before, analysis)):
+            changes[folder] = difference(before, analysis, size, 1, among=len(earlier))
+    causes = f"a {SUMMARY} is lost, or candidate lists are too short"
+    if not changes:
+        return Verdict("no_drop", False, 0, None, f"Since {earlier[-1].name}, a drop cannot be judged: {causes}.")
+    folder, change = min(changes.items(), key=lambda item: item[1].high)
+    best = f", the best of {len(changes)} earlier audits" if len(changes) > 1 else ""
+    message = (
+        f"Since {folder.name}{best}, the rank-1 rate at {change.size:,} has changed by {points(change.difference)} "
+        f"points ({points(change.low)} to {points(change.high)}): {change.verdict}."
+    )
+    if others := [each.name for each in earlier if each not in changes]:
+        message += f" It could not be compared with {', '.join(others)}: {causes}."
+    if change.verdict == "worse":
+        message += " To accept the new rate, give later audits this one as --baseline."
+    return Verdict("no_drop", change.verdict != "worse", 0, change.high, message)

@@ -14,12 +14,12 @@ from riskscale.audit.analysis import Analysis
 from riskscale.audit.cohorts import Grouping, cohorts, grouping
 from riskscale.audit.curves import curves
 from riskscale.audit.folder import OWNERS, REPORT, AuditFolder
-from riskscale.audit.gates import Gates, judge, previous_audit
+from riskscale.audit.gates import Gates, earlier_audits, judge
 from riskscale.audit.owners import at_risk
 from riskscale.audit.questions import TARGET_RATES, Questions
 from riskscale.audit.sample import Sample
 from riskscale.data.formats.direct import opened_input
-from riskscale.data.inputs import Source, open_input
+from riskscale.data.inputs import Source, locations, open_input
 from riskscale.data.location import DamagedScratchError, Location, PathLike
 from riskscale.data.schema import Input
 from riskscale.data.scratch import cluster_for, discard, once, repair, resumable
@@ -50,6 +50,7 @@ def run_audit(
     by: str | Iterable[str] = (),
     gates: Mapping[str, Any] | None = None,
     previous: PathLike | None = None,
+    baseline: PathLike | None = None,
     redact: bool = False,
     metric: str | None = None,
     higher_is_better: bool | None = None,
@@ -70,12 +71,14 @@ def run_audit(
     attributes, folder = [by] if isinstance(by, str) else list(dict.fromkeys(by)), AuditFolder(Location.of(out))
     if limits.greatest_cohort_ratio and not attributes:
         raise InputError("The gate greatest_cohort_ratio needs groups. Pass --by ATTRIBUTE.")
-    if previous is not None:
+    if previous is not None or baseline is not None:
         limits = msgspec.structs.replace(limits, no_drop=True)
     with ExitStack() as opened:
-        opened.enter_context(folder.in_use())
+        folder.output.check_place()
+        opened.enter_context(folder.output.leaving_no_empty_folder())
+        folder.output.finish_copying()
         data = opened.enter_context(
-            opened_input(input, folder.scratch / "input", allow_missing_chunks, workers, scheduler, higher_is_better)
+            opened_input(input, folder.scratch, allow_missing_chunks, workers, scheduler, higher_is_better)
         )
         model = None if transform is None else Model.load(transform)
         if model:
@@ -84,7 +87,8 @@ def run_audit(
         settings = scan_settings(data, metric or ("euclidean" if model else None), higher_is_better, counted, seed)
         choices = {**asdict(settings), **asdict(questions), "by": attributes, "gates": limits, "redact": redact}
         choices |= {"transform": model and model.digest(), "allow_missing_chunks": allow_missing_chunks}
-        choices["previous"] = None if previous is None else Location.of(previous).url
+        for name, path in (("previous", previous), ("baseline", baseline)):
+            choices[name] = None if path is None else Location.of(path).url
         choices = msgspec.json.decode(msgspec.json.encode(choices))
         provenance = Provenance(data.name, data.kind, data.fingerprint, choices, __version__, finished="")
         scratch = folder.checkpoint(provenance, settings)
@@ -93,9 +97,10 @@ def run_audit(
             folder.tidy(only=scratch)  # The run that finished it may have been killed before it could.
             return _announced(recorded)
 
+        folder.replaceable_files(inputs := locations(input, transform))
         index = build_index(data)
         groupings = [grouping(data, index, attribute) for attribute in attributes]
-        before = previous_audit(folder.location, previous) if limits.no_drop else None
+        before = earlier_audits(folder.location, previous, baseline) if limits.no_drop else []
         try:
             summary = _scan(data, index, settings, transform, scratch, workers, scheduler)
         except (InputError, FileNotFoundError, DamagedScratchError):
@@ -109,11 +114,10 @@ def run_audit(
         except InputError:  # No question can be asked of this scan, so its checkpoint is of no use.
             discard(scratch)
             raise
-    result, owners = _reduce(sample, questions, groupings, limits, before, provenance)
-    with folder.in_use():
+        result, owners = _reduce(sample, questions, groupings, limits, before, provenance)
         try:
             files = {OWNERS: owners, REPORT: _page(result, redact)}
-            result = folder.publish(summary, files, result, overwrite=overwrite)
+            result = folder.publish(summary, files, result, inputs, overwrite=overwrite)
         except InputError:  # Another audit got there first.
             folder.tidy(only=scratch)
             raise
@@ -158,7 +162,7 @@ def _reduce(
     questions: Questions,
     groupings: list[Grouping],
     gates: Gates,
-    previous: Location | None,
+    earlier: list[Location],
     provenance: Provenance,
 ) -> tuple[Result, bytes]:
     analysis = Analysis(sample)
@@ -175,7 +179,7 @@ def _reduce(
         fits=analysis.fits(),
         cohorts=groups,
         at_risk=people,
-        gates=tuple(judge(gates, analysis, groups, previous)),
+        gates=tuple(judge(gates, analysis, groups, earlier)),
         curves=curves(analysis, max(questions.sizes_for(sample.size))),
         provenance=replace(provenance, finished=datetime.now(UTC).isoformat(timespec="seconds")),
     ), owners
@@ -193,6 +197,7 @@ def build_report(folder: PathLike, *, redact: bool | None = None, out: PathLike 
     ``redact`` leaves out every subject id, and by default is as the audit had it.
     """
     audit = AuditFolder(Location.of(folder))
+    audit.output.finish_copying()
     result, target = audit.result(), audit.location / REPORT if out is None else Location.of(out)
     if target != audit.location / REPORT and (target.stamp() or target.files()):
         raise InputError(f"{target} exists. Choose another --out.")

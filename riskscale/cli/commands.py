@@ -60,12 +60,9 @@ def compare(json: bool = False, **options: Any) -> str:
 
 
 def history(folder: str, json: bool = False, **options: Any) -> str:
-    found = riskscale.history(folder, **options)
-    return (
-        found.to_json().rstrip()
-        if json
-        else f"{tables.history(found)}\n\nThe trend is in {folder.rstrip('/')}/history.png"
-    )
+    figure = options.pop("figure", f"{folder.rstrip('/')}/history.png")
+    found = riskscale.history(folder, figure=figure, **options)
+    return found.to_json().rstrip() if json else f"{tables.history(found)}\n\nThe trend is in {figure}"
 
 
 def plan(json: bool = False, **options: Any) -> str:

@@ -95,8 +95,9 @@ def _audit(commands: Any) -> None:
     add_direction(parser)
     parser.add_argument("--by", type=names, metavar="ATTRIBUTE,...", help="give rates for each group of probes")
     parser.add_argument(
-        "--previous", metavar="DIR", help="fail on a significant drop since this audit, or the latest in it"
+        "--previous", metavar="DIR", help="fail on a significant drop since this audit, or the best in this folder"
     )
+    parser.add_argument("--baseline", metavar="DIR", help="accept this audit's rate, and ignore the audits before it")
     _redact(parser)
     _questions(parser, "1,10")
     add_seed(parser)
@@ -131,6 +132,7 @@ def _history(commands: Any) -> None:
     parser = add_command(commands, "history", "tabulate the audits in a folder, and draw their trend")
     parser.add_argument("folder", metavar="DIR")
     parser.add_argument("--size", type=number, metavar="M", help="default: the largest that all measured")
+    parser.add_argument("--figure", metavar="FILE", help="draw the trend there (default: DIR/history.png)")
     _json(parser)
 
 

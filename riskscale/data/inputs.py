@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | os.PathLike[str] | xr.Dataset"
 
 
+def locations(*sources: "Source | None") -> list[Location]:
+    """Of those inputs that are files or folders."""
+    return [Location.of(source) for source in sources if isinstance(source, str | os.PathLike)]
+
+
 def open_input(source: Source, *, allow_missing_chunks: bool = False) -> Input:
     if not isinstance(source, str | os.PathLike):
         from riskscale.data import dataset  # xarray takes a second to import, and only this case needs it.

@@ -141,7 +141,7 @@ def pickle_file(path: Path) -> InputError:
 def _damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except InputError:
+    except (InputError, ConnectionError):
         raise
     except (*DAMAGE, OSError) as error:
         if getattr(error, "errno", None) not in (None, errno.EINVAL):  # A damaged offset makes a seek invalid.

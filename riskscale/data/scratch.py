@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from uuid import uuid4
 
 from distributed import Client
@@ -13,19 +12,6 @@ from distributed import Client
 from riskscale.cluster import ask_workers, connect, run_all
 from riskscale.data.location import DamagedScratchError, Location
 from riskscale.errors import InputError
-
-
-@contextmanager
-def scratch_beside(target: Location) -> Iterator[Location]:
-    scratch = Location(f"{target.url}.{uuid4().hex[:8]}.riskscale-work")
-    had_folder = not scratch.is_local or Path(scratch.parent.url).exists()
-    try:
-        yield scratch
-    finally:
-        discard(scratch)
-        if not had_folder:
-            with suppress(OSError):
-                Path(scratch.parent.url).rmdir()
 
 
 def discard(scratch: Location) -> None:
@@ -40,20 +26,13 @@ def cluster_for(
 ) -> Iterator[Client]:
     """A cluster whose workers can all read these files, and read and write the scratch folder."""
     with connect(workers, scheduler) as client:
-        (token := scratch / f"token-{uuid4().hex}").write(b"")
+        tokens = scratch / f"tokens-{uuid4().hex}"
         try:
-            ask_workers(client, partial(trouble_with, [token, *reads], token))
+            (token := tokens / "token-client").write(b"")
+            ask_workers(client, partial(trouble_with, [token, *reads], tokens))
         finally:
-            discard(token)
+            discard(tokens)
         yield client
-
-
-@contextmanager
-def workspace(
-    target: Location, reads: Iterable[Location], workers: int | None, scheduler: str | None
-) -> Iterator[tuple[Client, Location]]:
-    with scratch_beside(target) as scratch, cluster_for(scratch, reads, workers, scheduler) as client:
-        yield client, scratch
 
 
 def trouble_with(files: list[Location], writable: Location | None) -> Exception | None:
@@ -63,7 +42,7 @@ def trouble_with(files: list[Location], writable: Location | None) -> Exception 
             if file.stamp() is None:
                 return InputError(f"cannot see {file.parent}. {remedy}")
         if writable:
-            writable.write(b"")
+            (writable / f"token-{uuid4().hex}").write(b"")  # Google's storage limits the writes to one object.
     except OSError as error:
         return ConnectionError(f"cannot use the storage ({error}). {remedy}")
     return None

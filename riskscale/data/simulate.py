@@ -11,9 +11,9 @@ from riskscale.cluster import run_all
 from riskscale.data.arrays import write_region
 from riskscale.data.location import Location, PathLike
 from riskscale.data.population import Population
-from riskscale.data.scratch import workspace
+from riskscale.data.scratch import cluster_for
 from riskscale.data.stored import StoredArray
-from riskscale.data.writer import StoreWriter, check_target
+from riskscale.data.writer import StoreWriter, replacing_store
 from riskscale.errors import InputError, whole_number
 
 _TASK_VALUES = 1 << 22
@@ -49,15 +49,16 @@ def simulate(
     )
     probes = whole_number(probes, "--probes", 1, 2**31 - 1)
     rows = None if chunk_rows is None else whole_number(chunk_rows, "--chunk-rows", 1)
-    location = Location.of(store)
-    check_target(location, "input", overwrite=overwrite)
     attributes = {"simulation": {**asdict(population), "probes": probes}}
-    with workspace(location, [], workers, scheduler) as (client, _):
-        writer = StoreWriter(location, "input", attributes | ({"higher_is_better": True} if scores else {}))
+    with (
+        replacing_store(Location.of(store), "input", overwrite=overwrite) as (draft, scratch),
+        cluster_for(scratch, [], workers, scheduler) as client,
+    ):
+        writer = StoreWriter(draft, "input", attributes | ({"higher_is_better": True} if scores else {}))
         arrays = (_score_arrays if scores else _feature_arrays)(writer, population, probes, rows)
         calls = [(array, make, corner, shape) for array, make in arrays for corner, shape in _regions(array)]
         run_all(client, "Simulating", _fill, calls)
-    writer.finish()
+        writer.finish()
 
 
 _Arrays = list[tuple[StoredArray, Callable[..., np.ndarray]]]

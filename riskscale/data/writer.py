@@ -2,27 +2,27 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 
 from riskscale.data.arrays import create_array, save_metadata, write_region
 from riskscale.data.location import Location
+from riskscale.data.output import Output
 from riskscale.data.stored import StoredArray
 from riskscale.errors import InputError, check_format_version
 
 FORMAT_VERSION = 1
 MARK = "riskscale"  # The group attribute that holds a store's role, format version and state.
+GROUP = "zarr.json"
 
 
 def read_mark(store: Location) -> dict[str, Any] | None:
     """What riskscale noted on a store that it wrote, or None for anything else."""
     try:
-        mark = json.loads((store / "zarr.json").read() or b"{}")["attributes"][MARK]
+        mark = json.loads((Output(store, GROUP).current() / GROUP).read() or b"{}")["attributes"][MARK]
     except (ValueError, KeyError, TypeError):
         return None
     return mark if isinstance(mark, dict) else None
@@ -34,50 +34,42 @@ def check_mark(store: Location, mark: Mapping[str, Any]) -> None:
         raise InputError(f"{store} is unfinished: the command that wrote it did not end. Run that command again.")
 
 
-def check_target(store: Location, role: str, *, overwrite: bool) -> None:
-    """Refuse to write over anything but an unfinished store or, when asked, a finished one of this role."""
-    if not store.can_list:
-        raise InputError(f"{store} is read-only. Write to a path or an object store.")
+def replaceable_files(store: Location, role: str, *, overwrite: bool) -> set[str]:
+    """The files that riskscale wrote there. Only an unfinished store, or on request a finished one, may be replaced."""
+    mark, files = read_mark(store) or {}, Output(store, GROUP).files()
+    own = {name for name in files if re.search(r"\.[0-9a-f]{32}\.partial$", name)}  # A write that was cut short.
+    if mark.get("role") != role:
+        if store.stamp() or files - own:
+            raise InputError(f"{store} exists and is not a riskscale {role} store. Choose another path.")
+        return own
+    if mark.get("complete") and not overwrite:
+        raise InputError(f"{store} already holds a finished store. Choose another path, or pass --overwrite.")
+    variables = "|".join(map(re.escape, mark.get("variables", ()))) if mark.get("complete") else "[^/]+"
+    return own | {GROUP} | set(filter(re.compile(rf"({variables})/(zarr\.json|c(/\d+)*)").fullmatch, files))
+
+
+def replacing_store(
+    store: Location, role: str, inputs: Iterable[Location] = (), *, overwrite: bool
+) -> AbstractContextManager[tuple[Location, Location]]:
+    """Yields a folder in which to write the new store, and one for scratch files. See ``Output.replacing``."""
     if not store.is_local and store.url.count("/") < 3:
         raise InputError(f"{store} is a whole bucket. Name a folder in it.")
-    for parent in Path(store.url).parents if store.is_local else ():
-        if parent.is_file():
-            raise InputError(f"{parent} is a file, so nothing can be written below it. Choose another path.")
-    mark = read_mark(store)
-    if mark is None or mark.get("role") != role:
-        # A run that is killed in its very first write leaves a partial file, and no mark.
-        if store.stamp() or any(not re.fullmatch(r"\.[0-9a-f]{32}\.partial", name) for name in store.files()):
-            raise InputError(f"{store} exists and is not a riskscale {role} store. Choose another path.")
-    elif mark.get("complete") and not overwrite:
-        raise InputError(f"{store} already holds a finished store. Choose another path, or pass --overwrite.")
+    output = Output(store, GROUP)
+
+    def check() -> set[str]:
+        output.check_inputs({GROUP}, inputs)
+        output.check_inputs(old := replaceable_files(store, role, overwrite=overwrite), inputs)
+        return old
+
+    return output.replacing(check)
 
 
 class StoreWriter:
-    """Starts an empty store in place of whatever ``check_target`` allowed."""
+    """Writes a store in a folder that holds nothing else, such as a draft."""
 
     def __init__(self, store: Location, role: str, attributes: Mapping[str, Any] | None = None) -> None:
         self.store, self._role, self._attributes = store, role, dict(attributes or {})
         self.arrays: dict[str, StoredArray] = {}
-        self._mark(complete=False)
-        for name in {name.split("/")[0] for name in store.files()} - {"zarr.json"}:
-            (store / name).remove()
-
-    @classmethod
-    @contextmanager
-    def replacing(cls, store: Location, role: str, attributes: Mapping[str, Any]) -> Iterator["StoreWriter"]:
-        """Finishes the store, or removes it if that fails. On a disk, an old store stays until the new one is whole."""
-        aside = store.is_local and (read_mark(store) or {}).get("complete")
-        writer = cls(Location(f"{store}.{uuid4().hex[:8]}.riskscale-work") if aside else store, role, attributes)
-        try:
-            yield writer
-        except BaseException:
-            with suppress(OSError):
-                writer.store.remove()
-            raise
-        writer.finish()
-        if aside:
-            store.remove()
-            Path(writer.store.url).rename(store.url)
 
     def create(
         self,
@@ -105,14 +97,6 @@ class StoreWriter:
         write_region(self.create(name, dims, values.shape, values.dtype), (0,) * values.ndim, values)
 
     def finish(self) -> None:
-        self._mark(complete=True)
-
-    def _mark(self, *, complete: bool) -> None:
-        mark = {
-            "role": self._role,
-            "format_version": FORMAT_VERSION,
-            "complete": complete,
-            "variables": list(self.arrays),
-        }
+        mark = {"role": self._role, "format_version": FORMAT_VERSION, "complete": True, "variables": list(self.arrays)}
         group = {"zarr_format": 3, "node_type": "group", "attributes": {**self._attributes, MARK: mark}}
-        (self.store / "zarr.json").write(json.dumps(group, indent=2, allow_nan=False).encode())
+        (self.store / GROUP).write(json.dumps(group, indent=2, allow_nan=False).encode())

@@ -9,10 +9,11 @@ from typing import Any
 import zarr
 
 from riskscale.data.location import Location, storage_errors
+from riskscale.data.output import Output
 from riskscale.data.schema import VARIABLES, axis_order
 from riskscale.data.stored import StoredArray
 from riskscale.data.strict import lost_chunk
-from riskscale.data.writer import MARK, check_mark
+from riskscale.data.writer import GROUP, MARK, check_mark
 from riskscale.errors import InputError
 
 
@@ -36,6 +37,7 @@ class OpenStore:
 
 
 def open_store(store: Location, *, allow_missing: bool = False) -> OpenStore:
+    store = Output(store, GROUP).current()
     try:
         with storage_errors(store), warnings.catch_warnings(action="ignore"):
             group = zarr.open_group(

@@ -10,9 +10,10 @@ import numpy as np
 
 from riskscale.cluster import run_all
 from riskscale.data.formats.direct import opened_input
-from riskscale.data.inputs import Source
+from riskscale.data.inputs import Source, locations
 from riskscale.data.location import Location, PathLike
-from riskscale.data.scratch import workspace
+from riskscale.data.output import Output
+from riskscale.data.scratch import cluster_for
 from riskscale.errors import InputError, whole_number
 from riskscale.tbt import figures
 from riskscale.tbt.graph import class_labels, sample_shape
@@ -80,7 +81,21 @@ def evaluate_tbt(
     final dimension. Damped TBT is also run with none.
     """
     requests, folder = _requests(methods, configurations, rounds, seed), Location.of(out)
-    with opened_input(input, folder / "input", allow_missing_chunks, workers, scheduler) as data:
+    output = Output(folder, _FILES[-1])
+
+    def check() -> set[str]:
+        present = {name for name in _FILES if (folder / name).stamp()}
+        output.check_inputs(present, locations(input))
+        if present and b'"train_per_subject"' not in ((folder / output.marker).read() or b""):
+            raise InputError(f"{folder / min(present)} is in the way, and riskscale did not write it. Move it.")
+        if present and not overwrite:
+            raise InputError(f"{folder} holds an evaluation. Choose another --out, or pass --overwrite.")
+        return present
+
+    with (
+        output.replacing(check) as (draft, scratch),
+        opened_input(input, scratch, allow_missing_chunks, workers, scheduler) as data,
+    ):
         prepare = Preprocessing.of(sample_shape(data), resize, equalise)
         labels, each = _with_probes(class_labels(data), train_per_subject)
         subjects = int(labels.max()) + 1
@@ -93,10 +108,7 @@ def evaluate_tbt(
             raise InputError(f"--enrol is 'one' or 'mean', not {enrol!r}.")
         unseen = hold_out_subjects and whole_number(hold_out_subjects, "--hold-out-subjects", 2, subjects - 2)
         protocol = Protocol(each, enrol, unseen, whole_number(splits, "--splits", 1, 1000), requests[0].seed)
-        if folder.stamp() or (not overwrite and any((folder / name).stamp() for name in _FILES)):
-            raise InputError(f"{folder} is a file or holds an evaluation. Choose another --out, or pass --overwrite.")
-
-        with workspace(folder / "samples", data.shared_files, workers, scheduler) as (client, scratch):
+        with cluster_for(scratch, data.shared_files, workers, scheduler) as client:
             samples = data.variables[data.main].share(scratch / "samples")
             calls = [(samples, prepare, labels, protocol, split, requests) for split in range(protocol.splits)]
             by_request = list(zip(*run_all(client, "Evaluating", run_split, calls), strict=True))
@@ -105,7 +117,7 @@ def evaluate_tbt(
         curves = {(row.method, row.configuration): outcomes for row, outcomes in zip(rows, by_request, strict=True)}
         contents = figures.roc(curves), figures.thresholds(curves), msgspec.json.format(msgspec.json.encode(evaluation))
         for name, content in zip(_FILES, contents, strict=True):
-            (folder / name).write(content)
+            (draft / name).write(content)
         return evaluation
 
 

@@ -12,16 +12,16 @@ from riskscale.cluster import run_all, run_tasks
 from riskscale.data import ids
 from riskscale.data.arrays import create_array, write_region
 from riskscale.data.formats.direct import opened_input
-from riskscale.data.inputs import Source
+from riskscale.data.inputs import Source, locations
 from riskscale.data.location import Location, PathLike
 from riskscale.data.schema import Input
-from riskscale.data.scratch import workspace
+from riskscale.data.scratch import cluster_for
 from riskscale.data.stored import StoredArray
-from riskscale.data.writer import StoreWriter, check_target, read_mark
+from riskscale.data.writer import StoreWriter, read_mark, replaceable_files, replacing_store
 from riskscale.errors import InputError
 from riskscale.tbt import nearest
 from riskscale.tbt.balance import NEIGHBOURS
-from riskscale.tbt.model import ROLE, Model
+from riskscale.tbt.model import ROLE, Model, write_model
 from riskscale.tbt.preprocess import Preprocessing
 from riskscale.tbt.samples import Engine, check_finite, slabs, task_rows
 from riskscale.tbt.training import DEFAULT_METHOD, DEFAULT_ROUNDS, Request, Trainer
@@ -93,22 +93,24 @@ def train_tbt(
     If ``out`` already holds the model of this very input and these options, it is returned.
     """
     request, target = Request.of(method, pca, dim, rounds, seed), Location.of(out)
-    with opened_input(input, target, allow_missing_chunks, workers, scheduler) as data:
+    with (
+        replacing_store(target, ROLE, locations(input), overwrite=True) as (draft, scratch),
+        opened_input(input, scratch, allow_missing_chunks, workers, scheduler) as data,
+    ):
         prepare = Preprocessing.of(sample_shape(data), resize, equalise)
-        mark = read_mark(target) or {}
-        if not overwrite and mark.get("complete") and mark.get("role") == ROLE:
+        if not overwrite and (read_mark(target) or {}).get("complete"):
             had = (recorded := Model.load(out)).record
             if (had.request, had.preprocessing, had.input_fingerprint) == (asdict(request), prepare, data.fingerprint):
                 log.info("%s already holds this model.", target)
                 return recorded
-        check_target(target, ROLE, overwrite=overwrite)
-        with workspace(target, data.shared_files, workers, scheduler) as (client, scratch):
+        replaceable_files(target, ROLE, overwrite=overwrite)
+        with cluster_for(scratch, data.shared_files, workers, scheduler) as client:
             labels, samples = class_labels(data), data.variables[data.main].share(scratch / "samples")
             trainer = Trainer(Cluster(client, scratch), samples, prepare, labels, request.seed, data.fingerprint)
             [model] = trainer.train(request)
         if model.record.converged is False:
             log.warning("TBT did not meet its stopping rule in %d rounds, and the model says so.", request.rounds)
-        model.save(out, overwrite=overwrite)
+        write_model(model, draft)
         return model
 
 
@@ -123,15 +125,14 @@ def apply_tbt(
     scheduler: str | None = None,
 ) -> None:
     """Write ``input`` through the ``model`` to a features store, with its ids and attributes."""
-    target = Location.of(store)
-    with opened_input(input, target, allow_missing_chunks, workers, scheduler) as data:
+    with (
+        replacing_store(Location.of(store), "input", locations(input, model), overwrite=overwrite) as (draft, scratch),
+        opened_input(input, scratch, allow_missing_chunks, workers, scheduler) as data,
+    ):
         Model.load(model).record.preprocessing.check(sample_shape(data))
-        if target.url == data.name:
-            raise InputError(f"{target} is the input itself. Write to another path.")
-        check_target(target, "input", overwrite=overwrite)
         reads = [*data.shared_files, Location.of(model) / "zarr.json"]
-        with workspace(target, reads, workers, scheduler) as (client, scratch):
-            write_transformed(client, Location.of(model), data, target, scratch, refuse_failures=True)
+        with cluster_for(scratch, reads, workers, scheduler) as client:
+            write_transformed(client, Location.of(model), data, draft, scratch, refuse_failures=True)
 
 
 def write_transformed(

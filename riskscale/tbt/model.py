@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from riskscale.data.location import Location, PathLike
-from riskscale.data.writer import StoreWriter, check_target, read_mark
+from riskscale.data.writer import StoreWriter, read_mark, replacing_store
 from riskscale.data.zarr_input import open_store
 from riskscale.errors import InputError
 from riskscale.tbt.methods import Recipe, Round
@@ -60,12 +60,8 @@ class Model:
         return hashlib.sha256(b"".join(content)).hexdigest()
 
     def save(self, store: PathLike, *, overwrite: bool = False) -> None:
-        check_target(location := Location.of(store), ROLE, overwrite=overwrite)
-        writer = StoreWriter(location, ROLE, {"threshold": self.threshold, **msgspec.to_builtins(self.record)})
-        writer.put("transform", ("feature", "component"), self.matrix)
-        writer.put("mean", ("feature",), self.mean)
-        writer.put("fingerprints", ("fingerprint",), self.fingerprints)
-        writer.finish()
+        with replacing_store(Location.of(store), ROLE, overwrite=overwrite) as (draft, _):
+            write_model(self, draft)
 
     @classmethod
     def load(cls, store: PathLike) -> Self:
@@ -79,3 +75,11 @@ class Model:
         except (KeyError, TypeError, msgspec.ValidationError) as error:
             raise InputError(f"The model {location} is damaged ({error}). Restore it, or train it again.") from None
         return cls(matrix, mean, threshold, record, hashes)
+
+
+def write_model(model: Model, draft: Location) -> None:
+    writer = StoreWriter(draft, ROLE, {"threshold": model.threshold, **msgspec.to_builtins(model.record)})
+    writer.put("transform", ("feature", "component"), model.matrix)
+    writer.put("mean", ("feature",), model.mean)
+    writer.put("fingerprints", ("fingerprint",), model.fingerprints)
+    writer.finish()

@@ -105,7 +105,7 @@ def test_history_holds_the_size_still(kept, capfd):
         ("03", OWNERS, "worse"),
     ]
     assert found.audits[2].rate == pytest.approx(hits(scores(MATED - 0.12)).mean())
-    assert Image.open(kept / "months/history.png").format == "PNG"
+    assert not (picture := kept / "months/history.png").exists()
     assert "Significant drop" in plots.history(found).get_legend_handles_labels()[1]
 
     assert main(["history", str(kept / "months"), "--size", "100"]) == 0
@@ -114,6 +114,9 @@ def test_history_holds_the_size_still(kept, capfd):
     assert rows[2].split()[0] == "03"
     assert main(["history", str(kept / "months"), "--json"]) == 0
     assert capfd.readouterr().out == found.to_json()
+    Image.open(picture).save(picture)  # It is now the user's own.
+    assert main(["history", str(kept / "months")]) == 2
+    assert "riskscale did not draw it" in capfd.readouterr().err
 
 
 def test_a_folder_without_an_audit_is_refused(kept):

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from riskscale import InputError, read_result, run_audit
+from riskscale import InputError, compare, history, read_result, run_audit
 from riskscale.cli import main
 from tests.oracles import scores_dataset
 
@@ -66,17 +66,55 @@ def test_a_failed_gate_writes_everything_and_fails_again(first, tmp_path, capfd)
     assert "with other settings (previous)" in capfd.readouterr().err
 
 
-def test_the_previous_audit_is_the_latest_in_a_folder(first, tmp_path):
-    shutil.copytree(first, tmp_path / "kept/first")
-    [drop] = run_audit(system(3.5), tmp_path / "kept/second", gates={"no_drop": True}, **QUICK).gates
-    assert (drop.passed, drop.message.split(",")[0]) == (False, "Since first")
+def audit_month(folder, month, strength, **options):
+    [drop] = run_audit(system(strength), folder / month, gates={"no_drop": True}, **QUICK, **options).gates
+    return drop.passed, drop.message.split(",")[0]
 
-    result = run_audit(
-        system(3.5), tmp_path / "out", previous=tmp_path / "kept", by="few", gates={"greatest_cohort_ratio": 9}, **QUICK
-    )
-    ratio, drop = result.gates
-    assert (drop.passed, drop.message.split(",")[0]) == (True, "Since second")
-    assert (ratio.passed, ratio.value) == (False, None)  # Every group is too small to judge.
+
+def test_a_drop_fails_until_it_is_accepted(first, tmp_path):
+    shutil.copytree(first, tmp_path / "first")
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/result.json").write_text('{"accuracy": 1}')
+    assert audit_month(tmp_path, "second", 3.5) == (False, "Since first")
+    assert audit_month(tmp_path, "third", 3.5) == (False, "Since first")
+    assert audit_month(tmp_path, "fourth", 3.5, baseline=tmp_path / "second") == (True, "Since second")
+    assert audit_month(tmp_path, "fifth", 3, baseline=tmp_path / "fifth")[0]
+
+
+def test_a_slow_decline_fails(first, tmp_path):
+    shutil.copytree(first, tmp_path / "0")
+    months = [audit_month(tmp_path, str(month), strength) for month, strength in enumerate([3.96, 3.95, 3.94], 1)]
+    assert months[0] == (True, "Since 0")
+    assert months[-1] == (False, "Since 0")
+    assert {entry.change.verdict for entry in history(tmp_path).audits[1:]} == {"no significant change"}
+
+
+def test_the_interval_allows_for_having_picked_the_best(first, tmp_path):
+    for month in range(5):
+        shutil.copytree(first, tmp_path / f"kept/{month}")
+    [drop] = run_audit(system(3.9), tmp_path / "out", previous=tmp_path / "kept", **QUICK).gates
+    [alone] = compare(first, tmp_path / "out").differences
+    assert (drop.value - alone.difference) / (alone.high - alone.difference) == pytest.approx(2.5758 / 1.96, rel=1e-4)
+    assert "the best of 5" in drop.message
+
+
+def test_an_audit_that_failed_is_no_baseline_while_another_passed(first, tmp_path):
+    failed = run_audit(system(5), tmp_path / "strong", by="few", gates={"greatest_cohort_ratio": 9}, **QUICK)
+    assert (failed.passed, failed.gates[0].value) == (False, None)  # Every group is too small to judge.
+    assert audit_month(tmp_path, "weak", 4) == (False, "Since strong")
+    shutil.copytree(first, tmp_path / "first")
+    assert audit_month(tmp_path, "next", 4) == (True, "Since first")
+
+
+def test_an_earlier_audit_that_is_damaged_is_never_passed_over_in_silence(first, tmp_path):
+    for name in ("whole", "pruned"):
+        shutil.copytree(first, tmp_path / name)
+    shutil.rmtree(tmp_path / "pruned/scan.zarr")
+    [drop] = run_audit(system(4), tmp_path / "new", gates={"no_drop": True}, **QUICK).gates
+    assert "could not be compared with pruned" in drop.message
+    (tmp_path / "whole/result.json").write_text("{")
+    with pytest.raises(InputError, match=r"whole/result\.json is damaged"):
+        audit_month(tmp_path, "next", 4)
 
 
 def test_a_drop_that_cannot_be_judged_fails_its_gate(first, tmp_path):

@@ -9,12 +9,11 @@ import numpy as np
 import psutil
 import pytest
 import xarray as xr
+import zarr
 
 from riskscale.cli import main
 from riskscale.cli.tables import percent
 from riskscale.cluster import connect
-from riskscale.data.location import Location
-from riskscale.data.writer import StoreWriter
 
 IDS = ["=1+1", "+a", "-a", "@a", "\ta", "'a", "-5", "007", 'a,"b"\nc', "Zoë"]
 SCORES = np.random.default_rng(0).normal(size=(10, 10)) + 2 * np.eye(10)
@@ -79,7 +78,8 @@ def test_bad_input_gets_one_message(change, flags, cause, run, tmp_path):
 def test_a_bad_store_gets_one_message(run, tmp_path):
     audit, chunk = ("audit", "store", "--out", "out"), tmp_path / "store/features/c/0/0"
     assert_refused(run(*audit), "no Zarr store")
-    StoreWriter(Location.of("store"), "input")
+    mark = {"role": "input", "format_version": 1, "complete": False, "variables": []}
+    zarr.open_group("store", mode="w", attributes={"riskscale": mark})
     assert_refused(run(*audit), "unfinished")
     assert run("simulate", "store", "--subjects", "1e1", "--probes", 5, "--dim", 4)[0] == 0
     chunk.write_bytes(chunk.read_bytes()[::-1])

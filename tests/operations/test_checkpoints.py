@@ -12,11 +12,11 @@ from tests.operations.support import QUESTIONS, assert_same_audit, parts
 
 
 def interrupted(riskscale, source, out, *flags):
-    """A whole checkpoint and no result: a file lies where the lock would go."""
-    (lock := out / ".riskscale-work" / "lock").parent.mkdir(parents=True, exist_ok=True)
+    """A whole checkpoint and no result: a file lies where the draft would go."""
+    (lock := out / ".riskscale-work" / "drafts").parent.mkdir(parents=True, exist_ok=True)
     lock.touch()
     outcome = riskscale("audit", source, "--out", out, *QUESTIONS, *flags)
-    assert "lock" in outcome.error(1)
+    assert "drafts" in outcome.error(1)
     lock.unlink()
     return outcome
 
@@ -96,7 +96,10 @@ def test_of_three_runs_at_one_output_the_first_to_finish_wins(people, expected, 
 
 
 @pytest.mark.parametrize("fate", ["killed", "stalled"])
-def test_a_run_that_stops_with_the_lock_blocks_no_other(fate, people, expected, riskscale, start, hold, tmp_path):
+def test_a_run_that_stops_with_the_lock_blocks_no_other(
+    fate, people, expected, riskscale, start, hold, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("riskscale.data.output.DEAD_SECONDS", 0.2)
     command = ["audit", people, "--out", out := tmp_path / "audit", *QUESTIONS]
     hold.at("scan.zarr/above/")
     first = start(*command, "--metric", "dot" if fate == "stalled" else "cosine", env=hold.environment)
@@ -104,11 +107,11 @@ def test_a_run_that_stops_with_the_lock_blocks_no_other(fate, people, expected, 
     first.send_signal(signal.SIGSTOP if fate == "stalled" else signal.SIGKILL)
     riskscale(*command).done()
     assert_same_audit(out, expected)
-    if fate == "stalled":  # It wakes in the middle of writing its own counts over those of the other.
+    if fate == "stalled":  # It wakes in the middle of writing its own counts.
         hold.release()
         first.send_signal(signal.SIGCONT)
         assert "Another run took over" in first.outcome().error(1)
-        assert not (out / "result.json").exists()
+        assert_same_audit(out, expected)
 
 
 def test_what_a_kill_leaves_at_either_end_of_publishing_is_cleared(people, expected, riskscale, tmp_path):

@@ -1,4 +1,7 @@
-"""Describe the public interface as plain data. ``python -m tests.released.interface`` prints it, to be kept at a release."""
+"""Describe the public interface as plain data.
+
+At a release, keep what ``python -m tests.released.interface`` prints.
+"""
 
 import argparse
 import dataclasses

@@ -4,15 +4,16 @@ import hashlib
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from uuid import uuid4
 
 from riskscale.data.inputs import Source, open_input
 from riskscale.data.location import Location
 from riskscale.data.npz import npz_arrays
 from riskscale.data.schema import MAIN, Input
-from riskscale.data.scratch import scratch_beside
+from riskscale.data.scratch import discard
 from riskscale.errors import InputError
 
 log = logging.getLogger("riskscale")
@@ -22,7 +23,7 @@ _HASHED_BYTES = 1 << 26
 @contextmanager
 def opened_input(
     source: Source,
-    beside: Location,
+    scratch: Location,
     allow_missing_chunks: bool,
     workers: int | None,
     scheduler: str | None,
@@ -37,7 +38,8 @@ def opened_input(
             return
     from riskscale.data.formats.importer import import_data  # Only now, since most inputs need none of its readers.
 
-    with scratch_beside(beside) as store:
+    with ExitStack() as opened:
+        opened.callback(discard, store := scratch / f"input-{uuid4().hex}")
         try:
             found = import_data(
                 source, store.url, higher_is_better=higher_is_better, workers=workers, scheduler=scheduler

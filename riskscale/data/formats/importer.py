@@ -18,10 +18,10 @@ from riskscale.data.formats.options import COLUMN_ROLES, SIDE_FILES, Options
 from riskscale.data.formats.pairs import write_pairs
 from riskscale.data.formats.parsed import Column, Pairs
 from riskscale.data.formats.rows import write_rows
+from riskscale.data.inputs import locations
 from riskscale.data.location import Location, PathLike
 from riskscale.data.schema import VARIABLES, Input, as_flags
-from riskscale.data.scratch import scratch_beside
-from riskscale.data.writer import StoreWriter, check_target
+from riskscale.data.writer import StoreWriter, replacing_store
 from riskscale.errors import InputError
 
 
@@ -97,10 +97,8 @@ def import_data(
         encoding=encoding,
     )
     origin, target = Location.of(source), Location.of(store)
-    if origin == target:
-        raise InputError(f"{target} is the source itself. Write to another path.")
-    check_target(target, "input", overwrite=overwrite)
-    with ExitStack() as opened:
+    inputs = locations(source, *paths.values())
+    with replacing_store(target, "input", inputs, overwrite=overwrite) as (draft, scratch), ExitStack() as opened:
         for name, path in paths.items():
             if "://" in path or not path:
                 paths[name] = str(opened.enter_context(Location.of(path).on_disk()))
@@ -109,11 +107,9 @@ def import_data(
         if not origin.is_local and isinstance(parsed, Pairs) and workers is None:
             scheduler = HERE  # Only this machine has the copy.
         direction = parsed.higher_is_better if higher_is_better is None else higher_is_better
-        writer = opened.enter_context(
-            StoreWriter.replacing(target, "input", {} if direction is None else {"higher_is_better": direction})
-        )
+        writer = StoreWriter(draft, "input", {} if direction is None else {"higher_is_better": direction})
         if isinstance(parsed, Pairs):
-            with scratch_beside(target) as scratch, connect(workers, scheduler) as client:
+            with connect(workers, scheduler) as client:
                 variables = write_pairs(client, parsed, options, writer, scratch)
         else:
             write_rows(writer, parsed.main, parsed.slabs)
@@ -128,6 +124,7 @@ def import_data(
                 "Check that the two sides have the same subject ids, or see --subjects and --format."
             )
         named = tuple(name for name in data.variables if name not in VARIABLES)
+        writer.finish()
     return Imported(format, data.kind, *counts, direction, named, tuple(parsed.notes))
 
 

@@ -1,0 +1,103 @@
+"""What a release wrote still opens, whole.
+
+Each ``COMMIT.tar.xz`` was written by that commit, from simulated people: two stores, a model, and three audits.
+Its ``expected.json`` holds the options of each audit, and the answers that the release itself gave.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from riskscale import (
+    TBT,
+    InputError,
+    build_report,
+    compare,
+    history,
+    predict,
+    read_result,
+    run_audit,
+    train_tbt,
+    verify,
+)
+
+AUDITS = ["audits/cosine", "audits/transformed", "lists"]
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name[:7])
+def expected(request, tmp_path, monkeypatch):
+    """Unpacks the files into the working directory."""
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("expected.json").read_bytes())
+
+
+def assert_holds(new, old, where=""):
+    """Everything in ``old`` is in ``new``, which may have further keys."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert_holds(new[key], value, f"{where}.{key}")
+    elif isinstance(old, list):
+        assert len(new) == len(old), where
+        for number, pair in enumerate(zip(new, old, strict=True)):
+            assert_holds(*pair, f"{where}[{number}]")
+    else:
+        assert new == (pytest.approx(old, rel=1e-3, abs=1e-6) if isinstance(old, float) else old), where
+
+
+@pytest.mark.parametrize("audit", AUDITS)
+def test_a_result_is_read_whole_and_reported(expected, audit):
+    result = read_result(audit)
+    assert_holds(json.loads(result.to_json()), json.loads(Path(audit, "result.json").read_bytes()))
+    page = Path(build_report(audit)).read_text("utf-8")
+    assert result.provenance.fingerprint in page
+    assert all(gate.message in page for gate in result.gates)
+
+
+@pytest.mark.parametrize("audit", AUDITS)
+def test_a_scan_answers_as_it_did(expected, audit):
+    found, old = json.loads(predict(audit, **expected["questions"]).to_json()), expected["predict"][audit]
+    del old["warnings"]
+    assert_holds(found, old)
+
+
+def test_audits_compare_as_they_did(expected):
+    assert_holds(json.loads(compare(*AUDITS[:2]).to_json()), expected["compare"])
+    assert [(entry.name, entry.passed) for entry in history("audits").audits] == [
+        ("cosine", True),
+        ("transformed", False),
+    ]
+
+
+@pytest.mark.parametrize("audit", AUDITS)
+def test_a_rerun_returns_the_old_audit(expected, audit):
+    written = Path(audit, "result.json").read_bytes()
+    assert run_audit(out=audit, **expected["audits"][audit]) == read_result(audit)
+    assert Path(audit, "result.json").read_bytes() == written
+
+
+def test_an_option_that_the_release_lacked_makes_another_audit(expected):
+    with pytest.raises(InputError, match=r"other settings \(baseline\)"):
+        run_audit(out=AUDITS[0], baseline=AUDITS[1], **expected["audits"][AUDITS[0]])
+
+
+@pytest.mark.parametrize("store", ["features.zarr", "scores.zarr"])
+def test_a_store_is_audited_as_it_was(expected, store):
+    assert verify(store).without_checksums == ()
+    result = run_audit(store, "audits/new", previous="audits/cosine" if store == "features.zarr" else None)
+    assert result.measured.cmc[0].rate == pytest.approx(expected["rank1"][store], abs=1e-12)
+    assert result.passed
+
+
+def test_a_model_transforms_as_it_did(expected):
+    np.testing.assert_allclose(TBT.load("model.zarr").transform(np.eye(8)), expected["transformed"], atol=1e-12)
+
+
+def test_old_output_can_be_replaced(expected):
+    assert train_tbt("features.zarr", "model.zarr", dim=3, overwrite=True).matrix.shape == (8, 3)
+    assert run_audit("scores.zarr", "lists", overwrite=True) == read_result("lists")
+    assert read_result("lists").provenance.kind == "scores"
