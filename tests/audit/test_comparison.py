@@ -105,7 +105,8 @@ def test_history_holds_the_size_still(kept, capfd):
         ("03", OWNERS, "worse"),
     ]
     assert found.audits[2].rate == pytest.approx(hits(scores(MATED - 0.12)).mean())
-    assert not (picture := kept / "months/history.png").exists()
+    picture = kept / "months/history.png"
+    assert not picture.exists()
     assert "Significant drop" in plots.history(found).get_legend_handles_labels()[1]
 
     assert main(["history", str(kept / "months"), "--size", "100"]) == 0

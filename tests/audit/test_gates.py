@@ -83,7 +83,9 @@ def test_a_drop_fails_until_it_is_accepted(first, tmp_path):
 
 def test_a_slow_decline_fails(first, tmp_path):
     shutil.copytree(first, tmp_path / "0")
-    months = [audit_month(tmp_path, str(month), strength) for month, strength in enumerate([3.96, 3.95, 3.94], 1)]
+    needed = (NOISE - np.diag(np.full(SIZE, np.inf))).max(axis=1) - NOISE.diagonal()
+    strengths = np.sort(needed[needed < 4])[[-3, -6, -9]] - 1e-9  # Each month loses three more owners.
+    months = [audit_month(tmp_path, str(month), strength) for month, strength in enumerate(strengths, 1)]
     assert months[0] == (True, "Since 0")
     assert months[-1] == (False, "Since 0")
     assert {entry.change.verdict for entry in history(tmp_path).audits[1:]} == {"no significant change"}
