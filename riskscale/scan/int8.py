@@ -1,32 +1,59 @@
 """Exact products of 8-bit integers, from ONNX Runtime, and whether this processor does them quickly."""
 
 import os
+import platform
+import threading
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from llvmlite import binding as llvm
 
+from riskscale.local_cluster import restore_environment
+
 # Without VNNI, two products are added in 16 bits, which holds 2 × 180 × 90 but not 2 × 254 × 127.
 _LEVELS = (127, 90)
+_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
+_CPU_INFO = Path("/proc/cpuinfo")
+_loading = threading.Lock()
+
+
+def _field(number: int, *parts: bytes) -> bytes:
+    """A Protocol Buffers field that holds text or a message, of under 128 bytes."""
+    return bytes([number << 3 | 2, sum(map(len, parts))]) + b"".join(parts)
+
+
+def _model() -> bytes:
+    """An ONNX model of one node, by the field numbers of onnx.proto. Writing it here spares a large dependency."""
+
+    def tensor(name: bytes, kind: int) -> bytes:
+        return _field(1, name) + _field(2, _field(1, bytes([1 << 3, kind])))
+
+    uint8, int8, int32 = 2, 3, 6
+    inputs = {b"left": uint8, b"right": int8, b"zero": uint8}
+    node = _field(1, *(_field(1, name) for name in inputs), _field(2, b"out"), _field(4, b"MatMulInteger"))
+    ends = *(_field(11, tensor(*each)) for each in inputs.items()), _field(12, tensor(b"out", int32))
+    ir_version, opset = bytes([1 << 3, 8]), _field(8, bytes([2 << 3, 13]))
+    return ir_version + _field(7, node, _field(2, b"product"), *ends) + opset
 
 
 @cache
 def _session() -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Its own builds would otherwise report their use over the network.
-    import onnxruntime
-    from onnx import TensorProto, helper
+    with _loading:
+        # Its own builds would otherwise report their use over the network. It reads this once, as it starts.
+        before = {_NO_TELEMETRY: os.environ.get(_NO_TELEMETRY)}
+        os.environ[_NO_TELEMETRY] = "1"
+        try:
+            import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
-    kinds = {"left": TensorProto.UINT8, "right": TensorProto.INT8, "zero": TensorProto.UINT8, "out": TensorProto.INT32}
-    *inputs, output = (helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items())
-    graph = helper.make_graph(
-        [helper.make_node("MatMulInteger", list(kinds)[:3], ["out"])], "product", inputs, [output]
-    )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+            onnxruntime.disable_telemetry_events()
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads, options.log_severity_level = 1, 3
+            return onnxruntime.InferenceSession(_model(), options, providers=["CPUExecutionProvider"])
+        finally:
+            restore_environment(before)
 
 
 def product(left: np.ndarray, right: np.ndarray, zero: int, out: np.ndarray) -> np.ndarray:
@@ -58,5 +85,9 @@ def exact_level() -> int:
 @cache
 def is_fast() -> bool:
     """At least twice as fast as float32. With AVX-512 but no VNNI, float32 is nearly as quick."""
+    if platform.machine() in ("aarch64", "arm64"):  # LLVM does not report Arm's dot product.
+        with suppress(OSError):
+            return b"asimddp" in _CPU_INFO.read_bytes().split()
+        return platform.system() == "Darwin"  # Every Arm Mac has it.
     has = {name for name, present in llvm.get_host_cpu_features().items() if present}
-    return bool(has & {"avx512vnni", "avxvnni", "dotprod"}) or ("avx2" in has and "avx512f" not in has)
+    return bool(has & {"avx512vnni", "avxvnni"}) or ("avx2" in has and "avx512f" not in has)
