@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -19,13 +20,14 @@ from riskscale.errors import InputError
 
 T = TypeVar("T")
 
+log = logging.getLogger("riskscale")
 # Each record carries (stage, done, total). The command line draws them; a library user may log them.
 progress = logging.getLogger("riskscale.progress")
 _BATCH_BYTES = 1 << 22
 
 
 def seconds_to_wait() -> float:
-    """For a scheduler to answer, and for a cluster to have a worker."""
+    """For a scheduler to answer, and for a cluster to have a worker that can work."""
     return float(dask.config.get("riskscale.wait", 120))
 
 
@@ -89,19 +91,27 @@ def run_tasks(
 
 
 def _next(client: Client, finished: "queue.SimpleQueue[Future]") -> Future:
-    had_workers = time.monotonic()
+    last_worked, announced = time.monotonic(), False
     while True:
-        try:
+        with suppress(queue.Empty):
             return finished.get(timeout=1)
-        except queue.Empty:
-            if client.status != "running":
-                raise _scheduler_lost() from None
-            if client.nthreads():
-                had_workers = time.monotonic()
-            elif time.monotonic() - had_workers > (seconds := seconds_to_wait()):
-                raise TimeoutError(
-                    f"The cluster has had no worker for {seconds:g} s. Start some, and run again."
-                ) from None
+        if client.status != "running":
+            raise _scheduler_lost()
+        workers, seconds = client.scheduler_info(n_workers=-1)["workers"].values(), seconds_to_wait()
+        # A paused worker may finish the tasks that it has begun. It may also hold tasks that no idle worker will take.
+        busy = any(worker["metrics"].get("task_counts", {}).get("executing") for worker in workers)
+        paused = not busy and any(worker["status"] == "paused" for worker in workers)
+        if workers and not paused:
+            last_worked = time.monotonic()
+        elif time.monotonic() - last_worked > seconds:
+            raise TimeoutError(
+                f"Workers have been paused for lack of memory for {seconds:g} s. Give each more, and run again."
+                if paused
+                else f"The cluster has had no worker for {seconds:g} s. Start some, and run again."
+            )
+        elif paused and not announced:
+            log.info("Waiting up to %g s for workers that Dask has paused for lack of memory.", seconds)
+            announced = True
 
 
 def _scheduler_lost() -> ConnectionError:
