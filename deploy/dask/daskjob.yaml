@@ -43,7 +43,7 @@ spec:
               image: riskscale
               command: [dask, scheduler, --host, $(POD_IP), --port, "8786"]
               # Even without a dashboard, Dask serves its logs at this address.
-              args: &no-dashboard [--no-dashboard, --dashboard-address, "127.0.0.1:0"]
+              args: [--no-dashboard, --dashboard-address, "127.0.0.1:0"]
               env: &pod-ip [{ name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }]
               ports: [{ name: tcp-comm, containerPort: 8786, protocol: TCP }]
               resources: *small
@@ -64,7 +64,8 @@ spec:
             - name: worker
               image: riskscale
               command: [dask, worker, --host, $(POD_IP), --name, $(DASK_WORKER_NAME), --nthreads, "4"]
-              args: *no-dashboard
+              # Left to itself, Dask takes only the share of the limit that its threads are of the node's cores.
+              args: [--memory-limit, 5GiB, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
               env: *pod-ip
               envFrom: *storage
               resources: # 1 GiB for each thread, which must stay below the 80% at which Dask pauses a worker.
