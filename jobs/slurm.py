@@ -3,10 +3,11 @@
     python jobs/slurm.py --interface ib0 --jobs 8 --queue batch audit --config job.toml
 
 The scheduler runs in this process. The nodes must share this Python and the working directory, where the workers'
-logs and temporary TLS key go. If the jobs run out of time, the same command resumes an audit.
+logs and temporary TLS key go. A job that ends early or runs out of time is submitted again.
 """
 
 import sys
+import threading
 from argparse import REMAINDER, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
@@ -50,13 +51,25 @@ def slurm_cluster(options: Namespace) -> SLURMCluster:
     )
 
 
+def keep_jobs(cluster: SLURMCluster, jobs: int, done: threading.Event) -> None:
+    """Dask forgets a job soon after it loses the worker, but submits another only when it is told to scale."""
+    while not done.wait(1):
+        cluster.scale(jobs=jobs)
+
+
 def main() -> int:
     options = parse_arguments()
     # Jobs may queue for hours. The command's own --wait overrides this.
     with dask.config.set({"riskscale.wait": 24 * 3600}), slurm_cluster(options) as cluster, Client(cluster):
         print(f"Submitting {options.jobs} of these jobs:\n{cluster.job_script()}", file=sys.stderr)
         cluster.scale(jobs=options.jobs)
-        return riskscale(options.command)
+        done = threading.Event()
+        (keeper := threading.Thread(target=keep_jobs, args=(cluster, options.jobs, done))).start()
+        try:
+            return riskscale(options.command)
+        finally:
+            done.set()
+            keeper.join()
 
 
 if __name__ == "__main__":
