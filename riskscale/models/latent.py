@@ -1,12 +1,12 @@
 """The latent normal model: over probes, Φ⁻¹(1 − risk) is Normal(μ, σ²)."""
 
 import numpy as np
-from scipy.optimize import leastsq
 from scipy.special import ndtri
 
 from riskscale.models.base import Evidence
 from riskscale.models.binomial import Binomial, grid_hits, grid_shares, on_grid
 from riskscale.models.extension import recent_curve
+from riskscale.models.risk import least_squares
 
 
 def latent(evidence: Evidence) -> Binomial:
@@ -19,5 +19,5 @@ def latent(evidence: Evidence) -> Binomial:
     start = [1.5 * ndtri(rates[-1]) - ndtri(1 / evidence.size), 0.3]
     # With few misses the residuals are tiny, and would pass for convergence unless scaled.
     scale = root / min(rates[-1], 1 - rates[-1])
-    found = leastsq(lambda p: scale * (hits @ shares(p) - rates), start, ftol=1e-7, maxfev=150, full_output=True)
-    return on_grid(shares(found[0]))
+    found = least_squares(lambda p: scale * (hits @ shares(p) - rates), start, ftol=1e-7, maxfev=150)
+    return on_grid(shares(found))

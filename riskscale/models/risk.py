@@ -1,6 +1,7 @@
 """The distribution of misidentification risk, and the regression on it (Ho and Watters, 2007)."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.optimize import leastsq
@@ -24,6 +25,13 @@ def risk_points(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
     return (counts + 0.5) / usual, running / running[-1]
 
 
+def least_squares(residuals: Callable[[np.ndarray], np.ndarray], start: Any, **options: float) -> np.ndarray:
+    found, *_, status = leastsq(residuals, start, full_output=True, **options)
+    if status == _OUT_OF_STEPS:
+        raise CannotFitError("its least squares did not converge")
+    return found
+
+
 def regress(
     evidence: Evidence,
     cdf: Callable[[np.ndarray, float, float], np.ndarray],
@@ -42,8 +50,6 @@ def regress(
     def residuals(parameters: np.ndarray) -> np.ndarray:
         return (cdf(risk, *np.minimum(np.maximum(parameters, low), high)) - share) / spread
 
-    found, *_, status = leastsq(residuals, np.clip(start(risk, share), low, high), factor=1, full_output=True)
-    if status == _OUT_OF_STEPS:
-        raise CannotFitError("its least squares did not converge")
+    found = least_squares(residuals, np.clip(start(risk, share), low, high), factor=1)
     first, second = np.clip(found, low, high)
     return float(first), float(second), float(1 - np.mean(residuals(found) ** 2))

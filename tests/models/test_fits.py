@@ -1,0 +1,68 @@
+"""Least-squares fits, against known parameters and against another optimiser on points made another way."""
+
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+
+from riskscale.errors import CannotFitError
+from riskscale.models import recommended
+from riskscale.models.base import Evidence, Rivals
+from riskscale.models.beta import Beta
+from riskscale.models.latent import latent
+from riskscale.models.weibull import Weibull
+from tests.models.test_forecasts import evidence_of, normal_population, true_rate
+
+LAWS = {
+    Weibull: (lambda shape, scale: stats.weibull_min(shape, scale=scale), (0.3, 2e-4)),
+    Beta: (stats.beta, (0.15, 20)),
+}
+
+
+def counted(above, testers, tied=0):
+    none = np.zeros(len(above), int)
+    return Evidence.of(none, above, none + tied, Rivals(np.empty((len(above), 0)), none + testers, None))
+
+
+def parameters(fit):
+    return (fit.shape, np.exp(fit.log_scale)) if isinstance(fit, Weibull) else (fit.alpha, fit.beta)
+
+
+@pytest.mark.parametrize("model", LAWS)
+def test_a_fit_finds_the_law_that_made_the_risks(model):
+    law, known = LAWS[model]
+    rng = np.random.default_rng(0)
+    risks = np.minimum(law(*known).rvs(50_000, random_state=rng), 1)
+    fit = model.fit(counted(rng.binomial(10**6, risks), 10**6))
+    assert parameters(fit) == pytest.approx(known, rel=0.05)
+    assert fit.r2 > 0.999
+    assert fit.rate(10_000, 5) == pytest.approx(law(*known).cdf(5 / 10_000), abs=0.01)
+
+
+@pytest.mark.parametrize("model", LAWS)
+@pytest.mark.parametrize("most_tied", [0, 3])
+def test_a_fit_is_the_least_squares_on_the_points(model, most_tied):
+    law, start = LAWS[model]
+    rng = np.random.default_rng(1)
+    above, tied = rng.binomial(500, special.ndtr(-rng.normal(3, 0.8, 400))), rng.integers(0, most_tied + 1, 400)
+    counts = above + tied / 2
+    risk, share = (np.unique(counts) + 0.5) / 501, (counts <= np.unique(counts)[:, None]).mean(axis=1)
+    best = optimize.minimize(
+        lambda logs: ((law(*np.exp(logs)).cdf(risk) - share) ** 2).sum(), np.log(start), method="Nelder-Mead"
+    )
+    fit = model.fit(counted(above, 500, tied))
+    assert parameters(fit) == pytest.approx(np.exp(best.x), rel=2e-3)
+    assert fit.r2 == pytest.approx(1 - best.fun / (len(share) * share.var()), abs=1e-6)
+
+
+def test_a_latent_fit_that_does_not_converge_is_refused():
+    """One miss cannot fix two parameters, and the fit drifts along a valley."""
+    with pytest.raises(CannotFitError, match="did not converge"):
+        latent(counted(np.arange(1000) // 999, 50))
+
+
+def test_the_blend_goes_on_without_the_latent_model(monkeypatch):
+    monkeypatch.setitem(recommended.BY_COUNTS, "latent", lambda _: latent(counted(np.arange(1000) // 999, 50)))
+    mated, scores = normal_population(4.5, 1.3)
+    blend = recommended.Recommended.fit(evidence_of(mated, scores))
+    assert set(blend.members) == {"probit", *recommended.BY_SCORES}
+    assert blend.rate(3000, 1) == pytest.approx(true_rate(mated, 3000, 1), abs=0.015)
