@@ -13,14 +13,14 @@ from functools import lru_cache
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 from uuid import uuid4
 
 import numpy as np
 import obstore
 import zarr.storage
 from numcodecs import Zstd
-from obstore.exceptions import AlreadyExistsError
+from obstore.exceptions import AlreadyExistsError, NotSupportedError
 from obstore.exceptions import BaseError as ObjectStoreError
 from zarr.abc.store import Store
 
@@ -28,7 +28,15 @@ from riskscale.errors import InputError
 
 PathLike = str | os.PathLike[str]
 _BUNDLES = Zstd(level=-3, checksum=True)
-_SCHEMES = ("s3", "gs", "az", "abfs", "http", "https")
+_VARIABLE_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_", "abfs": "AZURE_", "abfss": "AZURE_"}
+_SCHEMES = (*_VARIABLE_PREFIXES, "http", "https")
+_CLIENT_OPTIONS = (
+    "allow_invalid_certificates|(connect_|read_|pool_idle_)?timeout|default_content_type|http[12]_only|user_agent|"
+    "http2_keep_alive_(interval|timeout|while_idle)|pool_max_idle_per_host|proxy_(url|ca_certificate|excludes)|"
+    "randomize_addresses"
+)
+_WEB = ("http://", "https://")
+_RANGE_BYTES = 16 << 20
 
 
 class DamagedScratchError(OSError):
@@ -37,7 +45,7 @@ class DamagedScratchError(OSError):
 
 @dataclass(frozen=True)
 class Location:
-    """An absolute path or a URL, of a file or of a folder."""
+    """An absolute path or a URL, of a file or of a folder. A key in a bucket is literal text, with no escapes."""
 
     url: str
 
@@ -48,14 +56,28 @@ class Location:
             raise InputError("A path is empty. Name a file or a folder.")
         if "://" not in text:
             return cls(str(Path(text).expanduser().resolve()))
-        parts = urlsplit(text)
-        if parts.scheme == "file":
-            return cls.of(unquote(parts.path))
-        if parts.scheme not in _SCHEMES:
-            raise InputError(f"{parts.scheme}:// is not supported. Use a path or one of: {', '.join(_SCHEMES)}.")
-        if parts.password or parts.query:
+        scheme, _, rest = text.partition("://")
+        scheme, (host, slash, key) = scheme.lower(), rest.partition("/")
+        if scheme == "file":
+            if host not in ("", "localhost"):
+                raise InputError("A file URL names no host. Start it with file:///, or give a path.")
+            return cls.of(unquote(slash + key))
+        if scheme not in _SCHEMES:
+            raise InputError(f"{scheme}:// is not supported. Use a path or one of: {', '.join(_SCHEMES)}.")
+        url = f"{scheme}://{rest.rstrip('/')}"
+        web = url.startswith(_WEB)
+        if re.search(":.*@", host) or re.search(r"\?" if web else r"\?.*=", rest):
             raise InputError("A URL may not hold a password or a query. Put credentials in the environment.")
-        return cls(text.rstrip("/"))
+        try:
+            parts = urlsplit(f"//{host}")
+            sound = parts.hostname and parts.port != 0 and parts.netloc == host and " " not in host
+        except ValueError:
+            sound = False
+        # The library would drop a fragment and resolve dots, and so reach some other object.
+        if not sound or re.search(r"[\x00-\x1f]|//|" + ("#" if web else r"/\.\.?(/|$)"), rest.rstrip("/")):
+            shown = text.rpartition("@")[2]  # What comes before it could be a password with a slash in it.
+            raise InputError(f"The URL {shown!r} is malformed. Write it as {scheme}://NAME/FOLDER/FILE.")
+        return cls(url)
 
     def __str__(self) -> str:
         return self.url
@@ -73,7 +95,7 @@ class Location:
 
     @property
     def can_list(self) -> bool:
-        return not self.url.startswith(("http://", "https://"))
+        return not self.url.startswith(_WEB)
 
     def zarr_store(self, *, read_only: bool) -> Store:
         if self.is_local:
@@ -118,9 +140,28 @@ class Location:
                 raise InputError(f"There is nothing at {self}. Check the path.")
             for remote, path in [(self / name, copy / name) for name in names] or [(self, copy)]:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                with remote._object() as (store, key), path.open("wb") as file:
-                    file.writelines(store.get(key).stream())
+                with path.open("wb") as file:
+                    file.writelines(remote._pieces())
             yield copy
+
+    def _pieces(self) -> Iterator[bytes]:
+        """A big file comes by ranges, because the library allows one request only a few minutes."""
+        with self._object() as (store, key):
+            first = store.head(key)
+            if (size := first["size"]) > _RANGE_BYTES:
+                for start in range(0, size, _RANGE_BYTES):
+                    try:
+                        piece = store.get(key, options={"range": (start, min(start + _RANGE_BYTES, size))})
+                    except NotSupportedError:  # Some web servers have no ranges.
+                        if start:
+                            raise
+                        break
+                    if _stamp(piece.meta) != _stamp(first):
+                        raise OSError(f"{self} changed while it was being read. Run the same command again.")
+                    yield piece.bytes()
+                else:
+                    return
+            yield from store.get(key).stream()
 
     def write(self, content: bytes | memoryview) -> None:
         """Replace the file in one step: a reader sees all of the content or none of it."""
@@ -192,7 +233,14 @@ class Location:
             }
             return {name: stamp for name, stamp in stamps.items() if stamp}
         with storage_errors(self):
-            return {item["path"]: _stamp(item) for batch in _object_store(self.url).list() for item in batch}
+            items = [item for batch in _object_store(self.url).list() for item in batch]
+        # Consoles mark a folder with an empty object "name/", which the library lists without its slash.
+        folders = {""} | {item["path"].rpartition("/")[0] for item in items}
+        return {
+            item["path"]: _stamp(item)
+            for item in items
+            if item["size"] or (item["path"] not in folders and (self / item["path"]).stamp())
+        }
 
     def folders(self) -> list[str]:
         """The names of the folders directly below this one."""
@@ -244,7 +292,7 @@ class Location:
     def _object(self) -> Iterator[tuple[Any, str]]:
         folder, _, key = self.url.rpartition("/")
         with storage_errors(self):
-            yield _object_store(folder), key
+            yield _object_store(folder), unquote(key) if self.url.startswith(_WEB) else key
 
 
 @contextmanager
@@ -267,10 +315,23 @@ def _object_store(url: str) -> Any:
 @lru_cache(256)
 def _connection(url: str, environment: tuple[tuple[str, str], ...]) -> Any:
     """The library reads the environment itself. It is an argument so that a change makes a new connection."""
-    plain = url.startswith("http:") or any(
-        "ENDPOINT" in name and value.startswith("http:") for name, value in environment
-    )
-    return obstore.store.from_url(url, client_options={"allow_http": True} if plain else None)
+    scheme, _, rest = url.partition("://")
+    options: Any = {"allow_http": True} if scheme == "http" else None
+    if prefix := _VARIABLE_PREFIXES.get(scheme):
+        bucket, slash, key = rest.partition("/")
+        url = f"{scheme}://{bucket}{slash}{quote(os.fsencode(key))}"
+        if any("ENDPOINT" in name and value.startswith("http:") for name, value in environment):
+            # Once it is given one option for its client, the library drops all that the environment holds.
+            options = {"allow_http": True} | {
+                name.removeprefix(prefix).lower(): value
+                for name, value in environment
+                if re.fullmatch(f"{prefix}({_CLIENT_OPTIONS})", name, re.IGNORECASE)
+            }
+    try:
+        return obstore.store.from_url(url, client_options=options)
+    except (ValueError, ObjectStoreError) as error:  # Nothing has been sent yet, so this is no outage.
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"Cannot use {url} ({cause}). Check the URL, and the settings of its storage.") from None
 
 
 def _stamp(item: Any) -> str:
