@@ -1,5 +1,6 @@
 """Create Zarr arrays with checksums, and write blocks of them."""
 
+import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.core.buffer import default_buffer_prototype
 
 from riskscale.data.location import Location, storage_errors
 from riskscale.data.stored import StoredArray
@@ -35,8 +35,7 @@ def create_array(location: Location, *layout: Any, **options: Any) -> StoredArra
 
 
 def save_metadata(array: StoredArray) -> None:
-    for name, content in array.metadata.to_buffer_dict(default_buffer_prototype()).items():
-        (array.location / name).write(content.to_bytes())
+    array.metadata_file.write(json.dumps(array.document, indent=2).encode())
 
 
 def planned_array(

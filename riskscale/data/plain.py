@@ -9,18 +9,22 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
-from zarr.codecs import BytesCodec, Crc32cCodec
+
+from riskscale.data.strict import CHECKSUM, RAW, file_shape
+
+_FLOATS = {"float16": "<f2", "float32": "<f4", "float64": "<f8"}
 
 
 def is_plain(metadata: Any) -> bool:
-    codecs = (BytesCodec(endian="little"), Crc32cCodec())
-    return metadata.zarr_format == 3 and metadata.codecs == codecs and metadata.dtype.to_native_dtype().kind == "f"
+    document = metadata.to_dict()
+    return list(document.get("codecs", ())) == [RAW, CHECKSUM] and str(document["data_type"]) in _FLOATS
 
 
 def read_chunk(folder: str, metadata: Any, selectors: tuple[slice | np.ndarray, ...]) -> np.ndarray | None:
     """None unless the selectors choose just one chunk and it is sound. Zarr then reads it, or finds the fault."""
-    chunk, position, inside = metadata.chunk_grid.chunk_shape, [], []
-    for selector, step, length in zip(selectors, chunk, metadata.shape, strict=True):
+    document = metadata.to_dict()
+    chunk, position, inside = file_shape(document), [], []
+    for selector, step, length in zip(selectors, chunk, document["shape"], strict=True):
         if not isinstance(selector, slice):
             return None
         start, stop, stride = selector.indices(length)
@@ -28,7 +32,7 @@ def read_chunk(folder: str, metadata: Any, selectors: tuple[slice | np.ndarray, 
             return None
         position.append(start // step)
         inside.append(slice(stop - start))
-    dtype = metadata.dtype.to_native_dtype().newbyteorder("<")
+    dtype = np.dtype(_FLOATS[document["data_type"]])
     try:
         data = np.fromfile(Path(folder, metadata.encode_chunk_key(tuple(position))), np.uint8)
     except OSError:

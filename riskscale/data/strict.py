@@ -1,19 +1,22 @@
-"""A Zarr store that will not pass off a lost chunk as the fill value."""
+"""A Zarr store that will not pass off a lost chunk as the fill value.
+
+An array is described by its ``document``, the JSON of the Zarr specification, because Zarr's own classes for
+metadata change between releases.
+"""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
+from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
-from zarr.codecs import ShardingCodec
-from zarr.core.buffer import Buffer, BufferPrototype
-from zarr.storage import WrapperStore
 
 from riskscale.data.location import Location, storage_errors
 from riskscale.errors import InputError
 
 _ABSENT = 2**64 - 1  # The offset that a shard's index gives to a chunk that was never written.
+SHARDING = "sharding_indexed"
+RAW, CHECKSUM = {"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}
 
 
 def lost_chunk(chunk: object, *, ours: bool) -> InputError:
@@ -23,54 +26,49 @@ def lost_chunk(chunk: object, *, ours: bool) -> InputError:
     return InputError(f"Chunk {chunk} is missing. {remedy}")
 
 
-@dataclass(frozen=True)
-class ShardLayout:
-    """Enough of a sharded array's geometry to tell which inner chunks a shard must hold."""
-
-    shape: tuple[int, ...]
-    shard: tuple[int, ...]
-    codec: ShardingCodec
-
-    @property
-    def grid(self) -> tuple[int, ...]:
-        return tuple(outer // inner for outer, inner in zip(self.shard, self.codec.chunk_shape, strict=True))
-
-    def index_request(self) -> ByteRequest:
-        checksums = len(self.codec.index_codecs) - 1
-        size = 16 * math.prod(self.grid) + 4 * checksums
-        return SuffixByteRequest(size) if self.codec.index_location.value == "end" else RangeByteRequest(0, size)
-
-    def extent(self, index: bytes) -> int:
-        """The byte at which the last inner chunk ends."""
-        entries = np.frombuffer(index, "<u8", 2 * math.prod(self.grid)).reshape(-1, 2)
-        return int(entries[entries[:, 0] != _ABSENT].sum(axis=1).max(initial=0))
-
-    def is_whole(self, key: str, index: bytes) -> bool:
-        position = [int(part) for part in key.replace(".", "/").split("/")[-len(self.shape) :]]
-        inside = tuple(
-            slice(0, -(-(length - at * outer) // inner))
-            for length, at, outer, inner in zip(self.shape, position, self.shard, self.codec.chunk_shape, strict=True)
-        )
-        offsets = np.frombuffer(index, "<u8", 2 * math.prod(self.grid))[::2].reshape(self.grid)
-        return not (offsets[inside] == _ABSENT).any()
+def file_shape(document: dict[str, Any]) -> tuple[int, ...]:
+    """Of a chunk, or of a shard if the array has them."""
+    return tuple(document["chunks"] if "chunks" in document else document["chunk_grid"]["configuration"]["chunk_shape"])
 
 
-class StrictStore(WrapperStore[Store]):
-    """The chunks of one array. Metadata is read elsewhere, so every key asked for here must exist."""
+def _last_shard(document: dict[str, Any]) -> dict[str, Any] | None:
+    """The settings of the sharding codec, if each file starts or ends with an index that can be read as it lies."""
+    last = document.get("codecs", [{}])[-1]
+    readable = last.get("name") == SHARDING and list(last["configuration"]["index_codecs"]) in ([RAW], [RAW, CHECKSUM])
+    return last["configuration"] if readable else None
 
-    def __init__(self, array: Location, metadata: Any, *, ours: bool, allow_missing: bool) -> None:
-        super().__init__(array.zarr_store(read_only=True))
-        self._array, self._ours, self._allow_missing = array, ours, allow_missing
-        self._whole_shards: set[str] = set()
-        codecs: Any = metadata.codecs if metadata.zarr_format == 3 else [metadata.compressor]
-        self._blosc = type(codecs[-1]).__name__ in ("Blosc", "BloscCodec")
-        self._layout = None
-        if len(codecs) == 1 and isinstance(codecs[0], ShardingCodec):
-            self._layout = ShardLayout(metadata.shape, metadata.chunk_grid.chunk_shape, codecs[0])
+
+def hides_chunks(document: dict[str, Any]) -> bool:
+    """Whether shards are wrapped or nested, so that ``StrictStore`` cannot see which chunks they lack."""
+    codecs = document.get("codecs", ())
+    if len(codecs) == 1 and (shard := _last_shard(document)):
+        codecs = shard["codecs"]
+    return any(codec["name"] == SHARDING for codec in codecs)
+
+
+class StrictStore(Store):
+    """The chunks of one array. Metadata is read elsewhere, so every key asked for here must exist.
+
+    Zarr's ``WrapperStore`` would not do: it hands each new way of reading to the inner store, past ``get``.
+    """
+
+    supports_writes = supports_deletes = supports_listing = False
+
+    def __init__(self, array: Location, document: dict[str, Any], *, ours: bool, allow_missing: bool) -> None:
+        super().__init__(read_only=True)
+        self._inner = array.zarr_store(read_only=True)
+        self._array, self._document, self._ours, self._allow_missing = array, document, ours, allow_missing
+        self._sound_shards: set[str] = set()
+        last = document["codecs"][-1] if "codecs" in document else document["compressor"] or {}
+        self._blosc = last.get("name", last.get("id")) in ("blosc", "numcodecs.blosc")
+        self._shard = _last_shard(document)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
 
     async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
         with storage_errors(self._array / key):
-            value = await self._store.get(key, prototype, byte_range)
+            value = await self._inner.get(key, prototype, byte_range)
             if value is None:
                 if self._allow_missing:
                     return None
@@ -80,14 +78,30 @@ class StrictStore(WrapperStore[Store]):
             # Blosc trusts the length in its header, and would decode whatever memory follows a short chunk.
             if self._blosc and int.from_bytes(value[12:16].to_bytes(), "little") != len(value):
                 raise ValueError("its length is not the one in its header")
-            if self._layout and key not in self._whole_shards:
-                await self._check_shard(key, self._layout, prototype)
-                self._whole_shards.add(key)
+            if self._shard and key not in self._sound_shards:
+                await self._check_shard(key, self._shard, prototype)
+                self._sound_shards.add(key)
             return value
 
-    async def _check_shard(self, key: str, layout: ShardLayout, prototype: BufferPrototype) -> None:
-        index = await self._store.get(key, prototype, layout.index_request())
-        if index is not None and layout.extent(index.to_bytes()) > await self._store.getsize(key):
+    async def _check_shard(self, key: str, shard: dict[str, Any], prototype: BufferPrototype) -> None:
+        shape, outer, inner = self._document["shape"], file_shape(self._document), shard["chunk_shape"]
+        count = math.prod(outer) // math.prod(inner)
+        size = 16 * count + 4 * (len(shard["index_codecs"]) - 1)
+        request = SuffixByteRequest(size) if shard["index_location"] == "end" else RangeByteRequest(0, size)
+        if (index := await self._inner.get(key, prototype, request)) is None:
+            raise lost_chunk(self._array / key, ours=self._ours)
+        entries = np.frombuffer(index.to_bytes(), "<u8", 2 * count).reshape(-1, 2)
+        present = entries[:, 0] != _ABSENT
+        if int(entries[present].sum(axis=1).max(initial=0)) > await self._inner.getsize(key):
             raise ValueError("it is shorter than its index says")
-        if index is None or not (self._allow_missing or layout.is_whole(key, index.to_bytes())):
+        if self._allow_missing or hides_chunks(self._document):
+            return
+        position = np.array(key.replace(".", "/").split("/")[-len(shape) :], int)
+        inside = -(-(shape - position * outer) // inner)  # A shard at the edge needs no chunk beyond the array.
+        if not present.reshape(np.floor_divide(outer, inner))[tuple(map(slice, inside))].all():
             raise lost_chunk(f"inside shard {self._array / key}", ours=self._ours)
+
+    def _unused(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotImplementedError("This store only gets chunks.")
+
+    get_partial_values = exists = set = delete = list = list_prefix = list_dir = _unused

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from riskscale.cluster import ask_workers, connect, run_all
 from riskscale.data.location import Location, PathLike
 from riskscale.data.scratch import trouble_with
 from riskscale.data.stored import StoredArray
+from riskscale.data.strict import SHARDING
 from riskscale.data.zarr_input import open_store
 from riskscale.errors import InputError
 
@@ -38,17 +40,18 @@ def verify(
     if bad:
         raise InputError("\n".join([f"{len(bad):,} of the {chunks:,} chunks of {location} are bad.", *bad[:_NAMED]]))
     summed = ("crc32", "adler32", "fletcher32", "'checksum': true", "gzip", "zlib")
-    plain = [name for name, array in arrays.items() if not any(word in _codecs(array) for word in summed)]
+    plain = [name for name, array in arrays.items() if not any(word in _codecs(array.document) for word in summed)]
     return Verified(len(arrays), chunks, tuple(sorted(plain)))
 
 
-def _codecs(array: StoredArray) -> str:
+def _codecs(document: dict[str, Any]) -> str:
     """Those of the chunks, and not of a shard's index."""
-    fields = array.metadata.to_dict()
-    codecs = fields.get("codecs") or [fields.get("compressor"), fields.get("filters")]
-    if array.metadata.zarr_format == 3 and codecs[0]["name"] == "sharding_indexed":
-        codecs = [codecs[0]["configuration"]["codecs"], *codecs[1:]]
-    return str(codecs).lower()
+    if "codecs" not in document:
+        return str([document["compressor"], document["filters"]]).lower()
+    return " ".join(
+        _codecs(codec["configuration"]) if codec["name"] == SHARDING else str(codec).lower()
+        for codec in document["codecs"]
+    )
 
 
 def _bad_chunks(array: StoredArray, files: list[tuple[str, tuple[slice, ...]]]) -> list[str]:

@@ -1,7 +1,6 @@
 """Write slabs of rows to a store, without knowing how many there will be."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -31,7 +30,7 @@ def write_rows(writer: StoreWriter, name: str, slabs: Iterable[np.ndarray]) -> S
     array, count = None, 0
     for band in _bands(chain([first], slabs), chunks[0]):
         array = array or writer.create(name, dims, band.shape, band.dtype, chunks)
-        array = replace(array, metadata=array.metadata.update_shape((count + len(band), *band.shape[1:])))
+        array = array.resized((count + len(band), *band.shape[1:]))
         write_region(array, (count, *[0] * (band.ndim - 1)), band)
         count += len(band)
     assert array
