@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import numpy as np
 import pytest
 
-from riskscale import InputError, run_audit
+from riskscale import InputError
 from riskscale.cli import main
 from riskscale.data import location
 from riskscale.data.arrays import create_array, write_region
@@ -167,7 +167,7 @@ def test_client_options_come_from_the_environment_with_a_plain_endpoint_too(monk
     assert seen[0].headers["User-Agent"] == "from-the-environment"
 
 
-def test_folder_markers_are_not_files(s3, scores, write_zarr, tmp_path):
+def test_folder_markers_are_not_files(s3, scores, write_zarr):
     store, local = Location.of(f"{s3.url}/marked"), Location.of(write_zarr(scores))
     for key in ("marked", "marked/scores", "marked/scores/c", "marked/empty"):
         mark_folder(s3, key)
@@ -177,8 +177,8 @@ def test_folder_markers_are_not_files(s3, scores, write_zarr, tmp_path):
         (store / name).write((local / name).read())
     assert store.files().keys() == local.files().keys()
     with store.on_disk() as path:
-        assert run_audit(path, tmp_path / "out").counts.mated_probes == 16
-    assert open_input(store.url).variables["scores"].whole().tolist() == scores["scores"].tolist()
+        for source in (path, store.url):
+            np.testing.assert_array_equal(open_input(source).variables["scores"].whole(), scores["scores"])
 
 
 @pytest.fixture
