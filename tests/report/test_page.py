@@ -71,7 +71,10 @@ def test_the_same_page_is_rebuilt_from_the_result_alone(audited, tmp_path, capfd
     assert "exists" in capfd.readouterr().err
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+@pytest.mark.skipif(
+    not shutil.which("chromium") and not os.environ.get("RISKSCALE_REQUIRE_SERVICES"),
+    reason="chromium is not installed",
+)
 def test_chromium_renders_the_page_without_a_complaint(audited, tmp_path):
     def console(path):
         flags = "--headless --disable-gpu --no-first-run --enable-logging=stderr --dump-dom"
