@@ -73,6 +73,7 @@ class Analysis:
         points = tuple(self.open_set.operating_point(*asked) for asked in product(questions.target_fpirs, sizes, ranks))
         warnings = [
             *sample.notices(),
+            *cautions.about_lists(sample.evidence),
             *cautions.about_fits(sample.evidence, questions.models),
             *cautions.about_forecast(sample.evidence, self.backtests, max(sizes)),
         ]

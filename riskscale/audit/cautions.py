@@ -3,14 +3,33 @@
 from collections.abc import Iterator
 
 from riskscale.audit.backtest import LEAST_TESTERS, Backtests
+from riskscale.audit.confusers import searchable
 from riskscale.audit.estimator import fitted
 from riskscale.errors import CannotFitError, Notice
 from riskscale.models.base import Evidence
 from riskscale.models.recommended import ENOUGH_MISSES, Recommended
+from riskscale.models.tail import LEAST_DEPTH, lists_suffice
 
 _LEAST_R2 = 0.9
 _MOST_BIAS = 0.03
 _MOST_SPREAD, _MOST_RATIO = 0.15, 4
+
+
+def about_lists(evidence: Evidence) -> Iterator[Notice]:
+    """What short lists of best testers turn off. A list that holds every tester is not short."""
+    rivals = evidence.rivals
+    if count := int((~searchable(rivals)[1] & (rivals.listed < rivals.testers)).sum()):
+        yield Notice(
+            "short-lists",
+            f"{count:,} of {len(rivals.listed):,} mated searches list too few other subjects to be checked for "
+            "duplicates. Use longer lists.",
+        )
+    if not lists_suffice(rivals) and rivals.testers.min() > LEAST_DEPTH:
+        yield Notice(
+            "no-score-tail",
+            f"Most mated searches list fewer than {LEAST_DEPTH} other subjects, so the recommended forecast does "
+            "without the tail of the scores. Use longer lists.",
+        )
 
 
 def about_fits(evidence: Evidence, models: tuple[str, ...]) -> Iterator[Notice]:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from riskscale.audit.sample import Sample
+from riskscale.models.base import Rivals
 from riskscale.result import Duplicate
 
 NEAREST = 3
@@ -20,7 +21,7 @@ def nearest_confusers(sample: Sample, owner: np.ndarray) -> np.ndarray:
         scores[testers >= 0],
         testers[testers >= 0],
     )
-    order = np.lexsort((-scores, owners))
+    order = np.lexsort((testers, -scores, owners))
     first = order[np.sort(np.unique(owners[order] << 32 | testers[order], return_index=True)[1])]
     place = np.arange(len(first)) - np.searchsorted(owners[first], owners[first])
     nearest = np.full((owner.max() + 1, NEAREST), -1)
@@ -28,13 +29,18 @@ def nearest_confusers(sample: Sample, owner: np.ndarray) -> np.ndarray:
     return nearest
 
 
+def searchable(rivals: Rivals) -> tuple[int, np.ndarray]:
+    """How many best scores the search for duplicates uses, and which probes have that many."""
+    depth = rivals.depth(2, 16)
+    return depth, rivals.listed >= depth
+
+
 def suspected_duplicates(sample: Sample) -> list[Duplicate]:
     """The strongest first. A tester must be suspect in half of the owner's probes in which either stood out."""
-    summary, evidence, rows = sample.summary, sample.evidence, np.flatnonzero(sample.usable)
-    depth = min(16, evidence.rivals.depth)
-    if depth < 2:
+    summary, (depth, deep) = sample.summary, searchable(sample.evidence.rivals)
+    if not len(rows := np.flatnonzero(sample.usable)[deep]):
         return []
-    suspects, best, mated = 2 if depth >= 8 else 1, evidence.rivals.best[:, :depth], evidence.mated[:, None]
+    suspects, best, mated = 2 if depth >= 8 else 1, summary.best_score[rows, :depth], summary.mated_score[rows, None]
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         # The j-th gap between the best scores is about 1/j of the tail's scale.
         gaps = -np.diff(best) * np.arange(1, depth)
@@ -47,9 +53,9 @@ def suspected_duplicates(sample: Sample) -> list[Duplicate]:
     owner = sample.owner[rows]
     telling = np.bincount(owner, (own[:, 0] > far) | suspect.any(axis=1))
     probe, place = np.nonzero(suspect)
-    order = np.argsort(-lead[probe, place], kind="stable")
-    probe, place = probe[order], place[order]
     tester = summary.best_tester[rows[probe], place]
+    order = np.lexsort((-mated[probe, 0], -best[probe, place], tester, owner[probe], -lead[probe, place]))
+    probe, place, tester = probe[order], place[order], tester[order]
     _, first, count = np.unique(owner[probe] << 32 | tester, return_index=True, return_counts=True)
     sign = summary.settings.sign
     return [

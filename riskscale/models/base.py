@@ -12,6 +12,7 @@ from riskscale.models.histogram import Histogram
 from riskscale.models.standings import Standings
 
 T = TypeVar("T")
+_FEW = 0.05  # This share of the probes may be set aside, so that their short lists do not shorten all the others.
 
 
 class Remembers:
@@ -36,9 +37,14 @@ class Rivals(Remembers):
     histogram: Histogram
 
     @cached_property
-    def depth(self) -> int:
-        """How many best scores every probe has."""
-        return int((~np.isnan(self.best)).all(axis=0).sum())
+    def listed(self) -> np.ndarray:
+        """How many best scores each probe has."""
+        return np.count_nonzero(~np.isnan(self.best), axis=1)
+
+    def depth(self, least: int, most: int) -> int:
+        """How many to use: what nearly all of the probes have that have ``least``. Those with fewer are set aside."""
+        enough = self.listed[self.listed >= least]
+        return min(most, int(np.quantile(enough, _FEW, method="higher"))) if len(enough) else least
 
 
 @dataclass(frozen=True)

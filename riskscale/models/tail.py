@@ -15,6 +15,7 @@ from riskscale.models.extension import Extension
 _NODES, _NODE_WEIGHTS = np.array([-(3**0.5), 0, 3**0.5]), np.array([1, 4, 1]) / 6  # Gauss–Hermite.
 _BINS_PER_NAT, _NATS = 50, 8
 _SHAPE_PROBES = 20_000
+LEAST_DEPTH = 4
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ class Tail:
         with np.errstate(divide="ignore", invalid="ignore"):
             lead = np.log(np.fmax(spacings.view(evidence.mated) - spacings.floor, 0)) - log_scale
         bins = np.rint(np.clip(lead, -_NATS, _NATS) * _BINS_PER_NAT).astype(np.int64) + _NATS * _BINS_PER_NAT
-        shares = np.bincount(bins, weights * evidence.hits(evidence.size, 1)) / evidence.probes
+        hits, placed = weights * evidence.hits(evidence.size, 1), ~np.isnan(spacings.floor)
+        # A hit whose list is too short to place it is taken to fare as the others do.
+        shares = np.bincount(bins, hits * placed) / evidence.probes * (hits.sum() / ((hits * placed).sum() or 1))
         [used] = shares.nonzero()
         leads = np.exp((used / _BINS_PER_NAT - _NATS)[:, None] + doubt * _NODES)
 
@@ -53,6 +56,11 @@ class Tail:
         return Extension(evidence, rank_one)
 
 
+def lists_suffice(rivals: Rivals) -> bool:
+    """A minority of long lists cannot speak for the rest, since a list may be long because its scores are high."""
+    return bool((rivals.listed >= LEAST_DEPTH).mean() >= 0.5)
+
+
 @dataclass(frozen=True)
 class _Spacings:
     """What the best scores say, whatever the mated scores and the weights."""
@@ -61,7 +69,7 @@ class _Spacings:
     knots: tuple[np.ndarray, np.ndarray] | None
     testers: float
     marks: np.ndarray  # The expected x of the best, the second best, and so on.
-    floor: np.ndarray  # Each probe's last score.
+    floor: np.ndarray  # Each probe's last score, or NaN if its list is too short.
     gaps: np.ndarray  # Between the successive scores of the telling probes.
     telling: np.ndarray  # The probes whose best scores are finite and not all equal.
     shapes: np.ndarray
@@ -69,9 +77,11 @@ class _Spacings:
 
     @classmethod
     def of(cls, rivals: Rivals, tail: Tail) -> "_Spacings":
-        depth = min(tail.depth, max(4, int(rivals.testers.min()) // 3))
-        if (depth := min(depth, rivals.depth)) < 4 or rivals.testers.min() <= depth:
+        if rivals.testers.min() <= LEAST_DEPTH:
             raise CannotFitError("a probe has scores against fewer than five testers")
+        if not lists_suffice(rivals):
+            raise CannotFitError("most searches list fewer than four other subjects")
+        depth = rivals.depth(LEAST_DEPTH, min(tail.depth, max(LEAST_DEPTH, int(rivals.testers.min()) // 3)))
         knots = rivals.once(_straightening, tail.straightened) if tail.straightened else None
         best, testers = _through(knots, rivals.best[:, :depth]), float(np.median(rivals.testers))
         with np.errstate(invalid="ignore"):
@@ -127,9 +137,10 @@ def _steps(marks: np.ndarray, shape: np.ndarray | float) -> np.ndarray:
 def _straightening(rivals: Rivals, up_to: float) -> tuple[np.ndarray, np.ndarray]:
     """Knots of the map from scores to pooled normal scores. Past the last, it goes on in a straight line."""
     scores, normal = rivals.histogram.normal_scores()
-    some = rivals.best[:: _thinning(rivals.testers)]
-    last = some[:, min(16, int(rivals.testers.min())) - 1]
-    ends = np.quantile(last, 0.02, method="lower"), np.quantile(some[:, 0], up_to, method="lower")
+    depth = rivals.depth(LEAST_DEPTH, min(16, int(rivals.testers.min())))
+    deep = np.flatnonzero(rivals.listed >= depth)
+    some = rivals.best[deep[:: _thinning(deep)]]
+    ends = np.quantile(some[:, depth - 1], 0.02, method="lower"), np.quantile(some[:, 0], up_to, method="lower")
     low, high = np.interp(ends, scores, normal) if len(scores) else (0, 0)
     if not high > low:
         raise CannotFitError("the best non-match scores are nearly all equal")
