@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Context
 from functools import cached_property
 
 import numpy as np
@@ -12,9 +13,11 @@ from riskscale.audit.sample import Sample
 from riskscale.models.base import Evidence, Remembers, Rivals
 from riskscale.models.intervals import Estimate, wilson
 from riskscale.models.standings import hits
+from riskscale.scan.settings import levels_of
 
 _CANDIDATE_PROBES = 20_000
 _EXACT = 1e-9  # Bounds closer than this are one number.
+_DIGITS = 9  # With which a threshold is printed.
 
 
 @dataclass(frozen=True)
@@ -64,17 +67,22 @@ class FalseAlarms(Remembers):
             for _ in range(math.ceil(math.log2(1 + 1e4 * (strict - lenient) / (scores[-1] - scores[0])))):
                 between = (lenient + strict) / 2
                 lenient, strict = (lenient, between) if meets(between) else (between, strict)
-        return strict
+        # It must give the same rates once it has been printed and typed in again.
+        for digits in range(1, _DIGITS + 1):
+            if self.sample.summary.level(short := float(f"{strict:.{digits}g}")) == strict:
+                return short
+        short = float(Context(_DIGITS, ROUND_FLOOR).create_decimal(strict))
+        return short if meets(short) else strict
 
     def _alarms(self, threshold: float) -> tuple[np.ndarray, np.ndarray]:
         """Each search's count of testers at or above the threshold, and whether the true count may be greater."""
         summary = self.sample.summary
-        counted = [summary.settings.sign * value for value in summary.settings.thresholds]
-        if threshold in counted and summary.histogram.is_known:
-            counts = summary.accepted[self.searches, counted.index(threshold)]
+        level, counted = summary.level(threshold), levels_of(summary.settings, summary.score_types).tolist()
+        if level in counted and summary.histogram.is_known:
+            counts = summary.accepted[self.searches, counted.index(level)]
             return counts, np.zeros(len(counts), bool)
-        counts = np.count_nonzero(self.rivals.best >= threshold, axis=1)
-        return counts, (counts == self._listed) & (counts < self.rivals.testers)
+        counts = np.count_nonzero(self.rivals.best >= level, axis=1)
+        return counts, (counts == self.rivals.listed) & (counts < self.rivals.testers)
 
     def _silences(self, threshold: float, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The least and the most that each search's chance of no alarm can be."""
@@ -85,17 +93,13 @@ class FalseAlarms(Remembers):
         return np.where(cut_short, 0, chances), chances
 
     @cached_property
-    def _listed(self) -> np.ndarray:
-        return np.count_nonzero(~np.isnan(self.rivals.best), axis=1)
-
-    @cached_property
     def _owners(self) -> tuple[np.ndarray, np.ndarray]:
         owner = np.unique(self.sample.owner[self.searches], return_inverse=True)[1]
         return owner, np.bincount(owner)
 
     def _trials(self, threshold: float) -> Trials:
         counts, cut_short = self._alarms(threshold)
-        levels = np.full(len(counts), threshold)
+        levels = np.full(len(counts), self.sample.summary.level(threshold))
         return Trials(Evidence.of(levels, counts, 0 * counts, self.rivals, self.sample.size, cut_short), *self._owners)
 
     def _beyond(self, threshold: float) -> tuple[Estimator, float]:

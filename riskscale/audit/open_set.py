@@ -56,13 +56,14 @@ class OpenSet(Remembers):
         return 1 - np.searchsorted(peaks, thresholds) / len(peaks), fnir
 
     def _row(self, model: str, threshold: float, size: int, rank: int) -> OpenSetRates:
+        level = self.sample.summary.level(threshold)
         if model == "grother-phillips":
-            silence = grother_phillips.silence(self.alarms.rivals.histogram, threshold, size)
+            silence = grother_phillips.silence(self.alarms.rivals.histogram, level, size)
             fpir, non_mated = Estimate(1 - silence, None, None), None
         else:
             fpir = self.alarms.once(FalseAlarms.fpir, threshold, size)
             non_mated = self._true_alarms.rate(threshold, size) if self._true_alarms else None
-        fnir = self._detection(model, threshold, size, rank).complement()
+        fnir = self._detection(model, level, size, rank).complement()
         return OpenSetRates(model, size, rank, self.sample.summary.settings.sign * threshold, non_mated, *fpir, *fnir)
 
     def _detection(self, model: str, threshold: float, size: int, rank: int) -> Estimate:

@@ -43,7 +43,8 @@ def _owner_table(sample: Sample, duplicates: list[Duplicate]) -> tuple[dict[str,
     scored, failures = np.bincount(usable, minlength=len(owners)), np.bincount(failed, minlength=len(owners))
 
     def mean(values: np.ndarray, probes: np.ndarray = scored) -> np.ndarray:
-        return np.bincount(usable, values, len(owners)) / np.where(probes > 0, probes, np.nan)
+        order = np.argsort(values)  # The last bit of a sum depends on its order, and can settle a tie.
+        return np.bincount(usable[order], values[order], len(owners)) / np.where(probes > 0, probes, np.nan)
 
     table = {
         "owner": owners,

@@ -7,8 +7,8 @@ from riskscale.data.schema import Input
 from riskscale.errors import InputError
 from riskscale.scan.binning import choose_binning
 from riskscale.scan.index import FOLDS, Index
-from riskscale.scan.settings import ScanSettings
-from riskscale.scan.stored_scores import oriented
+from riskscale.scan.settings import ScanSettings, levels_of
+from riskscale.scan.stored_scores import oriented, score_types
 from riskscale.scan.summary import ScanSummary
 from riskscale.scan.tally import BEST, FOLD_BEST
 
@@ -49,14 +49,15 @@ def summarise_lists(data: Input, index: Index, settings: ScanSettings) -> ScanSu
     ends_in_a_tie = (scores == last[:, None]).sum(axis=1) > 1
     censored = ((mated < last) | (mated == last) & (ends_in_a_tie | _tend_to_tie(scores))) & (listed < enrolled)
     scores[own] = np.nan
-    order = np.argsort(-scores, axis=1, kind="stable")[:, :BEST]
+    place = index.place[tester]
+    order = np.lexsort((place, -scores))[:, :BEST]
     best, best_tester = np.full((probes, BEST), np.nan), np.full((probes, BEST), -1, np.int32)
     best[:, : order.shape[1]], best_tester[:, : order.shape[1]] = (
-        np.take_along_axis(x, order, 1) for x in (scores, tester)
+        np.take_along_axis(x, order, 1) for x in (scores, place)
     )
 
     # Only if every list holds the whole gallery are all the non-match scores known.
-    thresholds = settings.sign * np.array(settings.thresholds, np.float64)
+    thresholds = levels_of(settings, score_types(data))
     edges, bins = np.zeros(1), np.zeros(3)
     if np.isin(listed, (0, enrolled)).all():
         edges = choose_binning(mated, scores[:: 1 + probes // 256], thresholds, 1).edges
@@ -81,7 +82,7 @@ def summarise_lists(data: Input, index: Index, settings: ScanSettings) -> ScanSu
         std=np.full(probes, np.nan),
         best_score=best,
         best_tester=np.where(np.isnan(best), -1, best_tester),
-        tester_id=ids.to_numpy(index.tester_id),
+        tester_id=index.ids_at(np.arange(enrolled)),
         edges=edges,
         non_matches=bins,
         panel_probe=np.empty(0, np.int64),
@@ -90,4 +91,5 @@ def summarise_lists(data: Input, index: Index, settings: ScanSettings) -> ScanSu
         fold_tied=no_folds,
         fold_best_score=np.empty((0, FOLDS, FOLD_BEST)),
         fold_non_matches=np.zeros((FOLDS, len(bins))),
+        score_types=score_types(data),
     )

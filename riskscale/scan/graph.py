@@ -25,12 +25,13 @@ from riskscale.scan.index import Index, Probes, Testers
 from riskscale.scan.parts import Job, collect, probes_file, scan_calls, scan_part
 from riskscale.scan.plan import Plan, plan_tasks, scanned_variables, tile_source
 from riskscale.scan.regroup import regroup
-from riskscale.scan.settings import ScanSettings
-from riskscale.scan.stored_scores import oriented
+from riskscale.scan.settings import ScanSettings, levels_of
+from riskscale.scan.stored_scores import oriented, score_types
 from riskscale.scan.summary import ScanSummary, summarise
 from riskscale.scan.tiles import TileSource
 
 log = logging.getLogger("riskscale")
+_LAYOUT = 2  # Of the parts. Those that were left in another layout are not taken up.
 
 
 def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scratch: Location) -> ScanSummary:
@@ -52,13 +53,14 @@ def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scra
             "No probe has a mate: every pair of one subject is a sample with itself, or is not 'compared'."
         )
 
-    thresholds = settings.sign * np.array(settings.thresholds, np.float64)
+    types = score_types(data)
+    thresholds = levels_of(settings, types)
     binning = choose_binning(mated, pilot, thresholds, len(probes) * len(testers))
 
     # The mated and the sampled scores were read afresh, so they also tell if the input has changed unnoticed.
-    facts = mated.tobytes() + pilot.tobytes() + repr(plan).encode()
+    facts = mated.tobytes() + pilot.tobytes() + repr((plan, _LAYOUT)).encode()
     job = Job(source, scratch / "probes", scratch / hashlib.sha256(facts).hexdigest()[:16])
-    panel = index.panel(~np.isnan(mated), settings.seed)
+    panel = index.panel(mated, settings.seed)
     in_panel = np.isin(np.arange(len(probes)), panel)
 
     for number, block in enumerate(plan.blocks):
@@ -67,14 +69,15 @@ def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scra
         (job.folder / f"rules-{number}").save_arrays({"levels": levels, "panel_row": panel_row, **vars(binning)})
     fold = index.folds(settings.seed)
     for number, (first, stop) in enumerate(plan.runs):
-        (job.folder / f"testers-{number}").save_arrays({"fold": fold[first:stop], **vars(testers.span(first, stop))})
+        own = {"fold": fold[first:stop], "place": index.place[first:stop], **vars(testers.span(first, stop))}
+        (job.folder / f"testers-{number}").save_arrays(own)
 
     done = job.parts.files()
     calls = [call for call in scan_calls(job, plan) if f"{call[1]}-{call[3]}" not in done]
     if len(calls) < (total := len(plan.blocks) * len(plan.runs)):
         log.info("Resuming: %d of %d tasks were already done.", total - len(calls), total)
     run_all(client, "Scanning", scan_part, calls)
-    return summarise(index, settings, mated, has_mate, panel, binning, collect(client, job, plan, in_panel))
+    return summarise(index, settings, types, mated, has_mate, panel, binning, collect(client, job, plan, in_panel))
 
 
 def _prepare(

@@ -1,6 +1,7 @@
 """Who is who: which rows are probes, which templates make up each tester, and whose mate each one is."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
@@ -79,6 +80,16 @@ class Index:
         sample = ids.as_text(self.probes.rows, "row") if self.probe_id is None else self.probe_id
         return {"probe_subject": ids.to_numpy(self.probe_subject), "probe_id": ids.to_numpy(sample)}
 
+    @cached_property
+    def place(self) -> np.ndarray:
+        """Each tester's place in the order of the ids. It settles ties, so that the order of the rows does not."""
+        return pc.rank(self.tester_id).to_numpy().astype(np.int32) - 1
+
+    def ids_at(self, places: np.ndarray) -> np.ndarray:
+        numbers = np.empty_like(self.place)
+        numbers[self.place] = np.arange(len(numbers))
+        return ids.to_numpy(self.tester_id.take(numbers[places]))
+
     def folds(self, seed: int) -> np.ndarray:
         """Deal the first testers in hash order to the folds in turn, which keeps them even. Others get -1."""
         hashed = ids.hashes(self.tester_id, seed)
@@ -88,10 +99,16 @@ class Index:
         fold[taking_part[np.argsort(hashed[taking_part])]] = turn % DRAWS + DRAWS * (turn % 100 >= DRAWS)
         return fold
 
-    def panel(self, usable: np.ndarray, seed: int) -> np.ndarray:
-        """The probes that are followed fold by fold: a seeded choice among the usable ones."""
-        candidates = np.flatnonzero(usable)
-        return np.sort(np.random.default_rng(seed).permutation(candidates)[:PANEL_PROBES])
+    def panel(self, mated: np.ndarray, seed: int) -> np.ndarray:
+        """The probes that are followed fold by fold: a seeded choice among the scored ones, whatever their rows.
+
+        A probe goes by its subject and its turn among that subject's probes, in the order of their ids or scores.
+        """
+        subject = ids.hashes(self.probe_subject, seed)
+        order = np.lexsort((mated if self.probe_id is None else ids.hashes(self.probe_id, seed), subject))
+        order = order[~np.isnan(mated[order])]
+        turn = np.arange(len(order)) - np.searchsorted(subject[order], subject[order])
+        return np.sort(order[np.argsort(ids.mix(subject[order] + turn.astype(np.uint64)))[:PANEL_PROBES]])
 
 
 def build_index(data: Input) -> Index:

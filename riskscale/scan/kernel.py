@@ -21,6 +21,7 @@ class Rules(NamedTuple):
     levels: np.ndarray  # (probe, level): the mated score, then each threshold.
     floor: np.ndarray  # (probe,): no score up to this can be among its best.
     panel_row: np.ndarray  # (probe,): its row in the fold arrays, or -1.
+    fold_floor: np.ndarray  # (panel probe, fold): as `floor`, in the units of `Tally.fold_best`.
     edges: np.ndarray  # Of the histogram.
     cut: float  # Every score above this is binned, and one in `stride` of the others.
     stride: int
@@ -35,12 +36,12 @@ class Tally(NamedTuple):
     tied: np.ndarray  # (probe, level)
     sums: np.ndarray  # (probe, 2): of deviations from the centre, and of their squares.
     best_score: np.ndarray  # (probe, best), falling; -inf where empty.
-    best_tester: np.ndarray  # (probe, best); -1 where empty.
+    best_tester: np.ndarray  # (probe, best): places in the order of the ids; -1 where empty.
     histogram: np.ndarray  # (fold + 1, bin); the last row is for testers in no fold.
     fold_testers: np.ndarray  # (panel probe, fold)
     fold_above: np.ndarray
     fold_tied: np.ndarray
-    fold_best: np.ndarray  # (panel probe, fold, best): quick scores less the centre, in float32.
+    fold_best: np.ndarray  # (panel probe, fold, best): exact scores less the centre, in float32.
 
 
 @kernel
@@ -116,6 +117,23 @@ def _quick_floor(row: np.ndarray, peaks: np.ndarray) -> float:
 
 
 @kernel
+def _mark_fold_entrants(
+    row: np.ndarray, slack: float, columns: np.ndarray, folds: np.ndarray, gates: np.ndarray, marks: np.ndarray
+) -> None:
+    """Set a bit for each of these columns that reaches its fold's gate. The row itself sets any gate that is -inf."""
+    if gates.min() == -np.inf:
+        peaks = np.full(len(gates) * LANES, -np.inf, row.dtype)
+        for k in range(len(columns)):
+            at = np.int64(folds[k]) * LANES
+            store(peaks, at, with_entrant(load(peaks, at), fill(row[columns[k]])))
+        for f in range(len(gates)):
+            gates[f] = max(gates[f], peaks[(f + 1) * LANES - 1] - 2 * slack)
+    for k in range(len(columns)):
+        if row[columns[k]] >= gates[folds[k]]:
+            marks[columns[k] // LANES] |= 1 << (columns[k] % LANES)
+
+
+@kernel
 def hide_mates(screen: np.ndarray, mate: np.ndarray, first_tester: int) -> None:
     for i in range(len(screen)):
         if 0 <= mate[i] - first_tester < screen.shape[1]:
@@ -130,6 +148,7 @@ def sift(
     top: int,
     phase: int,
     fold: np.ndarray,
+    place: np.ndarray,
     rules: Rules,
     tally: Tally,
     pairs: np.ndarray,
@@ -137,11 +156,11 @@ def sift(
     """Count what is certain, and put in ``pairs`` the rows and columns left for ``record``. Returns their number.
 
     The tile starts at probe ``top`` of the block, ``phase`` is the sum of its first probe's and its first
-    tester's numbers, and ``fold`` gives each column's fold.
+    tester's numbers, and ``fold`` and ``place`` give each column's fold and its place in the order of the ids.
     """
     rounded = screen.dtype.type  # Rounding is monotone, so a rounded bound still errs on the safe side.
     height, width = screen.shape
-    levels, floors, panel_row = rules.levels, rules.floor, rules.panel_row
+    levels, floors, panel_row, fold_floor = rules.levels, rules.floor, rules.panel_row, rules.fold_floor
     above, best_score, sums, testers = tally.above, tally.best_score, tally.sums, tally.testers
     fold_testers, fold_above, fold_best = tally.fold_testers, tally.fold_above, tally.fold_best
     words = np.zeros(-(-width // 64), np.uint64)
@@ -164,6 +183,18 @@ def sift(
         sums[probe, 0] += first
         sums[probe, 1] += second
 
+        if floor <= cut and not slack[i]:  # The gate shuts out ties with the last of the best, which an id may win.
+            last = np.uint32(tally.best_tester[probe, -1])
+            for j in range(width):
+                if np.uint32(place[j]) < last and row[j] >= floor:
+                    marks[j // LANES] |= 1 << (j % LANES)
+        member = panel_row[probe] if len(in_folds) else -1
+        if member >= 0:
+            for f in range(len(fold_sizes)):
+                least = max(fold_best[member, f, -1], fold_floor[member, f]) + rules.centre
+                fold_gates[f] = _to_screen(least, units) - slack[i]
+            _mark_fold_entrants(row, slack[i], in_folds, their_folds, fold_gates, marks)
+
         j, sampled = sampled, (sampled or rules.stride) - 1
         while j < width:
             marks[j // LANES] |= (row[j] == row[j]) << (j % LANES)
@@ -184,8 +215,7 @@ def sift(
                 for level in range(len(highs)):
                     above[probe, level] -= row[j] > highs[level]
 
-        member = panel_row[probe]
-        if member < 0 or not len(in_folds):
+        if member < 0:
             continue
         for f in range(len(fold_sizes)):
             fold_testers[member, f] += fold_sizes[f]
@@ -194,13 +224,6 @@ def sift(
                 j, f = np.int64(in_folds[k]), their_folds[k]  # type: ignore[assignment]
                 fold_testers[member, f] -= row[j] != row[j]
                 fold_above[member, f] += row[j] > highs[0] and not marks[j // LANES] >> (j % LANES) & 1
-        for f in range(len(fold_sizes)):
-            fold_gates[f] = _to_screen(fold_best[member, f, -1] + rules.centre, units)
-        for k in range(len(in_folds)):
-            if row[in_folds[k]] > fold_gates[their_folds[k]]:
-                at = (member * len(fold_sizes) + np.int64(their_folds[k])) * LANES
-                entrant = np.float32(_to_score(row[in_folds[k]], units) - rules.centre)
-                store(fold_best, at, with_entrant(load(fold_best, at), fill(entrant)))
     return found
 
 
@@ -210,9 +233,9 @@ def record(
     columns: np.ndarray,
     scores: np.ndarray,
     top: int,
-    first_tester: int,
     phase: int,
     fold: np.ndarray,
+    place: np.ndarray,
     rules: Rules,
     tally: Tally,
 ) -> None:
@@ -220,7 +243,7 @@ def record(
     levels, edges, floor, panel_row = rules.levels, rules.edges, rules.floor, rules.panel_row
     above, tied, histogram = tally.above, tally.tied, tally.histogram
     best_score, best_tester = tally.best_score, tally.best_tester
-    fold_above, fold_tied = tally.fold_above, tally.fold_tied
+    fold_above, fold_tied, fold_best = tally.fold_above, tally.fold_tied, tally.fold_best
     for pair in range(len(rows)):
         probe, j, score = top + rows[pair], columns[pair], scores[pair]
         for level in range(levels.shape[1]):
@@ -229,6 +252,8 @@ def record(
         if panel_row[probe] >= 0 and fold[j] >= 0:
             fold_above[panel_row[probe], fold[j]] += score > levels[probe, 0]
             fold_tied[panel_row[probe], fold[j]] += score == levels[probe, 0]
+            at = (panel_row[probe] * fold_best.shape[1] + fold[j]) * LANES
+            store(fold_best, at, with_entrant(load(fold_best, at), fill(np.float32(score - rules.centre))))
 
         if score > rules.cut or (phase + rows[pair] + j) % rules.stride == 0:
             below, span = 0, len(edges)  # A binary search without branches, which would be mispredicted.
@@ -237,17 +262,22 @@ def record(
                 span -= span // 2
             histogram[fold[j], 2 * below + (score >= edges[below]) + (score > edges[below])] += 1
 
-        if score > best_score[probe, -1] and score > floor[probe]:
-            keep_best(best_score, best_tester, probe, score, first_tester + j)
+        if score >= best_score[probe, -1] and score > floor[probe]:
+            keep_best(best_score, best_tester, probe, score, place[j])
+
+
+@inlined_kernel
+def _leads(score: float, tester: int, other_score: float, other: int) -> bool:
+    return score > other_score or (score == other_score and tester < other)
 
 
 @inlined_kernel
 def keep_best(scores: np.ndarray, testers: np.ndarray, probe: int, score: float, tester: int) -> bool:
-    """Put a score in its place in a probe's falling list, if it has one."""
+    """Put a score in its place in a probe's falling list, if it has one. At a tie, the lesser tester leads."""
     k = scores.shape[1] - 1
-    if not score > scores[probe, k]:
+    if not _leads(score, tester, scores[probe, k], testers[probe, k]):
         return False
-    while k and score > scores[probe, k - 1]:
+    while k and _leads(score, tester, scores[probe, k - 1], testers[probe, k - 1]):
         scores[probe, k], testers[probe, k] = scores[probe, k - 1], testers[probe, k - 1]
         k -= 1
     scores[probe, k], testers[probe, k] = score, tester

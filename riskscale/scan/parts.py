@@ -8,10 +8,10 @@ from distributed import Client
 
 from riskscale.cluster import run_all, run_tasks
 from riskscale.data.location import Location
-from riskscale.scan.index import Probes, Testers
+from riskscale.scan.index import FOLDS, Probes, Testers
 from riskscale.scan.kernel import Rules, Tally
 from riskscale.scan.plan import Plan
-from riskscale.scan.tally import BEST, merge, merge_best, tally_tiles
+from riskscale.scan.tally import BEST, FOLD_BEST, merge, merge_best, merge_fold_best, tally_tiles
 from riskscale.scan.tiles import TileSource
 
 FAN_IN = 64
@@ -45,22 +45,29 @@ def scan_part(job: Job, block: int, rows: slice, run: int, first_tester: int) ->
     if (part := job.parts / f"{block}-{run}").stamp():  # Dask repeats a finished task if its worker dies.
         return
     of_probes, of_testers = probes_file(job.probes, rows).load_arrays(), (job.folder / f"testers-{run}").load_arrays()
-    loaded, fold = of_probes.pop("loaded"), of_testers.pop("fold")
+    loaded, fold, place = of_probes.pop("loaded"), of_testers.pop("fold"), of_testers.pop("place")
     probes, testers, board = Probes(**of_probes), Testers(**of_testers), job.folder / f"leaders-{block}"
     saved = (job.folder / f"rules-{block}").load_arrays()
-    saved["floor"] = np.nextafter(_leaders(board, len(probes))["scores"][:, -1], -np.inf)
+    leaders = _leaders(board, saved["panel_row"])
+    for floor, best in (("floor", leaders["scores"]), ("fold_floor", leaders["fold_best"])):
+        saved[floor] = np.nextafter(best[..., -1], -np.inf)
     rules = Rules._make(saved[name] if saved[name].ndim else saved[name].item() for name in Rules._fields)
-    tally = tally_tiles(job.source.tiles(probes, loaded, testers), rules, probes.mate, fold, rows.start, first_tester)
+    tiles = job.source.tiles(probes, loaded, testers)
+    tally = tally_tiles(tiles, rules, probes.mate, fold, place, rows.start, first_tester)
     part.save_arrays(tally._asdict())
     # New leaders grow rare as the scan goes on, so only some of the later runs report theirs.
-    if run % (1 + run // 16) == 0 and run not in (leaders := _leaders(board, len(probes)))["runs"]:
+    if run % (1 + run // 16) == 0 and run not in (leaders := _leaders(board, rules.panel_row))["runs"]:
         merge_best(leaders["scores"], np.empty_like(tally.best_tester), tally.best_score, tally.best_tester)
+        merge_fold_best(leaders["fold_best"].reshape(-1), tally.fold_best.reshape(-1))
         board.save_arrays(leaders | {"runs": np.append(leaders["runs"], run)})
 
 
-def _leaders(file: Location, probes: int) -> dict[str, np.ndarray]:
+def _leaders(file: Location, panel_row: np.ndarray) -> dict[str, np.ndarray]:
     """The best scores of some finished runs. They only save work, so it does no harm if a race loses one."""
-    return file.load_arrays() if file.stamp() else {"runs": np.empty(0), "scores": np.full((probes, BEST), -np.inf)}
+    if file.stamp():
+        return file.load_arrays()
+    fold_best = np.full(((panel_row >= 0).sum(), FOLDS, FOLD_BEST), -np.inf, np.float32)
+    return {"runs": np.empty(0), "scores": np.full((len(panel_row), BEST), -np.inf), "fold_best": fold_best}
 
 
 def _merged(files: list[Location]) -> Tally:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from riskscale.data.schema import Input
 from riskscale.errors import InputError, whole_number
 
@@ -45,6 +47,28 @@ def scan_settings(
     if higher_is_better not in (True, False):
         raise InputError(f"higher_is_better must be True or False, not {higher_is_better!r}.")
     return ScanSettings(metric, bool(higher_is_better), check_thresholds(thresholds), whole_number(seed, "--seed", 0))
+
+
+def level_of(threshold: float, score_types: tuple[str, ...]) -> float:
+    """What scores of these types are compared with, where higher is better.
+
+    A float32 score of 2.8 is a little less than 2.8. It meets a threshold if it does so as it is written, in the
+    fewest digits that tell it from its neighbours or in nine.
+    """
+
+    def level(name: str) -> float:
+        if name not in ("float16", "float32") or abs(threshold) > float(np.finfo(name).max):
+            return threshold
+        score = np.dtype(name).type(threshold)
+        written = float(score), float(np.format_float_scientific(score)), float(f"{float(score):.9g}")
+        return float(score) if threshold <= max(written) else threshold
+
+    return min(map(level, score_types), default=threshold)
+
+
+def levels_of(settings: ScanSettings, score_types: tuple[str, ...]) -> np.ndarray:
+    """Those of the thresholds at which the scan counts in full."""
+    return np.array([level_of(settings.sign * value, score_types) for value in settings.thresholds], np.float64)
 
 
 def check_thresholds(thresholds: Sequence[float]) -> tuple[float, ...]:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from riskscale.data.schema import as_flags
+from riskscale.data.schema import Input, as_flags
 from riskscale.data.stored import StoredArray
 from riskscale.errors import InputError
 from riskscale.scan.index import Probes, Testers
@@ -23,6 +23,12 @@ def oriented(scores: np.ndarray, sign: int) -> np.ndarray:
         raise InputError("Some integer scores are beyond ±2^53 and cannot be compared exactly. Shift or scale them.")
     floats = np.ascontiguousarray(scores, np.result_type(scores.dtype, np.float32).newbyteorder("="))
     return floats if sign > 0 else -floats
+
+
+def score_types(data: Input) -> tuple[str, ...]:
+    """The types in which the input holds its scores. Features have none: theirs are worked out in float64."""
+    names = {"features": [], "owner-tester": [data.main, "mated_scores"]}.get(data.kind, [data.main])
+    return tuple(sorted({data.variables[name].dtype.name for name in names}))
 
 
 @dataclass(frozen=True)

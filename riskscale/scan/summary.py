@@ -1,12 +1,11 @@
 """What a scan reduces to. Everything after the scan reads this and nothing else."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 
-from riskscale.data import ids
 from riskscale.data.location import Location
 from riskscale.data.writer import StoreWriter
 from riskscale.data.zarr_input import open_store
@@ -15,18 +14,21 @@ from riskscale.models.histogram import Histogram
 from riskscale.scan.binning import Binning
 from riskscale.scan.index import Index
 from riskscale.scan.kernel import Tally
-from riskscale.scan.settings import ScanSettings
+from riskscale.scan.settings import ScanSettings, level_of
 
 ROLE = "scan"
 
 
-def _variable(*dims: str, score: bool = False) -> Any:
-    return field(metadata={"dims": dims, "score": score})
+def _variable(*dims: str, score: bool = False, **default: Any) -> Any:
+    return field(metadata={"dims": dims, "score": score}, **default)
 
 
 @dataclass(frozen=True)
 class ScanSummary:
-    """Here, higher scores are always better. In ``scan.zarr`` they are in the user's own units."""
+    """Here, higher scores are always better. In ``scan.zarr`` they are in the user's own units.
+
+    A field that is added needs a default, which stands for it in the stores that were written without it.
+    """
 
     settings: ScanSettings
     enrolled: int  # Subjects in the gallery.
@@ -46,7 +48,7 @@ class ScanSummary:
     std: np.ndarray = _variable("probe")
     best_score: np.ndarray = _variable("probe", "best", score=True)  # NaN past the last tester.
     best_tester: np.ndarray = _variable("probe", "best")  # Positions in tester_id, or -1.
-    tester_id: np.ndarray = _variable("listed_tester")
+    tester_id: np.ndarray = _variable("listed_tester")  # Sorted, so that a position can settle a tie.
 
     edges: np.ndarray = _variable("edge", score=True)
     non_matches: np.ndarray = _variable("bin")
@@ -58,31 +60,34 @@ class ScanSummary:
     fold_best_score: np.ndarray = _variable("panel", "fold", "fold_best", score=True)
     fold_non_matches: np.ndarray = _variable("fold", "bin")
 
+    score_types: tuple[str, ...] = ()  # Of stored scores.
+
+    def level(self, threshold: float) -> float:
+        """What these scores are compared with, for a threshold in their direction."""
+        return level_of(threshold, self.score_types)
+
     @property
     def histogram(self) -> Histogram:
         return Histogram(self.edges, self.non_matches)
 
     def write(self, store: Location) -> None:
-        header = {"settings": self.settings, "enrolled": self.enrolled, "notices": self.notices}
+        header = {each.name: getattr(self, each.name) for each in fields(self) if not each.metadata}
         writer = StoreWriter(store, ROLE, msgspec.to_builtins(header))
-        for variable in _VARIABLES:
+        for variable in (each for each in fields(self) if each.metadata):
             values = _turned(getattr(self, variable.name), variable, self.settings)
             writer.put(variable.name, variable.metadata["dims"], values)
         writer.put("threshold", ("threshold",), np.array(self.settings.thresholds, np.float64))
         writer.finish()
 
     @classmethod
-    def read(cls, store: Location) -> "ScanSummary":
+    def read(cls, store: Location) -> Self:
         opened = open_store(store)
-        if any(variable.name not in opened.arrays for variable in _VARIABLES):
+        held = [each for each in fields(cls) if each.name in (opened.arrays if each.metadata else opened.attributes)]
+        if any(each not in held and each.default is each.default_factory is MISSING for each in fields(cls)):
             raise InputError(f"{store} is not the summary of a scan. Run the audit again with --overwrite.")
-        settings = msgspec.convert(opened.attributes["settings"], ScanSettings)
-        notices = msgspec.convert(opened.attributes["notices"], tuple[Notice, ...])
-        arrays = {v.name: _turned(opened.arrays[v.name].whole(), v, settings) for v in _VARIABLES}
-        return cls(settings, opened.attributes["enrolled"], notices, **arrays)
-
-
-_VARIABLES = [variable for variable in fields(ScanSummary) if variable.metadata]
+        found = {v.name: msgspec.convert(opened.attributes[v.name], v.type) for v in held if not v.metadata}
+        found |= {v.name: _turned(opened.arrays[v.name].whole(), v, found["settings"]) for v in held if v.metadata}
+        return cls(**found)
 
 
 def _turned(values: np.ndarray, variable: Any, settings: ScanSettings) -> np.ndarray:
@@ -92,6 +97,7 @@ def _turned(values: np.ndarray, variable: Any, settings: ScanSettings) -> np.nda
 def summarise(
     index: Index,
     settings: ScanSettings,
+    score_types: tuple[str, ...],
     mated: np.ndarray,
     has_mate: np.ndarray,
     panel: np.ndarray,
@@ -129,7 +135,7 @@ def summarise(
         std=std,
         best_score=tally.best_score,
         best_tester=position[tally.best_tester],
-        tester_id=ids.to_numpy(index.tester_id.filter(listed[:-1])),
+        tester_id=index.ids_at(np.flatnonzero(listed[:-1])),
         edges=binning.edges,
         non_matches=pooled * weight,
         panel_probe=panel,
@@ -138,6 +144,7 @@ def summarise(
         fold_tied=tally.fold_tied,
         fold_best_score=tally.fold_best.astype(np.float64) + binning.centre,
         fold_non_matches=tally.histogram[:-1] * weight,
+        score_types=score_types,
     )
 
 

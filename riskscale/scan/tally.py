@@ -19,6 +19,7 @@ def tally_tiles(
     rules: Rules,
     mate: np.ndarray,
     fold: np.ndarray,
+    place: np.ndarray,
     first_probe: int,
     first_tester: int,
 ) -> Tally:
@@ -27,12 +28,12 @@ def tally_tiles(
     for tile in tiles:
         top, left = tile.first_probe, first_tester + tile.first_tester
         hide_mates(tile.screen, mate[top:], left)
-        phase, folds = first_probe + top + left, fold[tile.first_tester :][: tile.screen.shape[1]]
+        phase, own = first_probe + top + left, slice(tile.first_tester, tile.first_tester + tile.screen.shape[1])
         if pairs.shape[1] < tile.screen.size:
             pairs = np.empty((2, tile.screen.size), np.int64)
-        found = sift(tile.screen, tile.slack, tile.units, top, phase, folds, rules, tally, pairs)
+        found = sift(tile.screen, tile.slack, tile.units, top, phase, fold[own], place[own], rules, tally, pairs)
         rows, columns = pairs[0, :found], pairs[1, :found]
-        record(rows, columns, tile.exact(rows, columns), top, left, phase, folds, rules, tally)
+        record(rows, columns, tile.exact(rows, columns), top, phase, fold[own], place[own], rules, tally)
     return tally
 
 
@@ -54,9 +55,9 @@ def _empty(rules: Rules) -> Tally:
 
 
 def merge(first: Tally, second: Tally) -> Tally:
-    """Add to ``first`` the same probes' tally against a later run of testers."""
+    """Add to ``first`` the same probes' tally against another run of testers."""
     merge_best(first.best_score, first.best_tester, second.best_score, second.best_tester)
-    _merge_fold_best(first.fold_best.reshape(-1), second.fold_best.reshape(-1))
+    merge_fold_best(first.fold_best.reshape(-1), second.fold_best.reshape(-1))
     with np.errstate(invalid="ignore", over="ignore"):  # Infinite scores have no moments.
         for name in set(Tally._fields) - {"best_score", "best_tester", "fold_best"}:
             getattr(first, name).__iadd__(getattr(second, name))
@@ -65,7 +66,6 @@ def merge(first: Tally, second: Tally) -> Tally:
 
 @kernel
 def merge_best(scores: np.ndarray, testers: np.ndarray, later: np.ndarray, later_testers: np.ndarray) -> None:
-    """Among equal scores, the earlier tester leads."""
     for probe in range(len(scores)):
         for k in range(BEST):
             if not keep_best(scores, testers, probe, later[probe, k], later_testers[probe, k]):
@@ -73,7 +73,7 @@ def merge_best(scores: np.ndarray, testers: np.ndarray, later: np.ndarray, later
 
 
 @kernel
-def _merge_fold_best(lists: np.ndarray, others: np.ndarray) -> None:
+def merge_fold_best(lists: np.ndarray, others: np.ndarray) -> None:
     for start in range(0, len(lists), LANES):
         kept = load(lists, start)
         for k in range(start, start + LANES):
