@@ -48,6 +48,11 @@ class BruteForce:
         padded = np.pad(self.others, ((0, 0), (0, count)), constant_values=np.nan)
         return -np.sort(-padded, axis=1)[:, :count]
 
+    def ranking(self):
+        """Each probe's testers by their ids, the best first. At a tie, the id that sorts first as text leads."""
+        names = np.array(self.subjects).astype(str)
+        return names[np.lexsort((np.broadcast_to(names, self.others.shape), -self.others))]
+
     def binomial(self, size):
         pooled = np.sort(self.others[~np.isnan(self.others)])
         below = (np.searchsorted(pooled, self.mated, "left") + np.searchsorted(pooled, self.mated, "right")) / 2
@@ -70,6 +75,17 @@ def scores_dataset(scores, probe_subject, gallery_subject, higher_is_better=True
             **others,
         },
         attrs={"higher_is_better": higher_is_better},
+    )
+
+
+def lists_dataset(scores, probe_subject, gallery_subject, lengths, higher_is_better=True):
+    """Each probe's best candidates, as many as ``lengths`` says, padded with NaN."""
+    best = np.argsort(-scores if higher_is_better else scores, kind="stable")[:, : np.max(lengths)]
+    listed = np.take_along_axis(scores, best, 1)
+    listed[np.arange(best.shape[1]) >= np.broadcast_to(lengths, len(best))[:, None]] = np.nan
+    dims, whole = ("probe", "candidate"), scores_dataset(scores, probe_subject, gallery_subject, higher_is_better)
+    return whole.drop_vars("scores").assign(
+        candidate_score=(dims, listed), candidate_subject=(dims, gallery_subject[best])
     )
 
 

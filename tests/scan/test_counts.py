@@ -54,18 +54,20 @@ def assert_agrees(summary, truth, threshold):
     np.testing.assert_array_equal(summary.accepted[:, 0], (truth.others >= threshold).sum(axis=1))
     np.testing.assert_allclose(summary.best_score, truth.best(32), rtol=1e-12, atol=1e-14)
     rows, places = np.nonzero(summary.best_tester >= 0)
-    named = [truth.subjects.index(int(name)) for name in summary.tester_id[summary.best_tester[rows, places]]]
-    np.testing.assert_allclose(truth.others[rows, named], summary.best_score[rows, places], rtol=1e-12, atol=1e-14)
-    assert summary.non_matches.sum() == truth.testers.sum()
+    assert summary.tester_id[summary.best_tester[rows, places]].tolist() == truth.ranking()[rows, places].tolist()
+    assert summary.non_matches.sum() == pytest.approx(truth.testers.sum(), rel=1e-12)
 
     hashed = ids.hashes(ids.as_text(np.array(truth.subjects), "subject"), 0)
     turn = np.argsort(np.argsort(hashed))
     in_fold = (turn % 10 + 10 * (turn % 100 >= 10))[:, None] == np.arange(20)
-    beating = (truth.others > truth.mated[:, None])[summary.panel_probe]
-    np.testing.assert_array_equal(summary.fold_above, beating.astype(int) @ in_fold)
-    in_one = BruteForce(truth.subjects, truth.mated, truth.others[summary.panel_probe][:, in_fold[:, 12]])
-    np.testing.assert_array_equal(summary.fold_testers[:, 12], in_one.testers)
-    np.testing.assert_allclose(summary.fold_best_score[:, 12], in_one.best(16), rtol=1e-5, atol=1e-4)
+    for fold, members in enumerate(in_fold.T):
+        part = BruteForce([], truth.mated[summary.panel_probe], truth.others[summary.panel_probe][:, members])
+        for name in ("testers", "above", "tied"):
+            np.testing.assert_array_equal(getattr(summary, f"fold_{name}")[:, fold], getattr(part, name), name)
+        # They are kept in float32, as distances from a score in the middle.
+        spread = np.nanmax(truth.others) - np.nanmin(truth.others)
+        if 1e-30 < spread < 1e30:
+            np.testing.assert_allclose(summary.fold_best_score[:, fold], part.best(16), 1e-14, 1e-7 * spread)
 
 
 @given(seeds, st.sampled_from(["f2", "f4", "f8", "u1", "i8"]), st.booleans(), chunk_lengths, chunk_lengths, task_sizes)

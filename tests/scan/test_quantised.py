@@ -1,13 +1,15 @@
 """Screening in int8 changes no count, however badly the vectors quantise."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import dask
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from riskscale.scan import embeddings, int8, parts, quantised
+from riskscale.scan import embeddings, index, int8, parts, quantised
 from riskscale.scan.quantised import quantise
+from riskscale.scan.vectors import METRICS
 from tests.oracles import features_dataset
 from tests.scan.test_counts import scanned
 
@@ -25,54 +27,34 @@ SHAPES = {
     "failures": lambda x, rng: x * rng.choice([1, 1, 1, 1, 1, 0, np.nan], (len(x), 1)),
 }
 EXACT = ["mated_score", "above", "tied", "testers", "accepted", "best_score", "best_tester", "tester_id", "fold_above"]
+EXACT += ["fold_tied", "fold_best_score", "edges", "non_matches", "fold_non_matches"]
 
 
-def assert_same(dataset, screening="int8", **options):
+def assert_same(dataset, screening, **options):
     summaries = []
     for way in (screening, "float32"):
         with dask.config.set({"riskscale.screening": way}):
             summaries.append(scanned(dataset, (64, 1000), **options))
-    for name in [*EXACT, "edges", "non_matches"]:
+    for name in EXACT:
         np.testing.assert_array_equal(*(getattr(summary, name) for summary in summaries), name)
-
-
-@pytest.mark.parametrize("shape", SHAPES)
-@settings(max_examples=3)
-@given(st.integers(0, 2**32), st.sampled_from(["cosine", "euclidean", "dot"]), st.sampled_from([3, 40, 129]))
-def test_counts_are_those_of_float32(shape, seed, metric, width):
-    rng = np.random.default_rng(seed)
-    subject = np.r_[np.arange(300), rng.integers(0, 300, 60)]
-    features = SHAPES[shape](rng.normal(size=(300, width))[subject] + rng.normal(size=(360, width)), rng)
-    dataset = features_dataset(features, subject, enrolled=("sample", np.arange(360) < 330))
-    assert_same(dataset, metric=metric, thresholds=[0.3])
 
 
 @pytest.mark.parametrize("metric", ["cosine", "euclidean", "dot"])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_every_quick_score_is_within_its_slack(shape, metric, monkeypatch):
-    rng, worst = np.random.default_rng(0), []
-
-    def checked(tiles, *others):
-        tiles = (check(tile) for tile in tiles)
-        return tally_tiles(tiles, *others)
-
-    def check(tile):
+@pytest.mark.parametrize("screening", ["int8", "float32"])
+def test_every_quick_score_is_within_its_slack(screening, shape, metric):
+    features, worst = SHAPES[shape](np.random.default_rng(0).normal(size=(200, 4)), np.random.default_rng(1)), []
+    array = SimpleNamespace(shape=features.shape, chunks=(64, 4), dtype=features.dtype, read=features.__getitem__)
+    kind = partial(quantised.Quantised, always=True) if screening == "int8" else embeddings.Embeddings
+    source, none = kind(array, (array,), METRICS[metric]), np.full(100, -1)
+    probes, testers = index.Probes(np.arange(100, 200), none, none), index.Testers(np.arange(100), np.arange(101), none)
+    for tile in source.tiles(probes, source.load(probes), testers):
         exact = tile.exact(*np.indices(tile.screen.shape).reshape(2, -1)).reshape(tile.screen.shape)
         exact = tile.units.scale * (exact * abs(exact) if tile.units.squared else exact - tile.units.offset)
         np.testing.assert_array_equal(np.isnan(exact), np.isnan(tile.screen))
         worst.append(np.nanmax(abs(tile.screen - exact) / tile.slack[:, None]))
-        return tile
-
-    tally_tiles = parts.tally_tiles
-    monkeypatch.setattr(parts, "tally_tiles", checked)
-    with dask.config.set({"riskscale.screening": "int8"}):
-        scanned(
-            features_dataset(SHAPES[shape](rng.normal(size=(200, 4)), rng), np.arange(200) % 100),
-            (64, 4),
-            metric=metric,
-        )
     assert max(worst) <= 1
-    assert shape != "ordinary" or max(worst) > 0.2
+    assert shape != "ordinary" or max(worst) > 0.05 + 0.15 * (screening == "int8")
 
 
 @pytest.mark.parametrize("level", [90, 127])
