@@ -97,7 +97,7 @@ def _next(client: Client, finished: "queue.SimpleQueue[Future]") -> Future:
             return finished.get(timeout=1)
         if client.status != "running":
             raise _scheduler_lost()
-        workers, seconds = client.scheduler_info(n_workers=-1)["workers"].values(), seconds_to_wait()
+        workers, seconds = client.scheduler_info(n_workers=-1).get("workers", {}).values(), seconds_to_wait()
         # A paused worker may finish the tasks that it has begun. It may also hold tasks that no idle worker will take.
         busy = any(worker["metrics"].get("task_counts", {}).get("executing") for worker in workers)
         paused = not busy and any(worker["status"] == "paused" for worker in workers)
