@@ -11,12 +11,12 @@ import xarray as xr
 from benchmarks.forecasts import analyse
 from benchmarks.harness import hardware, print_table, riskscale
 from riskscale import run_audit
-from riskscale.audit.analysis import Analysis
-from riskscale.audit.comparison import difference
-from riskscale.audit.sample import Sample
-from riskscale.cluster import connect
-from riskscale.data.population import Population
-from riskscale.models.standings import hits
+from riskscale.analysis.changes import difference
+from riskscale.analysis.probes import Sample
+from riskscale.analysis.rates import Analysis
+from riskscale.data.simulate import Population
+from riskscale.runtime.cluster import connect
+from riskscale.searches import hits
 
 OWNERS, TESTERS, TRIALS = 5000, 5000, 1000
 

@@ -15,21 +15,21 @@ from benchmarks import populations
 from benchmarks.harness import hardware, print_table
 from benchmarks.public import owner_tester
 from riskscale import run_audit, simulate
-from riskscale.audit.analysis import Analysis
-from riskscale.audit.estimator import fitted
+from riskscale.analysis.estimator import fitted
+from riskscale.analysis.intervals import Estimate
+from riskscale.analysis.probes import Sample
+from riskscale.analysis.rates import Analysis
 from riskscale.audit.folder import AuditFolder
 from riskscale.audit.questions import TARGET_RATES, Questions
-from riskscale.audit.sample import Sample
-from riskscale.cluster import connect
 from riskscale.data.inputs import open_input
-from riskscale.data.location import Location
-from riskscale.models.catalogue import MODELS
-from riskscale.models.intervals import Estimate
+from riskscale.models import MODELS
 from riskscale.models.recommended import WEIGHTS
-from riskscale.models.standings import hits
+from riskscale.runtime.cluster import connect
+from riskscale.runtime.location import Location
 from riskscale.scan.graph import scan
 from riskscale.scan.index import build_index
-from riskscale.scan.settings import scan_settings
+from riskscale.scan.plan import scan_settings
+from riskscale.searches import hits
 
 SEED, POPULATION_SEED = 7, 11  # The blend and its model error were set on the populations of seeds 1 and 7.
 LARGE = ["lfw_dlib", "keystrokes"]

@@ -30,7 +30,7 @@ def product(probes: str, subjects: str, dim: str) -> None:
 
 def int8_product(probes: str, subjects: str, dim: str) -> None:
     """The same in int8: a bound on what screening can gain."""
-    from riskscale.scan import int8
+    from riskscale.scan.kernels import int8
 
     codes = np.random.default_rng(0).integers(0, 90, (2048, int(dim)), np.uint8)
     right = np.ascontiguousarray(codes.T).view(np.int8)

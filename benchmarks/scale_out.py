@@ -7,15 +7,15 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 from benchmarks.harness import print_table
-from riskscale import tasks
 from riskscale.audit.cost import product_seconds
 from riskscale.data.arrays import planned_array
-from riskscale.data.location import Location
+from riskscale.runtime import tasks
+from riskscale.runtime.location import Location
 from riskscale.scan import parts
-from riskscale.scan.embeddings import Embeddings
 from riskscale.scan.index import Testers
+from riskscale.scan.kernels.vectors import COSINE
 from riskscale.scan.plan import plan_tasks
-from riskscale.scan.vectors import COSINE
+from riskscale.scan.sources.embeddings import Embeddings
 
 PROBES, SUBJECTS, DIM, WORKERS = 100_000, 10**9, 128, 1000
 

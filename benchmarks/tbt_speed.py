@@ -12,7 +12,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from benchmarks.harness import hardware, print_table, riskscale
 from riskscale import simulate, train_tbt
-from riskscale.cluster import connect
+from riskscale.runtime.cluster import connect
 
 
 def beside_scikit_learn(folder: Path) -> None:

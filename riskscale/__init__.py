@@ -10,13 +10,12 @@ from riskscale.errors import InputError
 from riskscale.version import __version__
 
 if TYPE_CHECKING:
-    from riskscale.audit.comparison import compare
+    from riskscale.analysis.changes import compare
     from riskscale.audit.cost import plan
-    from riskscale.audit.demo import demo
     from riskscale.audit.folder import read_result
     from riskscale.audit.history import history
-    from riskscale.audit.run import build_report, predict, run_audit
-    from riskscale.data.formats.importer import import_data
+    from riskscale.audit.run import build_report, demo, predict, run_audit
+    from riskscale.data.importing.importer import import_data
     from riskscale.data.simulate import simulate
     from riskscale.data.verification import verify
     from riskscale.tbt.estimator import TBT
@@ -25,10 +24,10 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "build_report": "audit.run",
-    "compare": "audit.comparison",
+    "compare": "analysis.changes",
     "history": "audit.history",
-    "demo": "audit.demo",
-    "import_data": "data.formats.importer",
+    "demo": "audit.run",
+    "import_data": "data.importing.importer",
     "plan": "audit.cost",
     "verify": "data.verification",
     "predict": "audit.run",

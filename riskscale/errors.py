@@ -1,13 +1,37 @@
 """How riskscale says that something is wrong."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Real
 
+_SWITCHES = "overwrite|allow-missing-chunks|all-against-all|symmetric|higher-is-better"
+
+
+def in_python(message: str) -> str:
+    """Name arguments in place of flags: ``--overwrite`` becomes ``overwrite=True``."""
+
+    def argument(flag: re.Match[str]) -> str:
+        name = flag[2].replace("-", "_")
+        if name == "lower_is_better":
+            return "higher_is_better=False"
+        return name + ("=False" if flag[1] else "=True" if re.fullmatch(_SWITCHES, flag[2]) else "=" if flag[3] else "")
+
+    # A word in capitals or in quotes after the flag stands for its value.
+    return re.sub(r"(?<![^\s(])--(no-)?([a-z][a-z-]*)( (?=[A-Z]{3}|WxH|'))?", argument, message)
+
 
 class InputError(ValueError):
     """Bad input or usage, which a retry cannot cure. The message names the cause and the remedy."""
+
+    @property
+    def with_flags(self) -> str:
+        """The message for the command line. ``str(error)`` names Python's arguments instead."""
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return in_python(self.with_flags)
 
 
 class CannotFitError(Exception):

@@ -1,11 +1,14 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+import zarr
 from hypothesis import HealthCheck, settings
 
-from riskscale.cluster import connect
+from riskscale.data.schema import VARIABLES
 from riskscale.report import page, style
+from riskscale.runtime.cluster import connect
 
 TESTS_OF_FIGURES = ("tests/report/", "test_awkward_inputs", "_reported")
 
@@ -42,3 +45,36 @@ def public_data():
     if not folder.is_dir():
         pytest.skip(f"the public data sets are not in {folder}")
     return folder
+
+
+@pytest.fixture
+def scores():
+    """A square matrix, so that only the names of its dimensions tell rows from columns. One chunk is all zeros."""
+    matrix = np.random.default_rng(0).integers(-4, 5, (16, 16)) + 4.0 * np.eye(16)
+    matrix[:4, 4:8] = 0
+    return {"scores": matrix, "probe_subject": np.arange(16), "gallery_subject": np.arange(16)}
+
+
+@pytest.fixture
+def write_zarr(tmp_path):
+    """Write a store as another program would, in chunks of four."""
+
+    def write(arrays, layout="v3", *, transposed=False, empty_chunks=True):
+        path = tmp_path / "input.zarr"
+        group = zarr.create_group(path, zarr_format=2 if layout == "v2" else 3, attributes={"higher_is_better": True})
+        codec = zarr.codecs.BloscCodec() if layout.endswith("blosc") else zarr.codecs.Crc32cCodec()
+        for name, values in arrays.items():
+            dims = VARIABLES[name][0]
+            if transposed:
+                dims, values = dims[::-1], values.T
+            options = {"dimension_names": dims, "compressors": [codec]}
+            if layout == "v2":
+                options = {"attributes": {"_ARRAY_DIMENSIONS": dims}}
+            elif layout.startswith("sharded"):
+                where = "start" if "index-first" in layout else "end"
+                options["shards"] = {"shape": (8,) * values.ndim, "index_location": where}
+            config = {"write_empty_chunks": empty_chunks}
+            group.create_array(name, data=values, chunks=(4,) * values.ndim, fill_value=0, config=config, **options)
+        return path
+
+    return write

@@ -9,15 +9,14 @@ import numpy as np
 from dask.system import CPU_COUNT
 from threadpoolctl import threadpool_limits
 
-from riskscale.cluster import HERE
-from riskscale.data.formats.direct import opened_input
+from riskscale.data.importing.direct import opened_input
 from riskscale.data.inputs import Source
-from riskscale.data.location import Location
 from riskscale.errors import whole_number
 from riskscale.result import Document
+from riskscale.runtime.cluster import HERE
+from riskscale.runtime.location import Location
 from riskscale.scan.index import build_index
-from riskscale.scan.plan import plan_tasks, tile_source
-from riskscale.scan.settings import scan_settings
+from riskscale.scan.plan import plan_tasks, scan_settings, tile_source
 
 # Rough figures, from the benchmarks: a worker at rest, reading a byte, scanning a score, and all that is central.
 _RESTING_BYTES, _READ, _SCAN, _FIXED, _PER_PROBE, _PER_TEMPLATE = 300e6, 0.7e-9, 1.5e-9, 5.0, 2e-5, 0.6e-6

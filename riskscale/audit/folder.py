@@ -7,14 +7,13 @@ from functools import partial
 
 import msgspec
 
-from riskscale.data.location import Location, PathLike
-from riskscale.data.output import DRAFTS, WORK, Output
-from riskscale.data.scratch import discard
-from riskscale.data.writer import read_mark, replaceable_files
+from riskscale.data.stores import read_mark, replaceable_files
 from riskscale.errors import InputError, check_format_version
+from riskscale.options import PathLike
 from riskscale.result import FORMAT_VERSION, Provenance, Result
-from riskscale.scan.settings import ScanSettings
-from riskscale.scan.summary import ROLE, ScanSummary
+from riskscale.runtime.location import Location
+from riskscale.runtime.output import DRAFTS, WORK, Output
+from riskscale.summary import ROLE, ScanSettings, ScanSummary
 
 RESULT, SUMMARY, OWNERS, REPORT = "result.json", "scan.zarr", "owners.csv", "report.html"
 
@@ -102,7 +101,7 @@ class AuditFolder:
         """Remove every checkpoint, or only one."""
         with suppress(OSError):
             for name in [only.name] if only else set(self.scratch.folders()) - {DRAFTS}:
-                discard(self.scratch / name)
+                (self.scratch / name).discard()
 
     def publish(
         self, summary: ScanSummary, files: dict[str, bytes], result: Result, inputs: list[Location], *, overwrite: bool

@@ -2,13 +2,14 @@
 
 import re
 
-from riskscale.audit.analysis import Analysis
-from riskscale.audit.comparison import analysis_of, difference
+from riskscale.analysis.changes import analysis_of, difference
+from riskscale.analysis.rates import Analysis
 from riskscale.audit.folder import AuditFolder
 from riskscale.audit.questions import MAX_SIZE
-from riskscale.data.location import Location, PathLike
 from riskscale.errors import InputError, whole_number
+from riskscale.options import PathLike
 from riskscale.result import Entry, History, Result
+from riskscale.runtime.location import Location
 
 # How every release's picture of a trend begins: a PNG of 1170 × 546 pixels, from Matplotlib.
 _TREND = re.compile(rb"\x89PNG.{8}IHDR\0\0\x04\x92\0\0\x02\x22.{13}tEXtSoftware\0Matplotlib", re.DOTALL)
@@ -43,7 +44,10 @@ def history(folder: PathLike, *, size: float | None = None, figure: PathLike | N
         before = None if found.rate is None else analysis
     trend = History(size, tuple(entries))
     if target:
-        from riskscale.report import changes, style  # Matplotlib is slow to import.
+        from riskscale.report import (
+            figures,  # Matplotlib is slow to import.
+            style,
+        )
 
-        target.write(style.render(changes.history, trend, "png"))
+        target.write(style.render(figures.history, trend, "png"))
     return trend

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from numbers import Real
 
 from riskscale.errors import InputError, whole_number
-from riskscale.models.catalogue import ALWAYS, MODELS
-from riskscale.scan.settings import check_thresholds
+from riskscale.models import ALWAYS, MODELS
+from riskscale.options.audit import check_thresholds
 
 MAX_SIZE, MAX_RANK = 10**12, 1000
 _MAX_VALUES, _MAX_TARGETS = 200, 8

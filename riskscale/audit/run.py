@@ -1,4 +1,7 @@
-"""Run an audit, and ask a finished one new questions."""
+"""Run an audit, and ask a finished one new questions.
+
+A whole audit with nothing to download.
+"""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -10,25 +13,29 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from riskscale.audit.analysis import Analysis
-from riskscale.audit.cohorts import Grouping, cohorts, grouping
-from riskscale.audit.curves import curves
+from riskscale.analysis.cohorts import Grouping, cohorts, grouping
+from riskscale.analysis.curves import curves
+from riskscale.analysis.gates import earlier_audits, judge
+from riskscale.analysis.owners import at_risk
+from riskscale.analysis.probes import Sample
+from riskscale.analysis.rates import Analysis
 from riskscale.audit.folder import OWNERS, REPORT, AuditFolder
-from riskscale.audit.gates import Gates, earlier_audits, judge
-from riskscale.audit.owners import at_risk
 from riskscale.audit.questions import TARGET_RATES, Questions
-from riskscale.audit.sample import Sample
-from riskscale.data.formats.direct import opened_input
+from riskscale.data.importing.direct import opened_input
 from riskscale.data.inputs import Source, locations, open_input
-from riskscale.data.location import DamagedScratchError, Location, PathLike
 from riskscale.data.schema import Input
-from riskscale.data.scratch import cluster_for, discard, once, repair, resumable
+from riskscale.data.simulate import simulate
+from riskscale.data.stores import read_mark
 from riskscale.errors import InputError, Notice
+from riskscale.options import PathLike
+from riskscale.options.gates import Gates
 from riskscale.result import Forecasts, Provenance, Result
+from riskscale.runtime.location import DamagedScratchError, Location
+from riskscale.runtime.scratch import cluster_for, once, repair, resumable
 from riskscale.scan.graph import scan
 from riskscale.scan.index import Index, build_index, note_training
-from riskscale.scan.settings import ScanSettings, scan_settings
-from riskscale.scan.summary import ScanSummary
+from riskscale.scan.plan import scan_settings
+from riskscale.summary import ScanSettings, ScanSummary
 from riskscale.tbt.graph import sample_shape, write_transformed
 from riskscale.tbt.model import Model
 from riskscale.version import __version__
@@ -112,7 +119,7 @@ def run_audit(
         try:
             sample = Sample.of(summary)
         except InputError:  # No question can be asked of this scan, so its checkpoint is of no use.
-            discard(scratch)
+            scratch.discard()
             raise
         result, owners = _reduce(sample, questions, groupings, limits, before, provenance)
         try:
@@ -152,7 +159,7 @@ def _scan(
             repair(client, scratch)
             summary = attempt()
     if data.refingerprint and data.refingerprint() != data.fingerprint:
-        discard(scratch)
+        scratch.discard()
         raise OSError(f"{data.name} changed while it was being scanned. Run the audit again once it is complete.")
     return summary
 
@@ -226,3 +233,13 @@ def _announced(answers: Answers) -> Answers:
     for notice in answers.warnings:
         log.warning("%s [%s]", notice.message, notice.code)
     return answers
+
+
+def demo(out: PathLike = "riskscale-demo", *, workers: int | None = None, scheduler: str | None = None) -> Result:
+    """Simulate 20,000 subjects into ``out/population.zarr``, and audit them into ``out``."""
+    store = Location.of(out) / "population.zarr"
+    if not (read_mark(store) or {}).get("complete"):
+        simulate(store.url, subjects=20_000, probes=4_000, dim=128, workers=workers, scheduler=scheduler)
+    return run_audit(
+        store.url, out, sizes=(1e3, 2e4, 1e5, 1e6, 1e7), by="cluster", workers=workers, scheduler=scheduler
+    )

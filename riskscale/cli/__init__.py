@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from io import TextIOWrapper
 
+from riskscale.cli import commands
 from riskscale.cli.config import with_job_file
 from riskscale.cli.parser import build_parser
 from riskscale.errors import InputError
@@ -15,7 +16,6 @@ DONE, FAILED, BAD_INPUT, GATE_FAILED = 0, 1, 2, 3
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(build_parser().parse_args(arguments))
     # Imported only now, so that --help and usage errors need not wait for the numerical libraries.
-    from riskscale.cli import commands
     from riskscale.cli.progress import show_progress
     from riskscale.cli.runtime import cluster_settings, stopping_on_sigterm
 
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with stopping_on_sigterm(), cluster_settings(options), show_progress():
             output = getattr(commands, options.pop("command"))(**options)
     except (InputError, OSError) as error:
-        print(f"riskscale: error: {error}", file=sys.stderr)
+        print(f"riskscale: error: {getattr(error, 'with_flags', error)}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else FAILED
     except KeyboardInterrupt:
         print("riskscale: stopped. An audit resumes if the same command is run again.", file=sys.stderr)

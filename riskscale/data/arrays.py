@@ -1,16 +1,194 @@
-"""Create Zarr arrays with checksums, and write blocks of them."""
+"""One array of a Zarr store, which a task can read a piece of.
 
+Create Zarr arrays with checksums, and write blocks of them.
+"""
+
+import itertools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.storage import StorePath
 
-from riskscale.data.location import Location, storage_errors
-from riskscale.data.stored import StoredArray
+from riskscale.data import chunks
+from riskscale.data.chunks import StrictStore, file_shape, hides_chunks, lost_chunk
+from riskscale.errors import InputError
+from riskscale.runtime.location import Location, storage_errors
+
+Selector = slice | np.ndarray
+_NOT_CORRUPTION = (InputError, ConnectionError, PermissionError, MemoryError)
+
+
+class _FilledError(Exception):
+    """Some of the values that were read are the fill value of an absent chunk."""
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """Reads never hide a lost or corrupt chunk. ``axes`` gives the stored axis behind each of this one's."""
+
+    location: Location
+    metadata: Any
+    axes: tuple[int, ...]
+    ours: bool = True
+    allow_missing: bool = False
+
+    def __post_init__(self) -> None:
+        if (grid := self.document.get("chunk_grid", {}).get("name", "regular")) != "regular":
+            raise InputError(f"{self.location} has a {grid} chunk grid. Save it again with chunks of one shape.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        """The metadata, as the Zarr specification writes it."""
+        return self.metadata.to_dict()
+
+    def resized(self, shape: tuple[int, ...]) -> "StoredArray":
+        """Nothing is written."""
+        return replace(self, metadata=self._open(shape=shape).metadata)
+
+    def _open(self, **changes: Any) -> zarr.Array:
+        store = StrictStore(self.location, self.document, ours=self.ours, allow_missing=self.allow_missing)
+        return zarr.Array.from_dict(StorePath(store), self.document | changes)
+
+    @cached_property
+    def _array(self) -> zarr.Array:
+        return self._open()
+
+    @cached_property
+    def _twin(self) -> zarr.Array | None:
+        """The same chunks with another fill value. Only where a chunk is absent do the two arrays differ."""
+        if self.allow_missing or not hides_chunks(self.document):
+            return None
+        if self.dtype.kind not in "biufTU":
+            raise InputError(
+                f"The shards of {self.location} cannot be checked for lost chunks. Save it without shards."
+            )
+        zero, one = np.zeros((), self.dtype).item(), np.ones((), self.dtype).item()
+        return self._open(fill_value=one if self._array.fill_value == zero else zero)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.document["shape"][axis] for axis in self.axes)
+
+    @property
+    def dims(self) -> tuple[Any, ...]:
+        return tuple(self.document.get("dimension_names") or self.document["attributes"].get("_ARRAY_DIMENSIONS", ()))
+
+    @property
+    def metadata_file(self) -> Location:
+        return self.location / ("zarr.json" if self.document["zarr_format"] == 3 else ".zarray")
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        """The shape of the least piece that can be read."""
+        return tuple(self._array.chunks[axis] for axis in self.axes)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._array.dtype
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether reading exactly one chunk is quicker than reading several."""
+        return self.location.is_local and bool(self.axes) and chunks.is_plain(self.metadata)
+
+    def lines_up(self, *positions: np.ndarray) -> bool:
+        """Whether the positions along each axis start on a chunk and run on without a gap."""
+        return all(
+            isinstance(run := _as_slice(at), slice) and run.start % step == 0
+            for at, step in zip(positions, self.chunks, strict=True)
+        )
+
+    def read(self, *selectors: Selector) -> np.ndarray:
+        """The rows (and columns, and so on) chosen by slices or by arrays of positions."""
+        stored = self._stored([*map(_as_slice, selectors), *[slice(None)] * (len(self.axes) - len(selectors))])
+        values = chunks.read_chunk(self.location.url, self.metadata, stored) if self.is_plain else None
+        if values is None:
+            values = self._get(stored)
+        return np.transpose(values, self.axes)
+
+    def points(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Single cells of a matrix, reading only the chunks that hold them."""
+        if not len(rows):
+            return np.empty(0, self.dtype)
+        return self._get(self._stored([rows, columns]), points=True)
+
+    def whole(self) -> np.ndarray:
+        return self.read()
+
+    def planned(self, scratch: Location) -> "StoredArray":
+        return self
+
+    share = planned
+
+    def files(self) -> Iterator[tuple[str, tuple[slice, ...]]]:
+        """The name of each chunk or shard file, with the stored region that it covers."""
+        steps = file_shape(self.document)
+        counts = [-(-length // step) for length, step in zip(self.document["shape"], steps, strict=True)]
+        for position in itertools.product(*map(range, counts)):
+            region = (slice(at * n, (at + 1) * n) for at, n in zip(position, steps, strict=True))
+            yield self.metadata.encode_chunk_key(position), tuple(region)
+
+    def _stored(self, chosen: list[Selector]) -> tuple[Selector, ...]:
+        return tuple(chosen[axis] for axis in np.argsort(self.axes))
+
+    def _get(self, stored: tuple[Selector, ...], *, points: bool = False) -> np.ndarray:
+        try:
+            return self._decode(stored, points=points)
+        except _NOT_CORRUPTION:
+            raise
+        except Exception:  # Each codec has errors of its own, and none of them names the chunk.
+            self._name_corrupt_chunk(stored)
+            raise
+
+    def _decode(self, stored: tuple[Any, ...], *, points: bool = False) -> np.ndarray:
+        def read(array: zarr.Array) -> np.ndarray:
+            try:
+                return np.asarray((array.vindex if points else array.oindex if self.axes else array)[stored])
+            except ExceptionGroup as group:  # Zarr fetches several ranges of a shard at once.
+                raise group.exceptions[0] from None
+
+        values = read(self._array)
+        if self._twin is not None and not np.array_equal(values, read(self._twin), equal_nan=self.dtype.kind == "f"):
+            raise _FilledError
+        return values
+
+    def _name_corrupt_chunk(self, stored: tuple[Selector, ...]) -> None:
+        wanted = [np.zeros(length, bool) for length in self.document["shape"]]
+        for mask, selector in zip(wanted, stored, strict=True):
+            mask[selector] = True
+        for key, region in self.files():
+            try:
+                if all(mask[part].any() for mask, part in zip(wanted, region, strict=True)):
+                    self._decode(region)
+            except _NOT_CORRUPTION:
+                raise
+            except _FilledError:
+                raise lost_chunk(f"inside shard {self.location / key}", ours=self.ours) from None
+            except Exception as error:
+                if getattr(error, "errno", None):
+                    raise
+                cause = str(error).partition("\n")[0].partition(". ")[0]
+                raise InputError(
+                    f"Chunk {self.location / key} is corrupt ({cause}). Restore it, or write the store again."
+                ) from None
+
+
+def _as_slice(selector: Selector) -> Selector:
+    """Zarr copies a slice several times as fast as a list of the same positions."""
+    if isinstance(selector, np.ndarray) and len(selector) and (np.diff(selector) == 1).all():
+        return slice(int(selector[0]), int(selector[-1]) + 1)
+    return selector
+
 
 CHUNK_BYTES = 4 << 20
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from riskscale.data.arrays import create_array, planned_array, rows_per_chunk, write_region
-from riskscale.data.location import Location
+from riskscale.data.arrays import StoredArray, create_array, planned_array, rows_per_chunk, write_region
 from riskscale.data.schema import Input, axis_order
-from riskscale.data.stored import StoredArray
+from riskscale.runtime.location import Location
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from riskscale.data.location import Location
 from riskscale.data.npz import open_npz
 from riskscale.data.schema import Input
-from riskscale.data.zarr_input import open_store
+from riskscale.data.stores import open_store
 from riskscale.errors import InputError
+from riskscale.runtime.location import Location
 
 if TYPE_CHECKING:
     import xarray as xr

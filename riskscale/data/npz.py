@@ -16,11 +16,10 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from riskscale.data.arrays import create_array, planned_array, rows_per_chunk, write_region
-from riskscale.data.location import Location
+from riskscale.data.arrays import StoredArray, create_array, planned_array, rows_per_chunk, write_region
 from riskscale.data.schema import VARIABLES, Input
-from riskscale.data.stored import StoredArray
 from riskscale.errors import InputError
+from riskscale.runtime.location import Location
 
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, SyntaxError, NotImplementedError)
 

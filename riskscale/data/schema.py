@@ -6,9 +6,9 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from riskscale.data.location import Location
-from riskscale.data.stored import StoredArray
+from riskscale.data.arrays import StoredArray
 from riskscale.errors import InputError
+from riskscale.runtime.location import Location
 
 Kind = Literal["scores", "owner-tester", "candidates", "features"]
 MAX_FEATURES, MAX_CANDIDATES = 1 << 20, 1 << 26

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from riskscale.cluster import ask_workers, connect, run_all
-from riskscale.data.location import Location, PathLike
-from riskscale.data.scratch import trouble_with
-from riskscale.data.stored import StoredArray
-from riskscale.data.strict import SHARDING
-from riskscale.data.zarr_input import open_store
+from riskscale.data.arrays import StoredArray
+from riskscale.data.chunks import SHARDING
+from riskscale.data.stores import open_store
 from riskscale.errors import InputError
+from riskscale.options import PathLike
+from riskscale.runtime.cluster import ask_workers, connect
+from riskscale.runtime.location import Location
+from riskscale.runtime.scratch import trouble_with
+from riskscale.runtime.tasks import run_all
 
 _TASK_FILES, _NAMED = 32, 20
 
@@ -60,5 +62,5 @@ def _bad_chunks(array: StoredArray, files: list[tuple[str, tuple[slice, ...]]]) 
         try:
             array.read(*(region[axis] for axis in array.axes))
         except InputError as error:
-            bad.append(str(error))
+            bad.append(error.with_flags)
     return bad

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import betainc
 
-from riskscale.models.base import Evidence
 from riskscale.models.risk import regress
+from riskscale.searches import Evidence
 
 
 def _cdf(risk: np.ndarray, log_alpha: float, log_beta: float) -> np.ndarray:

@@ -1,4 +1,9 @@
-"""The binomial baseline: every probe faces the same, pooled, distribution of non-match scores."""
+"""The binomial baseline: every probe faces the same, pooled, distribution of non-match scores.
+
+The count method of Johnson et al.: each probe's risk is the share of its testers that won.
+
+Grother and Phillips's binomial model of open-set search. With no threshold, it is the binomial baseline.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy.special import betainc, log_ndtr, ndtr
 
-from riskscale.models.base import Evidence
+from riskscale.searches import Evidence, Histogram
 
 # Values of Φ⁻¹(1 − risk), on which models of its distribution are integrated.
 _GRID = np.linspace(-5, 9.5, 291)
@@ -50,3 +55,17 @@ def grid_hits(sizes: np.ndarray) -> np.ndarray:
 
 def on_grid(shares: np.ndarray) -> Binomial:
     return Binomial(ndtr(-_GRID), shares)
+
+
+def johnson(evidence: Evidence) -> Binomial:
+    evidence.require()
+    return Binomial(evidence.standings.count / evidence.standings.testers, evidence.shares)
+
+
+# The detection rate is the baseline's rate over the probes whose mated score reaches the threshold.
+detection = Binomial.fit
+
+
+def silence(histogram: Histogram, threshold: float, size: int) -> float:
+    """1 − FPIR, which is (1 − FMR)^size."""
+    return float(within_rank(histogram.share_above(np.array([threshold]), ties=1), size, 1)[0])

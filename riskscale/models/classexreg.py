@@ -7,8 +7,8 @@ from scipy.optimize import nnls
 from scipy.special import ndtri
 
 from riskscale.errors import CannotFitError
-from riskscale.models.base import Evidence
 from riskscale.models.binomial import Binomial, grid_hits, grid_shares, on_grid
+from riskscale.searches import Evidence
 
 _BANDWIDTHS = (0.2, 0.4, 0.7, 1.0)
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from riskscale.errors import CannotFitError
-from riskscale.models.base import Evidence
+from riskscale.searches import Evidence
 
 
 def recent_curve(evidence: Evidence) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.special import ndtri
 
-from riskscale.models.base import Evidence
 from riskscale.models.binomial import Binomial, grid_hits, grid_shares, on_grid
 from riskscale.models.extension import recent_curve
 from riskscale.models.risk import least_squares
+from riskscale.searches import Evidence
 
 
 def latent(evidence: Evidence) -> Binomial:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from riskscale.models.base import Evidence
 from riskscale.models.extension import Extension, recent_curve
+from riskscale.searches import Evidence
 
 
 def probit(evidence: Evidence) -> Extension:

@@ -8,11 +8,11 @@ from statistics import median
 from typing import Any, Self
 
 from riskscale.errors import CannotFitError
-from riskscale.models.base import Evidence, Fit
 from riskscale.models.extension import Extension
 from riskscale.models.latent import latent
 from riskscale.models.probit import probit
 from riskscale.models.tail import Tail
+from riskscale.searches import Evidence, Fit
 
 BY_COUNTS: dict[str, Fit] = {"latent": latent, "probit": probit}
 BY_SCORES: dict[str, Fit] = {

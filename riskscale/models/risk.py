@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import leastsq
 
 from riskscale.errors import CannotFitError
-from riskscale.models.base import Evidence
+from riskscale.searches import Evidence
 
 _MOST_POINTS = 4096
 _OUT_OF_STEPS = 5  # In MINPACK.

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from riskscale.errors import CannotFitError
-from riskscale.models.base import Evidence, Rivals
 from riskscale.models.binomial import Binomial
+from riskscale.searches import Evidence, Rivals
 
 _MOST_COMPONENTS, _ROUNDS, _POINTS = 4, 40, 256
 

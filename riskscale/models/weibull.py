@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from riskscale.models.base import Evidence
 from riskscale.models.risk import regress
+from riskscale.searches import Evidence
 
 
 def _cdf(risk: Any, log_shape: float, intercept: float) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskscale.scan.index import Probes, Testers
-from riskscale.scan.tiles import TileSource
+from riskscale.scan.sources import TileSource
 
 _RUNS = 4
 SAMPLED_PAIRS = 1 << 22

@@ -14,21 +14,21 @@ from typing import Any
 import numpy as np
 from distributed import Client
 
-from riskscale.cluster import run_all
-from riskscale.data.location import Location
 from riskscale.data.schema import Input
-from riskscale.data.scratch import once
-from riskscale.errors import InputError
-from riskscale.scan.binning import choose_binning, pilot_positions, pilot_scores
-from riskscale.scan.candidates import summarise_lists
+from riskscale.errors import InputError, Notice
+from riskscale.runtime.location import Location
+from riskscale.runtime.scratch import once
+from riskscale.runtime.tasks import run_all
+from riskscale.scan.binning import Binning, choose_binning, pilot_positions, pilot_scores
 from riskscale.scan.index import Index, Probes, Testers
+from riskscale.scan.kernels.tally import Tally
 from riskscale.scan.parts import Job, collect, probes_file, scan_calls, scan_part
 from riskscale.scan.plan import Plan, plan_tasks, scanned_variables, tile_source
 from riskscale.scan.regroup import regroup
-from riskscale.scan.settings import ScanSettings, levels_of
-from riskscale.scan.stored_scores import oriented, score_types
-from riskscale.scan.summary import ScanSummary, summarise
-from riskscale.scan.tiles import TileSource
+from riskscale.scan.sources import TileSource
+from riskscale.scan.sources.candidates import summarise_lists
+from riskscale.scan.sources.stored import oriented, score_types
+from riskscale.summary import ScanSettings, ScanSummary, levels_of
 
 log = logging.getLogger("riskscale")
 _LAYOUT = 2  # Of the parts. Those that were left in another layout are not taken up.
@@ -103,3 +103,66 @@ def _prepare_block(
     target.save_arrays({"loaded": loaded, **vars(probes)})
     among_mates = np.where(probes.mate >= 0, np.searchsorted(numbers, probes.mate), -1)
     return source.mated(replace(probes, mate=among_mates), loaded, mates)
+
+
+def summarise(
+    index: Index,
+    settings: ScanSettings,
+    score_types: tuple[str, ...],
+    mated: np.ndarray,
+    has_mate: np.ndarray,
+    panel: np.ndarray,
+    binning: Binning,
+    tally: Tally,
+) -> ScanSummary:
+    listed = np.zeros(len(index.testers) + 1, bool)
+    listed[tally.best_tester] = True
+    position = np.cumsum(listed, dtype=np.int32) - 1
+    position[-1] = -1
+    tally.best_score[tally.best_tester < 0] = np.nan
+    tally.fold_best[tally.fold_best == -np.inf] = np.nan
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        mean, square = (tally.sums / tally.testers[:, None]).T
+        std = np.sqrt(np.maximum(square - mean**2, 0))
+
+    # The scores at or below the cut were sampled, but their total is known.
+    sampled = np.arange(tally.histogram.shape[1]) <= 2 * np.searchsorted(binning.edges, binning.cut) + 1
+    pooled = tally.histogram.sum(axis=0)
+    weight = np.where(sampled, (tally.testers.sum() - pooled[~sampled].sum()) / max(1, pooled[sampled].sum()), 1)
+    return ScanSummary(
+        settings=settings,
+        enrolled=len(index.testers),
+        notices=(*index.notices, *_unmet_mates(index, has_mate)),
+        **index.probe_names(),
+        has_mate=has_mate,
+        mated_score=mated,
+        testers=tally.testers,
+        missing=len(index.testers) - (index.probes.mate >= 0) - tally.testers,
+        above=tally.above[:, 0],
+        tied=tally.tied[:, 0],
+        censored=np.zeros(len(mated), bool),
+        accepted=(tally.above + tally.tied)[:, 1:],
+        mean=mean + binning.centre,
+        std=std,
+        best_score=tally.best_score,
+        best_tester=position[tally.best_tester],
+        tester_id=index.ids_at(np.flatnonzero(listed[:-1])),
+        edges=binning.edges,
+        non_matches=pooled * weight,
+        panel_probe=panel,
+        fold_testers=tally.fold_testers,
+        fold_above=tally.fold_above,
+        fold_tied=tally.fold_tied,
+        fold_best_score=tally.fold_best.astype(np.float64) + binning.centre,
+        fold_non_matches=tally.histogram[:-1] * weight,
+        score_types=score_types,
+    )
+
+
+def _unmet_mates(index: Index, has_mate: np.ndarray) -> list[Notice]:
+    count = int(((index.probes.mate >= 0) & ~has_mate).sum())
+    message = (
+        f"{count:,} probes of enrolled subjects were compared with no other sample of theirs, and count as non-mated. "
+        "If those comparisons failed, give them the score NaN, and they will count as misses."
+    )
+    return [Notice("mate-not-compared", message)] if count else []

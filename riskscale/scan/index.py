@@ -12,10 +12,8 @@ import pyarrow.compute as pc
 from riskscale.data import ids
 from riskscale.data.schema import Input
 from riskscale.errors import InputError, Notice
+from riskscale.summary import DRAWS
 
-# Backtests take ten hundredths of the testers, and ten tenths. Fold t is a hundredth, and with fold 10 + t a tenth.
-DRAWS = 10
-FOLDS = 2 * DRAWS
 FOLD_TESTERS = 100_000
 PANEL_PROBES = 5_000
 

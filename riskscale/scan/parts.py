@@ -1,18 +1,31 @@
 """The tasks that scan a block of probes against a run of testers, and those that merge what they leave."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 from distributed import Client
 
-from riskscale.cluster import run_all, run_tasks
-from riskscale.data.location import Location
-from riskscale.scan.index import FOLDS, Probes, Testers
-from riskscale.scan.kernel import Rules, Tally
+from riskscale.runtime.location import Location
+from riskscale.runtime.tasks import run_all, run_tasks
+from riskscale.scan.index import Probes, Testers
+from riskscale.scan.kernels.tally import (
+    BEST,
+    FOLD_BEST,
+    Rules,
+    Tally,
+    empty_tally,
+    hide_mates,
+    merge,
+    merge_best,
+    merge_fold_best,
+    record,
+    sift,
+)
 from riskscale.scan.plan import Plan
-from riskscale.scan.tally import BEST, FOLD_BEST, merge, merge_best, merge_fold_best, tally_tiles
-from riskscale.scan.tiles import TileSource
+from riskscale.scan.sources import Tile, TileSource
+from riskscale.summary import FOLDS
 
 FAN_IN = 64
 
@@ -113,3 +126,26 @@ def collect(client: Client, job: Job, plan: Plan, in_panel: np.ndarray) -> Tally
             first = in_panel[: block.start].sum() if by_panel else block.start
             whole[name][first : first + len(values)] = values
     return Tally(**whole)
+
+
+def tally_tiles(
+    tiles: Iterable[Tile],
+    rules: Rules,
+    mate: np.ndarray,
+    fold: np.ndarray,
+    place: np.ndarray,
+    first_probe: int,
+    first_tester: int,
+) -> Tally:
+    """Scan a block of probes against a run of testers. The last two arguments place them in the whole audit."""
+    tally, pairs = empty_tally(rules), np.empty((2, 0), np.int64)
+    for tile in tiles:
+        top, left = tile.first_probe, first_tester + tile.first_tester
+        hide_mates(tile.screen, mate[top:], left)
+        phase, own = first_probe + top + left, slice(tile.first_tester, tile.first_tester + tile.screen.shape[1])
+        if pairs.shape[1] < tile.screen.size:
+            pairs = np.empty((2, tile.screen.size), np.int64)
+        found = sift(tile.screen, tile.slack, tile.units, top, phase, fold[own], place[own], rules, tally, pairs)
+        rows, columns = pairs[0, :found], pairs[1, :found]
+        record(rows, columns, tile.exact(rows, columns), top, phase, fold[own], place[own], rules, tally)
+    return tally

@@ -11,13 +11,12 @@ from functools import partial
 import numpy as np
 from distributed import Client
 
-from riskscale.cluster import run_all
-from riskscale.data.arrays import create_array, write_region
-from riskscale.data.location import Location
-from riskscale.data.scratch import once
-from riskscale.data.stored import StoredArray
+from riskscale.data.arrays import StoredArray, create_array, write_region
+from riskscale.runtime.location import Location
+from riskscale.runtime.scratch import once
+from riskscale.runtime.tasks import run_all
 from riskscale.scan.index import Testers
-from riskscale.scan.tiles import TileSource
+from riskscale.scan.sources import TileSource
 
 _WORTH_IT = 3  # Times that the scan would otherwise read each chunk.
 _PIECE_VALUES = 1 << 24

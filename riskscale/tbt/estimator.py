@@ -6,12 +6,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from riskscale.data.location import PathLike
+from riskscale.options import PathLike
+from riskscale.options.tbt import DEFAULT_METHOD, DEFAULT_ROUNDS
 from riskscale.tbt.claims import distances
-from riskscale.tbt.model import Model
-from riskscale.tbt.preprocess import Preprocessing
+from riskscale.tbt.model import Model, Preprocessing
 from riskscale.tbt.samples import Engine, InMemory
-from riskscale.tbt.training import DEFAULT_METHOD, DEFAULT_ROUNDS, Request, Trainer
+from riskscale.tbt.training import Request, Trainer
 
 
 class TBT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

@@ -1,4 +1,7 @@
-"""Compare the methods under the paper's protocol, a task for each split."""
+"""One split of the paper's protocol: train on a few samples of each subject, enrol, and try the others.
+
+Compare the methods under the paper's protocol, a task for each split.
+"""
 
 import logging
 import re
@@ -8,19 +11,20 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from riskscale.cluster import run_all
-from riskscale.data.formats.direct import opened_input
+from riskscale.data.importing.direct import opened_input
 from riskscale.data.inputs import Source, locations
-from riskscale.data.location import Location, PathLike
-from riskscale.data.output import Output
-from riskscale.data.scratch import cluster_for
 from riskscale.errors import InputError, whole_number
+from riskscale.options import PathLike
+from riskscale.options.tbt import DEFAULT_ROUNDS, METHODS
+from riskscale.runtime.location import Location
+from riskscale.runtime.output import Output
+from riskscale.runtime.scratch import cluster_for
+from riskscale.runtime.tasks import run_all
 from riskscale.tbt import figures
 from riskscale.tbt.graph import class_labels, sample_shape
-from riskscale.tbt.methods import METHODS
-from riskscale.tbt.preprocess import Preprocessing
+from riskscale.tbt.model import Preprocessing
 from riskscale.tbt.protocol import Outcome, Protocol, run_split
-from riskscale.tbt.training import DEFAULT_ROUNDS, Request
+from riskscale.tbt.training import Request
 
 log = logging.getLogger("riskscale")
 MAX_VALUES = 1 << 26

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from riskscale.tbt.methods import METHODS
+from riskscale.options.tbt import METHODS
 from riskscale.tbt.protocol import ROC_FARS, Outcome
 
 Curves = Mapping[tuple[str, str], Sequence[Outcome]]  # By method and configuration.

@@ -8,23 +8,23 @@ from typing import Any
 import numpy as np
 from distributed import Client
 
-from riskscale.cluster import run_all, run_tasks
 from riskscale.data import ids
-from riskscale.data.arrays import create_array, write_region
-from riskscale.data.formats.direct import opened_input
+from riskscale.data.arrays import StoredArray, create_array, write_region
+from riskscale.data.importing.direct import opened_input
 from riskscale.data.inputs import Source, locations
-from riskscale.data.location import Location, PathLike
 from riskscale.data.schema import Input
-from riskscale.data.scratch import cluster_for
-from riskscale.data.stored import StoredArray
-from riskscale.data.writer import StoreWriter, read_mark, replaceable_files, replacing_store
+from riskscale.data.stores import StoreWriter, read_mark, replaceable_files, replacing_store
 from riskscale.errors import InputError
-from riskscale.tbt import nearest
+from riskscale.options import PathLike
+from riskscale.options.tbt import DEFAULT_METHOD, DEFAULT_ROUNDS
+from riskscale.runtime.location import Location
+from riskscale.runtime.scratch import cluster_for
+from riskscale.runtime.tasks import run_all, run_tasks
+from riskscale.tbt import balance
 from riskscale.tbt.balance import NEIGHBOURS
-from riskscale.tbt.model import ROLE, Model, write_model
-from riskscale.tbt.preprocess import Preprocessing
+from riskscale.tbt.model import ROLE, Model, Preprocessing, write_model
 from riskscale.tbt.samples import Engine, check_finite, slabs, task_rows
-from riskscale.tbt.training import DEFAULT_METHOD, DEFAULT_ROUNDS, Request, Trainer
+from riskscale.tbt.training import Request, Trainer
 
 log = logging.getLogger("riskscale")
 _TASK_TILES = 4
@@ -41,7 +41,7 @@ class Cluster(Engine):
         return run_tasks(self.client, stage, function, calls)
 
     def search(self, centres: np.ndarray, transform: np.ndarray) -> np.ndarray:
-        step = _TASK_TILES * nearest.TILE
+        step = _TASK_TILES * balance.TILE
         if len(centres) <= step:
             return super().search(centres, transform)
         shape, starts = (len(centres), transform.shape[1]), range(0, len(centres), step)
@@ -57,8 +57,8 @@ class Cluster(Engine):
 def _nearest(points: StoredArray, first: int) -> np.ndarray:
     step = points.chunks[0]
     chunks = (points.read(slice(start, start + step)) for start in range(0, points.shape[0], step))
-    tiles = (chunk[at : at + nearest.TILE] for chunk in chunks for at in range(0, len(chunk), nearest.TILE))
-    return nearest.nearest_among(points.read(slice(first, first + step)), first, tiles, NEIGHBOURS)
+    tiles = (chunk[at : at + balance.TILE] for chunk in chunks for at in range(0, len(chunk), balance.TILE))
+    return balance.nearest_among(points.read(slice(first, first + step)), first, tiles, NEIGHBOURS)
 
 
 def sample_shape(data: Input) -> tuple[int, ...]:

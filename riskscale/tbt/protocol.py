@@ -6,9 +6,8 @@ import numpy as np
 
 from riskscale.tbt.balance import NEIGHBOURS
 from riskscale.tbt.claims import Claims, distances
-from riskscale.tbt.model import Model
+from riskscale.tbt.model import Model, Preprocessing
 from riskscale.tbt.moments import class_sums
-from riskscale.tbt.preprocess import Preprocessing
 from riskscale.tbt.samples import Engine, InMemory, Samples, check_finite, slabs
 from riskscale.tbt.training import Request, Trainer
 

@@ -7,10 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from riskscale.errors import InputError
-from riskscale.tbt.model import FINGERPRINTS
+from riskscale.tbt.balance import search_here
+from riskscale.tbt.model import FINGERPRINTS, Preprocessing, fingerprints
 from riskscale.tbt.moments import Moments, Scatter, class_sums
-from riskscale.tbt.nearest import search_here
-from riskscale.tbt.preprocess import Preprocessing, fingerprints
 
 MAX_RANK, MAX_GATHERED = 8192, 1 << 28
 _SLAB_VALUES, _TASK_SLABS = 1 << 20, 16

@@ -6,16 +6,13 @@ from functools import partial
 import numpy as np
 
 from riskscale.errors import InputError, whole_number
-from riskscale.tbt.methods import METHODS, Recipe, converged, fit
-from riskscale.tbt.model import Model, Record
+from riskscale.options.tbt import DEFAULT_METHOD, DEFAULT_ROUNDS, METHODS
+from riskscale.tbt.balance import Search
+from riskscale.tbt.methods import Recipe, converged, fit
+from riskscale.tbt.model import Model, Preprocessing, Record
 from riskscale.tbt.moments import Moments
-from riskscale.tbt.nearest import Search
-from riskscale.tbt.panel import HeldOut, Panel
-from riskscale.tbt.preprocess import Preprocessing
 from riskscale.tbt.samples import Engine, Samples, digest
-from riskscale.tbt.tuning import tune
-
-DEFAULT_METHOD, DEFAULT_ROUNDS = "damped-tbt", 5
+from riskscale.tbt.tuning import HeldOut, Panel, tune
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ import xarray as xr
 import zarr
 
 from riskscale.cli import main
-from riskscale.cli.tables import percent
-from riskscale.cluster import connect
+from riskscale.runtime.cluster import connect
+from riskscale.wording import percent
 
 IDS = ["=1+1", "+a", "-a", "@a", "\ta", "'a", "-5", "007", 'a,"b"\nc', "Zoë"]
 SCORES = np.random.default_rng(0).normal(size=(10, 10)) + 2 * np.eye(10)

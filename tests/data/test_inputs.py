@@ -7,8 +7,8 @@ import xarray as xr
 from riskscale import InputError, run_audit
 from riskscale.data import ids
 from riskscale.data.inputs import open_input
-from riskscale.data.location import Location
 from riskscale.data.schema import VARIABLES
+from riskscale.runtime.location import Location
 
 FORMS = [
     "v3-blosc",

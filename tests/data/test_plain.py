@@ -6,9 +6,9 @@ import zarr
 from zarr.codecs import BytesCodec, Crc32cCodec
 
 from riskscale import InputError, run_audit, simulate
-from riskscale.data import plain
-from riskscale.data.location import Location
-from riskscale.data.stored import StoredArray
+from riskscale.data import chunks
+from riskscale.data.arrays import StoredArray
+from riskscale.runtime.location import Location
 
 
 def written(folder, values, chunks, endian="little"):
@@ -31,7 +31,7 @@ def test_any_slices_give_the_stored_values(axes, dtype, endian, tmp_path):
         np.testing.assert_array_equal(read, values[region].transpose(axes), strict=True)
         assert read.flags.writeable
     if array.is_plain:
-        assert all(plain.read_chunk(str(tmp_path), array.metadata, region) is not None for region in whole)
+        assert all(chunks.read_chunk(str(tmp_path), array.metadata, region) is not None for region in whole)
 
 
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: b"\1\2\3" + data[3:]])
@@ -46,7 +46,7 @@ def test_a_damaged_chunk_is_named(damage, tmp_path):
 def test_a_scan_by_single_chunks_counts_as_brute_force_does(tmp_path):
     simulate(store := tmp_path / "in", subjects=4500, probes=600, dim=8, scores=True)
     stored = zarr.open_array(store / "scores")
-    assert plain.is_plain(stored.metadata)
+    assert chunks.is_plain(stored.metadata)
     assert min(stored.cdata_shape) > 1
     scores = stored[:]
     run_audit(store, tmp_path / "out")

@@ -11,9 +11,8 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, ShardingCodec, Tran
 
 from riskscale import InputError, verify
 from riskscale.cli import main
-from riskscale.data.arrays import create_array, write_region
-from riskscale.data.location import Location
-from riskscale.data.stored import StoredArray
+from riskscale.data.arrays import StoredArray, create_array, write_region
+from riskscale.runtime.location import Location
 from riskscale.scan.regroup import regroup
 
 pytestmark = pytest.mark.filterwarnings("ignore:Combining a `sharding_indexed` codec")

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from riskscale import read_result
-from tests.operations.support import Hold
+from tests.runtime.support import Hold
 from tests.services import PATIENCE, ROOT, Process, dask_cluster, environment
 
 AUDIT = ["audit", "input.npz", "--out", "audit"]

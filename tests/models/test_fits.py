@@ -6,10 +6,10 @@ from scipy import optimize, special, stats
 
 from riskscale.errors import CannotFitError
 from riskscale.models import recommended
-from riskscale.models.base import Evidence, Rivals
 from riskscale.models.beta import Beta
 from riskscale.models.latent import latent
 from riskscale.models.weibull import Weibull
+from riskscale.searches import Evidence, Rivals
 from tests.models.test_forecasts import evidence_of, normal_population, true_rate
 
 LAWS = {

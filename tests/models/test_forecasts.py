@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from riskscale.errors import CannotFitError
-from riskscale.models.base import Evidence, Rivals
-from riskscale.models.catalogue import MODELS
-from riskscale.models.histogram import Histogram
+from riskscale.models import MODELS
 from riskscale.models.risk import risk_points
 from riskscale.models.tail import Tail
+from riskscale.searches import Evidence, Histogram, Rivals
 
 
 def evidence_of(mated, scores):

@@ -10,17 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riskscale import run_audit, simulate
-from riskscale.audit.sample import Sample
-from riskscale.cluster import connect
+from riskscale.analysis.probes import Sample
 from riskscale.data import ids
 from riskscale.data.inputs import open_input
-from riskscale.data.location import Location
 from riskscale.models.binomial import Binomial
+from riskscale.runtime.cluster import connect
+from riskscale.runtime.location import Location
 from riskscale.scan import binning
 from riskscale.scan.graph import scan
 from riskscale.scan.index import build_index
-from riskscale.scan.settings import scan_settings
-from riskscale.scan.summary import ScanSummary
+from riskscale.scan.plan import scan_settings
+from riskscale.summary import ScanSummary
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
 
 seeds, chunk_lengths = st.integers(0, 2**32), st.sampled_from([7, 16, 50, 1000])

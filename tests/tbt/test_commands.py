@@ -10,8 +10,8 @@ import xarray as xr
 from PIL import Image
 
 from riskscale import TBT, apply_tbt, evaluate_tbt, read_result, run_audit, train_tbt
+from riskscale.options.tbt import METHODS
 from riskscale.tbt import samples
-from riskscale.tbt.methods import METHODS
 from tests.tbt.people import dataset, gram, people
 
 X, LABELS = people(20, 8, 10)

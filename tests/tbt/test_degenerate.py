@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from riskscale import TBT, apply_tbt, evaluate_tbt, train_tbt
-from riskscale.tbt.methods import METHODS
+from riskscale.options.tbt import METHODS
 from tests.tbt.people import dataset, gram, people
 
 X, LABELS = people(8, 3, 5, noise=0.02)

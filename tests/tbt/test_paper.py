@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from riskscale import TBT, train_tbt
-from riskscale.data.stored import StoredArray
-from riskscale.tbt import nearest, samples
+from riskscale.data.arrays import StoredArray
+from riskscale.tbt import balance, samples
 from tests.tbt import paper
 from tests.tbt.people import dataset, gram, people
 
@@ -56,7 +56,7 @@ def test_any_chunking_and_order(tmp_path, small_tasks, method, data, pca, dim, c
 
 @pytest.mark.parametrize("method", ["s-tbt", "tbt"])
 def test_with_a_distributed_search(tmp_path, small_tasks, monkeypatch, method):
-    monkeypatch.setattr(nearest, "TILE", 4)
+    monkeypatch.setattr(balance, "TILE", 4)
     (x, labels), pca, dim = TALL
     model = train_tbt(dataset(x, labels), tmp_path / "model", method=method, pca=pca, dim=dim, rounds=2)
     assert small_tasks()["Nearest classes"] == 2

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import scipy.optimize
 
-from riskscale.data.location import Location
-from riskscale.tbt import nearest
+from riskscale.runtime.location import Location
+from riskscale.tbt import balance
 from riskscale.tbt.balance import Gaps
 from riskscale.tbt.claims import Claims
 from riskscale.tbt.graph import Cluster
 from riskscale.tbt.moments import Moments, Scatter, class_sums
-from riskscale.tbt.panel import Panel
+from riskscale.tbt.tuning import Panel
 from tests.tbt import paper
 from tests.tbt.people import people, rates
 
@@ -32,9 +32,9 @@ def centres_and_transform(count, tied):
 @pytest.mark.parametrize("tile", [2, 7, 1024])
 @pytest.mark.parametrize("count", [2, 3, 4, 50])
 def test_the_tiled_search(monkeypatch, count, tile, tied):
-    monkeypatch.setattr(nearest, "TILE", tile)
+    monkeypatch.setattr(balance, "TILE", tile)
     centres, transform = centres_and_transform(count, tied)
-    assert_nearest(nearest.search_here(centres, transform), centres @ transform)
+    assert_nearest(balance.search_here(centres, transform), centres @ transform)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_the_tiled_search(monkeypatch, count, tile, tied):
     [(9, 2, False, 1), (61, 5, True, 1), (60, 5, False, 1e-60), (61, 6, False, 1e60)],
 )
 def test_the_distributed_search(client, tmp_path, monkeypatch, count, tile, tied, scale):
-    monkeypatch.setattr(nearest, "TILE", tile)
+    monkeypatch.setattr(balance, "TILE", tile)
     centres, transform = centres_and_transform(count, tied)
     assert_nearest(Cluster(client, Location.of(tmp_path)).search(centres * scale, transform), centres @ transform)
     assert (tmp_path / "centres").is_dir()
@@ -50,7 +50,7 @@ def test_the_distributed_search(client, tmp_path, monkeypatch, count, tile, tied
 
 def test_the_distributed_search_beside_an_outlier(client, tmp_path, monkeypatch):
     """One far class drags the mean, and so the origin, away from all the others."""
-    monkeypatch.setattr(nearest, "TILE", 5)
+    monkeypatch.setattr(balance, "TILE", 5)
     centres, transform = centres_and_transform(60, tied=False)
     centres[7] += 1e6
     centres -= centres.mean(axis=0)
@@ -121,7 +121,7 @@ def test_the_damped_balance_is_solved_for_few_uneven_classes():
     rng = np.random.default_rng(0)
     for _ in range(300):
         centres = rng.standard_t(3, size=(6, 2)) * 10 ** rng.uniform(-1, 1, 2)
-        gaps, ones = Gaps.of(centres, np.eye(2), nearest.search_here(centres, np.eye(2))), np.ones(2)
+        gaps, ones = Gaps.of(centres, np.eye(2), balance.search_here(centres, np.eye(2))), np.ones(2)
         assert gaps.imbalance(gaps.damped(ones, 0.03)) <= gaps.imbalance(ones) + 1e-8
 
 

@@ -1,1 +1,1 @@
-"""The files that people have: a module for each format, and one writer that makes a store of any of them."""
+"""A reader for each file format. ``importing.recognise`` chooses among them."""

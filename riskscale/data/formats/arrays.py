@@ -8,18 +8,18 @@ from pathlib import Path
 import pyarrow as pa
 
 from riskscale.data import ids
-from riskscale.data.formats import names, side_files
-from riskscale.data.formats.containers import Array, as_vector, is_vector, open_container
 from riskscale.data.formats.matrices import CORNER, matrix_ids, slabs_of
-from riskscale.data.formats.options import Options
-from riskscale.data.formats.parsed import Column, Rows
+from riskscale.data.importing import names, side_files
+from riskscale.data.importing.containers import Array, as_vector, is_vector, open_container
+from riskscale.data.importing.rows import Column, Rows
 from riskscale.data.schema import MAX_FEATURES, VARIABLES, as_flags
 from riskscale.errors import InputError
+from riskscale.options.data import FileOptions
 
 _OF_SCORES = {"higher_is_better", "all_against_all", "mask", "mates"}
 
 
-def read(path: Path, options: Options, kind: str | None, opened: ExitStack) -> Rows:
+def read(path: Path, options: FileOptions, kind: str | None, opened: ExitStack) -> Rows:
     """``kind`` is "matrix" or "embeddings", or None to go by the names and the flags."""
     arrays = opened.enter_context(open_container(path))
     main = _main(path, arrays, options.key)

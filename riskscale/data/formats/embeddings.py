@@ -9,15 +9,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from riskscale.data.formats import names, side_files
-from riskscale.data.formats.batch import Table
-from riskscale.data.formats.options import SAMPLE_ROLES, Options
-from riskscale.data.formats.parsed import Column, Rows
-from riskscale.data.formats.tables import open_table
+from riskscale.data.importing import names, side_files
+from riskscale.data.importing.rows import Column, Rows
+from riskscale.data.importing.tables import Table, open_table
 from riskscale.errors import InputError
+from riskscale.options.data import SAMPLE_ROLES, FileOptions
 
 
-def read(path: Path, options: Options) -> Rows:
+def read(path: Path, options: FileOptions) -> Rows:
     table = open_table(path, options)
     header = table.header or [""] * len(table.numeric)
     roles = {role: names.find(role, header, options.columns, path) for role in SAMPLE_ROLES}

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from riskscale.data.formats import names
-from riskscale.data.formats.options import Options
-from riskscale.data.formats.parsed import Column, Rows
+from riskscale.data.importing import names
+from riskscale.data.importing.rows import Column, Rows
 from riskscale.data.schema import MAX_FEATURES
 from riskscale.errors import InputError, whole_number
+from riskscale.options.data import FileOptions
 
 SUFFIXES = (".pgm", ".ppm", ".pnm", ".png", ".jpg", ".jpeg")
 MAX_PIXELS = 1 << 26
 
 
-def read(source: Path, files: list[Path], options: Options) -> Rows:
+def read(source: Path, files: list[Path], options: FileOptions) -> Rows:
     size = options.resize and tuple(whole_number(side, "Each side of --resize", 1, 1024) for side in options.resize)
     folder = next(path for path in (source, *source.parents) if path.is_dir())  # Of a pattern, the fixed part.
     paths = [path for path in files if path.suffix.lower() in SUFFIXES and path.parent != folder]

@@ -9,14 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.data import ids
-from riskscale.data.formats import identities, names, side_files
-from riskscale.data.formats.batch import Table
-from riskscale.data.formats.containers import MAX_LOADED, Array
-from riskscale.data.formats.layout import is_number
-from riskscale.data.formats.options import Options
-from riskscale.data.formats.parsed import Column, Rows
-from riskscale.data.formats.tables import open_table
+from riskscale.data.importing import identities, names, side_files
+from riskscale.data.importing.containers import MAX_LOADED, Array
+from riskscale.data.importing.rows import Column, Rows
+from riskscale.data.importing.tables import Table, open_table
+from riskscale.data.importing.text import is_number
 from riskscale.errors import InputError
+from riskscale.options.data import FileOptions
 
 CORNER = 64
 _SLAB_VALUES = 1 << 23
@@ -32,7 +31,7 @@ def slabs_of(array: Array) -> Iterator[np.ndarray]:
 
 
 def matrix_ids(
-    probes: pa.Array, gallery: pa.Array, corner: np.ndarray, options: Options, notes: list[str]
+    probes: pa.Array, gallery: pa.Array, corner: np.ndarray, options: FileOptions, notes: list[str]
 ) -> dict[str, Column]:
     """The labels of rows and columns are subjects, unless a side file maps them to subjects."""
     if sides := identities.from_side_files(probes, gallery, options, notes, shared=True):
@@ -61,7 +60,7 @@ def matrix_ids(
     return {"probe_subject": probes, "gallery_subject": gallery}
 
 
-def read_table(path: Path, options: Options) -> Rows:
+def read_table(path: Path, options: FileOptions) -> Rows:
     table = open_table(path, options)
     labels: list[pa.Array] = []
     corner: list[np.ndarray] = []

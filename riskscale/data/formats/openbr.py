@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from riskscale.data import ids
-from riskscale.data.formats.containers import Array
-from riskscale.data.formats.lines import magic
 from riskscale.data.formats.matrices import slabs_of
-from riskscale.data.formats.options import Options
-from riskscale.data.formats.parsed import Column, Rows
-from riskscale.data.formats.side_files import subjects_of_mates
+from riskscale.data.importing.containers import Array
+from riskscale.data.importing.rows import Column, Rows
+from riskscale.data.importing.side_files import subjects_of_mates
+from riskscale.data.importing.text import magic
 from riskscale.errors import InputError
+from riskscale.options.data import FileOptions
 
 _HEADER = re.compile(rb"([SD])2\r?\n.*\n.*\nM([FB]) (\d{1,10}) (\d{1,10}) (\x78\x56\x34\x12|\x12\x34\x56\x78)\r?\n")
 _MATE, _NON_MATE = 0xFF, 0x7F
@@ -37,7 +37,7 @@ def _open(path: Path, content: bytes) -> tuple[Array, bool]:
     return Array(path.name, shape, False, lambda at: np.array(values[at])), header[1] == b"S"
 
 
-def read(path: Path, options: Options) -> Rows:
+def read(path: Path, options: FileOptions) -> Rows:
     scores, higher_is_better = _open(path, b"F")
     if not (mask_path := Path(options.mask or path.with_suffix(".mask"))).is_file():
         raise InputError(f"There is no mask at {mask_path}, and only that says which pairs are mates. Pass --mask.")

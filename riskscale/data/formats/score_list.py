@@ -3,15 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
-from riskscale.data.formats import names
-from riskscale.data.formats.batch import Table
-from riskscale.data.formats.options import LIST_ROLES, Options
-from riskscale.data.formats.parsed import PairColumns, Pairs
-from riskscale.data.formats.tables import open_table
+from riskscale.data.importing import names
+from riskscale.data.importing.rows import PairColumns, Pairs
+from riskscale.data.importing.tables import Table, open_table
 from riskscale.errors import InputError
+from riskscale.options.data import LIST_ROLES, FileOptions
 
 
-def read(paths: list[Path], options: Options) -> Pairs:
+def read(paths: list[Path], options: FileOptions) -> Pairs:
     first, *others = (_one(open_table(path, options), options) for path in paths)
     for path, other in zip(paths[1:], others, strict=True):
         if _meaning(other) != _meaning(first):
@@ -20,7 +19,7 @@ def read(paths: list[Path], options: Options) -> Pairs:
     return replace(first, sources=[each.sources[0] for each in every], notes=[n for each in every for n in each.notes])
 
 
-def read_candidates(paths: list[Path], options: Options) -> Pairs:
+def read_candidates(paths: list[Path], options: FileOptions) -> Pairs:
     pairs = read(paths, options)
     return replace(pairs, sources=[replace(source, may_be_empty=True) for source in pairs.sources], are_candidates=True)
 
@@ -30,7 +29,7 @@ def _meaning(pairs: Pairs) -> tuple[object, ...]:
     return pairs.higher_is_better, pairs.attribute_names, pairs.has_sample_ids, given
 
 
-def _one(table: Table, options: Options) -> Pairs:
+def _one(table: Table, options: FileOptions) -> Pairs:
     if (header := table.header) is None:
         raise InputError(
             f"{table.path} has no header. Add one, such as: probe,probe_subject,gallery,gallery_subject,score"

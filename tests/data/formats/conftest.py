@@ -3,7 +3,8 @@ from itertools import count
 import pytest
 
 from riskscale import import_data, run_audit
-from riskscale.data.formats import lines, matrices, parquet_table, rows, shuffle, spill, text_table
+from riskscale.data.formats import matrices
+from riskscale.data.importing import rows, shuffle, spill, tables, text
 from riskscale.data.inputs import open_input
 
 
@@ -36,9 +37,9 @@ def audit():
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Make a small file take many blocks, parts, spills and chunks."""
-    monkeypatch.setattr(lines.TextFile.blocks, "__defaults__", (0, None, 900))
-    monkeypatch.setattr(text_table, "PART_BYTES", 4000)
-    monkeypatch.setattr(parquet_table, "PART_ROWS", 100)
+    monkeypatch.setattr(text.TextFile.blocks, "__defaults__", (0, None, 900))
+    monkeypatch.setattr(tables, "PART_BYTES", 4000)
+    monkeypatch.setattr(tables, "PART_ROWS", 100)
     monkeypatch.setattr(spill, "_SMALL_FILE", 0)
     monkeypatch.setattr(spill, "SPILL_ROWS", 60)
     monkeypatch.setattr(shuffle, "BLOCK_CHUNKS", 2)

@@ -1,0 +1,74 @@
+"""The points behind the figures, few enough to keep in the result."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from riskscale.analysis.estimator import Estimator
+from riskscale.analysis.probes import Sample
+from riskscale.analysis.rates import Analysis
+from riskscale.errors import CannotFitError
+from riskscale.models.risk import risk_points
+from riskscale.result import Curve, Curves, Prediction
+
+_POINTS, _BINS = 120, 60
+
+
+def curve_sizes(measured: int, largest: int) -> list[int]:
+    largest = max(largest, 10 * measured)
+    sizes = np.r_[np.geomspace(2, measured, 16), np.geomspace(measured, largest, 16)]
+    return sorted({round(size) for size in sizes})
+
+
+def scaling(estimator: Estimator, sizes: list[int]) -> tuple[Prediction, ...]:
+    return tuple(Prediction("recommended", size, 1, *estimator.estimate("recommended", size, 1)) for size in sizes)
+
+
+def curves(analysis: Analysis, largest: int) -> Curves:
+    sample, estimator = analysis.sample, analysis.estimator
+    sizes, summary = curve_sizes(sample.size, largest), sample.summary
+    others = [
+        Prediction(m, size, 1, estimator.rate(m, size, 1), None, None)
+        for m in ("weibull", "binomial")
+        for size in sizes
+    ]
+    risk = det = mated = non_match = Curve()
+    with suppress(CannotFitError):
+        risk = _thinned(*sample.evidence.once(risk_points))
+    if summary.histogram.is_known:
+        fmr, fnmr = summary.histogram.error_rates(summary.mated_score[summary.has_mate])
+        det, (mated, non_match) = _thinned(fmr[::-1], fnmr[::-1]), _distributions(sample)
+    return Curves(
+        (*scaling(estimator, sizes), *others), risk, mated, non_match, det, _thinned(*analysis.open_set.curve())
+    )
+
+
+def _curve(x: np.ndarray, y: np.ndarray) -> Curve:
+    return Curve(*(tuple(float(f"{value:.7g}") for value in values) for values in (x, y)))
+
+
+def _thinned(x: np.ndarray, y: np.ndarray) -> Curve:
+    """Evenly along the curve, as it looks with logarithmic axes."""
+    steps = np.hypot(
+        *(np.diff(np.log(np.maximum(values, 1e-9)), prepend=np.log(max(values[0], 1e-9))) for values in (x, y))
+    )
+    length = np.cumsum(np.minimum(steps, 1))
+    kept = np.unique(np.searchsorted(length, np.linspace(0, length[-1], _POINTS)).clip(0, len(x) - 1))
+    return _curve(x[kept], y[kept])
+
+
+def _distributions(sample: Sample) -> tuple[Curve, Curve]:
+    """Sentinels and other outliers lie beyond the bins."""
+    mated, (scores, counts) = sample.evidence.mated, sample.summary.histogram.points()
+    running = np.cumsum(counts) / counts.sum()
+    ends = np.r_[scores[np.searchsorted(running, [0.005, 0.995])], np.quantile(mated, [0.005, 0.995], method="nearest")]
+    ends, middle = ends[np.abs(ends) < 1e30], scores[np.searchsorted(running, 0.5)]
+    if len(ends) < 2 or ends.min() == ends.max():
+        return Curve(), Curve()
+    low, high = ends.min(), ends.max()
+    edges = np.linspace(low - (high - low) / 20, high + (high - low) / 20, _BINS + 1)
+    if (mated == np.rint(mated)).all() and middle % 1 == 0:
+        edges = np.arange(low, high + 1 + (step := np.ceil((high - low) / _BINS)), step) - 0.5
+    x = sample.summary.settings.sign * (edges[1:] + edges[:-1]) / 2
+    below = np.interp(edges, scores, running - counts / counts.sum() / 2, left=0, right=1)
+    return _curve(x, np.histogram(mated, edges)[0] / len(mated)), _curve(x, np.diff(below))

@@ -1,0 +1,119 @@
+"""Sort a scan's probes into those that count, those that failed and those that are left out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskscale.errors import InputError, Notice
+from riskscale.result import Counts
+from riskscale.searches import Evidence, Rivals
+from riskscale.summary import ScanSummary
+
+_FEW = 0.05  # At most this share of the probes is left out for having far fewer testers than the rest.
+
+
+@dataclass(frozen=True)
+class Sample:
+    summary: ScanSummary
+    usable: np.ndarray
+    failed: np.ndarray
+    searches: np.ndarray  # For FPIR: the non-mated probes, and the mated ones with their mates removed.
+    owner: np.ndarray  # For each probe, the number of its subject.
+    size: int  # The measured gallery size.
+
+    @classmethod
+    def of(cls, summary: ScanSummary) -> "Sample":
+        failed = summary.has_mate & np.isnan(summary.mated_score)
+        scored = summary.has_mate & ~failed
+        if not scored.any():
+            raise InputError(
+                f"All {failed.sum():,} mated probes failed: their mated scores are NaN, or their vectors or their "
+                "mates' are not finite (or zero, under cosine). There is nothing to measure; check the matcher."
+            )
+        usable = scored & (summary.testers > 0)
+        if not usable.any():
+            raise InputError("No mated probe has a score against another subject: the gallery size is below 2.")
+        short = usable & (summary.testers < np.median(summary.testers[usable]) / 2)
+        if short.sum() <= max(1, _FEW * usable.sum()):
+            usable &= ~short
+        if unknown := int((summary.censored & (summary.above == 0)).sum()):
+            raise InputError(
+                f"In {unknown:,} searches the mate ties with the whole of its candidate list, so not even the rank-1 "
+                "rate is known. Use longer lists."
+            )
+        least = int(summary.testers[usable].min())
+        # Numbered in the order of their ids, so that resampling does not depend on the order of the rows.
+        subjects = pa.array(summary.probe_subject.tolist()).dictionary_encode()
+        owner = pc.rank(subjects.dictionary).to_numpy().astype(np.int64)[subjects.indices.to_numpy()] - 1
+        return cls(summary, usable, failed, summary.testers >= least, owner, least + 1)
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        s, kept = self.summary, self.usable
+        return Evidence.of(
+            s.mated_score[kept], s.above[kept], s.tied[kept], self._rivals(kept), self.size, s.censored[kept]
+        )
+
+    def rivals(self, probes: np.ndarray) -> Rivals:
+        return self.evidence.rivals if np.array_equal(probes, self.usable) else self._rivals(probes)
+
+    def _rivals(self, probes: np.ndarray) -> Rivals:
+        s, rows = self.summary, slice(None) if probes.all() else probes
+        return Rivals(s.best_score[rows], s.testers[rows], s.histogram)
+
+    @property
+    def counted(self) -> np.ndarray:
+        """The probes that rates are averaged over."""
+        return self.usable | self.failed
+
+    @property
+    def share(self) -> float:
+        """A failed probe is a miss at every size and rank, so every rate is multiplied by this."""
+        return float(self.usable.sum() / self.counted.sum())
+
+    def counts(self) -> Counts:
+        s = self.summary
+        return Counts(
+            probes=len(s.has_mate),
+            mated_probes=int(s.has_mate.sum()),
+            non_mated_probes=int((~s.has_mate).sum()),
+            failed_probes=int(self.failed.sum()),
+            left_out_probes=int((s.has_mate & ~self.counted).sum()),
+            owners=len(np.unique(self.owner[s.has_mate])),
+            gallery_size=self.size,
+            comparisons=int(s.testers.sum() + (~np.isnan(s.mated_score)).sum()),
+        )
+
+    def notices(self) -> list[Notice]:
+        s, counts = self.summary, self.counts()
+        notices = list(s.notices)
+        if counts.failed_probes:
+            message = f"{counts.failed_probes:,} mated probes have no mated score, and count as misses everywhere."
+            notices.append(Notice("failed-probes", message))
+        if empty := int((~s.has_mate & ~self.searches).sum()):
+            message = f"{empty:,} non-mated probes failed or met too few testers, and are left out of open-set rates."
+            notices.append(Notice("failed-non-mated-probes", message))
+        if missing := int(s.missing[s.testers > 0].sum()):
+            message = (
+                f"{missing:,} non-mated comparisons failed or were not made. Each probe counts only the testers "
+                f"that it met, and the measured gallery size is the least of those, plus one: {counts.gallery_size:,}."
+            )
+            notices.append(Notice("missing-comparisons", message))
+        if counts.left_out_probes:
+            message = f"{counts.left_out_probes:,} mated probes met far fewer testers than the rest, and are left out."
+            notices.append(Notice("few-testers", message))
+        if not s.histogram.is_known:
+            message = (
+                f"The input is candidate lists, and {s.censored.sum():,} mates lie at or beyond the end of theirs. The "
+                "EER, backtests, and the ranks, sizes and models that need more than the lists hold are withheld."
+            )
+            notices.append(Notice("candidate-lists", message))
+        if (risk := float(np.mean((s.above + s.tied / 2)[self.usable] / s.testers[self.usable]))) > 0.5:
+            flag = "--lower-is-better" if s.settings.higher_is_better else "--higher-is-better"
+            remedy = "Check the subject ids." if s.settings.metric else f"If the direction is wrong, pass {flag}."
+            message = f"Mated scores are worse than chance: {risk:.0%} of testers beat the mate. {remedy}"
+            notices.append(Notice("worse-than-chance", message))
+        return notices

@@ -1,0 +1,144 @@
+"""A Zarr store that will not pass off a lost chunk as the fill value.
+
+An array is described by its ``document``, the JSON of the Zarr specification, because Zarr's own classes for
+metadata change between releases.
+
+A quick read of one local chunk that is nothing but its values and a checksum, as our own floats are.
+
+Zarr copies every chunk once more, on one thread for the whole process, and that costs as much as scanning it.
+"""
+
+import math
+from pathlib import Path
+from typing import Any, NoReturn
+
+import google_crc32c
+import numpy as np
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
+
+from riskscale.errors import InputError
+from riskscale.runtime.location import Location, storage_errors
+
+_ABSENT = 2**64 - 1  # The offset that a shard's index gives to a chunk that was never written.
+SHARDING = "sharding_indexed"
+RAW, CHECKSUM = {"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}
+
+
+def lost_chunk(chunk: object, *, ours: bool) -> InputError:
+    remedy = "Restore it, or write the store again."
+    if not ours:
+        remedy += " If absent chunks are meant to read as the fill value, pass --allow-missing-chunks."
+    return InputError(f"Chunk {chunk} is missing. {remedy}")
+
+
+def file_shape(document: dict[str, Any]) -> tuple[int, ...]:
+    """Of a chunk, or of a shard if the array has them."""
+    return tuple(document["chunks"] if "chunks" in document else document["chunk_grid"]["configuration"]["chunk_shape"])
+
+
+def _last_shard(document: dict[str, Any]) -> dict[str, Any] | None:
+    """The settings of the sharding codec, if each file starts or ends with an index that can be read as it lies."""
+    last = document.get("codecs", [{}])[-1]
+    readable = last.get("name") == SHARDING and list(last["configuration"]["index_codecs"]) in ([RAW], [RAW, CHECKSUM])
+    return last["configuration"] if readable else None
+
+
+def hides_chunks(document: dict[str, Any]) -> bool:
+    """Whether shards are wrapped or nested, so that ``StrictStore`` cannot see which chunks they lack."""
+    codecs = document.get("codecs", ())
+    if len(codecs) == 1 and (shard := _last_shard(document)):
+        codecs = shard["codecs"]
+    return any(codec["name"] == SHARDING for codec in codecs)
+
+
+class StrictStore(Store):
+    """The chunks of one array. Metadata is read elsewhere, so every key asked for here must exist.
+
+    Zarr's ``WrapperStore`` would not do: it hands each new way of reading to the inner store, past ``get``.
+    """
+
+    supports_writes = supports_deletes = supports_listing = False
+
+    def __init__(self, array: Location, document: dict[str, Any], *, ours: bool, allow_missing: bool) -> None:
+        super().__init__(read_only=True)
+        self._inner = array.zarr_store(read_only=True)
+        self._array, self._document, self._ours, self._allow_missing = array, document, ours, allow_missing
+        self._sound_shards: set[str] = set()
+        last = document["codecs"][-1] if "codecs" in document else document["compressor"] or {}
+        self._blosc = last.get("name", last.get("id")) in ("blosc", "numcodecs.blosc")
+        self._shard = _last_shard(document)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
+        with storage_errors(self._array / key):
+            value = await self._inner.get(key, prototype, byte_range)
+            if value is None:
+                if self._allow_missing:
+                    return None
+                raise lost_chunk(self._array / key, ours=self._ours)
+            if not len(value):
+                raise ValueError("it is empty")
+            # Blosc trusts the length in its header, and would decode whatever memory follows a short chunk.
+            if self._blosc and int.from_bytes(value[12:16].to_bytes(), "little") != len(value):
+                raise ValueError("its length is not the one in its header")
+            if self._shard and key not in self._sound_shards:
+                await self._check_shard(key, self._shard, prototype)
+                self._sound_shards.add(key)
+            return value
+
+    async def _check_shard(self, key: str, shard: dict[str, Any], prototype: BufferPrototype) -> None:
+        shape, outer, inner = self._document["shape"], file_shape(self._document), shard["chunk_shape"]
+        count = math.prod(outer) // math.prod(inner)
+        size = 16 * count + 4 * (len(shard["index_codecs"]) - 1)
+        request = SuffixByteRequest(size) if shard["index_location"] == "end" else RangeByteRequest(0, size)
+        if (index := await self._inner.get(key, prototype, request)) is None:
+            raise lost_chunk(self._array / key, ours=self._ours)
+        entries = np.frombuffer(index.to_bytes(), "<u8", 2 * count).reshape(-1, 2)
+        present = entries[:, 0] != _ABSENT
+        if int(entries[present].sum(axis=1).max(initial=0)) > await self._inner.getsize(key):
+            raise ValueError("it is shorter than its index says")
+        if self._allow_missing or hides_chunks(self._document):
+            return
+        position = np.array(key.replace(".", "/").split("/")[-len(shape) :], int)
+        inside = -(-(shape - position * outer) // inner)  # A shard at the edge needs no chunk beyond the array.
+        if not present.reshape(np.floor_divide(outer, inner))[tuple(map(slice, inside))].all():
+            raise lost_chunk(f"inside shard {self._array / key}", ours=self._ours)
+
+    def _unused(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotImplementedError("This store only gets chunks.")
+
+    get_partial_values = exists = set = delete = list = list_prefix = list_dir = _unused
+
+
+_FLOATS = {"float16": "<f2", "float32": "<f4", "float64": "<f8"}
+
+
+def is_plain(metadata: Any) -> bool:
+    document = metadata.to_dict()
+    return list(document.get("codecs", ())) == [RAW, CHECKSUM] and str(document["data_type"]) in _FLOATS
+
+
+def read_chunk(folder: str, metadata: Any, selectors: tuple[slice | np.ndarray, ...]) -> np.ndarray | None:
+    """None unless the selectors choose just one chunk and it is sound. Zarr then reads it, or finds the fault."""
+    document = metadata.to_dict()
+    chunk, position, inside = file_shape(document), [], []
+    for selector, step, length in zip(selectors, chunk, document["shape"], strict=True):
+        if not isinstance(selector, slice):
+            return None
+        start, stop, stride = selector.indices(length)
+        if stride != 1 or start % step or stop != min(start + step, length):
+            return None
+        position.append(start // step)
+        inside.append(slice(stop - start))
+    dtype = np.dtype(_FLOATS[document["data_type"]])
+    try:
+        data = np.fromfile(Path(folder, metadata.encode_chunk_key(tuple(position))), np.uint8)
+    except OSError:
+        return None
+    values, checksum = data[:-4], int.from_bytes(data[-4:].tobytes(), "little")
+    if len(values) != math.prod(chunk) * dtype.itemsize or google_crc32c.value(values) != checksum:
+        return None
+    return values.view(dtype).reshape(chunk)[tuple(inside)]

@@ -1,0 +1,179 @@
+"""Files of arrays: ``.npy``, ``.npz``, MATLAB, HDF5 and Zarr. Arrays are read only when they are sliced."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from riskscale.data.arrays import StoredArray
+from riskscale.data.importing.text import magic
+from riskscale.data.npz import DAMAGE, npz_arrays, pickled
+from riskscale.data.stores import open_store
+from riskscale.errors import InputError
+from riskscale.runtime.location import Location
+
+NPY, ZIP, MATLAB, HDF5 = b"\x93NUMPY", b"PK\x03\x04", b"MATLAB", b"\x89HDF\r\n\x1a\n"
+MAX_LOADED = 1 << 28
+
+
+@dataclass(frozen=True)
+class Array:
+    name: str
+    shape: tuple[int, ...]
+    is_text: bool
+    read: Callable[[tuple[slice, ...]], np.ndarray]
+
+    def whole(self) -> np.ndarray:
+        if np.prod(self.shape, dtype=float) > MAX_LOADED:
+            raise InputError(f"'{self.name}' has the shape {self.shape}; at most {MAX_LOADED:,} values can be loaded.")
+        return self.read((slice(None),) * len(self.shape))
+
+    def transposed(self) -> "Array":
+        return Array(self.name, self.shape[::-1], self.is_text, lambda at: self.read(at[::-1]).T)
+
+
+def is_vector(array: Array) -> bool:
+    return len(array.shape) > 0 and sum(length > 1 for length in array.shape) <= 1
+
+
+def as_vector(array: Array) -> np.ndarray:
+    """MATLAB has no vectors, only 1 × n and n × 1."""
+    if not is_vector(array):
+        raise InputError(f"'{array.name}' has the shape {array.shape}, and must be one value for each row.")
+    return array.whole().ravel()
+
+
+def is_container(path: Path) -> bool:
+    if path.is_dir():
+        return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
+    return magic(path).startswith((NPY, ZIP, MATLAB, HDF5))
+
+
+@contextmanager
+def open_container(path: Path) -> Iterator[dict[str, Array]]:
+    if not is_container(path):
+        raise InputError(f"{path} is not a file of arrays. Save it as .npy, .npz, .mat or HDF5.")
+    start = b"" if path.is_dir() else magic(path, 16)
+    try:
+        if start.startswith((HDF5, b"MATLAB 7.3")):
+            import h5py
+
+            with h5py.File(path, "r") as file:
+                yield _hdf5(file, matlab=start.startswith(MATLAB))
+        elif start.startswith(ZIP):
+            with ExitStack() as opened:
+                if not (found := npz_arrays(path)[0].items()):
+                    raise InputError(f"{path} is a spreadsheet or a zip archive. Save it as CSV, or unpack it.")
+                yield {name: Array(name, a.shape, a.dtype.kind in "OSU", a.slicer(opened)) for name, a in found}
+        else:
+            readers = {NPY: _npy, MATLAB: _matlab}
+            yield next((reader for mark, reader in readers.items() if start.startswith(mark)), _zarr)(path)
+    except InputError:
+        raise
+    except (*DAMAGE, OSError, KeyError, TypeError, IndexError, RuntimeError, zlib.error) as error:
+        if getattr(error, "errno", None) or isinstance(error, ConnectionError):
+            raise
+        raise InputError(f"{path} is damaged ({error}). Save or copy it again.") from error
+
+
+def _of(name: str, values: Any) -> Array:
+    return Array(name, values.shape, values.dtype.kind in "OSUT", lambda at: np.asarray(values[at]))
+
+
+def _npy(path: Path) -> dict[str, Array]:
+    try:
+        return {path.stem: _of(path.stem, np.load(path, mmap_mode="r", allow_pickle=False))}
+    except ValueError as error:
+        raise pickled(path, path.stem) if "objects" in str(error) else error from None
+
+
+def _zarr(path: Path) -> dict[str, Array]:
+    location = Location.of(path)
+    node = zarr.open(location.zarr_store(read_only=True), mode="r")
+    if isinstance(node, zarr.Array):
+        stored = {path.stem: StoredArray(location, node.metadata, tuple(range(node.ndim)), ours=False)}
+    else:
+        stored = open_store(location).arrays
+    arrays = {name: Array(name, a.shape, a.dtype.kind in "OSUT", partial(_stored, a)) for name, a in stored.items()}
+    return arrays | _stated(node)
+
+
+def _stored(array: StoredArray, at: tuple[slice, ...]) -> np.ndarray:
+    return array.read(*at)
+
+
+def _stated(node: Any) -> dict[str, Array]:
+    name = "higher_is_better"
+    if name not in node.attrs:
+        return {}
+    stated = np.array(node.attrs[name])
+    if stated.dtype.kind in "SU" and (word := str(stated.astype(str)).lower()) in ("true", "false"):
+        stated = np.array(word == "true")
+    return {name: _of(name, stated)}
+
+
+def _matlab(path: Path) -> dict[str, Array]:
+    """Before version 7.3, an array can only be read whole."""
+    from scipy.io import loadmat, whosmat
+    from scipy.io.matlab import MatReadError
+
+    @cache
+    def load(name: str, kind: str) -> np.ndarray:
+        values = loadmat(path, variable_names=[name])[name]
+        if kind == "cell":
+            return np.array([str(cell.item()) if cell.size else "" for cell in values.ravel()]).reshape(values.shape)
+        return np.char.rstrip(values) if kind == "char" else values
+
+    try:
+        found = [
+            (name, shape, kind) for name, shape, kind in whosmat(path) if kind not in ("struct", "sparse", "object")
+        ]
+    except MatReadError as error:
+        raise ValueError(error) from None
+    for name, shape, _ in found:
+        if np.prod(shape, dtype=float) > MAX_LOADED:
+            raise InputError(f"'{name}' in {path} has over {MAX_LOADED:,} values. Save it with -v7.3, which streams.")
+    return {
+        name: Array(name, shape, kind in ("cell", "char"), lambda at, key=(name, kind): load(*key)[at])  # type: ignore[misc]
+        for name, shape, kind in found
+    }
+
+
+def _hdf5(file: Any, *, matlab: bool) -> dict[str, Array]:
+    import h5py
+
+    arrays = _stated(file)
+
+    def visit(name: str, node: Any) -> None:
+        if not isinstance(node, h5py.Dataset) or name.startswith("#") or node.shape is None:
+            return
+        if node.external or node.is_virtual:
+            raise InputError(f"'{name}' in {file.filename} lives in other files. Copy it into this one.")
+        written = node.id.get_num_chunks() if node.chunks else bool(node.id.get_storage_size())
+        if node.size and written < np.prod(np.ceil(np.divide(node.shape, node.chunks or node.shape))):
+            arrays[name] = Array(name, node.shape, False, partial(_unwritten, name, file.filename))
+        elif matlab and h5py.check_ref_dtype(node.dtype):
+            arrays[name] = Array(
+                name, node.shape, True, lambda at: np.vectorize(lambda ref: _word(file[ref][()]))(node[at])
+            )
+        elif matlab and node.attrs.get("MATLAB_class") == b"char":
+            arrays[name] = Array(name, node.shape[1:], True, lambda at: np.array([*map(_word, node[()].T)])[at])
+        else:
+            arrays[name] = _of(name, node).transposed() if matlab else _of(name, node)
+
+    file.visititems(visit)
+    return arrays
+
+
+def _word(codes: np.ndarray) -> str:
+    return codes.astype("<u2").tobytes().decode("utf-16-le").rstrip() if codes.dtype == np.uint16 else str(codes.item())
+
+
+def _unwritten(name: str, path: str, _: object) -> np.ndarray:
+    raise InputError(f"Part of '{name}' in {path} was never written, and would read as the fill value. Write it again.")

@@ -1,0 +1,206 @@
+"""Write a list of pairs to a store, as a matrix or as candidate lists."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from distributed import Client
+
+from riskscale.data import ids
+from riskscale.data.importing import identities, side_files
+from riskscale.data.importing.identities import Side
+from riskscale.data.importing.rows import Column, PairColumns, Pairs
+from riskscale.data.importing.shuffle import shuffle
+from riskscale.data.importing.spill import SEPARATOR, Spill, Spilled, key_part, pieces, spill_all, task_sources
+from riskscale.data.schema import MAX_CANDIDATES
+from riskscale.data.stores import StoreWriter
+from riskscale.errors import InputError
+from riskscale.options.data import FileOptions
+from riskscale.runtime.location import Location
+from riskscale.runtime.tasks import run_all
+
+_SPARSEST, _SMALL = 20, 1 << 22
+_BEST_MATCHES = (
+    "If these are each search's best matches, pass --format candidates and --gallery-labels. If the pairs were chosen "
+    "before they were scored, pass --all-against-all or --no-all-against-all, whichever is true."
+)
+
+
+def write_pairs(
+    client: Client, pairs: Pairs, options: FileOptions, writer: StoreWriter, scratch: Location
+) -> dict[str, Column]:
+    """Returns the small variables, and adds to the notes."""
+    if not options.subjects and not options.mates:
+        options = replace(options, subjects=pairs.subjects)
+    has_columns = pairs.sources[0].probe_subject is not None or pairs.sources[-1].mated is not None
+    if not (has_columns or options.subjects or options.mates):
+        raise InputError(
+            f"{pairs.sources[0].table.path} does not say who is who. Pass --subjects (a table of ids) or --mates, or "
+            "name the columns of subjects with --columns probe_subject=NAME,gallery_subject=NAME."
+        )
+    if pairs.are_candidates and not options.gallery_labels:
+        raise InputError(
+            "Candidate lists do not show the gallery's size. Pass --gallery-labels, a file of every enrolled id."
+        )
+    tasks = task_sources(pairs.sources)
+    spilled = spill_all(client, tasks, options.symmetric, scratch)
+    if not any(spill.is_score for spill in spilled.spills):
+        raise InputError(f"{pairs.sources[0].table.path} has no rows of scores. Check the file.")
+    probe_keys, template_keys = (keys.keys().sort() for keys in (spilled.probes, spilled.templates))
+    if pairs.are_candidates:
+        template_keys = _enrolled(template_keys, pairs, options)
+    probes, gallery = _sides(probe_keys, template_keys, pairs, spilled, options)
+    order = pc.sort_indices(gallery.subject).to_numpy()
+    gallery, template_keys = gallery.take(order), template_keys.take(order)
+    variables = {name: key_part(probe_keys, 2 + n) for n, name in enumerate(pairs.attribute_names)}
+    variables |= identities.id_variables(probes, gallery, options, pairs.notes, shared=pairs.has_sample_ids)
+
+    def clash(row: int, column: int) -> InputError:
+        return _clash(client, tasks, probe_keys[row].as_py(), template_keys[column].as_py(), options.symmetric)
+
+    if pairs.are_candidates:
+        if "gallery_id" in variables:
+            raise InputError(
+                "Some searches are also in the gallery, and would find themselves. Search with other samples, or pass "
+                "--no-all-against-all if they only have the same ids."
+            )
+        return variables | _candidates(spilled.spills, probe_keys, template_keys, gallery.subject, clash)
+
+    rows, cells = sum(spill.rows for spill in spilled.spills if spill.is_score), len(probe_keys) * len(template_keys)
+    if cells > max(_SMALL, _SPARSEST * rows):
+        raise InputError(
+            f"{cells - rows:,} of the {cells:,} pairs are missing. An audit needs each probe compared with most of the "
+            "gallery, as a verification list is not. If these are each search's best matches, pass --format candidates."
+        )
+    filled = shuffle(client, spilled.spills, probe_keys, template_keys, writer, scratch)
+    for cell in (block.clash for block in filled if block.clash):
+        raise clash(*cell)
+    missing, repeated, unlisted, unscored = (
+        sum(getattr(block, name) for block in filled) for name in ("missing", "repeated", "unlisted", "unscored")
+    )
+    if not missing:
+        writer.remove("compared")
+    elif options.all_against_all is None and not options.symmetric and missing > len(probe_keys):
+        if pairs.is_ranked:
+            raise InputError(f"The list has a column of ranks, and lacks {missing:,} pairs. {_BEST_MATCHES}")
+        if rows % len(probe_keys) == 0:
+            _refuse_best_matches(spilled.spills, probe_keys, template_keys, probes, gallery)
+    counts = {
+        "pairs are missing. Each probe counts only the templates that it met": missing,
+        "rows repeat a pair and its score, and count once": 0 if options.symmetric else repeated,
+        "scores are of pairs that are not among the trials, and are left out": unlisted,
+        "trials have no score, and count as failed comparisons": unscored,
+    }
+    pairs.notes.extend(f"{count:,} {what}." for what, count in counts.items() if count)
+    return variables
+
+
+def _enrolled(seen: pa.Array, pairs: Pairs, options: FileOptions) -> pa.Array:
+    """Keys for the whole gallery: those in the lists, and those that no search returned."""
+    assert options.gallery_labels
+    seen = seen.filter(pc.not_equal(seen, ""))
+    listed = pc.unique(side_files.read_labels(options.gallery_labels, options))
+    by_subject = pairs.sources[0].gallery_subject is not None
+    named = key_part(seen, 0 if by_subject else 1)
+    side_files.look_up(named, listed, listed, options.gallery_labels)
+    unseen = listed.filter(pc.invert(pc.is_in(listed, named))).to_pylist()
+    return pa.concat_arrays([seen, pa.array([f"{name * by_subject}{SEPARATOR}{name}" for name in unseen], seen.type)])
+
+
+def _sides(
+    probe_keys: pa.Array, template_keys: pa.Array, pairs: Pairs, spilled: Spilled, options: FileOptions
+) -> tuple[Side, Side]:
+    probes, gallery = (Side(key_part(keys, 1), key_part(keys, 0)) for keys in (probe_keys, template_keys))
+    if pairs.attribute_names and len(twice := np.flatnonzero(np.diff(ids.number(probes.full_id)[0]) == 0)):
+        raise InputError(
+            f"The probe {probes.id[twice[0]].as_py()!r} has two values in one of its columns "
+            f"({', '.join(pairs.attribute_names)}). Make them agree, or rename the column so that it is left out."
+        )
+    if pairs.sources[0].probe_subject is not None:
+        return probes, gallery
+    if pairs.sources[-1].mated is not None and not options.subjects:
+        mates = key_part(keys := spilled.mates.keys(), 0), key_part(keys, 1)
+        return identities.from_mates(probes.id, gallery.id, mates, options, pairs.notes, shared=pairs.has_sample_ids)
+    sides = identities.from_side_files(probes.id, gallery.id, options, pairs.notes, shared=pairs.has_sample_ids)
+    assert sides
+    return sides
+
+
+def _numbered(spills: list[Spill], probes: pa.Array, templates: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every row at once: the places of its probe and its template (or -1), and its score."""
+    parts = []
+    for probe, gallery, score in (spill.load() for spill in spills if spill.is_score):
+        places = (
+            ids.find(side.dictionary, keys)[side.indices.to_numpy()]
+            for side, keys in ((probe, probes), (gallery, templates))
+        )
+        parts.append((*places, score))
+    row, column, score = map(np.concatenate, zip(*parts, strict=True))
+    return row, column, score
+
+
+def _candidates(
+    spills: list[Spill],
+    probes: pa.Array,
+    templates: pa.Array,
+    subjects: pa.Array,
+    clash: Callable[[int, int], InputError],
+) -> dict[str, Column]:
+    if sum(spill.rows for spill in spills) > MAX_CANDIDATES:
+        raise InputError(f"The lists hold over {MAX_CANDIDATES:,} candidates. Use fewer or shorter lists.")
+    row, column, score = _numbered(spills, probes, templates)
+    order = np.lexsort((score, column, row))
+    row, column, score = row[order], column[order], score[order]
+    again = np.append(False, (np.diff(row) == 0) & (np.diff(column) == 0) & (column[1:] >= 0))
+    for at in np.flatnonzero(again & (score != np.roll(score, 1)) & ~np.isnan(np.roll(score, 1))):
+        raise clash(row[at], column[at])
+    row, column, score = row[~again], column[~again], score[~again]
+    place = np.arange(len(row)) - np.searchsorted(row, row)
+    if len(probes) * (length := int(place.max()) + 1) > MAX_CANDIDATES:
+        raise InputError(f"One list has {length:,} candidates, too many for {len(probes):,} searches. Cut it short.")
+    scores, chosen = np.full((len(probes), length), np.nan), np.full((len(probes), length), -1)
+    scores[row, place], chosen[row, place] = score, column
+    return {"candidate_score": scores, "candidate_subject": np.append(ids.to_numpy(subjects), "")[chosen]}
+
+
+def _refuse_best_matches(
+    spills: list[Spill], probe_keys: pa.Array, template_keys: pa.Array, probes: Side, gallery: Side
+) -> None:
+    """Read as a matrix, a list of each search's best matches would lose the mates that it missed."""
+    subject, distinct = ids.number(gallery.subject)
+    own, rows, met = ids.find(probes.subject, distinct), np.zeros(len(probe_keys), int), np.zeros(len(probe_keys), bool)
+    for row, column, _ in (_numbered([spill], probe_keys, template_keys) for spill in spills if spill.is_score):
+        rows += np.bincount(row, minlength=len(rows))
+        met[row[own[row] == subject[column]]] = True
+    lacking = (~met & (own >= 0)).sum()
+    if rows.min() == rows.max() and (lacking or 2 * rows[0] < len(template_keys)):
+        raise InputError(
+            f"Every probe has {rows[0]:,} scores of {len(template_keys):,}, and {lacking:,} lack their mate. "
+            + _BEST_MATCHES
+        )
+
+
+def _clash(client: Client, tasks: list[list[PairColumns]], probe: str, template: str, symmetric: bool) -> InputError:
+    found: dict[str, str] = {}
+    for rows in run_all(client, "Tracing a repeat", _rows_of, [(task, probe, template, symmetric) for task in tasks]):
+        found = rows | found
+    (first, here), (second, there), *_ = found.items()
+    names = [key.split(SEPARATOR)[1] for key in (probe, template)]
+    return InputError(
+        f"The probe {names[0]!r} and the template {names[1]!r} have two scores: {first} ({here}) and {second} "
+        f"({there}). Give each sample an id of its own. A verification list, whose probes have none, cannot be audited."
+    )
+
+
+def _rows_of(sources: list[PairColumns], probe: str, template: str, symmetric: bool) -> dict[str, str]:
+    """Where the pair has each of its first two scores."""
+    found: dict[str, str] = {}
+    for piece in (piece for source in sources if source.score is not None for piece in pieces(source, symmetric)):
+        sides = ((piece.probe, probe), (piece.gallery, template))
+        here = [np.asarray(pc.equal(side.dictionary, key))[side.indices.to_numpy()] for side, key in sides]
+        for row in np.flatnonzero(here[0] & here[1]):
+            if len(found) < 2 and (score := repr(float(piece.score[row]) + 0)) not in found:
+                found[score] = piece.batch.where(int(row))
+    return found

@@ -1,0 +1,184 @@
+"""Tell what format a source has, and hand it to that format's reader."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from riskscale.data.formats import arrays, embeddings, images, matrices, openbr, score_list, toolkits
+from riskscale.data.importing import names, side_files
+from riskscale.data.importing.containers import is_container
+from riskscale.data.importing.rows import Pairs, Rows
+from riskscale.data.importing.tables import Table, TextTable, is_parquet, open_table
+from riskscale.data.importing.text import SPACES, magic
+from riskscale.data.npz import pickle_file
+from riskscale.errors import InputError
+from riskscale.options.data import FORMATS, LIST_ROLES, SAMPLE_ROLES, SIDE_FILES, FileOptions
+
+_LISTS: dict[str, Callable[[list[Path], FileOptions], Pairs]] = {
+    "list": score_list.read,
+    "candidates": score_list.read_candidates,
+    "bob": toolkits.read_bob,
+    "pyeer": toolkits.read_pyeer,
+    "kaldi": toolkits.read_kaldi,
+    "csu": toolkits.read_csu,
+    "frte": toolkits.read_frte,
+}
+_SINGLE: dict[str, Callable[[Path, FileOptions], Rows]] = {
+    "matrix": matrices.read_table,
+    "embeddings": embeddings.read,
+    "openbr": openbr.read,
+}
+
+_SCORES, _WHO, _TEXT = ("higher_is_better", "all_against_all"), ("subjects", "mates"), ("delimiter", "decimal")
+_MATRIX = (*_SCORES, *_WHO, "labels", "probe_labels", "gallery_labels")
+_EMBEDDINGS = (*SAMPLE_ROLES, "labels", "subjects")
+# The options and column roles that each format takes, besides --attributes and --encoding.
+_TAKES = {
+    "list": (*_SCORES, *_WHO, *_TEXT, *LIST_ROLES, "symmetric"),
+    "candidates": (*_SCORES, *_WHO, *_TEXT, *LIST_ROLES, "gallery_labels"),
+    "bob": (*_SCORES, *_TEXT),
+    **dict.fromkeys(["pyeer", "kaldi", "csu"], (*_SCORES, *_WHO, *_TEXT, "symmetric")),
+    "frte": (*_SCORES, *_WHO, *_TEXT, "gallery_labels"),
+    "matrix": (*_MATRIX, *_TEXT),
+    "embeddings": (*_EMBEDDINGS, *_TEXT, "features"),
+    "matrix of arrays": (*_MATRIX, "key", "mask", "subject", "probe_subject", "gallery_subject"),
+    "embeddings of arrays": (*_EMBEDDINGS, "key"),
+    "openbr": ("higher_is_better", "mask"),
+    "images": ("resize",),
+}
+_NOT_DATA = (".", "_SUCCESS", "_metadata", "_common_metadata", "__MACOSX")
+
+
+def files_of(source: Path) -> list[Path]:
+    """A file, the files below a folder, or those that match a pattern. Numbers in names are ordered by value."""
+    if source.is_file():
+        return [source]
+    found = []
+    for folder, folders, files in os.walk(source, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(_NOT_DATA)]
+        found += [Path(folder, name) for name in files if not name.startswith(_NOT_DATA)]
+    if not found and "*" in str(source):
+        pattern = re.sub(r"(?<=[^/])\*\*|\*\*(?=[^/])", "*", str(source.relative_to(source.anchor)))
+        found = [path for path in Path(source.anchor).glob(pattern) if not path.is_dir()]
+    if not found:
+        raise InputError(f"There is no file or Zarr store at {source}. Check the path.")
+    if lost := [path for path in found if not path.is_file()]:
+        raise InputError(f"{lost[0]} is a broken link, or not a plain file. Repair or remove it.")
+    return sorted(found, key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(24), str(path)), path))
+
+
+def read(source: Path, format: str | None, options: FileOptions, opened: ExitStack) -> tuple[str, Rows | Pairs]:
+    if source.exists() and is_container(source):
+        if format not in (None, "matrix", "embeddings"):
+            raise InputError(f"{source} holds arrays, so its --format is matrix or embeddings.")
+        rows = arrays.read(source, options, format, opened)
+        format = "matrix" if rows.main == "scores" else "embeddings"
+        _check_flags(source, format, options, _TAKES[f"{format} of arrays"], is_text=False)
+        return format, rows
+    side = {Path(path).resolve() for name in SIDE_FILES if (path := getattr(options, name))}
+    every = files_of(source)
+    files = [path for path in every if path.resolve() not in side] or every
+    if re.match(rb"\x80[\x02-\x05]", magic(files[0])) or files[0].suffix.lower() in (".pkl", ".pickle", ".joblib"):
+        raise pickle_file(files[0])
+    format = format or _format_of(files, options)
+    if format == "bob" and _has_score_column(open_table(files[0], options), options):
+        format = "list"  # bob's CSV files name their columns.
+    is_text = format not in ("images", "openbr") and not all(map(is_parquet, files))
+    _check_flags(source, format, options, _TAKES[format], is_text=is_text)
+    if format == "images":
+        return format, images.read(source, files, options)
+    if format in _LISTS:
+        return format, _LISTS[format](files, options)
+    if len(files) > 1:
+        raise InputError(f"{source} is {len(files):,} files, and the {format} format is one. Name it, or join them.")
+    return format, _SINGLE[format](files[0], options)
+
+
+def _check_flags(source: Path, format: str, options: FileOptions, takes: tuple[str, ...], *, is_text: bool) -> None:
+    given = options.given().keys()
+    options.refuse(*(given - {*takes, "attributes", "encoding"}), because=f"{source} is read in the format {format}")
+    if not is_text:
+        options.refuse(*_TEXT, *([] if given & set(SIDE_FILES) else ["encoding"]), because=f"{source} is not text")
+    if options.subjects and format != "kaldi":  # Kaldi's trials also say which pairs count.
+        options.refuse("mates", *["labels"] * (format == "embeddings"), because="--subjects says who is who")
+    if options.probe_labels and options.gallery_labels:
+        options.refuse("labels", because="both the rows and the columns have labels of their own")
+
+
+def _has_score_column(table: Table, options: FileOptions) -> bool:
+    return names.find("score", table.header or (), options.columns, table.path) is not None
+
+
+def _format_of(files: list[Path], options: FileOptions) -> str:
+    if any(path.suffix.lower() in images.SUFFIXES for path in files):
+        return "images"
+    if len(files) > 1 and any(str(name).lower().endswith(".srt") for name in (*files, options.subjects)):
+        return "csu"
+    if openbr.is_openbr(files[0]):
+        return "openbr"
+    table = open_table(files[0], options)
+    if options.probe_labels or (options.labels and options.higher_is_better is not None):
+        return "matrix"
+    candidates = _by_header(table, options) if table.header else _by_shape(table, options)
+    if len(candidates) != 1:
+        seen = (
+            f"the columns {names.listing(table.header)}" if table.header else f"{len(table.used)} columns and no header"
+        )
+        could = " or ".join(candidates or FORMATS)
+        raise InputError(
+            f"{table.path} has {seen}, so its format is not clear. Pass --format {could}; see also --columns."
+        )
+    return candidates[0]
+
+
+def _by_shape(table: Table, options: FileOptions) -> list[str]:
+    numeric = [table.numeric[n] for n in table.used]
+    by_spaces = isinstance(table, TextTable) and table.layout.delimiter in (SPACES, "\t")
+    if options.labels:
+        return ["embeddings"]
+    if len(numeric) == 3:
+        if not options.mates:
+            return ["pyeer"] if options.subjects else ["pyeer", "kaldi"]
+        return ["kaldi" if len(side_files.side_table(options.mates, options).used) == 3 else "pyeer"]
+    if len(numeric) in (4, 5) and by_spaces:
+        return ["bob"] if not numeric[-2] else ["bob", "embeddings", "matrix"]
+    if len(numeric) == 6 and (options.mates or options.subjects):
+        return ["frte"]
+    return ["embeddings"] if len(numeric) > 6 and not numeric[0] and options.higher_is_better is None else []
+
+
+def _by_header(table: Table, options: FileOptions) -> list[str]:
+    plains = [names.plain(table.header[n]) for n in table.used] if table.header else []
+
+    def has(role: str) -> bool:
+        return role in options.columns or any(name in names.NAMES[role] for name in plains)
+
+    if "candidaterank" in plains and "searchretcode" in plains:
+        return ["frte"]
+    if has("score") and (has("probe") or has("probe_subject") or len(plains) < 8):
+        return ["candidates" if options.gallery_labels else "list"]
+    if options.higher_is_better is not None or options.gallery_labels or options.mates:  # Only scores have these.
+        return ["matrix"] if 2 * sum(table.numeric[n] for n in table.used) > len(plains) else ["list", "matrix"]
+    if has("subject") or options.labels or "features" in options.columns:
+        return ["embeddings", "matrix"] if _names_its_rows(table) else ["embeddings"]
+    if _names_its_rows(table):
+        return ["embeddings", "matrix"] if _is_counting(table) else ["matrix"]
+    return ["embeddings"] if _is_counting(table) else ["list", "matrix", "embeddings"]
+
+
+def _is_counting(table: Table) -> bool:
+    others = [(table.header or ())[n] for n in table.used[1:]]
+    return others in ([str(n + start) for n in range(len(others))] for start in (0, 1))
+
+
+def _names_its_rows(table: Table) -> bool:
+    """Whether the header holds ids from the first column, and is not merely the features' numbers."""
+    first, *rest = table.used
+    if not all(table.numeric[n] for n in rest) or not (batch := next(table.batches([first], []), None)):
+        return False
+    rows, columns = set(batch.text[first].dictionary.to_pylist()), {(table.header or ())[n] for n in rest}
+    if _is_counting(table):
+        return rows == columns
+    return bool(rows & columns) and (all(map(str.isdecimal, columns)) or not all(map(str.isdecimal, rows & columns)))

@@ -1,0 +1,166 @@
+"""The options of ``audit``, and of the commands that read finished audits."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any
+
+import msgspec
+
+from riskscale.errors import InputError, whole_number
+from riskscale.options import (
+    Names,
+    Numbers,
+    OnCluster,
+    Options,
+    PathLike,
+    Reads,
+    Seeded,
+    Writes,
+    an_input,
+    an_output,
+    argument,
+    one_of,
+    option,
+    several,
+    whole,
+)
+from riskscale.options.gates import MAX_RANK, MAX_SIZE, Gates
+
+METRICS = ("cosine", "euclidean", "dot")
+_MAX_VALUES, _MAX_THRESHOLDS, _MAX_TARGETS = 200, 32, 8
+
+
+def _whole_numbers(least: int, most: int) -> Callable[[Any, str], tuple[int, ...]]:
+    def check(values: Any, flag: str) -> tuple[int, ...]:
+        numbers = tuple(sorted({whole_number(value, f"Each of {flag}", least, most) for value in several(values)}))
+        if not 1 <= len(numbers) <= _MAX_VALUES:
+            raise InputError(f"{flag} takes from 1 to {_MAX_VALUES} values, not {len(numbers)}.")
+        return numbers
+
+    return check
+
+
+def _fractions(values: Any, flag: str) -> tuple[float, ...]:
+    values = several(values)
+    if len(values) > _MAX_TARGETS or not all(isinstance(value, Real) and 0 < float(value) < 1 for value in values):
+        raise InputError(f"{flag} takes up to {_MAX_TARGETS} fractions between 0 and 1, such as 0.01 for 1%.")
+    return tuple(sorted(set(map(float, values)), reverse=True))
+
+
+def check_thresholds(values: Any, flag: str = "--thresholds") -> tuple[float, ...]:
+    values = several(values)
+    if len(values) > _MAX_THRESHOLDS or not all(isinstance(value, Real) and math.isfinite(value) for value in values):
+        raise InputError(f"{flag} takes at most {_MAX_THRESHOLDS} finite numbers.")
+    return tuple(sorted(set(map(float, values))))
+
+
+def model_names(asked: Any, _: str = "") -> tuple[str, ...]:
+    from riskscale.models import MODELS  # Only now, since it needs SciPy.
+
+    names = {str(name).strip().lower() for name in several(asked)}
+    if unknown := names - {"all", *MODELS}:
+        raise InputError(f"The model {min(unknown)!r} is unknown. Choose from: all, {', '.join(MODELS)}.")
+    return tuple(name for name in MODELS if name in names or "all" in names)
+
+
+_SIZES, _RANKS = _whole_numbers(2, MAX_SIZE), _whole_numbers(1, MAX_RANK)
+_AT_THRESHOLDS, _CAPACITY = "give FPIR and FNIR at these scores", "find the largest galleries that keep these rates"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Questions(Options):
+    """What ``audit`` and ``predict`` can both be asked."""
+
+    sizes: Numbers = option("gallery sizes (default: measured, and three powers of ten)", "M,...", check=_SIZES)
+    ranks: Numbers = option("count a mate as found within these ranks", "N,...", (1,), check=_RANKS)
+    thresholds: Numbers = option(f"{_AT_THRESHOLDS} (default: the audit's own)", "T,...", check=check_thresholds)
+    target_fpirs: Numbers = option("find the thresholds with these FPIRs", "F,...", (), check=_fractions)
+    target_rates: Numbers = option(_CAPACITY, "R,...", (), check=_fractions)
+    models: Names = option(
+        "also show: all, exact, beta, latent, probit, tail, johnson, grother-phillips, wang-bhanu, classexreg",
+        "NAME,...",
+        (),
+        check=model_names,
+    )
+
+
+@dataclass(frozen=True)
+class AuditOptions(Writes, Reads, Seeded, Questions):
+    input: Any = an_input()
+    out: PathLike = an_output("the folder for the audit", "DIR")
+    _: KW_ONLY
+    ranks: Numbers = option("count a mate as found within these ranks", "N,...", (1, 10), check=_RANKS)
+    thresholds: Numbers = option(_AT_THRESHOLDS, "T,...", (), check=check_thresholds)
+    target_rates: Numbers = option(_CAPACITY, "R,...", (0.99, 0.95, 0.9), check=_fractions)
+    by: Names = option(
+        "give rates for each group of probes",
+        "ATTRIBUTE,...",
+        (),
+        check=lambda by, _: tuple(dict.fromkeys(several(by))),
+    )
+    gates: Any = option("conditions that the audit must meet: the table [gates] of a job file", file_only=True)
+    previous: PathLike | None = option("fail on a significant drop since this audit, or the best in this folder", "DIR")
+    baseline: PathLike | None = option("accept this audit's rate, and ignore the audits before it", "DIR")
+    redact: bool | None = option("leave all subject ids out of the report", default=False)
+    metric: str | None = option(
+        "compare features by cosine (the default), euclidean or dot", "NAME", check=one_of(*METRICS)
+    )
+    higher_is_better: bool | None = option("whether the scores are similarities, and not distances")
+    transform: PathLike | None = option("audit through a model from 'tbt train', by Euclidean distance", "MODEL")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        gates = Gates.of(self.gates)
+        if gates.greatest_cohort_ratio and not self.by:
+            raise InputError("The gate greatest_cohort_ratio needs groups. Pass --by ATTRIBUTE.")
+        no_drop = gates.no_drop or self.previous is not None or self.baseline is not None
+        object.__setattr__(self, "gates", msgspec.structs.replace(gates, no_drop=no_drop))
+
+
+@dataclass(frozen=True)
+class PredictOptions(Questions):
+    folder: PathLike = argument("a finished audit", "DIR")
+
+
+@dataclass(frozen=True)
+class ReportOptions(Options):
+    folder: PathLike = argument("a finished audit", "DIR")
+    _: KW_ONLY
+    redact: bool | None = option("leave all subject ids out of the report (default: as the audit did)")
+    out: PathLike | None = option("a new file for the page (default: report.html in the audit)", "FILE")
+
+
+@dataclass(frozen=True)
+class CompareOptions(Options):
+    old: PathLike = argument("the earlier audit", "OLD_DIR")
+    new: PathLike = argument("the later audit", "NEW_DIR")
+    _: KW_ONLY
+    sizes: Numbers = option("gallery sizes (default: the largest that both measured)", "M,...", check=_SIZES)
+    ranks: Numbers = option("count a mate as found within these ranks", "N,...", (1,), check=_RANKS)
+    figure: PathLike | None = option("draw both curves to a new PNG file", "FILE")
+
+
+@dataclass(frozen=True)
+class HistoryOptions(Options):
+    folder: PathLike = argument("the folder above the audits", "DIR")
+    _: KW_ONLY
+    size: float | None = option(
+        "a gallery size (default: the largest that all measured)", "M", check=whole(2, MAX_SIZE)
+    )
+    figure: PathLike | None = option("draw the trend to this PNG file (the command's default: DIR/history.png)", "FILE")
+
+
+@dataclass(frozen=True)
+class PlanOptions(Reads):
+    input: Any = an_input()
+    _: KW_ONLY
+    cores: int | None = option(
+        "cores in the whole cluster (default: this machine's)", "N", check=whole(1, 10**6), alias="--workers"
+    )
+
+
+@dataclass(frozen=True)
+class DemoOptions(OnCluster):
+    out: PathLike = option("the folder for the store and the audit", "DIR", "riskscale-demo")

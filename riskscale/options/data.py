@@ -1,0 +1,107 @@
+"""The options of ``import``, ``simulate`` and ``verify``."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, MISSING, dataclass
+from typing import Annotated, Any, TypeAlias
+
+from riskscale.errors import InputError
+from riskscale.options import (
+    ImageSize,
+    OnCluster,
+    Options,
+    PathLike,
+    Reads,
+    Seeded,
+    Writes,
+    argument,
+    flag_of,
+    one_of,
+    option,
+    whole,
+    width_and_height,
+)
+
+LIST_ROLES = ("probe", "gallery", "score", "probe_subject", "gallery_subject", "mated")
+SAMPLE_ROLES = ("subject", "sample_id", "enrolled")
+SIDE_FILES = ("labels", "probe_labels", "gallery_labels", "subjects", "mates", "mask", "attributes")
+FORMATS = ("list", "candidates", "bob", "pyeer", "kaldi", "csu", "frte", "matrix", "embeddings", "openbr", "images")
+_ROLES = (*LIST_ROLES, *SAMPLE_ROLES, "features")
+
+Roles: TypeAlias = Annotated[Any, "roles"]
+
+
+def _roles(columns: Mapping[str, str], flag: str) -> dict[str, str]:
+    if unknown := set(columns) - set(_ROLES):
+        raise InputError(f"{flag} has no role {min(unknown)!r}. The roles are: {', '.join(_ROLES)}.")
+    return dict(columns)
+
+
+def _side_file(help: str) -> Any:
+    return option(help, "FILE", check=lambda path, _: os.fspath(path))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions(Options):
+    """What the user can say about a file. In a file of arrays, labels and masks may name an array of that file."""
+
+    higher_is_better: bool | None = option("whether the scores are similarities, and not distances")
+    columns: Roles = option(f"the column for each role: {', '.join(_ROLES)}", "ROLE=NAME,...", check=_roles)
+    key: str | None = option("the matrix, in a file of several arrays", "NAME")
+    labels: Any = _side_file("each row's subject, one a line; or the name of an array")
+    probe_labels: Any = _side_file("the same, for the rows of a matrix")
+    gallery_labels: Any = _side_file("the same, for its columns; or every enrolled id, for candidate lists")
+    subjects: Any = _side_file("a table of ids and their subjects, or an .srt")
+    mates: Any = _side_file("lines of a probe and its mate, or Kaldi's trials")
+    mask: Any = _side_file("the pairs of a matrix that count")
+    attributes: Any = _side_file("a table of attributes, by subject or by sample id")
+    all_against_all: bool | None = option("whether an id on both sides is one sample")
+    symmetric: bool = option("each row of a list also gives the reverse pair", default=False)
+    resize: ImageSize = option("resize images to this width and height", "WxH", check=width_and_height)
+    delimiter: str | None = option("of text: a character, 'tab' or 'space' (default: recognised)", "CHAR")
+    decimal: str | None = option("of text: the decimal mark (default: recognised)", ".|,")
+    encoding: str = option("of text", "NAME", "utf-8")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "columns", self.columns or {})
+
+    def given(self) -> dict[str, str]:
+        """The flag of each option that is not at its default, and of each role in ``columns``."""
+        flags = {name: flag_of(name) for name, usual in vars(FileOptions()).items() if getattr(self, name) != usual}
+        if self.higher_is_better is False:
+            flags["higher_is_better"] = "--lower-is-better"
+        if self.all_against_all is False:
+            flags["all_against_all"] = "--no-all-against-all"
+        flags.pop("columns", None)
+        return flags | {role: f"--columns {role}" for role in self.columns}
+
+    def refuse(self, *names: str, because: str) -> None:
+        """A flag that would have no effect shows that the file is not being read as the user expects."""
+        if flags := [flag for name, flag in self.given().items() if name in names]:
+            raise InputError(f"{flags[0]} would have no effect: {because}. Remove it, or see --format.")
+
+
+@dataclass(frozen=True)
+class ImportOptions(Writes, FileOptions):
+    source: PathLike = argument("a file, a folder, or a quoted pattern with *", "SOURCE")
+    store: PathLike = argument("the Zarr store to write", "STORE")
+    _: KW_ONLY
+    format: str | None = option(f"one of {', '.join(FORMATS)} (default: recognised)", "NAME", check=one_of(*FORMATS))
+
+
+@dataclass(frozen=True)
+class SimulateOptions(Writes, Seeded):
+    store: PathLike = argument("the Zarr store to write", "STORE")
+    _: KW_ONLY
+    subjects: int = option("enrolled subjects, each with one template", "N", MISSING, check=whole(2, 2**31 - 1))
+    probes: int = option("probes in all, dealt to the subjects in turn", "P", MISSING, check=whole(1, 2**31 - 1))
+    dim: int = option("features in a sample", "D", MISSING, check=whole(2, 16384))
+    scores: bool = option("write cosine scores in place of features", default=False)
+    noise: float = option("multiplies the scatter of samples: below 1, the matcher is stronger", "X", 1.0)
+    chunk_rows: int | None = option("rows in a chunk (default: about 4 MiB)", "R", check=whole(1))
+
+
+@dataclass(frozen=True)
+class VerifyOptions(OnCluster, Reads):
+    store: PathLike = argument("an input, a model or an audit's scan.zarr", "STORE")

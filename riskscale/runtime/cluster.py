@@ -1,0 +1,181 @@
+"""Find or start a Dask cluster, and check that its workers can do the job.
+
+A Dask cluster on this machine, which lasts for one job.
+"""
+
+import json
+import logging
+import os
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster, Nanny, Status, Worker
+from distributed.comm.core import FatalCommClosedError
+from distributed.utils import DequeHandler
+
+from riskscale import version
+from riskscale.errors import InputError, whole_number
+from riskscale.runtime.tasks import seconds_to_wait, version_mismatch
+
+log = logging.getLogger("riskscale")
+HERE = "threads"  # As a scheduler: this process, even if Dask is set up to use a cluster.
+
+
+@contextmanager
+def connect(workers: int | None = None, scheduler: str | None = None) -> Iterator[Client]:
+    """The cluster asked for, else the current client, else the one in Dask's settings, else threads in this process."""
+    if workers is not None and scheduler is not None:
+        raise InputError("--workers starts a local cluster and --scheduler joins one. Give only one of them.")
+    settings = dask.config.get("scheduler-address", None) or dask.config.get("scheduler-file", None)
+    if workers is None and scheduler is None and (current := _current_client()):
+        yield _with_workers(current)
+    elif workers is None and scheduler != HERE and (address := scheduler or settings):
+        with _joined(str(address)) as client:
+            yield _with_workers(client)
+    else:
+        with local_client(workers) as client:
+            yield client
+
+
+def _current_client() -> Client | None:
+    try:
+        return Client.current()
+    except ValueError:
+        return None
+
+
+def _joined(scheduler: str) -> Client:
+    """``scheduler`` is an address, or the file in which a scheduler writes its own."""
+    seconds, path = max(1, seconds_to_wait()), Path(scheduler).expanduser()
+    if "://" not in scheduler and (":" not in scheduler or path.exists()):
+        deadline = time.monotonic() + seconds
+        while not (path.is_file() and path.read_bytes().rstrip().endswith(b"}")):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"No scheduler wrote {path} in {seconds:g} s. Check the path, or raise --wait.")
+            time.sleep(0.2)
+        try:
+            scheduler = json.loads(path.read_bytes())["address"]
+        except (ValueError, KeyError):
+            raise InputError(f"{path} is not the file of a Dask scheduler. Check the path.") from None
+    if scheduler.startswith("tls://") and not dask.config.get("distributed.comm.tls.ca-file", None):
+        raise InputError(f"{scheduler} needs certificates. Pass --tls-ca-file, --tls-cert and --tls-key.")
+    try:
+        return Client(scheduler, set_as_default=False, timeout=seconds)
+    except (ValueError, TypeError, RuntimeError, ssl.SSLError, FatalCommClosedError) as error:
+        cause = error.__cause__ or error
+        raise InputError(
+            f"Cannot use the scheduler {scheduler}: {cause}. Check its address and the TLS flags."
+        ) from None
+    except OSError as error:
+        raise ConnectionError(f"Cannot reach the scheduler {scheduler}: {error.__cause__ or error}") from None
+
+
+def _with_workers(client: Client) -> Client:
+    if not client.nthreads():
+        log.info("Waiting up to %g s for a worker.", seconds := seconds_to_wait())
+        try:
+            client.wait_for_workers(1, timeout=max(seconds, 0.01))
+        except TimeoutError:
+            raise TimeoutError(f"No worker joined the cluster in {seconds:g} s. Start some, or raise --wait.") from None
+    for worker, found in client.run(_version, on_error="return").items():
+        if found != version.__version__ and not isinstance(found, OSError):
+            raise version_mismatch(
+                f"The worker {worker}", found if isinstance(found, str) else None, version.__version__
+            )
+    return client
+
+
+def _version() -> str:
+    return version.__version__
+
+
+def ask_workers(client: Client, trouble: Callable[[], Exception | None]) -> None:
+    """Call ``trouble`` on every worker, and raise whatever one of them returns."""
+    for worker, found in client.run(trouble, on_error="ignore").items():
+        if found:
+            raise type(found)(f"The worker {worker} {found}")
+
+
+# By default, Dask's worker processes return each freed tile to the system, and fault in the next one page by page.
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**25}
+_WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+_LOGGERS = [logging.getLogger(f"distributed.{role}") for role in ("scheduler", "worker", "nanny")]
+_starting = threading.Lock()  # Or one job could take the settings of another for those of the caller.
+
+
+class _Worker(Worker):
+    async def heartbeat(self) -> None:
+        """A closing worker cuts off its own heartbeat, which Dask would log as an error with a traceback."""
+
+        def still_open(_: logging.LogRecord) -> bool:
+            return self.status not in (Status.closing, Status.closed)
+
+        (logger := logging.getLogger("distributed.worker")).addFilter(still_open)
+        try:
+            await super().heartbeat()
+        finally:
+            logger.removeFilter(still_open)
+
+
+def restore_environment(before: dict[str, str | None]) -> None:
+    """None stands for a variable that was not set."""
+    for name, value in before.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _log_buffers() -> set[tuple[logging.Logger, logging.Handler]]:
+    """Each part of a cluster keeps its recent log in a handler, which Dask leaves in place when the part closes."""
+    return {(logger, each) for logger in _LOGGERS for each in logger.handlers if isinstance(each, DequeHandler)}
+
+
+@contextmanager
+def local_client(workers: int | None) -> Iterator[Client]:
+    """That many processes of one thread or, for None, a thread on each core of this process."""
+    with ExitStack() as stack:
+        cluster = _start(workers, stack)
+        client = stack.enter_context(Client(cluster, set_as_default=False))
+        try:
+            yield client
+        except KeyboardInterrupt:
+            for worker in cluster.workers.values():  # Dask would wait half a minute for the running tasks.
+                cluster.sync(worker.close, timeout=1)
+            raise
+
+
+def _start(workers: int | None, stack: ExitStack) -> LocalCluster:
+    """Closing the stack closes the cluster, and leaves this process as it was."""
+    with _starting, dask.config.set({_WORKER_ENVIRONMENT: dask.config.get(_WORKER_ENVIRONMENT) | _ALLOCATOR}):
+        # Dask hands these to a worker by setting them in this process, and does so again if it replaces the worker.
+        names = [*dask.config.get(_WORKER_ENVIRONMENT), "PYTHONHASHSEED", "__DASK_PARENT_PID"]
+        environment = {name: os.environ.get(name) for name in names}
+        stack.callback(restore_environment, environment)
+        buffers = _log_buffers()
+        try:
+            # The kernels release the GIL, so threads use every core, start at once and need no __main__ guard.
+            cluster = LocalCluster(
+                n_workers=1 if workers is None else whole_number(workers, "--workers", 1, 1024),
+                threads_per_worker=CPU_COUNT if workers is None else 1,
+                processes=workers is not None,
+                worker_class=_Worker if workers is None else partial(Nanny, worker_class=_Worker),
+                host="127.0.0.1",
+                protocol="tcp://",
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=logging.ERROR,
+            )
+        finally:
+            restore_environment(environment)  # A library loaded during the job would keep to one thread for good.
+            for logger, handler in _log_buffers() - buffers:
+                stack.callback(logger.removeHandler, handler)
+    return stack.enter_context(cluster)

@@ -1,0 +1,79 @@
+"""Folders through which tasks exchange data. Every worker must reach them, so they lie with the output."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from uuid import uuid4
+
+from distributed import Client
+
+from riskscale.errors import InputError
+from riskscale.runtime.cluster import ask_workers, connect
+from riskscale.runtime.location import DamagedScratchError, Location
+from riskscale.runtime.tasks import run_all
+
+
+@contextmanager
+def cluster_for(
+    scratch: Location, reads: Iterable[Location], workers: int | None, scheduler: str | None
+) -> Iterator[Client]:
+    """A cluster whose workers can all read these files, and read and write the scratch folder."""
+    with connect(workers, scheduler) as client:
+        tokens = scratch / f"tokens-{uuid4().hex}"
+        try:
+            (token := tokens / "token-client").write(b"")
+            ask_workers(client, partial(trouble_with, [token, *reads], tokens))
+        finally:
+            tokens.discard()
+        yield client
+
+
+def trouble_with(files: list[Location], writable: Location | None) -> Exception | None:
+    remedy = "Every worker needs the same files, or the same credentials, as this process."
+    try:
+        for file in files:
+            if file.stamp() is None:
+                return InputError(f"cannot see {file.parent}. {remedy}")
+        if writable:
+            (writable / f"token-{uuid4().hex}").write(b"")  # Google's storage limits the writes to one object.
+    except OSError as error:
+        return ConnectionError(f"cannot use the storage ({error}). {remedy}")
+    return None
+
+
+@contextmanager
+def resumable(checkpoint: Location) -> Iterator[None]:
+    """On bad input, a checkpoint stays only if some of the scan is done. A bad copy in it is not the input's fault."""
+    was_new = not checkpoint.folders()
+    try:
+        yield
+    except InputError as error:
+        files = checkpoint.files()
+        if f"{checkpoint}/" in str(error):
+            for name in fnmatch.filter(files, "*.done"):
+                (checkpoint / name).discard()
+            raise DamagedScratchError(f"A copy in {checkpoint} was damaged. Run the same command again.") from None
+        if was_new and not fnmatch.filter(files, "*/parts/*"):
+            checkpoint.discard()
+        raise
+
+
+def repair(client: Client, checkpoint: Location) -> None:
+    """Remove each damaged file that a scan would take up."""
+    bundles = [checkpoint / name for name in checkpoint.files() if re.search(r"/(parts/|leaders-)[\d-]+$", name)]
+    run_all(client, "Checking", _remove_damaged, [(bundles[at : at + 64],) for at in range(0, len(bundles), 64)])
+
+
+def _remove_damaged(bundles: list[Location]) -> None:
+    for bundle in bundles:
+        with suppress(DamagedScratchError, FileNotFoundError):
+            bundle.load_arrays()
+
+
+def once(marker: Location, work: Callable[[], object]) -> None:
+    """Do the work, unless an earlier run has finished it."""
+    if not marker.stamp():
+        work()
+        marker.write(b"")

@@ -1,0 +1,109 @@
+"""Tiles from a stored score matrix, whose values are compared as they are."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from riskscale.data.arrays import StoredArray
+from riskscale.data.schema import Input, as_flags
+from riskscale.errors import InputError
+from riskscale.scan.index import Probes, Testers
+from riskscale.scan.kernels.tally import Units
+from riskscale.scan.kernels.vectors import per_tester
+from riskscale.scan.sources import Tile
+
+_READ_SCORES = 1 << 23
+_TILE_SCORES = 1 << 20
+
+
+def oriented(scores: np.ndarray, sign: int) -> np.ndarray:
+    """The same scores, without rounding, as floats for which higher is better."""
+    if scores.dtype.kind in "iu" and scores.size and max(int(scores.max()), -int(scores.min())) > 2**53:
+        raise InputError("Some integer scores are beyond ±2^53 and cannot be compared exactly. Shift or scale them.")
+    floats = np.ascontiguousarray(scores, np.result_type(scores.dtype, np.float32).newbyteorder("="))
+    return floats if sign > 0 else -floats
+
+
+def score_types(data: Input) -> tuple[str, ...]:
+    """The types in which the input holds its scores. Features have none: theirs are worked out in float64."""
+    names = {"features": [], "owner-tester": [data.main, "mated_scores"]}.get(data.kind, [data.main])
+    return tuple(sorted({data.variables[name].dtype.name for name in names}))
+
+
+@dataclass(frozen=True)
+class StoredScores:
+    gallery: tuple[StoredArray, ...]  # The scores and, if there is one, the mask of compared pairs.
+    sign: int
+    gallery_axis = 1
+    cost = 1.0
+
+    @property
+    def block_probes(self) -> int:
+        return self._band * max(1, 4096 // self._band)
+
+    @property
+    def slab_templates(self) -> int:
+        rows, columns = self.gallery[0].chunks
+        return columns * max(1, min(8192, _READ_SCORES // rows) // columns)
+
+    @property
+    def _band(self) -> int:
+        """Rows read at once: whole chunks, since a chunk is decoded whole however little of it is needed."""
+        rows = self.gallery[0].chunks[0]
+        return min(16384, rows * max(1, min(4096, _READ_SCORES // self.slab_templates) // rows))
+
+    def with_gallery(self, gallery: tuple[StoredArray, ...]) -> Self:
+        return replace(self, gallery=gallery)
+
+    def load(self, probes: Probes) -> np.ndarray:
+        return np.empty((len(probes), 0))
+
+    def mated(self, probes: Probes, loaded: np.ndarray, mates: Testers) -> tuple[np.ndarray, np.ndarray]:
+        having = np.flatnonzero(probes.mate >= 0)
+        templates = mates.take(probes.mate[having])
+        probe = np.repeat(having, np.diff(templates.starts))
+        counts = probes.sample[probe] != templates.sample
+        for mask in self.gallery[1:]:
+            counts &= as_flags(mask.points(probes.rows[probe], templates.rows), "compared")
+        probe, columns = probe[counts], templates.rows[counts]
+        best = np.full(len(probes), np.nan)
+        np.fmax.at(best, probe, oriented(self.gallery[0].points(probes.rows[probe], columns), self.sign))
+        return best, np.bincount(probe, minlength=len(probes)) > 0
+
+    def tiles(self, probes: Probes, loaded: np.ndarray, testers: Testers) -> Iterator[Tile]:
+        height, width = self._read_shape(probes, testers)
+        for top in range(0, len(probes), height):
+            band = probes.take(slice(top, top + height))
+            for first, stop in testers.cuts(width):
+                scores = self._read(band, testers.span(first, stop))
+                step = max(1, _TILE_SCORES // scores.shape[1])
+                for row in range(0, len(scores), step):
+                    screen = scores[row : row + step]
+                    yield Tile(top + row, first, screen, np.zeros(len(screen)), Units(), partial(_pick, screen))
+
+    def _read_shape(self, probes: Probes, testers: Testers) -> tuple[int, int]:
+        """One chunk, if plain ones line up with the probes and testers, and otherwise several."""
+        scores, *masks = self.gallery
+        if (
+            scores.is_plain
+            and not masks
+            and len(testers) == len(testers.rows)
+            and scores.lines_up(probes.rows, testers.rows)
+        ):
+            return min(scores.chunks[0], self._band), scores.chunks[1]
+        return self._band, self.slab_templates
+
+    def _read(self, probes: Probes, testers: Testers) -> np.ndarray:
+        scores = oriented(self.gallery[0].read(probes.rows, testers.rows), self.sign)
+        for mask in self.gallery[1:]:
+            scores[~as_flags(mask.read(probes.rows, testers.rows), "compared")] = np.nan
+        if (testers.sample >= 0).any():
+            scores[probes.sample[:, None] == testers.sample] = np.nan
+        return per_tester(scores, testers.starts)
+
+
+def _pick(scores: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return scores[rows, columns].astype(np.float64)

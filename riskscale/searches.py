@@ -1,0 +1,264 @@
+"""The pooled distribution of non-match scores.
+
+Where each mate stands among its testers, and so its chance of a hit in any gallery drawn from them.
+
+What a model is given, and what it gives back.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+from scipy.special import betainc, ndtri
+
+from riskscale.errors import CannotFitError
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Bin ``2i + 1`` counts the scores equal to ``edges[i]``, and bin ``2i`` those just below it."""
+
+    edges: np.ndarray
+    counts: np.ndarray
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.counts.any())
+
+    def _require(self) -> None:
+        if not self.is_known:
+            raise CannotFitError("it needs every non-match score, and candidate lists hold only the best")
+
+    @cached_property
+    def _from_bin(self) -> np.ndarray:
+        """The share in each bin and those above it, summed from the top to keep the far tail exact."""
+        self._require()
+        tail = np.append(np.cumsum(self.counts[::-1])[::-1], 0)
+        return tail / tail[0]
+
+    def share_above(self, scores: np.ndarray, ties: float = 0.5) -> np.ndarray:
+        """1 − N(s). A score inside a bin is taken to halve it."""
+        below = np.searchsorted(self.edges, scores)
+        on_edge = self.edges[np.minimum(below, len(self.edges) - 1)] == scores
+        part = np.where(on_edge, ties, 0.5)
+        bins = 2 * below + on_edge
+        return part * self._from_bin[bins] + (1 - part) * self._from_bin[bins + 1]
+
+    def points(self) -> tuple[np.ndarray, np.ndarray]:
+        """The middle of each bin that holds scores, and their number. The two outer bins sit at their edges."""
+        self._require()
+        ends = np.repeat(np.clip(self.edges, -1e300, 1e300), 2)
+        middles = (np.append(ends[0], ends) + np.append(ends, ends[-1])) / 2
+        scores, point = np.unique(middles[self.counts > 0], return_inverse=True)
+        return scores, np.bincount(point, self.counts[self.counts > 0])
+
+    def normal_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those middles, and the quantile of a normal law that each one stands at."""
+        scores, counts = self.points()
+        return scores, -ndtri((np.cumsum(counts[::-1])[::-1] - counts / 2) / counts.sum())
+
+    def error_rates(self, mated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """FMR and FNMR with a threshold at, then just above, each edge. A NaN mated score is never accepted."""
+        ordered = np.sort(mated[~np.isnan(mated)])
+        below = np.column_stack([np.searchsorted(ordered, self.edges, side) for side in ("left", "right")])
+        return self._from_bin[1:-1], (below.ravel() + len(mated) - len(ordered)) / len(mated)
+
+    def equal_error_rate(self, mated: np.ndarray) -> float:
+        fmr, fnmr = self.error_rates(mated)
+        closest = np.argmin(np.abs(fmr - fnmr))
+        return float(fmr[closest] + fnmr[closest]) / 2
+
+
+_LONGEST_SUM = 1 << 18
+
+
+def miss_by_count(testers: int, drawn: int, rank: int, most: int) -> np.ndarray:
+    """For 0 to ``most`` winners among ``testers``: the chance that ``rank`` or more of them are drawn.
+
+    That is the hypergeometric tail, summed over the place in the order of merit of the rank-th tester drawn.
+    """
+    miss = np.zeros(most + 1)
+    if rank > min(most, drawn):
+        return miss
+    last = min(most, testers - drawn + rank)
+    place = np.arange(rank, last, dtype=np.float64)
+    steps = np.log(place * (testers - place - drawn + rank) / ((place - rank + 1) * (testers - place)))
+    first = np.log((drawn - np.arange(rank)) / (testers - np.arange(rank))).sum()
+    miss[rank : last + 1] = np.cumsum(np.exp(first + np.concatenate([[0], np.cumsum(steps)])))
+    miss[testers - drawn + rank :] = 1
+    return np.minimum(miss, 1)
+
+
+def _hits_up_to(winners: np.ndarray, testers: int, drawn: int, rank: int) -> np.ndarray:
+    """The chances of a hit, summed over every count below ``winners``, when very few of the testers are drawn.
+
+    It integrates a binomial whose risk is corrected for drawing without replacement, and errs by (drawn/testers)².
+    """
+    span = testers - (drawn - 1) / 2
+    risk = (winners - rank / 2) / span
+    inside, before = np.clip(risk, 0, 1), np.minimum(risk, 0)
+    area = inside * (1 - betainc(rank, drawn - rank + 1, inside))
+    area += rank / (drawn + 1) * betainc(rank + 1, drawn - rank + 1, inside)
+    return span * (area + before - (rank == 1) * drawn * before**2 / 2)
+
+
+def hits(above: np.ndarray, tied: np.ndarray, testers: np.ndarray, size: int, rank: int) -> np.ndarray:
+    """Each probe's chance of a hit among ``size - 1`` of its testers. Its place among ties is uniform."""
+    result = np.ones(len(above))
+    exposed = np.flatnonzero((above + tied >= rank) & (rank < size))
+    exposed = exposed[np.argsort(testers[exposed], kind="stable")]
+    totals, starts = np.unique(testers[exposed], return_index=True)
+    for total, probes in zip(totals.tolist(), np.split(exposed, starts[1:]), strict=False):
+        ends = np.array([above[probes], above[probes] + tied[probes] + 1], np.int64)
+        drawn = min(size - 1, total)
+        hopeless = (2 * rank + 40) * total // drawn  # With more winners than this, a hit is below 1e-15.
+        most = int(min(ends.max() - 1, hopeless))
+        if most > _LONGEST_SUM:
+            sums = _hits_up_to(ends, total, drawn, rank)
+        else:
+            sums = np.append(0, np.cumsum(1 - miss_by_count(total, drawn, rank, most)))[np.minimum(ends, most + 1)]
+        result[probes] = (sums[1] - sums[0]) / (ends[1] - ends[0])
+    return np.clip(result, 0, 1)
+
+
+@dataclass(frozen=True)
+class Standings:
+    """The distinct standings that occur. Probes share few, so resampling them repeats no arithmetic."""
+
+    above: np.ndarray
+    tied: np.ndarray
+    testers: np.ndarray
+    of_probe: np.ndarray
+
+    @classmethod
+    def of(cls, above: np.ndarray, tied: np.ndarray, testers: np.ndarray) -> "Standings":
+        pair = np.unique(above.astype(np.int64) << 31 | tied, return_inverse=True)[1]
+        _, first, of_probe = np.unique(pair << 31 | testers, return_index=True, return_inverse=True)
+        return cls(above[first], tied[first], testers[first], of_probe)
+
+    @property
+    def count(self) -> np.ndarray:
+        """Testers that beat the mate, ties counting half."""
+        return self.above + self.tied / 2
+
+    @cached_property
+    def hits(self) -> Callable[[int, int], np.ndarray]:
+        """For a size and a rank, the chance of a hit from each standing."""
+        remember = lru_cache(max(16, 2**22 // max(1, len(self.above))))
+        return remember(partial(hits, self.above, self.tied, self.testers))
+
+
+T = TypeVar("T")
+_FEW = 0.05  # This share of the probes may be set aside, so that their short lists do not shorten all the others.
+
+
+class Remembers:
+    @cached_property
+    def _memory(self) -> dict[Hashable, Any]:
+        return {}
+
+    def once(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        """``function(self, *arguments)``, worked out the first time only."""
+        key = (function, arguments)
+        if key not in self._memory:
+            self._memory[key] = function(self, *arguments)
+        return self._memory[key]
+
+
+@dataclass(frozen=True)
+class Rivals(Remembers):
+    """Non-match scores: each probe's best, falling, and the histogram of them all."""
+
+    best: np.ndarray
+    testers: np.ndarray
+    histogram: Histogram
+
+    @cached_property
+    def listed(self) -> np.ndarray:
+        """How many best scores each probe has."""
+        return np.count_nonzero(~np.isnan(self.best), axis=1)
+
+    def depth(self, least: int, most: int) -> int:
+        """How many to use: what nearly all of the probes have that have ``least``. Those with fewer are set aside."""
+        enough = self.listed[self.listed >= least]
+        return min(most, int(np.quantile(enough, _FEW, method="higher"))) if len(enough) else least
+
+
+@dataclass(frozen=True)
+class Evidence(Remembers):
+    """Searches that did not fail. Higher scores are better."""
+
+    mated: np.ndarray  # The score that testers must beat. For false alarms, it is the threshold.
+    standings: Standings
+    rivals: Rivals
+    size: int  # The measured gallery size: the largest at which every probe's rate is known.
+    weights: np.ndarray = field(repr=False)  # How many times each probe counts.
+    # Probes whose candidate lists end too soon stand last above. Here they stand as high as they might.
+    censored: Standings | None = None
+
+    @classmethod
+    def of(
+        cls,
+        mated: np.ndarray,
+        above: np.ndarray,
+        tied: np.ndarray,
+        rivals: Rivals,
+        size: int = 0,
+        censored: np.ndarray | None = None,
+    ) -> Self:
+        testers, at_best = rivals.testers, None
+        if censored is not None and censored.any():
+            at_best = Standings.of(above[censored], tied[censored], testers[censored])
+            above, tied = np.where(censored, testers, above), np.where(censored, 0, tied)
+        size = size or int(testers.min()) + 1
+        return cls(mated, Standings.of(above, tied, testers), rivals, size, np.ones(len(mated)), at_best)
+
+    def weighted(self, weights: np.ndarray) -> Self:
+        return replace(self, weights=weights)
+
+    def take(self, probes: np.ndarray) -> Self:
+        standings, rivals = self.standings, self.rivals
+        rows, fewer = standings.of_probe[probes], Rivals(rivals.best[probes], rivals.testers[probes], rivals.histogram)
+        return self.of(self.mated[probes], standings.above[rows], standings.tied[rows], fewer, self.size)
+
+    def doubt(self, size: int, rank: int) -> float:
+        """How much higher the exact rate could be."""
+        at_best = self.censored
+        return float(at_best.hits(size, rank)[at_best.of_probe].sum()) / self.probes if at_best else 0.0
+
+    def require(self, size: int = 2, tolerance: float = 0.0) -> None:
+        """Refuse a model that needs the rank-1 rate down to this size, if the lists are too short for that."""
+        if self.doubt(size, 1) > tolerance:
+            raise CannotFitError("it needs ranks that lie beyond the candidate lists")
+
+    @cached_property
+    def probes(self) -> float:
+        return float(self.weights.sum())
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """The share of the probes in each standing."""
+        return np.bincount(self.standings.of_probe, self.weights) / self.probes
+
+    def hits(self, size: int, rank: int) -> np.ndarray:
+        """Each probe's chance of a hit in a gallery no larger than the measured one."""
+        return self.standings.hits(size, rank)[self.standings.of_probe]
+
+    def rate(self, size: int, rank: int) -> float:
+        """The exact rate in such a gallery."""
+        return max(0.0, 1 - float(self.shares @ (1 - self.standings.hits(size, rank))))
+
+    @property
+    def misses(self) -> float:
+        """At rank 1, in the measured gallery."""
+        return self.probes * (1 - self.rate(self.size, 1))
+
+
+class Forecast(Protocol):
+    def rate(self, size: int, rank: int) -> float:
+        """The share of probes whose mate is within ``rank`` in a gallery of ``size``, where rank < size."""
+
+
+Fit = Callable[[Evidence], Forecast]

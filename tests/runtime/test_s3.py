@@ -1,0 +1,132 @@
+"""Every command works on S3, through a scheduler and two worker processes, as it does on a disk."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from riskscale import read_result
+from riskscale.runtime import tasks
+from riskscale.runtime.location import Location
+from riskscale.tbt.model import Model
+from tests.runtime.conftest import PEOPLE
+from tests.runtime.support import QUESTIONS, assert_same_audit
+from tests.services import dask_cluster
+
+SMALL = ["--subjects", 60, "--probes", 240, "--dim", 8, "--chunk-rows", 64]
+
+
+@pytest.fixture(scope="module")
+def cluster(s3, tmp_path_factory):
+    with dask_cluster(tmp_path_factory.mktemp("dask"), environment=s3.environment) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def riskscale(riskscale, s3, cluster, monkeypatch):
+    """Afterwards, looks for the keys in all that was sent, printed, logged or stored."""
+    seen, payloads = [], tasks.payloads
+
+    def recorded(*arguments):
+        seen.extend(sent := list(payloads(*arguments)))
+        return sent
+
+    def run(*arguments):
+        outcome = riskscale(*arguments)
+        seen.append((outcome.out + outcome.err).encode())
+        return outcome
+
+    monkeypatch.setattr(tasks, "payloads", recorded)
+    yield run
+    seen += [process.log.read_bytes() for process in [cluster.scheduler, *cluster.workers]]
+    seen += [(Location(s3.url) / name).read() for name in Location(s3.url).files()]
+    assert any(s3.url.encode() in content for content in seen)
+    assert not [content for content in seen if b"-secret-key" in content or b"-access-key" in content]
+
+
+def test_audits(people, expected, riskscale, s3, cluster):
+    store, old, new = (f"{s3.url}/{name}" for name in ("people.zarr", "audits/old", "audits/new"))
+    sizes = [text for name, value in PEOPLE.items() for text in (f"--{name.replace('_', '-')}", value)]
+    riskscale("simulate", store, *sizes, *cluster.flags).done()
+    riskscale("audit", store, "--out", old, *QUESTIONS, "--scheduler-file", cluster.scheduler_file).done()
+    assert_same_audit(old, expected)
+    assert "already holds this audit" in riskscale("audit", store, "--out", old, *QUESTIONS).done().err
+    assert riskscale("verify", store, *cluster.flags).done().out == riskscale("verify", people).done().out
+    remote, local = (riskscale("predict", each, "--sizes", 5000).done().out for each in (old, expected))
+    assert remote == local
+    (page := Location(old) / "report.html").remove()
+    riskscale("report", old).done()
+    assert b"140,000" in page.read()
+
+    riskscale("simulate", store, *SMALL, "--noise", 3, "--overwrite", *cluster.flags).done()
+    assert "of other input" in riskscale("audit", store, "--out", old, *QUESTIONS).error(2)
+    assert riskscale("audit", store, "--out", new, "--previous", f"{s3.url}/audits", *cluster.flags).status == 3
+    assert [(gate.gate, gate.passed) for gate in read_result(new).gates] == [("no_drop", False)]
+    assert riskscale("compare", old, new).done().out == riskscale("compare", expected, new).done().out.replace(
+        str(expected), old
+    )
+    history = json.loads(riskscale("history", f"{s3.url}/audits", "--json").done().out)
+    assert [(audit["name"], audit["passed"]) for audit in history["audits"]] == [("old", True), ("new", False)]
+    assert (Location(s3.url) / "audits/history.png").read().startswith(b"\x89PNG")
+
+    (Location(store) / "features/c/1/0").remove()
+    assert "features/c/1/0 is missing" in riskscale("verify", store, *cluster.flags).err
+
+
+def test_training(riskscale, s3, cluster, tmp_path):
+    for folder, flags in [(tmp_path, []), (remote := f"{s3.url}/tbt", cluster.flags)]:
+        store, model = f"{folder}/people.zarr", f"{folder}/model"
+        riskscale("simulate", store, *SMALL, *flags).done()
+        riskscale("tbt", "train", store, "--out", model, *flags).done()
+        riskscale("audit", store, "--transform", model, "--out", f"{folder}/audit", *QUESTIONS, *flags).done()
+        riskscale("tbt", "apply", model, store, f"{folder}/applied.zarr", *flags).done()
+    np.testing.assert_allclose(Model.load(model).matrix, Model.load(tmp_path / "model").matrix, atol=1e-9)
+    assert_same_audit(f"{remote}/audit", tmp_path / "audit")
+    assert contents(f"{remote}/applied.zarr/features") == contents(tmp_path / "applied.zarr/features")
+    assert sorted(Location(remote).folders()) == ["applied.zarr", "audit", "model", "people.zarr"]
+
+
+def contents(folder):
+    folder = Location.of(folder)
+    assert folder.files()
+    return {name: (folder / name).read() for name in folder.files()}
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "features.npz"])
+def test_files(name, riskscale, s3, cluster, tmp_path):
+    random, remote = np.random.default_rng(0), Location(f"{s3.url}/{name[-3:]}")
+    scores = random.normal(size=(12, 12)) + np.eye(12)
+    rows = [f"p{probe},p{tester},{score}" for (probe, tester), score in np.ndenumerate(scores)]
+    (tmp_path / "scores.csv").write_text("\n".join(["probe_subject,gallery_subject,score", *rows]), "utf-8")
+    np.savez(tmp_path / "features.npz", features=random.normal(size=(40, 3)), subject=np.arange(40) // 4)
+    (remote / name).write((tmp_path / name).read_bytes())
+    direction = ["--higher-is-better"] * name.endswith("csv")
+    for folder, flags in [(tmp_path, direction), (remote, direction + cluster.flags)]:
+        riskscale("import", f"{folder}/{name}", f"{folder}/store", *flags).done()
+        riskscale("audit", f"{folder}/{name}", "--out", f"{folder}/audit", *QUESTIONS, *flags).done()
+    assert contents(f"{remote}/store") == contents(tmp_path / "store")
+    assert_same_audit(f"{remote}/audit", tmp_path / "audit")
+    assert sorted(remote.folders()) == ["audit", "store"]
+
+
+def test_wrong_keys_and_buckets(people, riskscale, s3, cluster, monkeypatch, tmp_path):
+    store, out = f"{s3.url}/keys/people.zarr", f"{s3.url}/keys/audit"
+    riskscale("simulate", store, *SMALL, *cluster.flags).done()
+    commands = [["audit", store, "--out", tmp_path], ["audit", people, "--out", out], ["history", out]]
+    commands += [["verify", store], ["predict", out], ["simulate", out, *SMALL], ["tbt", "train", store, "--out", out]]
+    for name, wrong in [("AWS_SECRET_ACCESS_KEY", "wrong-secret-key"), ("AWS_ACCESS_KEY_ID", "wrong-access-key")]:
+        with monkeypatch.context() as patch:
+            patch.setenv(name, wrong)
+            for command in commands:
+                assert re.search(f"{s3.url}/keys.*(credentials|403)", riskscale(*command).error(1))
+    for source, target in [("s3://absent/people.zarr", out), (store, "s3://absent/audit")]:
+        assert "s3://absent" in riskscale("audit", source, "--out", target, *cluster.flags).error(2)
+
+    [worker] = cluster.add_workers(environment={"AWS_SECRET_ACCESS_KEY": "wrong-secret-key"})
+    try:
+        assert "The worker tcp://" in riskscale("audit", store, "--out", out, *cluster.flags).error(1)
+        assert b"-secret-key" not in worker.log.read_bytes()
+    finally:
+        cluster.kill_worker()
+    assert not Location(out).files()
