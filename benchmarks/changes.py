@@ -11,9 +11,9 @@ import xarray as xr
 from benchmarks.forecasts import analyse
 from benchmarks.harness import hardware, print_table, riskscale
 from riskscale import run_audit
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.changes import difference
-from riskscale.analysis.probes import Sample
-from riskscale.analysis.rates import Analysis
+from riskscale.analysis.probes import ProbeSet
 from riskscale.data.simulate import Population
 from riskscale.runtime.cluster import connect
 from riskscale.searches import hits
@@ -60,11 +60,11 @@ def world_with(rate: float) -> World:
 
 def comparisons() -> None:
     rng = np.random.default_rng(0)
-    blank = analyse(np.ones(OWNERS), rng.random((OWNERS, 4))).sample
+    blank = analyse(np.ones(OWNERS), rng.random((OWNERS, 4))).probes
 
     def audit(world: World, probe: int, owners: np.ndarray, gallery: np.ndarray) -> Analysis:
         counts = {"above": world.counts(probe, owners, gallery), "testers": np.full(OWNERS, len(gallery))}
-        return Analysis(Sample.of(replace(blank.summary, **counts)), drift=0)
+        return Analysis(ProbeSet.of(replace(blank.summary, **counts)), bias_per_decade=0)
 
     same, worse = world_with(0.85), world_with(0.82)
     cases = {

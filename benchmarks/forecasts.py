@@ -15,15 +15,17 @@ from benchmarks import populations
 from benchmarks.harness import hardware, print_table
 from benchmarks.public import owner_tester
 from riskscale import run_audit, simulate
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.estimator import fitted
 from riskscale.analysis.intervals import Estimate
-from riskscale.analysis.probes import Sample
-from riskscale.analysis.rates import Analysis
+from riskscale.analysis.probes import ProbeSet
+from riskscale.analysis.rates import fits, measured
 from riskscale.audit.folder import AuditFolder
-from riskscale.audit.questions import TARGET_RATES, Questions
 from riskscale.data.inputs import open_input
 from riskscale.models import MODELS
 from riskscale.models.recommended import WEIGHTS
+from riskscale.options.audit import Questions
+from riskscale.result import Forecasts
 from riskscale.runtime.cluster import connect
 from riskscale.runtime.location import Location
 from riskscale.scan.graph import scan
@@ -53,13 +55,13 @@ def analyse(mated: np.ndarray, scores: np.ndarray, owners: np.ndarray | None = N
     data = open_input(xr.Dataset(variables | ({} if owners is None else {"probe_subject": ("probe", owners)})))
     with connect() as client, tempfile.TemporaryDirectory() as scratch:
         settings = scan_settings(data, None, True, (), 0)
-        return Analysis(Sample.of(scan(client, data, build_index(data), settings, Location.of(scratch))))
+        return Analysis(ProbeSet.of(scan(client, data, build_index(data), settings, Location.of(scratch))))
 
 
 def outcome(analysis: Analysis, source: str, growth: int, size: int, truth: float) -> Outcome:
     estimator = analysis.estimator
     rates = {name: estimator.rate(name, size, 1) for name in NAMES}
-    members = fitted(analysis.sample.evidence, "recommended").opinions(size)
+    members = fitted(analysis.probes.searches, "recommended").member_rates(size)
     return Outcome(source, growth, truth, rates, members, estimator.estimate("recommended", size, 1))
 
 
@@ -139,15 +141,15 @@ def false_alarms() -> None:
 
 
 def timings() -> None:
-    rows, questions = [], Questions.of(ranks=(1, 10), target_rates=TARGET_RATES)
+    rows, questions = [], Questions(ranks=(1, 10), target_rates=(0.99, 0.95, 0.9))
     for probes, subjects in ((5000, 10_000), (5000, 1_000_000), (1_000_000, 10_000)):
         with tempfile.TemporaryDirectory() as folder:
             simulate(Path(folder, "in"), subjects=subjects, probes=probes, dim=32)
             run_audit(Path(folder, "in"), folder)
             summary = AuditFolder(Location.of(folder)).summary()
         began = time.perf_counter()
-        analysis = Analysis(Sample.of(summary))
-        analysis.forecasts(questions), analysis.measured(questions.ranks), analysis.fits()
+        analysis = Analysis(ProbeSet.of(summary), questions)
+        analysis.answers(Forecasts), measured(analysis), fits(analysis)
         rows.append([f"{probes:,}", f"{subjects:,}", f"{time.perf_counter() - began:.1f} s"])
     print_table(["Probes", "Gallery", f"Fits, intervals and backtests, on {hardware()}"], rows)
 

@@ -10,57 +10,37 @@ from riskscale.errors import InputError
 from riskscale.version import __version__
 
 if TYPE_CHECKING:
-    from riskscale.analysis.changes import compare
+    from riskscale import plots
     from riskscale.audit.cost import plan
-    from riskscale.audit.folder import read_result
-    from riskscale.audit.history import history
-    from riskscale.audit.run import build_report, demo, predict, run_audit
+    from riskscale.audit.finished import build_report, compare, history, predict, read_result
+    from riskscale.audit.run import demo, run_audit
     from riskscale.data.importing.importer import import_data
     from riskscale.data.simulate import simulate
     from riskscale.data.verification import verify
+    from riskscale.result import Result
     from riskscale.tbt.estimator import TBT
     from riskscale.tbt.evaluation import evaluate_tbt
     from riskscale.tbt.graph import apply_tbt, train_tbt
 
-_HOMES = {
-    "build_report": "audit.run",
-    "compare": "analysis.changes",
-    "history": "audit.history",
-    "demo": "audit.run",
-    "import_data": "data.importing.importer",
-    "plan": "audit.cost",
-    "verify": "data.verification",
-    "predict": "audit.run",
-    "read_result": "audit.folder",
-    "run_audit": "audit.run",
-    "simulate": "data.simulate",
-    "TBT": "tbt.estimator",
-    "apply_tbt": "tbt.graph",
-    "evaluate_tbt": "tbt.evaluation",
-    "train_tbt": "tbt.graph",
+_NAMES_IN = {
+    "audit.cost": ["plan"],
+    "audit.finished": ["build_report", "compare", "history", "predict", "read_result"],
+    "audit.run": ["demo", "run_audit"],
+    "data.importing.importer": ["import_data"],
+    "data.simulate": ["simulate"],
+    "data.verification": ["verify"],
+    "result": ["Result"],
+    "tbt.estimator": ["TBT"],
+    "tbt.evaluation": ["evaluate_tbt"],
+    "tbt.graph": ["apply_tbt", "train_tbt"],
 }
-__all__ = [
-    "TBT",
-    "InputError",
-    "__version__",
-    "apply_tbt",
-    "build_report",
-    "compare",
-    "demo",
-    "evaluate_tbt",
-    "history",
-    "import_data",
-    "plan",
-    "predict",
-    "read_result",
-    "run_audit",
-    "simulate",
-    "train_tbt",
-    "verify",
-]
+_HOMES = {name: module for module, names in _NAMES_IN.items() for name in names}
+__all__ = ["InputError", "__version__", "plots", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("riskscale.plots")
     if name not in _HOMES:
         raise AttributeError(f"module 'riskscale' has no attribute {name!r}")
     return getattr(import_module(f"riskscale.{_HOMES[name]}"), name)

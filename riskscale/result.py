@@ -1,11 +1,19 @@
-"""The result of an audit, field for field as in ``result.json``. Rates are fractions."""
+"""What the jobs return, field for field as in their JSON. Rates are fractions.
+
+A field that is added needs a default, which stands for it in the results that were written without it.
+"""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from riskscale.errors import Notice
+from riskscale import tables
+from riskscale.errors import InputError, Notice, whole_number
+from riskscale.options.gates import MAX_RANK, MAX_SIZE
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT_VERSION = 1
 
@@ -226,12 +234,39 @@ class Provenance:
 
 class Document:
     def to_json(self) -> str:
+        """The same text that the command prints with ``--json``."""
         return msgspec.json.format(msgspec.json.encode(self)).decode() + "\n"
 
+    def table(self, name: str) -> "pd.DataFrame":
+        """Any list of rows as a DataFrame.
 
-@dataclass(frozen=True)
+        Parameters
+        ----------
+        name
+            a list such as ``"predictions"``. One inside another field goes by its path, as ``"measured.cmc"`` does,
+            or by the end of its path, as ``"cmc"`` does.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row of an inner list begins with the columns of the rows that hold it.
+
+        Raises
+        ------
+        InputError
+            If there is no such list. The message names those that there are.
+
+        Examples
+        --------
+        >>> result.table("predictions").query("model == 'recommended'")
+        >>> result.table("cohorts.groups.predictions")
+        """
+        return tables.data_frame(self, name)
+
+
+@dataclass(frozen=True, repr=False)
 class Forecasts(Document):
-    """Answers to questions about gallery sizes."""
+    """Answers to questions about gallery sizes, as ``predict`` returns them."""
 
     predictions: tuple[Prediction, ...]
     open_set: tuple[OpenSetRates, ...]
@@ -240,9 +275,57 @@ class Forecasts(Document):
     backtests: tuple[Backtest, ...]
     warnings: tuple[Notice, ...]
 
+    def rate(self, size: float, rank: int = 1) -> float | None:
+        """The recommended identification rate: measured up to the audited gallery's size, and forecast beyond it.
 
-@dataclass(frozen=True)
+        Parameters
+        ----------
+        size
+            a gallery size. A ``Result`` works out one that was not asked for from the audit's folder.
+        rank
+            count a mate as found within this rank
+
+        Returns
+        -------
+        float or None
+            A fraction, or None if the data cannot give it. ``table("predictions")`` has the intervals.
+
+        Raises
+        ------
+        InputError
+            If an argument is out of range, or the rate is not at hand and there is no folder to work it out from.
+
+        Examples
+        --------
+        >>> result.rate(1e6), result.rate(1e6, rank=10)
+        """
+        size, rank = whole_number(size, "size", 2, MAX_SIZE), whole_number(rank, "rank", 1, MAX_RANK)
+        for each in self.predictions:
+            if (each.model, each.size, each.rank) == ("recommended", size, rank):
+                return each.rate
+        if work_out := vars(self).get("_work_out"):
+            return work_out(size, rank)
+        raise InputError(f"No rank-{rank} rate at {size:,} was asked for. Pass --sizes and --ranks to predict.")
+
+    def __repr__(self) -> str:
+        return tables.as_text(self._outline())
+
+    def _repr_html_(self) -> str:
+        return "".join(map(tables.as_html, self._outline()))
+
+    def _outline(self) -> list[tables.Block]:
+        codes = ", ".join(dict.fromkeys(notice.code for notice in self.warnings))
+        return [tables.rates(self, ["recommended"]), *([f"Warnings: {codes}"] if codes else [])]
+
+
+@dataclass(frozen=True, repr=False)
 class Result(Forecasts):
+    """A finished audit, field for field as in its ``result.json``. Rates are fractions.
+
+    ``run_audit`` and ``read_result`` return one. Use ``rate`` for one figure, ``table`` for a DataFrame of any list
+    of rows, and ``passed`` for the gates.
+    """
+
     counts: Counts
     measured: Measured
     fits: Fits
@@ -257,6 +340,9 @@ class Result(Forecasts):
     def passed(self) -> bool:
         """Whether every gate was passed."""
         return all(verdict.passed for verdict in self.gates)
+
+    def _outline(self) -> list[tables.Block]:
+        return [tables.headline(self), *super()._outline(), *tables.gates(self)]
 
 
 @dataclass(frozen=True)

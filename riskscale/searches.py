@@ -1,8 +1,7 @@
-"""The pooled distribution of non-match scores.
+"""What a model is fitted to: a set of searches, with each mate's rank and the best non-match scores.
 
-Where each mate stands among its testers, and so its chance of a hit in any gallery drawn from them.
-
-What a model is given, and what it gives back.
+The rate in any gallery up to the measured one needs no model. If 3 of a probe's 1,000 testers beat its mate, the mate
+comes first among 100 of them when none of the 3 is drawn, and that chance is hypergeometric.
 """
 
 from collections.abc import Callable, Hashable
@@ -18,7 +17,10 @@ from riskscale.errors import CannotFitError
 
 @dataclass(frozen=True)
 class Histogram:
-    """Bin ``2i + 1`` counts the scores equal to ``edges[i]``, and bin ``2i`` those just below it."""
+    """The non-match scores of all probes, pooled.
+
+    Bin ``2i + 1`` counts the scores equal to ``edges[i]``, and bin ``2i`` those between that edge and the one below.
+    """
 
     edges: np.ndarray
     counts: np.ndarray
@@ -39,7 +41,7 @@ class Histogram:
         return tail / tail[0]
 
     def share_above(self, scores: np.ndarray, ties: float = 0.5) -> np.ndarray:
-        """1 − N(s). A score inside a bin is taken to halve it."""
+        """The share of non-matches above each score. Those equal to it count as ``ties``, and those in its bin half."""
         below = np.searchsorted(self.edges, scores)
         on_edge = self.edges[np.minimum(below, len(self.edges) - 1)] == scores
         part = np.where(on_edge, ties, 0.5)
@@ -124,8 +126,11 @@ def hits(above: np.ndarray, tied: np.ndarray, testers: np.ndarray, size: int, ra
 
 
 @dataclass(frozen=True)
-class Standings:
-    """The distinct standings that occur. Probes share few, so resampling them repeats no arithmetic."""
+class RankCounts:
+    """How many testers beat or tie with the mate, and out of how many.
+
+    Many probes have the same three counts, so each distinct set is held once. ``of_probe`` says which a probe has.
+    """
 
     above: np.ndarray
     tied: np.ndarray
@@ -133,7 +138,7 @@ class Standings:
     of_probe: np.ndarray
 
     @classmethod
-    def of(cls, above: np.ndarray, tied: np.ndarray, testers: np.ndarray) -> "Standings":
+    def of(cls, above: np.ndarray, tied: np.ndarray, testers: np.ndarray) -> "RankCounts":
         pair = np.unique(above.astype(np.int64) << 31 | tied, return_inverse=True)[1]
         _, first, of_probe = np.unique(pair << 31 | testers, return_index=True, return_inverse=True)
         return cls(above[first], tied[first], testers[first], of_probe)
@@ -145,7 +150,7 @@ class Standings:
 
     @cached_property
     def hits(self) -> Callable[[int, int], np.ndarray]:
-        """For a size and a rank, the chance of a hit from each standing."""
+        """For a size and a rank, the chance of a hit for each set of counts."""
         remember = lru_cache(max(16, 2**22 // max(1, len(self.above))))
         return remember(partial(hits, self.above, self.tied, self.testers))
 
@@ -154,7 +159,7 @@ T = TypeVar("T")
 _FEW = 0.05  # This share of the probes may be set aside, so that their short lists do not shorten all the others.
 
 
-class Remembers:
+class Memoised:
     @cached_property
     def _memory(self) -> dict[Hashable, Any]:
         return {}
@@ -168,8 +173,8 @@ class Remembers:
 
 
 @dataclass(frozen=True)
-class Rivals(Remembers):
-    """Non-match scores: each probe's best, falling, and the histogram of them all."""
+class NonMatches(Memoised):
+    """Each probe's best non-match scores, the best first, and the histogram of all the non-match scores."""
 
     best: np.ndarray
     testers: np.ndarray
@@ -181,22 +186,22 @@ class Rivals(Remembers):
         return np.count_nonzero(~np.isnan(self.best), axis=1)
 
     def depth(self, least: int, most: int) -> int:
-        """How many to use: what nearly all of the probes have that have ``least``. Those with fewer are set aside."""
+        """How many best scores to use: as many as 95% of the lists hold, among the lists with at least ``least``."""
         enough = self.listed[self.listed >= least]
         return min(most, int(np.quantile(enough, _FEW, method="higher"))) if len(enough) else least
 
 
 @dataclass(frozen=True)
-class Evidence(Remembers):
+class Searches(Memoised):
     """Searches that did not fail. Higher scores are better."""
 
     mated: np.ndarray  # The score that testers must beat. For false alarms, it is the threshold.
-    standings: Standings
-    rivals: Rivals
+    rank_counts: RankCounts
+    non_matches: NonMatches
     size: int  # The measured gallery size: the largest at which every probe's rate is known.
     weights: np.ndarray = field(repr=False)  # How many times each probe counts.
-    # Probes whose candidate lists end too soon stand last above. Here they stand as high as they might.
-    censored: Standings | None = None
+    # A mate beyond its candidate list has the last rank in `rank_counts`. Here it has the best that it might have.
+    censored: RankCounts | None = None
 
     @classmethod
     def of(
@@ -204,33 +209,36 @@ class Evidence(Remembers):
         mated: np.ndarray,
         above: np.ndarray,
         tied: np.ndarray,
-        rivals: Rivals,
+        non_matches: NonMatches,
         size: int = 0,
         censored: np.ndarray | None = None,
     ) -> Self:
-        testers, at_best = rivals.testers, None
+        testers, at_best = non_matches.testers, None
         if censored is not None and censored.any():
-            at_best = Standings.of(above[censored], tied[censored], testers[censored])
+            at_best = RankCounts.of(above[censored], tied[censored], testers[censored])
             above, tied = np.where(censored, testers, above), np.where(censored, 0, tied)
         size = size or int(testers.min()) + 1
-        return cls(mated, Standings.of(above, tied, testers), rivals, size, np.ones(len(mated)), at_best)
+        return cls(mated, RankCounts.of(above, tied, testers), non_matches, size, np.ones(len(mated)), at_best)
 
     def weighted(self, weights: np.ndarray) -> Self:
         return replace(self, weights=weights)
 
     def take(self, probes: np.ndarray) -> Self:
-        standings, rivals = self.standings, self.rivals
-        rows, fewer = standings.of_probe[probes], Rivals(rivals.best[probes], rivals.testers[probes], rivals.histogram)
-        return self.of(self.mated[probes], standings.above[rows], standings.tied[rows], fewer, self.size)
+        rank_counts, non_matches = self.rank_counts, self.non_matches
+        rows, fewer = (
+            rank_counts.of_probe[probes],
+            NonMatches(non_matches.best[probes], non_matches.testers[probes], non_matches.histogram),
+        )
+        return self.of(self.mated[probes], rank_counts.above[rows], rank_counts.tied[rows], fewer, self.size)
 
-    def doubt(self, size: int, rank: int) -> float:
-        """How much higher the exact rate could be."""
+    def unknown_share(self, size: int, rank: int) -> float:
+        """How much higher the exact rate could be, if the mates beyond their candidate lists are just beyond them."""
         at_best = self.censored
         return float(at_best.hits(size, rank)[at_best.of_probe].sum()) / self.probes if at_best else 0.0
 
     def require(self, size: int = 2, tolerance: float = 0.0) -> None:
         """Refuse a model that needs the rank-1 rate down to this size, if the lists are too short for that."""
-        if self.doubt(size, 1) > tolerance:
+        if self.unknown_share(size, 1) > tolerance:
             raise CannotFitError("it needs ranks that lie beyond the candidate lists")
 
     @cached_property
@@ -239,16 +247,16 @@ class Evidence(Remembers):
 
     @cached_property
     def shares(self) -> np.ndarray:
-        """The share of the probes in each standing."""
-        return np.bincount(self.standings.of_probe, self.weights) / self.probes
+        """The share of the probes that have each set of rank counts."""
+        return np.bincount(self.rank_counts.of_probe, self.weights) / self.probes
 
     def hits(self, size: int, rank: int) -> np.ndarray:
         """Each probe's chance of a hit in a gallery no larger than the measured one."""
-        return self.standings.hits(size, rank)[self.standings.of_probe]
+        return self.rank_counts.hits(size, rank)[self.rank_counts.of_probe]
 
     def rate(self, size: int, rank: int) -> float:
         """The exact rate in such a gallery."""
-        return max(0.0, 1 - float(self.shares @ (1 - self.standings.hits(size, rank))))
+        return max(0.0, 1 - float(self.shares @ (1 - self.rank_counts.hits(size, rank))))
 
     @property
     def misses(self) -> float:
@@ -261,4 +269,4 @@ class Forecast(Protocol):
         """The share of probes whose mate is within ``rank`` in a gallery of ``size``, where rank < size."""
 
 
-Fit = Callable[[Evidence], Forecast]
+Fit = Callable[[Searches], Forecast]

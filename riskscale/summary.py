@@ -1,6 +1,6 @@
-"""The choices that a scan depends on.
+"""What a scan leaves, in ``scan.zarr``: counts and best scores for each probe, and a histogram of the non-matches.
 
-What a scan reduces to. Everything after the scan reads this and nothing else.
+Everything after the scan reads this and nothing else. Its size grows with the probes, and not with the gallery.
 """
 
 from dataclasses import MISSING, dataclass, field, fields
@@ -17,6 +17,8 @@ from riskscale.searches import Histogram
 
 @dataclass(frozen=True)
 class ScanSettings:
+    """The choices that a scan depends on."""
+
     metric: str | None  # None for stored scores.
     higher_is_better: bool
     thresholds: tuple[float, ...]  # In the user's units.
@@ -46,12 +48,12 @@ def level_of(threshold: float, score_types: tuple[str, ...]) -> float:
 
 
 def levels_of(settings: ScanSettings, score_types: tuple[str, ...]) -> np.ndarray:
-    """Those of the thresholds at which the scan counts in full."""
+    """What scores are compared with, for each threshold at which the scan counts every tester."""
     return np.array([level_of(settings.sign * value, score_types) for value in settings.thresholds], np.float64)
 
 
 ROLE = "scan"
-# Backtests take ten hundredths of the testers, and ten tenths. Fold t is a hundredth, and with fold 10 + t a tenth.
+# For the backtests, the testers are dealt into folds. Fold t holds a hundredth of them, and with fold 10 + t a tenth.
 DRAWS = 10
 
 FOLDS = 2 * DRAWS
@@ -91,6 +93,7 @@ class ScanSummary:
     edges: np.ndarray = _variable("edge", score=True)
     non_matches: np.ndarray = _variable("bin")
 
+    # The probes that take part in the backtests (the panel), and their counts and best scores within each fold.
     panel_probe: np.ndarray = _variable("panel")
     fold_testers: np.ndarray = _variable("panel", "fold")
     fold_above: np.ndarray = _variable("panel", "fold")

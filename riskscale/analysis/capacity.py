@@ -1,23 +1,31 @@
-"""How large the gallery may grow before a rate falls below a target."""
+"""How large may the gallery grow before a rate falls below a target?"""
 
 from bisect import bisect_left
 from collections.abc import Callable
+from itertools import product
 
+from riskscale.analysis.base import Analysis, question
 from riskscale.analysis.estimator import Estimator
-from riskscale.audit.questions import MAX_SIZE
+from riskscale.options.gates import MAX_SIZE
 from riskscale.result import Capacity
 
 # Every size of three significant digits.
 _SIZES = [*range(2, 100), *(digits * 10**power for power in range(10) for digits in range(100, 1000)), MAX_SIZE]
 
 
-def capacity(estimator: Estimator, target: float, rank: int) -> Capacity | None:
+@question
+def capacities(analysis: Analysis) -> tuple[Capacity, ...]:
+    cases = product(analysis.asked.ranks, analysis.asked.target_rates)
+    return tuple(found for rank, target in cases if (found := _capacity(analysis.estimator, target, rank)))
+
+
+def _capacity(estimator: Estimator, target: float, rank: int) -> Capacity | None:
     """None if the answer lies among the sizes whose rates are not known."""
-    measured = estimator.trials.evidence.size
+    measured = estimator.trials.searches.size
     sizes = sorted({*_SIZES, measured})
-    if estimator.trials.evidence.censored:
+    if estimator.trials.searches.censored:
         sizes = sizes[
-            bisect_left(sizes, True, key=lambda n: n > rank and not estimator.doubt("recommended", n, rank)) :
+            bisect_left(sizes, True, key=lambda n: n > rank and not estimator.unknown_share("recommended", n, rank)) :
         ]
         if not sizes or (estimator.estimate("recommended", sizes[0], rank).low or 0) < target:
             return None

@@ -1,85 +1,56 @@
-"""What changed between two audits. They are compared at one gallery size, so growth is not taken for decay."""
+"""What changed between two audits? They are compared at one gallery size, so growth is not taken for decay."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 from scipy.special import ndtri
 
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.curves import curve_sizes, scaling
-from riskscale.analysis.probes import Sample
-from riskscale.analysis.rates import Analysis
-from riskscale.audit.folder import AuditFolder
-from riskscale.audit.questions import Questions
+from riskscale.analysis.probes import ProbeSet
 from riskscale.data import ids
 from riskscale.errors import InputError
-from riskscale.options import PathLike
 from riskscale.result import Comparison, Crossing, Difference
-from riskscale.runtime.location import Location
 
 _APART = 0.002  # Curves that never part by more than this do not cross; they coincide.
 
 
-def analysis_of(folder: Location) -> Analysis:
-    return Analysis(Sample.of(AuditFolder(folder).summary()))
-
-
-def compare(
-    old: PathLike,
-    new: PathLike,
-    *,
-    sizes: Iterable[float] | None = None,
-    ranks: Iterable[float] = (1,),
-    figure: PathLike | None = None,
-) -> Comparison:
-    """Compare two finished audits at each of ``sizes``, by default the largest that both have measured.
-
-    ``figure`` names a new PNG file for the two scaling curves.
-    """
-    if (target := None if figure is None else Location.of(figure)) and (target.stamp() or target.files()):
-        raise InputError(f"{target} exists. Choose another --figure.")
-    questions, both = Questions.of(sizes, ranks), [analysis_of(Location.of(folder)) for folder in (old, new)]
-    first, second = both
-    asked = questions.sizes or (min(first.sample.size, second.sample.size),)
-    largest = max(*asked, 1000 * max(first.sample.size, second.sample.size))
-    curves = [scaling(each.estimator, curve_sizes(each.sample.size, largest)) for each in both]
-    found = Comparison(
-        tuple(difference(first, second, size, rank) for size in asked for rank in questions.ranks),
-        int((_pairing(first.sample, second.sample) >= 0).sum()),
-        tuple(_crossings(first, second, largest)),
-        first.sample.size,
-        second.sample.size,
-        *curves,
+def comparison(old: Analysis, new: Analysis, sizes: tuple[int, ...] | None, ranks: tuple[int, ...]) -> Comparison:
+    sizes = sizes or (min(old.probes.size, new.probes.size),)
+    largest = max(*sizes, 1000 * max(old.probes.size, new.probes.size))
+    return Comparison(
+        tuple(difference(old, new, size, rank) for size in sizes for rank in ranks),
+        int((_pairing(old.probes, new.probes) >= 0).sum()),
+        tuple(_crossings(old, new, largest)),
+        old.probes.size,
+        new.probes.size,
+        *(scaling(each.estimator, curve_sizes(each.probes.size, largest)) for each in (old, new)),
     )
-    if target:
-        from riskscale.report import (
-            figures,  # Matplotlib is slow to import.
-            style,
-        )
-
-        target.write(style.render(figures.comparison, found, "png"))
-    return found
 
 
-def _owners(sample: Sample) -> np.ndarray:
-    """In the order of their numbers among the trials."""
-    counted = np.flatnonzero(sample.counted)
-    return sample.summary.probe_subject[counted[np.unique(sample.owner[counted], return_index=True)[1]]]
+def _owners(probes: ProbeSet) -> np.ndarray:
+    """The owners' ids, in the order in which ``Trials`` numbers them."""
+    counted = np.flatnonzero(probes.counted)
+    return probes.summary.probe_subject[counted[np.unique(probes.owner[counted], return_index=True)[1]]]
 
 
-def _pairing(old: Sample, new: Sample) -> np.ndarray:
-    return ids.find(*(ids.as_text(_owners(sample), "owner") for sample in (old, new)))
+def _pairing(old: ProbeSet, new: ProbeSet) -> np.ndarray:
+    return ids.find(*(ids.as_text(_owners(probes), "owner") for probes in (old, new)))
 
 
 def _shares_of_error(analysis: Analysis, size: int, rank: int) -> np.ndarray:
     trials = analysis.estimator.trials
-    totals = np.bincount(trials.owner, trials.evidence.hits(size, rank), len(trials.searches))
-    return (totals - trials.searches * totals.sum() / trials.searches.sum()) / trials.searches.sum()
+    totals = np.bincount(trials.owner, trials.searches.hits(size, rank), len(trials.per_owner))
+    return (totals - trials.per_owner * totals.sum() / trials.per_owner.sum()) / trials.per_owner.sum()
 
 
 def paired_deviation(old: np.ndarray, new: np.ndarray, pairing: np.ndarray) -> float:
-    """Of the difference, when owners are resampled. What an owner adds to the error of both audits cancels."""
+    """The standard deviation of the difference, when owners are resampled.
+
+    ``old`` and ``new`` hold each owner's part of the error. What an owner adds to both audits cancels.
+    """
     together = old[pairing >= 0] @ new[pairing[pairing >= 0]]
     return math.sqrt(max(0.0, old @ old + new @ new - 2 * together) + 1 / len(old) / len(new))
 
@@ -89,9 +60,9 @@ def difference(old: Analysis, new: Analysis, size: int, rank: int, among: int = 
     before, after = (np.array(each.estimator.estimate("recommended", size, rank), float) for each in (old, new))
     if np.isnan(change := float(after[0] - before[0])):
         raise InputError(f"One of the audits has no rank-{rank} rate at a size of {size:,}. Choose another size.")
-    if measured := size <= min(old.sample.size, new.sample.size):
+    if measured := size <= min(old.probes.size, new.probes.size):
         errors = _shares_of_error(old, size, rank), _shares_of_error(new, size, rank)
-        down = up = -float(ndtri(0.025 / among)) * paired_deviation(*errors, _pairing(old.sample, new.sample))
+        down = up = -float(ndtri(0.025 / among)) * paired_deviation(*errors, _pairing(old.probes, new.probes))
     else:
         down = math.hypot(after[0] - after[1], before[2] - before[0])
         up = math.hypot(after[2] - after[0], before[0] - before[1])
@@ -111,4 +82,4 @@ def _crossings(old: Analysis, new: Analysis, largest: int) -> Iterator[Crossing]
             while high > max(low + 1, 1.002 * low):
                 middle = max(low + 1, math.isqrt(low * high))
                 low, high = (middle, high) if lead(middle) * first > 0 else (low, middle)
-            yield Crossing(high, "new" if second > 0 else "old", high <= min(old.sample.size, new.sample.size))
+            yield Crossing(high, "new" if second > 0 else "old", high <= min(old.probes.size, new.probes.size))

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import numpy as np
 
+from riskscale.analysis.base import Analysis, question
 from riskscale.analysis.estimator import Estimator
-from riskscale.analysis.probes import Sample
-from riskscale.analysis.rates import Analysis
+from riskscale.analysis.probes import ProbeSet
 from riskscale.errors import CannotFitError
 from riskscale.models.risk import risk_points
 from riskscale.result import Curve, Curves, Prediction
@@ -24,9 +24,10 @@ def scaling(estimator: Estimator, sizes: list[int]) -> tuple[Prediction, ...]:
     return tuple(Prediction("recommended", size, 1, *estimator.estimate("recommended", size, 1)) for size in sizes)
 
 
-def curves(analysis: Analysis, largest: int) -> Curves:
-    sample, estimator = analysis.sample, analysis.estimator
-    sizes, summary = curve_sizes(sample.size, largest), sample.summary
+@question
+def curves(analysis: Analysis) -> Curves:
+    probes, estimator = analysis.probes, analysis.estimator
+    sizes, summary = curve_sizes(probes.size, max(analysis.sizes)), probes.summary
     others = [
         Prediction(m, size, 1, estimator.rate(m, size, 1), None, None)
         for m in ("weibull", "binomial")
@@ -34,10 +35,10 @@ def curves(analysis: Analysis, largest: int) -> Curves:
     ]
     risk = det = mated = non_match = Curve()
     with suppress(CannotFitError):
-        risk = _thinned(*sample.evidence.once(risk_points))
+        risk = _thinned(*probes.searches.once(risk_points))
     if summary.histogram.is_known:
         fmr, fnmr = summary.histogram.error_rates(summary.mated_score[summary.has_mate])
-        det, (mated, non_match) = _thinned(fmr[::-1], fnmr[::-1]), _distributions(sample)
+        det, (mated, non_match) = _thinned(fmr[::-1], fnmr[::-1]), _distributions(probes)
     return Curves(
         (*scaling(estimator, sizes), *others), risk, mated, non_match, det, _thinned(*analysis.open_set.curve())
     )
@@ -57,9 +58,9 @@ def _thinned(x: np.ndarray, y: np.ndarray) -> Curve:
     return _curve(x[kept], y[kept])
 
 
-def _distributions(sample: Sample) -> tuple[Curve, Curve]:
+def _distributions(probes: ProbeSet) -> tuple[Curve, Curve]:
     """Sentinels and other outliers lie beyond the bins."""
-    mated, (scores, counts) = sample.evidence.mated, sample.summary.histogram.points()
+    mated, (scores, counts) = probes.searches.mated, probes.summary.histogram.points()
     running = np.cumsum(counts) / counts.sum()
     ends = np.r_[scores[np.searchsorted(running, [0.005, 0.995])], np.quantile(mated, [0.005, 0.995], method="nearest")]
     ends, middle = ends[np.abs(ends) < 1e30], scores[np.searchsorted(running, 0.5)]
@@ -69,6 +70,6 @@ def _distributions(sample: Sample) -> tuple[Curve, Curve]:
     edges = np.linspace(low - (high - low) / 20, high + (high - low) / 20, _BINS + 1)
     if (mated == np.rint(mated)).all() and middle % 1 == 0:
         edges = np.arange(low, high + 1 + (step := np.ceil((high - low) / _BINS)), step) - 0.5
-    x = sample.summary.settings.sign * (edges[1:] + edges[:-1]) / 2
+    x = probes.summary.settings.sign * (edges[1:] + edges[:-1]) / 2
     below = np.interp(edges, scores, running - counts / counts.sum() / 2, left=0, right=1)
     return _curve(x, np.histogram(mated, edges)[0] / len(mated)), _curve(x, np.diff(below))

@@ -44,9 +44,11 @@ def probit(rates: np.ndarray | list[float] | float) -> np.ndarray:
     return ndtri(np.clip(rates, 1e-15, 1 - 1e-15))
 
 
-def model_error(decades: float, disagreement: float, drift: float) -> float:
+def model_error(decades: float, disagreement: float, bias_per_decade: float) -> float:
     """A standard deviation in probits, from the distance, the members' spread and the backtest's bias a decade."""
-    return math.hypot(_PER_DECADE * decades, _PER_DISAGREEMENT * disagreement, _PER_BACKTEST * drift * decades)
+    return math.hypot(
+        _PER_DECADE * decades, _PER_DISAGREEMENT * disagreement, _PER_BACKTEST * bias_per_decade * decades
+    )
 
 
 def widened(rate: float, trials: float, error: float) -> Estimate:

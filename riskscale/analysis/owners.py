@@ -1,7 +1,4 @@
-"""Who is at risk: a row for each owner, the most at risk first, for ``owners.csv`` and the report.
-
-Whom each owner is mistaken for, and which of those may be the owner under another id.
-"""
+"""Who is at risk? A row for each owner, with the testers that it is mistaken for and its likely duplicates."""
 
 import csv
 import io
@@ -10,45 +7,47 @@ from typing import Any
 
 import numpy as np
 
-from riskscale.analysis.probes import Sample
+from riskscale.analysis.base import Analysis, question
+from riskscale.analysis.probes import ProbeSet
 from riskscale.result import AtRisk, Confuser, Duplicate, OwnerAtRisk
-from riskscale.searches import Rivals
+from riskscale.searches import NonMatches
 
 _LISTED = 20
 
 
-def at_risk(sample: Sample) -> tuple[AtRisk, bytes]:
-    """The heads of the lists, and ``owners.csv``."""
-    duplicates = suspected_duplicates(sample)
-    table, nearest = _owner_table(sample, duplicates)
+@question
+def at_risk(analysis: Analysis) -> AtRisk:
+    probes, duplicates = analysis.probes, analysis.once(suspected_duplicates)
+    table, nearest = analysis.once(_owner_table)
     times = np.bincount(nearest[nearest >= 0])
     frequent = np.argsort(-times, kind="stable")[:_LISTED]
     head = {name: [None if x != x else x for x in column[:_LISTED].tolist()] for name, column in table.items()}
-    confusers = [tuple(sample.summary.tester_id[row[row >= 0]].tolist()) for row in nearest[:_LISTED]]
+    confusers = [tuple(probes.summary.tester_id[row[row >= 0]].tolist()) for row in nearest[:_LISTED]]
     owners: Any = (head[name] for name in ("owner", "probes", "risk", "rank1_rate"))
     return AtRisk(
         tuple(map(OwnerAtRisk, *owners, confusers)),
-        tuple(Confuser(str(sample.summary.tester_id[n]), int(times[n])) for n in frequent if times[n] > 1),
+        tuple(Confuser(str(probes.summary.tester_id[n]), int(times[n])) for n in frequent if times[n] > 1),
         tuple(duplicates[: 5 * _LISTED]),
         len(duplicates),
-    ), _as_csv(table)
+    )
 
 
-def _owner_table(sample: Sample, duplicates: list[Duplicate]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def _owner_table(analysis: Analysis) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Counts and risk are means over the usable probes. The rank-1 rate also counts failed probes, as misses."""
-    summary, evidence = sample.summary, sample.evidence
-    _, first, owner = np.unique(sample.owner[summary.has_mate], return_index=True, return_inverse=True)
+    probes, duplicates = analysis.probes, analysis.once(suspected_duplicates)
+    summary, searches = probes.summary, probes.searches
+    _, first, owner = np.unique(probes.owner[summary.has_mate], return_index=True, return_inverse=True)
     owners = summary.probe_subject[summary.has_mate][first]
     testers, count = (
-        evidence.rivals.testers,
-        np.where(summary.censored, np.nan, summary.above + summary.tied / 2)[sample.usable],
+        searches.non_matches.testers,
+        np.where(summary.censored, np.nan, summary.above + summary.tied / 2)[probes.usable],
     )
-    usable, failed = owner[sample.usable[summary.has_mate]], owner[sample.failed[summary.has_mate]]
+    usable, failed = owner[probes.usable[summary.has_mate]], owner[probes.failed[summary.has_mate]]
     scored, failures = np.bincount(usable, minlength=len(owners)), np.bincount(failed, minlength=len(owners))
 
-    def mean(values: np.ndarray, probes: np.ndarray = scored) -> np.ndarray:
+    def mean(values: np.ndarray, among: np.ndarray = scored) -> np.ndarray:
         order = np.argsort(values)  # The last bit of a sum depends on its order, and can settle a tie.
-        return np.bincount(usable[order], values[order], len(owners)) / np.where(probes > 0, probes, np.nan)
+        return np.bincount(usable[order], values[order], len(owners)) / np.where(among > 0, among, np.nan)
 
     table = {
         "owner": owners,
@@ -57,9 +56,9 @@ def _owner_table(sample: Sample, duplicates: list[Duplicate]) -> tuple[dict[str,
         "testers": mean(testers),
         "mean_count": mean(count),
         "risk": mean(count / testers),
-        "rank1_rate": mean(evidence.hits(evidence.size, 1), scored + failures),
+        "rank1_rate": mean(searches.hits(searches.size, 1), scored + failures),
     }
-    nearest, names = nearest_confusers(sample, owner), np.append(summary.tester_id, "")
+    nearest, names = nearest_confusers(probes, owner), np.append(summary.tester_id, "")
     table |= {f"confuser_{place + 1}": names[column] for place, column in enumerate(nearest.T)}
     double = {duplicate.owner: duplicate.tester for duplicate in reversed(duplicates)}
     table["suspected_duplicate"] = np.array([double.get(name, "") for name in owners.tolist()], owners.dtype)
@@ -67,8 +66,8 @@ def _owner_table(sample: Sample, duplicates: list[Duplicate]) -> tuple[dict[str,
     return {name: column[order] for name, column in table.items()}, nearest[order]
 
 
-def _as_csv(table: dict[str, np.ndarray]) -> bytes:
-    text = io.StringIO()
+def owners_csv(analysis: Analysis) -> bytes:
+    table, text = analysis.once(_owner_table)[0], io.StringIO()
     writer = csv.writer(text)
     writer.writerow(table)
     writer.writerows(zip(*map(_cells, table.values()), strict=True))
@@ -91,9 +90,9 @@ NEAREST = 3
 _MATE_LIKE = 0.6  # Of the way from the other testers up to the mated score.
 
 
-def nearest_confusers(sample: Sample, owner: np.ndarray) -> np.ndarray:
+def nearest_confusers(probes: ProbeSet, owner: np.ndarray) -> np.ndarray:
     """For owners numbered from 0, the positions in ``tester_id`` of those that scored best against them, or -1."""
-    summary = sample.summary
+    summary = probes.summary
     scores, testers = (values[summary.has_mate, :NEAREST] for values in (summary.best_score, summary.best_tester))
     owners, scores, testers = (
         np.broadcast_to(owner[:, None], testers.shape)[testers >= 0],
@@ -108,16 +107,22 @@ def nearest_confusers(sample: Sample, owner: np.ndarray) -> np.ndarray:
     return nearest
 
 
-def searchable(rivals: Rivals) -> tuple[int, np.ndarray]:
+def searchable(non_matches: NonMatches) -> tuple[int, np.ndarray]:
     """How many best scores the search for duplicates uses, and which probes have that many."""
-    depth = rivals.depth(2, 16)
-    return depth, rivals.listed >= depth
+    depth = non_matches.depth(2, 16)
+    return depth, non_matches.listed >= depth
 
 
-def suspected_duplicates(sample: Sample) -> list[Duplicate]:
-    """The strongest first. A tester must be suspect in half of the owner's probes in which either stood out."""
-    summary, (depth, deep) = sample.summary, searchable(sample.evidence.rivals)
-    if not len(rows := np.flatnonzero(sample.usable)[deep]):
+def suspected_duplicates(analysis: Analysis) -> list[Duplicate]:
+    """Testers that may be an owner enrolled again under another id, the strongest first.
+
+    Say that a probe scores 0.8 against its mate, 0.7 against one tester, and under 0.3 against all the rest. That
+    tester is suspect, since it scores as the mate does. It is listed if it is suspect in at least half of the owner's
+    clear probes: those in which the mate, or some tester, is far above the rest.
+    """
+    probes = analysis.probes
+    summary, (depth, deep) = probes.summary, searchable(probes.searches.non_matches)
+    if not len(rows := np.flatnonzero(probes.usable)[deep]):
         return []
     suspects, best, mated = 2 if depth >= 8 else 1, summary.best_score[rows, :depth], summary.mated_score[rows, None]
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
@@ -129,8 +134,8 @@ def suspected_duplicates(sample: Sample) -> list[Duplicate]:
         far = max(3.0, math.log(len(rows)) - 1)
         copy = (best[:, :suspects] == mated) & (mated % 1 != 0) & (gaps[:, suspects:] > 0).all(axis=1, keepdims=True)
         suspect = copy | ((lead > far) & (lead > _MATE_LIKE * own) & (own > _MATE_LIKE * far))
-    owner = sample.owner[rows]
-    telling = np.bincount(owner, (own[:, 0] > far) | suspect.any(axis=1))
+    owner = probes.owner[rows]
+    informative = np.bincount(owner, (own[:, 0] > far) | suspect.any(axis=1))
     probe, place = np.nonzero(suspect)
     tester = summary.best_tester[rows[probe], place]
     order = np.lexsort((-mated[probe, 0], -best[probe, place], tester, owner[probe], -lead[probe, place]))
@@ -145,5 +150,5 @@ def suspected_duplicates(sample: Sample) -> list[Duplicate]:
             *(float(np.clip(sign * x, -1e308, 1e308)) for x in (best[probe[at], place[at]], mated[probe[at], 0])),
         )
         for at, times in sorted(zip(first.tolist(), count.tolist(), strict=True))
-        if 2 * times >= telling[owner[probe[at]]]
+        if 2 * times >= informative[owner[probe[at]]]
     ]

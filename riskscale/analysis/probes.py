@@ -9,23 +9,25 @@ import pyarrow.compute as pc
 
 from riskscale.errors import InputError, Notice
 from riskscale.result import Counts
-from riskscale.searches import Evidence, Rivals
+from riskscale.searches import NonMatches, Searches
 from riskscale.summary import ScanSummary
 
 _FEW = 0.05  # At most this share of the probes is left out for having far fewer testers than the rest.
 
 
 @dataclass(frozen=True)
-class Sample:
+class ProbeSet:
+    """Masks over the probes of a summary. A mated probe that is neither usable nor failed is left out."""
+
     summary: ScanSummary
-    usable: np.ndarray
-    failed: np.ndarray
-    searches: np.ndarray  # For FPIR: the non-mated probes, and the mated ones with their mates removed.
+    usable: np.ndarray  # Mated probes with a mated score and enough testers.
+    failed: np.ndarray  # Mated probes with no mated score.
+    for_fpir: np.ndarray  # The non-mated probes, and the mated ones with their mates removed.
     owner: np.ndarray  # For each probe, the number of its subject.
     size: int  # The measured gallery size.
 
     @classmethod
-    def of(cls, summary: ScanSummary) -> "Sample":
+    def of(cls, summary: ScanSummary) -> "ProbeSet":
         failed = summary.has_mate & np.isnan(summary.mated_score)
         scored = summary.has_mate & ~failed
         if not scored.any():
@@ -51,18 +53,18 @@ class Sample:
         return cls(summary, usable, failed, summary.testers >= least, owner, least + 1)
 
     @cached_property
-    def evidence(self) -> Evidence:
+    def searches(self) -> Searches:
         s, kept = self.summary, self.usable
-        return Evidence.of(
-            s.mated_score[kept], s.above[kept], s.tied[kept], self._rivals(kept), self.size, s.censored[kept]
+        return Searches.of(
+            s.mated_score[kept], s.above[kept], s.tied[kept], self._non_matches(kept), self.size, s.censored[kept]
         )
 
-    def rivals(self, probes: np.ndarray) -> Rivals:
-        return self.evidence.rivals if np.array_equal(probes, self.usable) else self._rivals(probes)
+    def non_matches(self, chosen: np.ndarray) -> NonMatches:
+        return self.searches.non_matches if np.array_equal(chosen, self.usable) else self._non_matches(chosen)
 
-    def _rivals(self, probes: np.ndarray) -> Rivals:
-        s, rows = self.summary, slice(None) if probes.all() else probes
-        return Rivals(s.best_score[rows], s.testers[rows], s.histogram)
+    def _non_matches(self, chosen: np.ndarray) -> NonMatches:
+        s, rows = self.summary, slice(None) if chosen.all() else chosen
+        return NonMatches(s.best_score[rows], s.testers[rows], s.histogram)
 
     @property
     def counted(self) -> np.ndarray:
@@ -93,7 +95,7 @@ class Sample:
         if counts.failed_probes:
             message = f"{counts.failed_probes:,} mated probes have no mated score, and count as misses everywhere."
             notices.append(Notice("failed-probes", message))
-        if empty := int((~s.has_mate & ~self.searches).sum()):
+        if empty := int((~s.has_mate & ~self.for_fpir).sum()):
             message = f"{empty:,} non-mated probes failed or met too few testers, and are left out of open-set rates."
             notices.append(Notice("failed-non-mated-probes", message))
         if missing := int(s.missing[s.testers > 0].sum()):

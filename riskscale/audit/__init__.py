@@ -1,1 +1,1 @@
-"""The audit, from an input to a result."""
+"""The jobs: from an input to the folder of an audit, and from such folders to new answers."""

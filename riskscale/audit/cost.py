@@ -10,8 +10,8 @@ from dask.system import CPU_COUNT
 from threadpoolctl import threadpool_limits
 
 from riskscale.data.importing.direct import opened_input
-from riskscale.data.inputs import Source
-from riskscale.errors import whole_number
+from riskscale.options import takes
+from riskscale.options.audit import PlanOptions
 from riskscale.result import Document
 from riskscale.runtime.cluster import HERE
 from riskscale.runtime.location import Location
@@ -36,12 +36,28 @@ class Cost(Document):
     seconds: float
 
 
-def plan(input: Source, *, cores: int | None = None, allow_missing_chunks: bool = False) -> Cost:
-    """Estimate the cost of auditing ``input`` on this many ``cores`` like this machine's, by default all of its own."""
-    cores = CPU_COUNT if cores is None else whole_number(cores, "--cores", 1, 10**6)
+@takes(PlanOptions)
+def plan(options: PlanOptions) -> Cost:
+    """Estimate what an audit would cost on cores like this machine's. It reads the ids, and scans nothing.
+
+    Returns
+    -------
+    Cost
+        The comparisons, bytes and tasks, and rough figures for the memory and the time.
+
+    Raises
+    ------
+    InputError
+        If the input cannot be audited.
+
+    Examples
+    --------
+    >>> riskscale.plan("embeddings.zarr", cores=64).seconds
+    """
+    cores = options.cores or CPU_COUNT
     with (
         tempfile.TemporaryDirectory() as folder,
-        opened_input(input, Location.of(folder) / "input", allow_missing_chunks, None, HERE) as data,
+        opened_input(options.input, Location.of(folder) / "input", options.allow_missing_chunks, None, HERE) as data,
     ):
         index, main = build_index(data), data.variables[data.main]
         probes, templates = len(index.probes), len(index.testers.rows)

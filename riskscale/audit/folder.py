@@ -7,20 +7,18 @@ from functools import partial
 
 import msgspec
 
+from riskscale.analysis.base import Analysis
+from riskscale.analysis.probes import ProbeSet
 from riskscale.data.stores import read_mark, replaceable_files
 from riskscale.errors import InputError, check_format_version
 from riskscale.options import PathLike
+from riskscale.options.audit import with_later_defaults
 from riskscale.result import FORMAT_VERSION, Provenance, Result
 from riskscale.runtime.location import Location
 from riskscale.runtime.output import DRAFTS, WORK, Output
 from riskscale.summary import ROLE, ScanSettings, ScanSummary
 
 RESULT, SUMMARY, OWNERS, REPORT = "result.json", "scan.zarr", "owners.csv", "report.html"
-
-
-def read_result(folder: PathLike) -> Result:
-    """The result of the finished audit in ``folder``."""
-    return AuditFolder(Location.of(folder)).result()
 
 
 @dataclass(frozen=True)
@@ -56,9 +54,20 @@ class AuditFolder:
         try:
             fields = msgspec.json.decode(content, type=dict)
             check_format_version(fields.get("format_version", 0), FORMAT_VERSION, path)
-            return msgspec.convert(fields, Result)
+            result = msgspec.convert(fields, Result)
         except msgspec.MsgspecError as error:
             raise InputError(f"{path} is damaged, or is not a riskscale result ({error}). Move it away.") from None
+        return self._linked(result)
+
+    def _linked(self, result: Result) -> Result:
+        """Let ``result.rate`` work out from this folder a rate that the result does not hold."""
+        vars(result)["_work_out"] = partial(self._rate, result.provenance)
+        return result
+
+    def _rate(self, audit: Provenance, size: int, rank: int) -> float | None:
+        if self.result().provenance != audit:
+            raise InputError(f"{self.location} now holds another audit. Read it again with read_result.")
+        return self.analysis().estimator.rate("recommended", size, rank)
 
     def summary(self) -> ScanSummary:
         before, summary = self.result(), ScanSummary.read(self.output.current() / SUMMARY)
@@ -66,13 +75,19 @@ class AuditFolder:
             raise OSError(f"The audit in {self.location} was replaced while it was being read. Try again.")
         return summary
 
+    def analysis(self) -> Analysis:
+        return Analysis(ProbeSet.of(self.summary()))
+
+    def analysis_if_kept(self) -> Analysis | None:
+        """None if ``scan.zarr`` has been removed, as it may be to save space."""
+        return self.analysis() if read_mark(self.output.current() / SUMMARY) else None
+
     def recorded(self, wanted: Provenance, *, overwrite: bool) -> Result | None:
         """The finished result if it is the wanted one, or None if the audit may go ahead."""
         if overwrite or not self.is_finished:
             return None
         result = self.result()
-        had, asked = result.provenance.settings, wanted.settings
-        # A setting that came after the first release is recorded as None at its default, as an old result reads.
+        had, asked = with_later_defaults(result.provenance.settings), wanted.settings
         changed = [name for name in had | asked if had.get(name) != asked.get(name)]
         if result.provenance.fingerprint == wanted.fingerprint and not changed:
             return result
@@ -113,4 +128,31 @@ class AuditFolder:
             summary.write(draft / SUMMARY)
             for name, content in {**files, RESULT: result.to_json().encode()}.items():
                 (draft / name).write(content)
-        return result
+        return self._linked(result)
+
+
+def audits_under(folder: Location, *, but: Location | None = None) -> list[tuple[Location, Result]]:
+    """The finished ones, the oldest first. A ``result.json`` from some other program is passed over."""
+    found = [AuditFolder(folder / name) for name in folder.folders() if folder / name != but]
+    results = [(each.location, each.result()) for each in found if each.is_finished and each.is_audit]
+    return sorted(results, key=lambda pair: (pair[1].provenance.finished, pair[0].name))
+
+
+def earlier_audits(out: Location, previous: PathLike | None, baseline: PathLike | None) -> list[Location]:
+    """The audits that ``no_drop`` compares with: the one named, or those that passed in a folder of audits.
+
+    A ``baseline`` counts even if it failed, and audits that finished before it do not count.
+    """
+    accepted = None if baseline is None else Location.of(baseline)
+    if accepted == out:
+        return []
+    folder = out.parent if previous is None else Location.of(previous)
+    if previous is not None and folder != out and (named := AuditFolder(folder)).is_finished and named.is_audit:
+        found = [(folder, named.result())]
+    elif not (found := audits_under(folder, but=out)) and folder != out.parent:
+        raise InputError(f"--previous {folder} holds no other finished audit. Name one, or a folder of them.")
+    if accepted:
+        start = AuditFolder(accepted).result().provenance.finished, accepted.name
+        return [accepted, *(at for at, old in found if old.passed and (old.provenance.finished, at.name) > start)]
+    # If none passed, a drop must still be noticed.
+    return [at for at, old in found if old.passed] or [at for at, _ in found]

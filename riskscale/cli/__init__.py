@@ -1,28 +1,36 @@
-"""The command line: arguments in, a table out, and an exit status."""
+"""The command line: arguments in, text out, and an exit status."""
 
+import math
+import signal
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from importlib import import_module
 from io import TextIOWrapper
+from pathlib import Path
+from typing import Any
 
-from riskscale.cli import commands
-from riskscale.cli.config import with_job_file
-from riskscale.cli.parser import build_parser
+import riskscale
+from riskscale.cli.commands import COMMANDS
+from riskscale.cli.parser import parse
+from riskscale.cli.progress import show_progress
 from riskscale.errors import InputError
+from riskscale.options import flag_of
+from riskscale.tables import as_text
 
 DONE, FAILED, BAD_INPUT, GATE_FAILED = 0, 1, 2, 3
+_TLS = {"tls_ca_file": "ca-file", "tls_cert": "client.cert", "tls_key": "client.key"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = vars(build_parser().parse_args(arguments))
-    # Imported only now, so that --help and usage errors need not wait for the numerical libraries.
-    from riskscale.cli.progress import show_progress
-    from riskscale.cli.runtime import cluster_settings, stopping_on_sigterm
-
     try:
-        options = with_job_file(options.pop("parser"), options)
-        with stopping_on_sigterm(), cluster_settings(options), show_progress():
-            output = getattr(commands, options.pop("command"))(**options)
+        name, options = parse(sys.argv[1:] if arguments is None else arguments)
+        command, as_json = COMMANDS[name], options.pop("json", False)
+        if name == "history":
+            options.setdefault("figure", f"{options['folder'].rstrip('/')}/history.png")
+        with _stopping_on_sigterm(), _dask_settings(options), show_progress():
+            returned = getattr(riskscale, command.function)(**options)
     except (InputError, OSError) as error:
         print(f"riskscale: error: {getattr(error, 'with_flags', error)}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else FAILED
@@ -31,6 +39,37 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return FAILED
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For a locale that lacks some id's letters.
+    output = returned.to_json().rstrip() if as_json else as_text(command.show(returned, command.struct(**options)))
     with suppress(BrokenPipeError):
         print(output, flush=True)
-    return GATE_FAILED if isinstance(output, commands.FailedAudit) else DONE
+    return DONE if getattr(returned, "passed", True) else GATE_FAILED
+
+
+def _dask_settings(options: dict[str, Any]) -> Any:
+    """Take out of the options the flags that are Dask's settings, and return a context in which they hold."""
+    settings: dict[str, Any] = {}
+    for name in _TLS.keys() & options.keys():
+        if not Path(path := options.pop(name)).is_file():
+            raise InputError(f"There is no file at {path}, for {flag_of(name)}. Check the path.")
+        settings |= {f"distributed.comm.tls.{_TLS[name]}": path, "distributed.comm.require-encryption": True}
+    if "wait" in options:
+        if not 0 <= options["wait"] < math.inf:
+            raise InputError("--wait takes a number of seconds, of at least 0.")
+        settings["riskscale.wait"] = options.pop("wait")
+    if "scheduler_file" in options:
+        if "scheduler" in options:
+            raise InputError("--scheduler and --scheduler-file both name a scheduler. Give only one of them.")
+        options["scheduler"] = str(Path(options.pop("scheduler_file")).absolute())
+    return import_module("dask").config.set(settings) if settings else nullcontext()
+
+
+@contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,75 +1,100 @@
-"""Each command calls one public function, and returns the text for standard output."""
+"""Every command: the public function that it calls, its options, and what it prints of what that returns."""
 
+from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.filesize import decimal
 
-import riskscale
-from riskscale.cli import tables
+from riskscale import tables
+from riskscale.options.audit import (
+    AuditOptions,
+    CompareOptions,
+    DemoOptions,
+    HistoryOptions,
+    PlanOptions,
+    PredictOptions,
+    ReportOptions,
+)
+from riskscale.options.data import ImportOptions, SimulateOptions, VerifyOptions
+from riskscale.options.tbt import ApplyOptions, EvaluateOptions, TrainOptions
+from riskscale.tables import Block, Table
+from riskscale.wording import percent
+
+Show = Callable[[Any, Any], Iterator[Block]]
 
 
-class FailedAudit(str):
-    """The output of an audit that failed a gate."""
+class Command(NamedTuple):
+    function: str
+    struct: Any
+    summary: str
+    has_json: bool
+    show: Show
 
 
-def demo(out: str, **options: Any) -> str:
-    return tables.audit(riskscale.demo(out, **options), out)
+COMMANDS: dict[str, Command] = {}
 
 
-def simulate(store: str, **options: Any) -> str:
-    riskscale.simulate(store, **options)
-    return f"Wrote {store}: {options['subjects']:,} subjects and {options['probes']:,} probes."
+def _command(name: str, function: str, struct: Any, summary: str, *, json: bool = False) -> Callable[[Show], Show]:
+    def register(show: Show) -> Show:
+        COMMANDS[name] = Command(function, struct, summary, json, show)
+        return show
+
+    return register
 
 
-def audit(out: str, json: bool = False, **options: Any) -> str:
-    result = riskscale.run_audit(out=out, **options)
-    text = result.to_json().rstrip() if json else tables.audit(result, out, options.get("models", ()))
-    return text if result.passed else FailedAudit(text)
+@_command("audit", "run_audit", AuditOptions, "scan scores or embeddings, and forecast accuracy", json=True)
+@_command("demo", "demo", DemoOptions, "simulate a population and audit it")
+def _audit(result: Any, options: Any) -> Iterator[Block]:
+    yield tables.headline(result)
+    yield from tables.answers(result, getattr(options, "models", ()))
+    for cohorts in result.cohorts:
+        yield "\n".join([tables.as_text([tables.groups(cohorts)]), *tables.disparities(cohorts)])
+    if result.gates:
+        yield "\n".join(tables.gates(result))
+    yield f"The audit is in {options.out}; start with report.html"
 
 
-def predict(json: bool = False, **options: Any) -> str:
-    forecasts = riskscale.predict(**options)
-    return forecasts.to_json().rstrip() if json else tables.forecasts(forecasts, options.get("models", ()))
+@_command("predict", "predict", PredictOptions, "ask a finished audit new questions, without a rescan", json=True)
+def _predict(forecasts: Any, options: Any) -> Iterator[Block]:
+    yield from tables.answers(forecasts, options.models)
 
 
-def train_tbt(out: str, **options: Any) -> str:
-    return tables.model(riskscale.train_tbt(out=out, **options), out)
+@_command("report", "build_report", ReportOptions, "build the page of a finished audit again")
+def _report(path: str, _: Any) -> Iterator[Block]:
+    yield f"Wrote {path}"
 
 
-def apply_tbt(store: str, **options: Any) -> str:
-    riskscale.apply_tbt(store=store, **options)
-    return f"Wrote {store}. Its features are to be compared with --metric euclidean."
+@_command("compare", "compare", CompareOptions, "compare two audits at the same gallery size", json=True)
+def _compare(found: Any, _: Any) -> Iterator[Block]:
+    yield f"Galleries of {found.old_size:,} and {found.new_size:,}; {found.shared_owners:,} owners are in both"
+    yield tables.differences(found)
+    for crossing in found.crossings:
+        verb = "cross" if crossing.measured else "are forecast to cross"
+        yield f"The curves {verb} near {crossing.size:,}: beyond it, the {crossing.better_beyond} one is better."
+    if not found.crossings:
+        yield "The rank-1 curves do not cross."
 
 
-def evaluate_tbt(out: str, **options: Any) -> str:
-    return f"{tables.evaluation(riskscale.evaluate_tbt(out=out, **options))}\n\nThe figures and pictures are in {out}"
+@_command("history", "history", HistoryOptions, "tabulate the audits in a folder, and draw their trend", json=True)
+def _history(found: Any, options: Any) -> Iterator[Block]:
+    yield tables.trend(found)
+    yield f"The trend is in {options.figure}"
 
 
-def import_data(store: str, **options: Any) -> str:
-    return f"{riskscale.import_data(store=store, **options)}\nWrote {store}"
+@_command("import", "import_data", ImportOptions, "convert scores, embeddings or images to a Zarr store")
+def _import(found: Any, options: Any) -> Iterator[Block]:
+    yield f"{found}\nWrote {options.store}"
 
 
-def report(**options: Any) -> str:
-    return f"Wrote {riskscale.build_report(**options)}"
+@_command("simulate", "simulate", SimulateOptions, "write a simulated population to a Zarr store")
+def _simulate(_: None, options: Any) -> Iterator[Block]:
+    yield f"Wrote {options.store}: {options.subjects:,} subjects and {options.probes:,} probes."
 
 
-def compare(json: bool = False, **options: Any) -> str:
-    found = riskscale.compare(**options)
-    return found.to_json().rstrip() if json else tables.comparison(found)
-
-
-def history(folder: str, json: bool = False, **options: Any) -> str:
-    figure = options.pop("figure", f"{folder.rstrip('/')}/history.png")
-    found = riskscale.history(folder, figure=figure, **options)
-    return found.to_json().rstrip() if json else f"{tables.history(found)}\n\nThe trend is in {figure}"
-
-
-def plan(json: bool = False, **options: Any) -> str:
-    cost = riskscale.plan(**options)
-    if json:
-        return cost.to_json().rstrip()
-    return (
+@_command("plan", "plan", PlanOptions, "say what an audit would cost, without scanning", json=True)
+def _plan(cost: Any, _: Any) -> Iterator[Block]:
+    yield (
         f"{cost.probes:,} probes and {cost.subjects:,} subjects: {cost.comparisons:,} comparisons\n"
         f"Tasks: {cost.tasks:,}; input: {decimal(cost.input_bytes)}; to be read: {decimal(cost.bytes_read)}\n"
         f"Estimated memory: {decimal(cost.worker_bytes)} a worker of one thread, "
@@ -78,9 +103,42 @@ def plan(json: bool = False, **options: Any) -> str:
     )
 
 
-def verify(store: str, **options: Any) -> str:
-    found = riskscale.verify(store, **options)
-    caveat = f" These have no checksums, so an altered value could pass: {', '.join(found.without_checksums)}."
-    return f"All {found.chunks:,} chunks of the {found.arrays} arrays can be read." + caveat * bool(
-        found.without_checksums
+@_command("verify", "verify", VerifyOptions, "check every chunk of a Zarr store")
+def _verify(found: Any, _: Any) -> Iterator[Block]:
+    yield f"All {found.chunks:,} chunks of the {found.arrays} arrays can be read."
+    if found.without_checksums:
+        yield f"These have no checksums, so an altered value could pass: {', '.join(found.without_checksums)}."
+
+
+@_command("tbt train", "train_tbt", TrainOptions, "learn a transform from features or images")
+def _train(model: Any, options: Any) -> Iterator[Block]:
+    record, recipe = model.record, model.record.recipe
+    chosen = "".join(f", {name} {value:g}" for name, value in vars(recipe).items() if isinstance(value, float))
+    rounds = [[str(number), f"{r.imbalance:.4f}", f"{r.step:.4f}"] for number, r in enumerate(record.rounds, 1)]
+    yield (
+        f"{recipe.method} P{recipe.pca}L{recipe.dim}{chosen}; "
+        f"{record.samples:,} samples in {record.classes:,} classes\n"
+        f"Threshold {model.threshold:.6g}, with an EER of {percent(record.held_out_eer)} on held-out samples"
     )
+    yield Table(["round", "imbalance before", "step"], [*rounds, ["end", f"{record.imbalance:.4f}", ""]])
+    yield f"The model is in {options.out}"
+
+
+@_command("tbt apply", "apply_tbt", ApplyOptions, "write samples through a model to a features store")
+def _apply(_: None, options: Any) -> Iterator[Block]:
+    yield f"Wrote {options.store}. Its features are to be compared with --metric euclidean."
+
+
+@_command("tbt evaluate", "evaluate_tbt", EvaluateOptions, "compare the methods on random splits")
+def _evaluate(found: Any, options: Any) -> Iterator[Block]:
+    rows = []
+    for row in found.rows:
+        spreads = [f"{100 * figure.mean:.2f} ± {100 * figure.deviation:.2f}" for figure in (row.eer, row.rank1)]
+        means = [f"{100 * figure.mean:.2f}" for figure in (row.far, row.frr, row.threshold_cv, row.probe_threshold_cv)]
+        rows.append([row.method, row.configuration, *spreads, *means])
+    yield (
+        f"{found.subjects:,} subjects; means of {found.protocol.splits} splits, in %. FAR and FRR are at the stored "
+        "threshold.\nCV is the spread of the classes' own thresholds, by nearest centres and by probes."
+    )
+    yield Table(["method", "", "EER", "rank 1", "FAR", "FRR", "CV centres", "CV probes"], rows)
+    yield f"The figures and pictures are in {options.out}"

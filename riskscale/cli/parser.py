@@ -1,23 +1,85 @@
-"""The commands and their flags."""
+"""Make each command's flags from its options, and read a job file of the same options."""
 
-from argparse import ArgumentParser, BooleanOptionalAction
+import re
+import tomllib
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, Field, dataclass, fields
+from pathlib import Path
 from typing import Any
 
-from riskscale.cli.importing import add_import
-from riskscale.cli.options import (
-    add_cluster,
-    add_command,
-    add_direction,
-    add_input,
-    add_overwrite,
-    add_seed,
-    allow_job_file,
-    names,
-    number,
-    numbers,
-)
-from riskscale.cli.tbt import add_tbt
+from riskscale.cli.commands import COMMANDS, Command
+from riskscale.errors import InputError, known_key
+from riskscale.options import ImageSize, Names, Numbers, OnCluster, Writes, described, flag_of, option, several
+from riskscale.options.data import Roles
 from riskscale.version import __version__
+
+
+def number(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a number; write, for example, 5000 or 1e6") from None
+    return int(value) if value.is_integer() else value
+
+
+def numbers(text: str) -> list[float]:
+    parts = [part.strip() for part in text.split(",")]
+    if any(len(part) == 3 and part.isdigit() and part[0] == "0" for part in parts[1:]):
+        raise ArgumentTypeError(f"commas separate values in {text!r}; write 1000000 or 1e6, not 1,000,000")
+    return [number(part) for part in parts]
+
+
+def names(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",")]
+
+
+def image_size(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d+)\s*[x×,]\s*(\d+)", text.strip().lower())):
+        raise ArgumentTypeError(f"{text!r} is not a width and a height, such as 46x56")
+    return int(match[1]), int(match[2])
+
+
+def _roles(text: str) -> dict[str, str]:
+    parts = [part.partition("=") for part in text.split(",")]
+    if not all(name for _, _, name in parts):
+        raise ArgumentTypeError(f"{text!r} is not of the form score=NAME,probe=NAME")
+    return {role.strip().lower().replace("-", "_"): name.strip() for role, _, name in parts}
+
+
+# How the text after a flag is read, by the type of its option. Any other type is text.
+_READERS: dict[Any, Callable[[str], Any]] = {
+    **dict.fromkeys([int, int | None, float, float | None], number),
+    Numbers: numbers,
+    Names: names,
+    ImageSize: image_size,
+    Roles: _roles,
+}
+_SWITCHES = (bool, bool | None)
+
+
+@dataclass(frozen=True)
+class _DaskFlags:
+    """A Python caller gives these to Dask itself."""
+
+    scheduler_file: str = option("find the scheduler in the file that it wrote", "FILE")
+    wait: float = option("seconds to wait for the scheduler, and for a worker", "SECONDS", 120)
+    tls_ca_file: str = option("for a tls:// scheduler: the authority's certificate", "FILE")
+    tls_cert: str = option("for a tls:// scheduler: the client's certificate", "FILE")
+    tls_key: str = option("for a tls:// scheduler: the client's key", "FILE")
+
+
+@dataclass(frozen=True)
+class _JsonFlag:
+    json: bool = option("print JSON in place of the tables", default=False)
+
+
+def _options_of(command: Command) -> dict[str, Field[Any]]:
+    """In the order of the help: the command's own first, and those of the cluster last."""
+    shared = [each.name for each in fields(Writes)]
+    own = sorted(fields(command.struct), key=lambda each: (each.default is not MISSING, each.name in shared))
+    extra = [*fields(_DaskFlags) * issubclass(command.struct, OnCluster), *fields(_JsonFlag) * command.has_json]
+    return {each.name: each for each in (*own, *extra)}
 
 
 def build_parser() -> ArgumentParser:
@@ -28,125 +90,88 @@ def build_parser() -> ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"riskscale {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add in (_demo, _simulate, add_import, _plan, _audit, _predict, _report, _compare, _history, _verify, add_tbt):
-        add(commands)
-    allow_job_file(parser)
+    menus = {"": parser.add_subparsers(title="commands", metavar="COMMAND", required=True)}
+    for name, command in COMMANDS.items():
+        menu, _, word = name.rpartition(" ")
+        if menu not in menus:
+            parent = menus[""].add_parser(menu, help="train, apply or evaluate the threshold balanced transformation")
+            menus[menu] = parent.add_subparsers(title="commands", metavar="COMMAND", required=True)
+        about = f"{command.summary[0].upper()}{command.summary[1:]}."
+        own = menus[menu].add_parser(
+            word, help=command.summary, description=about, argument_default=SUPPRESS, allow_abbrev=False
+        )
+        own.set_defaults(command=name, usage_error=own.error)
+        for each in _options_of(command).values():
+            _add_flag(own, each)
+        own.add_argument("--config", metavar="FILE", help="a TOML job file of these options; flags override it")
     return parser
 
 
-def _demo(commands: Any) -> None:
-    parser = add_command(commands, "demo", "simulate a population and audit it")
-    parser.add_argument("--out", metavar="DIR", default="riskscale-demo", help="default: %(default)s")
-    add_cluster(parser)
+def _add_flag(parser: ArgumentParser, option: Field[Any]) -> None:
+    traits, help = option.metadata, described(option).replace("%", "%%")
+    if traits.get("positional"):
+        # It may come from a job file, so parse() checks for it once that has been read.
+        parser.add_argument(option.name, metavar=traits["metavar"], help=help).required = False
+    elif option.name == "higher_is_better":
+        either = parser.add_mutually_exclusive_group()
+        either.add_argument("--higher-is-better", action="store_true", help="the scores are similarities")
+        either.add_argument("--lower-is-better", action="store_false", dest=option.name, help="they are distances")
+    elif option.type in _SWITCHES:
+        action = "store_true" if option.type is bool else BooleanOptionalAction
+        parser.add_argument(flag_of(option.name), action=action, help=help)
+    elif not traits.get("file_only"):
+        flags = [flag_of(option.name), *traits.get("alias", "").split()]
+        parser.add_argument(*flags, type=_READERS.get(option.type, str), metavar=traits["metavar"], help=help)
 
 
-def _simulate(commands: Any) -> None:
-    parser = add_command(commands, "simulate", "write a simulated population to a Zarr store")
-    parser.add_argument("store", metavar="STORE")
-    parser.add_argument("--subjects", type=number, required=True, metavar="N", help="enrolled subjects")
-    parser.add_argument("--probes", type=number, required=True, metavar="P", help="probes in all")
-    parser.add_argument("--dim", type=number, required=True, metavar="D", help="features in a sample")
-    parser.add_argument("--scores", action="store_true", help="write cosine scores in place of features")
-    parser.add_argument("--noise", type=float, metavar="X", help="below 1, a stronger matcher (default: 1)")
-    parser.add_argument("--chunk-rows", type=number, metavar="R", help="rows in a chunk (default: about 4 MiB)")
-    add_seed(parser)
-    add_overwrite(parser)
-    add_cluster(parser)
+def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
+    """The name of the command, and its options: those of the job file, overridden by the flags."""
+    # Before Python 3.14, argparse takes a value such as -0.5,1 for an unknown flag, unless "=" joins it to its own.
+    joined = re.sub(r"(\0--[a-z-]+)\0(?=-\.?\d)", r"\1=", "\0".join(["", *arguments]))
+    flags = vars(build_parser().parse_args(joined.split("\0")[1:]))
+    name, usage_error, job_file = flags.pop("command"), flags.pop("usage_error"), flags.pop("config", None)
+    options = _options_of(COMMANDS[name])
+    given = {} if job_file is None else _read_job_file(Path(job_file), options)
+    if flags.keys() & {"workers", "scheduler"}:  # Either flag overrides the file's choice of cluster.
+        given = {key: value for key, value in given.items() if key not in ("workers", "scheduler")}
+    given |= flags
+    if absent := [each for each in options.values() if each.default is MISSING and each.name not in given]:
+        shown = [each.metadata["metavar"] if "positional" in each.metadata else flag_of(each.name) for each in absent]
+        usage_error(f"the following arguments are required: {', '.join(shown)}")
+    return name, given
 
 
-def _questions(parser: ArgumentParser, ranks: str) -> None:
-    group = parser.add_argument_group("questions")
-    group.add_argument(
-        "--sizes",
-        type=numbers,
-        metavar="M,...",
-        help="gallery sizes (default: measured, and three powers of ten)",
-    )
-    group.add_argument("--ranks", type=numbers, metavar="N,...", help=f"default: {ranks}")
-    group.add_argument("--thresholds", type=numbers, metavar="T,...", help="give FPIR and FNIR at these scores")
-    group.add_argument("--target-fpirs", type=numbers, metavar="F,...", help="find the thresholds with these FPIRs")
-    group.add_argument(
-        "--target-rates", type=numbers, metavar="R,...", help="find the largest galleries that keep these rates"
-    )
-    group.add_argument(
-        "--models",
-        type=names,
-        metavar="NAME,...",
-        help="also show: all, exact, beta, latent, probit, tail, johnson, grother-phillips, wang-bhanu, classexreg",
-    )
-    _json(parser)
+def _read_job_file(path: Path, options: dict[str, Field[Any]]) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except (FileNotFoundError, IsADirectoryError):
+        raise InputError(f"There is no job file at {path}. Check the path.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}. Repair it.") from None
+    keys = options | ({"lower_is_better": options["higher_is_better"]} if "higher_is_better" in options else {})
+    given: dict[str, Any] = {}
+    for written, value in table.items():
+        option = keys[key := known_key(written, keys, path)]
+        if option.name in given:
+            raise InputError(f"{path} sets {option.name} twice. Keep one.")
+        try:
+            value = value if "file_only" in option.metadata else _as_if_typed(option.type, value)
+        except ArgumentTypeError as error:
+            raise InputError(f"The key {written!r} in {path} is not valid: {error}.") from None
+        given[option.name] = not value if key == "lower_is_better" else value
+    return given
 
 
-def _json(parser: ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
-
-
-def _redact(parser: ArgumentParser) -> None:
-    parser.add_argument("--redact", action=BooleanOptionalAction, help="leave all subject ids out of the report")
-
-
-def _audit(commands: Any) -> None:
-    parser = add_command(commands, "audit", "scan scores or embeddings, and forecast accuracy")
-    add_input(parser)
-    parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the audit")
-    parser.add_argument("--metric", metavar="cosine|euclidean|dot", help="for features (default: cosine)")
-    parser.add_argument("--transform", metavar="MODEL", help="audit through a model, by Euclidean distance")
-    add_direction(parser)
-    parser.add_argument("--by", type=names, metavar="ATTRIBUTE,...", help="give rates for each group of probes")
-    parser.add_argument(
-        "--previous", metavar="DIR", help="fail on a significant drop since this audit, or the best in this folder"
-    )
-    parser.add_argument("--baseline", metavar="DIR", help="accept this audit's rate, and ignore the audits before it")
-    _redact(parser)
-    _questions(parser, "1,10")
-    add_seed(parser)
-    add_overwrite(parser)
-    add_cluster(parser)
-
-
-def _predict(commands: Any) -> None:
-    parser = add_command(commands, "predict", "ask a finished audit new questions, without a rescan")
-    parser.add_argument("folder", metavar="DIR")
-    _questions(parser, "1")
-
-
-def _report(commands: Any) -> None:
-    parser = add_command(commands, "report", "build the page of a finished audit again")
-    parser.add_argument("folder", metavar="DIR")
-    parser.add_argument("--out", metavar="FILE", help="default: DIR/report.html")
-    _redact(parser)
-
-
-def _compare(commands: Any) -> None:
-    parser = add_command(commands, "compare", "compare two audits at the same gallery size")
-    parser.add_argument("old", metavar="OLD_DIR")
-    parser.add_argument("new", metavar="NEW_DIR")
-    parser.add_argument("--sizes", type=numbers, metavar="M,...", help="default: the largest that both measured")
-    parser.add_argument("--ranks", type=numbers, metavar="N,...", help="default: 1")
-    parser.add_argument("--figure", metavar="FILE", help="draw both curves to a new PNG file")
-    _json(parser)
-
-
-def _history(commands: Any) -> None:
-    parser = add_command(commands, "history", "tabulate the audits in a folder, and draw their trend")
-    parser.add_argument("folder", metavar="DIR")
-    parser.add_argument("--size", type=number, metavar="M", help="default: the largest that all measured")
-    parser.add_argument("--figure", metavar="FILE", help="draw the trend there (default: DIR/history.png)")
-    _json(parser)
-
-
-def _plan(commands: Any) -> None:
-    parser = add_command(commands, "plan", "say what an audit would cost, without scanning")
-    add_input(parser)
-    parser.add_argument(
-        "--cores", "--workers", type=int, metavar="N", help="in the whole cluster (default: this machine's)"
-    )
-    _json(parser)
-
-
-def _verify(commands: Any) -> None:
-    parser = add_command(commands, "verify", "check every chunk of a Zarr store")
-    parser.add_argument("store", metavar="STORE")
-    parser.add_argument("--allow-missing-chunks", action="store_true", help="absent chunks mean the fill value")
-    add_cluster(parser)
+def _as_if_typed(kind: Any, value: Any) -> Any:
+    """A value from a job file, read as it would be after its flag."""
+    if (kind in _SWITCHES) != isinstance(value, bool):
+        raise ArgumentTypeError("it must be true or false" if kind in _SWITCHES else "it cannot be true or false")
+    if kind in _SWITCHES or (kind in (Numbers, Names) and value == []):
+        return value
+    if kind not in _READERS and not isinstance(value, str):
+        raise ArgumentTypeError("it must be text, in quotes")
+    if isinstance(value, dict):
+        if kind != Roles:
+            raise ArgumentTypeError("it cannot be a table")
+        value = [f"{role}={name}" for role, name in value.items()]
+    return _READERS.get(kind, str)(",".join(map(str, several(value))))

@@ -1,9 +1,9 @@
-"""From counts and scores to rates: what was measured, and models of what lies beyond.
+"""Models that forecast the identification rate in a gallery larger than the measured one, a file for each.
 
-Every model, by the name that users give it.
+A model is a function that takes ``Searches`` and returns an object with ``rate(size, rank)``, or that raises
+``CannotFitError``. To add one, write its file and give it a name in ``MODELS``.
 """
 
-from riskscale.models import binomial
 from riskscale.models.beta import Beta
 from riskscale.models.binomial import Binomial, johnson
 from riskscale.models.classexreg import classexreg
@@ -19,13 +19,13 @@ MODELS: dict[str, Fit] = {
     "recommended": Recommended.fit,
     "weibull": Weibull.fit,
     "binomial": Binomial.fit,
-    "exact": lambda evidence: evidence,
+    "exact": lambda searches: searches,
     "beta": Beta.fit,
     "latent": latent,
     "probit": probit,
     "tail": Tail(),
     "johnson": johnson,
-    "grother-phillips": binomial.detection,
+    "grother-phillips": Binomial.fit,
     "wang-bhanu": wang_bhanu,
     "classexreg": classexreg,
 }

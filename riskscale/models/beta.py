@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betainc
 
 from riskscale.models.risk import regress
-from riskscale.searches import Evidence
+from riskscale.searches import Searches
 
 
 def _cdf(risk: np.ndarray, log_alpha: float, log_beta: float) -> np.ndarray:
@@ -29,8 +29,8 @@ class Beta:
     r2: float
 
     @classmethod
-    def fit(cls, evidence: Evidence) -> Self:
-        log_alpha, log_beta, r2 = regress(evidence, _cdf, _start, ((-20, -20), (12, 25)))
+    def fit(cls, searches: Searches) -> Self:
+        log_alpha, log_beta, r2 = regress(searches, _cdf, _start, ((-20, -20), (12, 25)))
         return cls(float(np.exp(log_alpha)), float(np.exp(log_beta)), r2)
 
     def cdf(self, risk: Any) -> Any:

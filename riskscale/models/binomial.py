@@ -1,8 +1,7 @@
-"""The binomial baseline: every probe faces the same, pooled, distribution of non-match scores.
+"""Binomial models: each tester beats the mate independently, with a probability called the probe's risk.
 
-The count method of Johnson et al.: each probe's risk is the share of its testers that won.
-
-Grother and Phillips's binomial model of open-set search. With no threshold, it is the binomial baseline.
+The baseline takes a probe's risk from the pooled non-match scores. Johnson et al. take it from the probe's own count.
+Grother and Phillips extend the baseline to a threshold.
 """
 
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import betainc, log_ndtr, ndtr
 
-from riskscale.searches import Evidence, Histogram
+from riskscale.searches import Histogram, Searches
 
 # Values of Φ⁻¹(1 − risk), on which models of its distribution are integrated.
 _GRID = np.linspace(-5, 9.5, 291)
@@ -34,9 +33,9 @@ class Binomial:
     shares: np.ndarray
 
     @classmethod
-    def fit(cls, evidence: Evidence) -> Self:
-        risks, of_probe = np.unique(evidence.rivals.histogram.share_above(evidence.mated), return_inverse=True)
-        return cls(risks, np.bincount(of_probe, evidence.weights) / evidence.probes)
+    def fit(cls, searches: Searches) -> Self:
+        risks, of_probe = np.unique(searches.non_matches.histogram.share_above(searches.mated), return_inverse=True)
+        return cls(risks, np.bincount(of_probe, searches.weights) / searches.probes)
 
     def rate(self, size: int, rank: int) -> float:
         return min(1.0, float(self.shares @ within_rank(self.risks, size - 1, rank)))
@@ -57,15 +56,11 @@ def on_grid(shares: np.ndarray) -> Binomial:
     return Binomial(ndtr(-_GRID), shares)
 
 
-def johnson(evidence: Evidence) -> Binomial:
-    evidence.require()
-    return Binomial(evidence.standings.count / evidence.standings.testers, evidence.shares)
+def johnson(searches: Searches) -> Binomial:
+    searches.require()
+    return Binomial(searches.rank_counts.count / searches.rank_counts.testers, searches.shares)
 
 
-# The detection rate is the baseline's rate over the probes whose mated score reaches the threshold.
-detection = Binomial.fit
-
-
-def silence(histogram: Histogram, threshold: float, size: int) -> float:
-    """1 − FPIR, which is (1 − FMR)^size."""
+def no_alarm(histogram: Histogram, threshold: float, size: int) -> float:
+    """Grother and Phillips's 1 − FPIR, which is (1 − FMR)^size."""
     return float(within_rank(histogram.share_above(np.array([threshold]), ties=1), size, 1)[0])

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from riskscale.errors import CannotFitError
 from riskscale.models.binomial import Binomial, grid_hits, grid_shares, on_grid
-from riskscale.searches import Evidence
+from riskscale.searches import Searches
 
 _BANDWIDTHS = (0.2, 0.4, 0.7, 1.0)
 
@@ -25,14 +25,14 @@ def _regress(basis: np.ndarray, hits: np.ndarray, rates: np.ndarray) -> np.ndarr
     return basis @ weights / weights.sum()
 
 
-def classexreg(evidence: Evidence) -> Binomial:
+def classexreg(searches: Searches) -> Binomial:
     """The bandwidth is the one that best forecasts the measured rate from galleries of up to half the size."""
-    evidence.require()
-    if evidence.size < 6:
+    searches.require()
+    if searches.size < 6:
         raise CannotFitError("the measured gallery has fewer than six subjects")
-    sizes = np.unique(np.linspace(2, evidence.size, 32).round()).astype(np.int64)
-    rates, hits = np.array([evidence.rate(size, 1) for size in sizes.tolist()]), grid_hits(sizes)
-    reach = round(min(8.0, -float(ndtri(1 / (evidence.probes * evidence.size)))), 1)
-    half, bases = sizes <= evidence.size / 2, [_basis(bandwidth, reach) for bandwidth in _BANDWIDTHS]
+    sizes = np.unique(np.linspace(2, searches.size, 32).round()).astype(np.int64)
+    rates, hits = np.array([searches.rate(size, 1) for size in sizes.tolist()]), grid_hits(sizes)
+    reach = round(min(8.0, -float(ndtri(1 / (searches.probes * searches.size)))), 1)
+    half, bases = sizes <= searches.size / 2, [_basis(bandwidth, reach) for bandwidth in _BANDWIDTHS]
     best = min(bases, key=lambda basis: abs(hits[-1] @ _regress(basis, hits[half], rates[half]) - rates[-1]))
     return on_grid(_regress(best, hits, rates))

@@ -9,16 +9,16 @@ import numpy as np
 from scipy.special import gammaln
 
 from riskscale.errors import CannotFitError
-from riskscale.searches import Evidence
+from riskscale.searches import Searches
 
 
-def recent_curve(evidence: Evidence) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def recent_curve(searches: Searches) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Eight sizes from a quarter of the measured one up to it, their exact rank-1 rates, and weights for a fit."""
-    sizes = np.unique(np.geomspace(max(2, (evidence.size - 1) / 4), evidence.size, 8).round()).astype(np.int64)
+    sizes = np.unique(np.geomspace(max(2, (searches.size - 1) / 4), searches.size, 8).round()).astype(np.int64)
     if len(sizes) < 3:
         raise CannotFitError("the measured gallery has fewer than four subjects")
-    evidence.require(int(sizes[0]), 1e-3)
-    rates = np.array([evidence.rate(size, 1) for size in sizes.tolist()])
+    searches.require(int(sizes[0]), 1e-3)
+    rates = np.array([searches.rate(size, 1) for size in sizes.tolist()])
     if rates[-1] == 1 or rates[-1] == 0:
         raise CannotFitError(f"no {'miss' if rates[-1] else 'hit'} was seen")
     return sizes, rates, np.append(np.ones(len(sizes) - 1), 10)
@@ -46,15 +46,15 @@ class Extension:
     chosen so that the result is exact whenever the rate is linear in the logarithm of the size.
     """
 
-    evidence: Evidence
+    searches: Searches
     rank_one: Callable[[float], float]  # For sizes from the measured one up. It starts at the measured rate.
 
     def rate(self, size: int, rank: int) -> float:
-        evidence = self.evidence
-        if size <= evidence.size:
-            return evidence.rate(size, rank)
+        searches = self.searches
+        if size <= searches.size:
+            return searches.rate(size, rank)
         if rank == 1:
             return self.rank_one(size)
-        ranks, chances, like_size = _split(evidence.size, size, rank)
-        cmc = [evidence.once(Evidence.rate, evidence.size, n) for n in [1, *ranks]]
+        ranks, chances, like_size = _split(searches.size, size, rank)
+        cmc = [searches.once(Searches.rate, searches.size, n) for n in [1, *ranks]]
         return min(1.0, max(0.0, float(chances @ cmc[1:]) - cmc[0] + self.rank_one(like_size)))

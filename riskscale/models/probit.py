@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from riskscale.models.extension import Extension, recent_curve
-from riskscale.searches import Evidence
+from riskscale.searches import Searches
 
 
-def probit(evidence: Evidence) -> Extension:
-    sizes, rates, _ = evidence.once(recent_curve)
-    distance, fall = np.log(sizes / evidence.size), ndtri(rates) - ndtri(rates[-1])
+def probit(searches: Searches) -> Extension:
+    sizes, rates, _ = searches.once(recent_curve)
+    distance, fall = np.log(sizes / searches.size), ndtri(rates) - ndtri(rates[-1])
     slope, start = min(0.0, float(distance @ fall / (distance @ distance))), ndtri(rates[-1])
-    return Extension(evidence, lambda size: float(ndtr(start + slope * math.log(size / evidence.size))))
+    return Extension(searches, lambda size: float(ndtr(start + slope * math.log(size / searches.size))))

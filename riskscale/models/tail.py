@@ -10,7 +10,7 @@ from scipy.special import digamma, log_ndtr, ndtri_exp, polygamma
 
 from riskscale.errors import CannotFitError
 from riskscale.models.extension import Extension
-from riskscale.searches import Evidence, Rivals
+from riskscale.searches import NonMatches, Searches
 
 _NODES, _NODE_WEIGHTS = np.array([-(3**0.5), 0, 3**0.5]), np.array([1, 4, 1]) / 6  # Gauss–Hermite.
 _BINS_PER_NAT, _NATS = 50, 8
@@ -25,82 +25,82 @@ class Tail:
     depth: int = 16  # How many of a probe's best scores are used.
     pareto: bool = False
     # First map the scores so that, pooled, they are normal, up to this quantile of the probes' best scores.
-    straightened: float = 0.0
+    gaussianised: float = 0.0
 
-    def __call__(self, evidence: Evidence) -> Extension:
-        spacings = evidence.rivals.once(_Spacings.of, self)
-        depth, weights = len(spacings.marks), evidence.weights
+    def __call__(self, searches: Searches) -> Extension:
+        spacings = searches.non_matches.once(_Spacings.of, self)
+        depth, weights = len(spacings.expected), searches.weights
         shape = spacings.likeliest_shape(weights)
-        log_scale, doubt = spacings.scales(shape, weights)
+        log_scale, scale_error = spacings.scales(shape, weights)
 
-        # How many scales each present hit stands above the last of its best testers, binned.
+        # How far each mated score is above the last of the probe's best non-match scores, in units of its scale.
         with np.errstate(divide="ignore", invalid="ignore"):
-            lead = np.log(np.fmax(spacings.view(evidence.mated) - spacings.floor, 0)) - log_scale
+            lead = np.log(np.fmax(spacings.mapped(searches.mated) - spacings.last_score, 0)) - log_scale
         bins = np.rint(np.clip(lead, -_NATS, _NATS) * _BINS_PER_NAT).astype(np.int64) + _NATS * _BINS_PER_NAT
-        hits, placed = weights * evidence.hits(evidence.size, 1), ~np.isnan(spacings.floor)
+        hits, placed = weights * searches.hits(searches.size, 1), ~np.isnan(spacings.last_score)
         # A hit whose list is too short to place it is taken to fare as the others do.
-        shares = np.bincount(bins, hits * placed) / evidence.probes * (hits.sum() / ((hits * placed).sum() or 1))
+        shares = np.bincount(bins, hits * placed) / searches.probes * (hits.sum() / ((hits * placed).sum() or 1))
         [used] = shares.nonzero()
-        leads = np.exp((used / _BINS_PER_NAT - _NATS)[:, None] + doubt * _NODES)
+        leads = np.exp((used / _BINS_PER_NAT - _NATS)[:, None] + scale_error * _NODES)
 
         # The share of testers above that last one is Gamma(depth) / testers, so survival is a power law.
         risks = np.exp(spacings.log_tail(leads, shape)) / spacings.testers
-        so_far = 1 + (evidence.size - 1) * risks
+        so_far = 1 + (searches.size - 1) * risks
         chances = _NODE_WEIGHTS * so_far**-depth
         chances *= shares[used, None] / chances.sum(axis=1, keepdims=True)
-        measured = evidence.rate(evidence.size, 1)
+        measured = searches.rate(searches.size, 1)
 
         def rank_one(size: float) -> float:
             return max(0.0, measured - float(np.vdot(chances, 1 - (so_far / (1 + (size - 1) * risks)) ** depth)))
 
-        return Extension(evidence, rank_one)
+        return Extension(searches, rank_one)
 
 
-def lists_suffice(rivals: Rivals) -> bool:
-    """A minority of long lists cannot speak for the rest, since a list may be long because its scores are high."""
-    return bool((rivals.listed >= LEAST_DEPTH).mean() >= 0.5)
+def lists_suffice(non_matches: NonMatches) -> bool:
+    """Most lists must be long enough. A few long ones are no fair sample: they may be long because they score high."""
+    return bool((non_matches.listed >= LEAST_DEPTH).mean() >= 0.5)
 
 
 @dataclass(frozen=True)
 class _Spacings:
-    """What the best scores say, whatever the mated scores and the weights."""
+    """The gaps between each probe's best non-match scores. They do not depend on the mated scores or the weights."""
 
     pareto: bool
     knots: tuple[np.ndarray, np.ndarray] | None
     testers: float
-    marks: np.ndarray  # The expected x of the best, the second best, and so on.
-    floor: np.ndarray  # Each probe's last score, or NaN if its list is too short.
-    gaps: np.ndarray  # Between the successive scores of the telling probes.
-    telling: np.ndarray  # The probes whose best scores are finite and not all equal.
+    expected: np.ndarray  # The expected x of the best, the second best, and so on.
+    last_score: np.ndarray  # Each probe's last score, or NaN if its list is too short.
+    gaps: np.ndarray  # Between the successive scores of the informative probes.
+    informative: np.ndarray  # The probes whose best scores are finite and not all equal.
     shapes: np.ndarray
-    likelihood: np.ndarray  # (telling probe, shape), with the scale profiled out.
+    likelihood: np.ndarray  # (informative probe, shape), with the scale profiled out.
 
     @classmethod
-    def of(cls, rivals: Rivals, tail: Tail) -> "_Spacings":
-        if rivals.testers.min() <= LEAST_DEPTH:
+    def of(cls, non_matches: NonMatches, tail: Tail) -> "_Spacings":
+        if non_matches.testers.min() <= LEAST_DEPTH:
             raise CannotFitError("a probe has scores against fewer than five testers")
-        if not lists_suffice(rivals):
+        if not lists_suffice(non_matches):
             raise CannotFitError("most searches list fewer than four other subjects")
-        depth = rivals.depth(LEAST_DEPTH, min(tail.depth, max(LEAST_DEPTH, int(rivals.testers.min()) // 3)))
-        knots = rivals.once(_straightening, tail.straightened) if tail.straightened else None
-        best, testers = _through(knots, rivals.best[:, :depth]), float(np.median(rivals.testers))
+        depth = non_matches.depth(LEAST_DEPTH, min(tail.depth, max(LEAST_DEPTH, int(non_matches.testers.min()) // 3)))
+        knots = non_matches.once(_gaussianising, tail.gaussianised) if tail.gaussianised else None
+        best, testers = _through(knots, non_matches.best[:, :depth]), float(np.median(non_matches.testers))
         with np.errstate(invalid="ignore"):
             gaps = -np.diff(best)
-        telling = np.flatnonzero((gaps.sum(axis=1) > 0) & (gaps.sum(axis=1) < 1e300))
-        if not len(telling):
+        informative = np.flatnonzero((gaps.sum(axis=1) > 0) & (gaps.sum(axis=1) < 1e300))
+        if not len(informative):
             raise CannotFitError("every probe's best non-match scores are equal")
         log_shares = digamma(np.arange(1, depth + 1)) - digamma(testers + 1)
-        marks = -log_shares if tail.pareto else -ndtri_exp(log_shares)
+        expected = -log_shares if tail.pareto else -ndtri_exp(log_shares)
         shapes = np.linspace(-0.6, 0.4, 41) if tail.pareto else np.linspace(-1, 1, 41)
-        steps, gaps = _steps(marks, shapes[:, None]), gaps[telling]
-        likelihood = -(depth - 1) * np.log(gaps[:: _thinning(telling)] @ (1 / steps.T)) - np.log(steps).sum(axis=1)
-        return cls(tail.pareto, knots, testers, marks, best[:, -1].copy(), gaps, telling, shapes, likelihood)
+        steps, gaps = _steps(expected, shapes[:, None]), gaps[informative]
+        likelihood = -(depth - 1) * np.log(gaps[:: _thinning(informative)] @ (1 / steps.T)) - np.log(steps).sum(axis=1)
+        return cls(tail.pareto, knots, testers, expected, best[:, -1].copy(), gaps, informative, shapes, likelihood)
 
-    def view(self, scores: np.ndarray) -> np.ndarray:
+    def mapped(self, scores: np.ndarray) -> np.ndarray:
         return _through(self.knots, scores)
 
     def likeliest_shape(self, weights: np.ndarray) -> float:
-        total = weights[self.telling[:: _thinning(self.telling)]] @ self.likelihood
+        total = weights[self.informative[:: _thinning(self.informative)]] @ self.likelihood
         peak = int(np.clip(total.argmax(), 1, len(total) - 2))
         left, middle, right = total[peak - 1 : peak + 2]
         curve = 2 * middle - left - right
@@ -109,37 +109,37 @@ class _Spacings:
 
     def scales(self, shape: float, weights: np.ndarray) -> tuple[np.ndarray, float]:
         """Each probe's log scale, shrunk to the mean by empirical Bayes, and the deviation that remains."""
-        count, weights = self.gaps.shape[1], weights[self.telling] + 1e-12
-        raw = np.log(self.gaps @ (1 / _steps(self.marks, shape))) - digamma(count)
+        count, weights = self.gaps.shape[1], weights[self.informative] + 1e-12
+        raw = np.log(self.gaps @ (1 / _steps(self.expected, shape))) - digamma(count)
         mean, noise = np.average(raw, weights=weights), float(polygamma(1, count))
         trust = 1 - noise / max(noise, np.average((raw - mean) ** 2, weights=weights))
-        scales = np.full(len(self.floor), mean)
-        scales[self.telling] += trust * (raw - mean)
+        scales = np.full(len(self.last_score), mean)
+        scales[self.informative] += trust * (raw - mean)
         return scales, (trust * noise) ** 0.5
 
     def log_tail(self, leads: np.ndarray, shape: float) -> np.ndarray:
         """Of the testers above the last score, the share that are above it by this many scales."""
         with np.errstate(divide="ignore"):
             rise = np.log1p(np.maximum(shape * leads, -1)) / shape if abs(shape) > 1e-9 else leads
-        return -rise if self.pareto else log_ndtr(-self.marks[-1] - rise) - log_ndtr(-self.marks[-1])
+        return -rise if self.pareto else log_ndtr(-self.expected[-1] - rise) - log_ndtr(-self.expected[-1])
 
 
 def _thinning(probes: np.ndarray) -> int:
-    """One shape needs no more probes than this leaves."""
+    """Take every n-th probe, since a few thousand fix the shape of the tail as well as all would."""
     return 1 + len(probes) // _SHAPE_PROBES
 
 
-def _steps(marks: np.ndarray, shape: np.ndarray | float) -> np.ndarray:
+def _steps(expected: np.ndarray, shape: np.ndarray | float) -> np.ndarray:
     shape = np.where(np.abs(shape) > 1e-9, shape, 1e-9)
-    return -np.diff(np.expm1(shape * (marks - marks[-1])) / shape)
+    return -np.diff(np.expm1(shape * (expected - expected[-1])) / shape)
 
 
-def _straightening(rivals: Rivals, up_to: float) -> tuple[np.ndarray, np.ndarray]:
+def _gaussianising(non_matches: NonMatches, up_to: float) -> tuple[np.ndarray, np.ndarray]:
     """Knots of the map from scores to pooled normal scores. Past the last, it goes on in a straight line."""
-    scores, normal = rivals.histogram.normal_scores()
-    depth = rivals.depth(LEAST_DEPTH, min(16, int(rivals.testers.min())))
-    deep = np.flatnonzero(rivals.listed >= depth)
-    some = rivals.best[deep[:: _thinning(deep)]]
+    scores, normal = non_matches.histogram.normal_scores()
+    depth = non_matches.depth(LEAST_DEPTH, min(16, int(non_matches.testers.min())))
+    deep = np.flatnonzero(non_matches.listed >= depth)
+    some = non_matches.best[deep[:: _thinning(deep)]]
     ends = np.quantile(some[:, depth - 1], 0.02, method="lower"), np.quantile(some[:, 0], up_to, method="lower")
     low, high = np.interp(ends, scores, normal) if len(scores) else (0, 0)
     if not high > low:

@@ -7,7 +7,7 @@ from scipy.special import ndtr
 
 from riskscale.errors import CannotFitError
 from riskscale.models.binomial import Binomial
-from riskscale.searches import Evidence, Rivals
+from riskscale.searches import NonMatches, Searches
 
 _MOST_COMPONENTS, _ROUNDS, _POINTS = 4, 40, 256
 
@@ -49,15 +49,15 @@ def _mixture(scores: np.ndarray, counts: np.ndarray) -> _Mixture:
     return min(fits, key=lambda entry: entry[0])[1]
 
 
-def _non_matches(rivals: Rivals) -> _Mixture:
-    return _mixture(*rivals.histogram.points())
+def _non_match_mixture(non_matches: NonMatches) -> _Mixture:
+    return _mixture(*non_matches.histogram.points())
 
 
-def wang_bhanu(evidence: Evidence) -> Binomial:
-    non_matches, order = evidence.rivals.once(_non_matches), np.argsort(evidence.mated)
-    places = np.searchsorted(np.cumsum(evidence.weights[order]), (np.arange(_POINTS) + 0.5) / _POINTS * evidence.probes)
-    matches = _mixture(evidence.mated[order[places]], np.full(_POINTS, evidence.probes / _POINTS))
+def wang_bhanu(searches: Searches) -> Binomial:
+    non_match_mixture, order = searches.non_matches.once(_non_match_mixture), np.argsort(searches.mated)
+    places = np.searchsorted(np.cumsum(searches.weights[order]), (np.arange(_POINTS) + 0.5) / _POINTS * searches.probes)
+    matches = _mixture(searches.mated[order[places]], np.full(_POINTS, searches.probes / _POINTS))
     steps = np.linspace(-6, 6, 241)
     shares = np.outer(matches.shares, np.exp(-(steps**2) / 2)).ravel()
     scores = (matches.means[:, None] + np.outer(matches.deviations, steps)).ravel()
-    return Binomial(non_matches.above(scores), shares / shares.sum())
+    return Binomial(non_match_mixture.above(scores), shares / shares.sum())

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from riskscale.models.risk import regress
-from riskscale.searches import Evidence
+from riskscale.searches import Searches
 
 
 def _cdf(risk: Any, log_shape: float, intercept: float) -> Any:
@@ -26,8 +26,8 @@ class Weibull:
     r2: float = np.nan
 
     @classmethod
-    def fit(cls, evidence: Evidence) -> Self:
-        log_shape, intercept, r2 = regress(evidence, _cdf, _start, ((-9, -50), (6, 5000)))
+    def fit(cls, searches: Searches) -> Self:
+        log_shape, intercept, r2 = regress(searches, _cdf, _start, ((-9, -50), (6, 5000)))
         return cls(float(np.exp(log_shape)), float(-intercept / np.exp(log_shape)), r2)
 
     def cdf(self, risk: Any) -> Any:

@@ -1,8 +1,8 @@
 """The options of ``audit``, and of the commands that read finished audits."""
 
 import math
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Real
 from typing import Any
 
@@ -164,3 +164,15 @@ class PlanOptions(Reads):
 @dataclass(frozen=True)
 class DemoOptions(OnCluster):
     out: PathLike = option("the folder for the store and the audit", "DIR", "riskscale-demo")
+
+
+def as_recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of an audit's options that can change its result, as they are in JSON."""
+    passing = {each.name for each in fields(AuditOptions) if not each.metadata.get("recorded", True)}
+    return msgspec.json.decode(msgspec.json.encode({name: settings[name] for name in settings if name not in passing}))
+
+
+def with_later_defaults(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """An option or a gate that came after an audit was recorded counts as having been at its default."""
+    defaults = {each.name: each.default for each in fields(AuditOptions)}
+    return as_recorded({**defaults, **recorded, "gates": msgspec.convert(recorded["gates"], Gates)})

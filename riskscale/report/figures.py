@@ -1,7 +1,4 @@
-"""The figures of an audit. Each draws on ``ax``, or on new axes, and returns them.
-
-The figures of a comparison and of a history.
-"""
+"""The figures of an audit, a comparison and a history. Each draws on ``ax``, or on new axes, and returns them."""
 
 from collections.abc import Sequence
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from riskscale import wording
+from riskscale import tables, wording
 from riskscale.report import figures
 from riskscale.report.style import render
 from riskscale.result import Result
@@ -30,7 +30,7 @@ def page(result: Result, *, redact: bool) -> str:
     return _template().render(
         result=result,
         redact=redact,
-        rates={(p.model, p.size, p.rank): p.rate for p in result.predictions},
+        tables=tables,
         picture=_picture,
         span=wording.span,
         style=files(__package__).joinpath("page.css").read_text("utf-8"),

@@ -8,10 +8,10 @@ from scipy import special
 
 from riskscale import run_audit
 from riskscale.analysis import backtests
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.estimator import Estimator, fitted
 from riskscale.analysis.intervals import Z95
-from riskscale.analysis.probes import Sample
-from riskscale.analysis.rates import Analysis
+from riskscale.analysis.probes import ProbeSet
 from riskscale.audit.folder import AuditFolder
 from riskscale.models import binomial
 from riskscale.runtime.location import Location
@@ -26,7 +26,7 @@ def analysis(tmp_path_factory):
     scores = np.rint(rng.normal(0, 10, (200, 601)))
     np.fill_diagonal(scores, np.where(np.arange(200) % 4, np.rint(rng.normal(38, 10, 200)), np.nan))
     run_audit(scores_dataset(scores, np.arange(200), np.arange(601)), folder, sizes=[601], ranks=[1])
-    return scores, Analysis(Sample.of(AuditFolder(Location.of(folder)).summary()))
+    return scores, Analysis(ProbeSet.of(AuditFolder(Location.of(folder)).summary()))
 
 
 def test_a_score_at_the_threshold_is_accepted(analysis):
@@ -39,7 +39,7 @@ def test_a_score_at_the_threshold_is_accepted(analysis):
 
 def test_the_pooled_model_accepts_a_score_at_the_threshold():
     histogram = Histogram(np.array([1.0, 2.0]), np.array([0, 90, 0, 10, 0.0]))
-    assert binomial.silence(histogram, 2, 3) == pytest.approx(0.9**3)
+    assert binomial.no_alarm(histogram, 2, 3) == pytest.approx(0.9**3)
 
 
 def test_the_open_set_curve_counts_failed_probes_as_misses(analysis):
@@ -54,7 +54,7 @@ def test_the_open_set_curve_counts_failed_probes_as_misses(analysis):
 
 def test_a_backtest_is_in_the_units_of_the_reported_rate(analysis, monkeypatch):
     found = analysis[1]
-    truth, errors = found.sample.evidence.rate(601, 1), iter([0.1, -0.02] * 5)
+    truth, errors = found.probes.searches.rate(601, 1), iter([0.1, -0.02] * 5)
     monkeypatch.setattr(backtests, "rate_of", lambda *_: truth + next(errors))
     [test] = found.backtests.of("weibull")
     expected = 0.75 * np.array([truth, 0.04, math.sqrt((0.1**2 + 0.02**2) / 2)])
@@ -62,11 +62,11 @@ def test_a_backtest_is_in_the_units_of_the_reported_rate(analysis, monkeypatch):
 
 
 def test_drift_is_the_backtests_bias_in_probits_a_decade(analysis, monkeypatch):
-    sample = analysis[1].sample
+    sample = analysis[1].probes
     monkeypatch.setattr(backtests, "rate_of", lambda *_: 0.5)
     [test] = backtests.Backtests(sample).of("recommended")
     expected = (special.ndtri(0.75 * 0.5) - special.ndtri(test.rate)) / math.log10(601 / test.testers)
-    assert backtests.Backtests(sample).drift == pytest.approx(expected)
+    assert backtests.Backtests(sample).bias_per_decade == pytest.approx(expected)
 
 
 def reach_below(estimator):
@@ -78,9 +78,11 @@ def reach_below(estimator):
 def test_drift_and_disagreement_widen_an_interval(analysis, monkeypatch):
     trials = analysis[1].estimator.trials
     steady = Estimator(trials, 0)
-    assert reach_below(Estimator(trials, 0, drift=-0.5)) - reach_below(steady) == pytest.approx(0.2**2)
+    assert reach_below(Estimator(trials, 0, bias_per_decade=-0.5)) - reach_below(steady) == pytest.approx(0.2**2)
 
-    spread = special.ndtri(0.75 * np.array([*fitted(trials.evidence, "recommended").opinions(60_100).values()])).std()
+    spread = special.ndtri(
+        0.75 * np.array([*fitted(trials.searches, "recommended").member_rates(60_100).values()])
+    ).std()
     apart = reach_below(steady)
     monkeypatch.setattr("riskscale.analysis.intervals._PER_DISAGREEMENT", 0)
     assert apart - reach_below(Estimator(trials, 0)) == pytest.approx((0.36 * spread) ** 2)

@@ -5,7 +5,7 @@ import pytest
 
 from riskscale import InputError, compare, history, read_result, run_audit
 from riskscale.cli import main
-from tests.oracles import scores_dataset
+from tests.oracles import lists_dataset, scores_dataset
 
 SIZE = 400
 IDS, NOISE = np.arange(SIZE), np.random.default_rng(0).normal(size=(SIZE, SIZE))
@@ -46,6 +46,7 @@ def test_gates_go_by_the_cautious_end(first, tmp_path, sign):
     }
     result = run_audit(system(4, sign), tmp_path, by="side", gates=gates, **QUICK)
     assert [verdict.passed for verdict in result.gates] == [True, False, True, False, True, False, False, False]
+    assert not result.passed
     assert [result.gates[n].value for n in (0, 4, 7)] == pytest.approx([rate.low, errors.fpir_high, worst.high])
 
 
@@ -119,14 +120,16 @@ def test_an_earlier_audit_that_is_damaged_is_never_passed_over_in_silence(first,
         audit_month(tmp_path, "next", 4)
 
 
-def test_a_drop_that_cannot_be_judged_fails_its_gate(first, tmp_path):
-    """Short candidate lists do not give the rate in a smaller gallery."""
+def test_a_gate_that_cannot_be_judged_fails(first, tmp_path):
+    """Short candidate lists do not give the rate in a smaller gallery, and equal scores give no forecast."""
     scores = np.random.default_rng(1).normal(size=(SIZE, 2 * SIZE)) + 3 * np.eye(SIZE, 2 * SIZE)
-    best, lists = np.argsort(-scores)[:, :3], ("probe", "candidate")
-    data = scores_dataset(scores, IDS, np.arange(2 * SIZE)).drop_vars("scores")
-    data = data.assign({"candidate_score": (lists, -np.sort(-scores)[:, :3]), "candidate_subject": (lists, best)})
-    [drop] = run_audit(data, tmp_path, previous=first, **QUICK).gates
+    [drop] = run_audit(
+        lists_dataset(scores, IDS, np.arange(2 * SIZE), 3), tmp_path / "a", previous=first, **QUICK
+    ).gates
     assert (drop.passed, drop.value) == (False, None)
+    gates = {"least_rate": {"rate": 0, "size": 1e6}, "greatest_fpir": {"fpir": 1, "size": 1e6, "threshold": 0.5}}
+    unknown = run_audit(scores_dataset(np.eye(SIZE), IDS, IDS), tmp_path / "b", gates=gates, **QUICK).gates
+    assert [(gate.passed, gate.value) for gate in unknown] == [(False, None)] * 2
 
 
 @pytest.mark.parametrize(
@@ -138,7 +141,7 @@ def test_a_drop_that_cannot_be_judged_fails_its_gate(first, tmp_path):
         ({"least_rate": {"rate": 0.9}}, "missing required field `size`"),
         ({"least_rate": 0.9}, "must be a table with the keys: rate, size, rank"),
         ({"greatest_fpir": {"fpir": 0.1, "size": 10, "threshold": float("nan")}}, "threshold"),
-        ({"greatest_cohort_ratio": 2}, "Pass --by"),
+        ({"greatest_cohort_ratio": 2}, "Pass by=ATTRIBUTE"),
         ({"no_drop": "maybe"}, "no_drop"),
         (False, "must be a table"),
     ],

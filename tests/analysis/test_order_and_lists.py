@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.estimator import rate_of
-from riskscale.analysis.owners import at_risk
-from riskscale.analysis.probes import Sample
-from riskscale.analysis.rates import Analysis
-from riskscale.audit.questions import Questions
+from riskscale.analysis.owners import at_risk, owners_csv
+from riskscale.analysis.probes import ProbeSet
+from riskscale.options.audit import Questions
+from riskscale.result import Forecasts
 from riskscale.scan import index
 from tests.analysis.test_at_risk import people
 from tests.oracles import lists_dataset, score_matrix, scores_dataset
@@ -15,7 +16,7 @@ from tests.scan.test_counts import scanned
 
 
 def sample_of(dataset):
-    return Sample.of(scanned(dataset, (1000, 1000)))
+    return ProbeSet.of(scanned(dataset, (1000, 1000)))
 
 
 @pytest.mark.parametrize("kind", ["scores", "named probes", "lists"])
@@ -33,7 +34,12 @@ def test_ties_go_by_the_ids(kind, monkeypatch):
         summary, panel = sample.summary, rows[sample.summary.panel_probe]
         chosen = panel if kind == "named probes" else zip(owner[panel], scores[panel, owner[panel]], strict=True)
         found.append(
-            (at_risk(sample), summary.tester_id[summary.best_tester[np.argsort(rows)]].tolist(), sorted(chosen))
+            (
+                at_risk(Analysis(sample)),
+                owners_csv(Analysis(sample)),
+                summary.tester_id[summary.best_tester[np.argsort(rows)]].tolist(),
+                sorted(chosen),
+            )
         )
     assert found[0][0][0].suspected_duplicates
     assert found[0] == found[1]
@@ -49,14 +55,16 @@ def doubled():
 
 
 def warnings(sample):
-    return {notice.code for notice in Analysis(sample).forecasts(Questions.of([400])).warnings}
+    return {notice.code for notice in Analysis(sample, Questions(sizes=400)).answers(Forecasts).warnings}
 
 
 @pytest.mark.parametrize("length", [1, 2, 6])
 def test_one_short_list_turns_nothing_off_for_the_others(doubled, length):
     whole, short = doubled(20), doubled(np.r_[np.full(399, 20), length])
-    assert at_risk(short)[0].suspected_duplicate_count == at_risk(whole)[0].suspected_duplicate_count == 10
-    misses = [1 - rate_of(each.evidence, "tail", 10**6, 1) for each in (whole, short)]
+    assert (
+        at_risk(Analysis(short)).suspected_duplicate_count == at_risk(Analysis(whole)).suspected_duplicate_count == 10
+    )
+    misses = [1 - rate_of(each.searches, "tail", 10**6, 1) for each in (whole, short)]
     assert misses[1] == pytest.approx(misses[0], rel=0.03)
     assert warnings(short) - warnings(whole) == {"short-lists"}
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from riskscale import predict, run_audit
-from riskscale.analysis.probes import Sample
-from riskscale.analysis.rates import Analysis
-from riskscale.audit.questions import Questions
+from riskscale.analysis.base import Analysis
+from riskscale.analysis.probes import ProbeSet
+from riskscale.options.audit import Questions
+from riskscale.result import Forecasts
 from riskscale.summary import level_of
 from tests.oracles import lists_dataset, scores_dataset
 from tests.scan.test_counts import scanned
@@ -17,8 +18,8 @@ RAW = np.random.default_rng(0).normal(2, 0.3, (60, 60)) + 0.8 * np.eye(60)
 
 def asked(dataset, counted=(), **questions):
     summary = scanned(dataset, (60, 60), thresholds=counted)
-    analysis = Analysis(Sample.of(summary))
-    return lambda **more: analysis.forecasts(Questions.of(**{"sizes": [20, 60]} | questions | more))
+    probes = ProbeSet.of(summary)
+    return lambda **more: Analysis(probes, Questions(**{"sizes": [20, 60]} | questions | more)).answers(Forecasts)
 
 
 def rates(rows):

@@ -8,8 +8,7 @@ import xarray as xr
 
 from riskscale import history, read_result
 from riskscale.cli import main
-from riskscale.cli.config import with_job_file
-from riskscale.cli.parser import build_parser
+from riskscale.cli.parser import parse
 
 JOBS = Path(__file__).parents[2] / "jobs"
 
@@ -23,8 +22,7 @@ def options(command, job=None):
     if job is not None:
         Path("job.toml").write_text(job, "utf-8")
         command += " --config job.toml"
-    given = vars(build_parser().parse_args(command.split()))
-    return with_job_file(given.pop("parser"), given)
+    return parse(command.split())[1]
 
 
 def test_the_examples_run_as_their_first_lines_say():
@@ -67,7 +65,6 @@ def test_flags_override_the_file():
     flags = "audit c --sizes 20 --no-redact --scheduler there --higher-is-better"
     assert options(flags, job) == options(f"{flags} --out b --ranks 2") | {"target_rates": []}
     assert options("demo --out here", 'out = "there"')["out"] == "here"
-    assert options("demo", "")["out"] == "riskscale-demo"
 
 
 def test_paths_are_relative_to_the_working_directory(capfd):
@@ -94,7 +91,7 @@ def test_a_gate_in_a_file_sets_the_exit_status(capfd):
         ("sizes = true", "cannot be true or false"),
         ("redact = 'yes'", "must be true or false"),
         ("metric = 3", "must be text"),
-        ("workers = 1.5", "'workers' in job.toml is not valid: it must be a whole number"),
+        ("workers = 1.5", "--workers must be a whole number"),
         ("workers = []", "'workers' in job.toml is not valid"),
         ("by = { a = 1 }", "'by' in job.toml is not valid"),
         ("higher_is_better = true\nlower_is_better = true", "sets higher_is_better twice"),

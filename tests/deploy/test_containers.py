@@ -82,6 +82,6 @@ def check_periodic_audits(run, pod):
     assert (gate.gate, gate.passed) == ("no_drop", False)
     assert gate.message.startswith("Since 2027-01-01T0200Z")
 
-    run(pod, {JOB_NAME: "by-hand-20270214"})
+    run(pod, {JOB_NAME: "by-hand-20270214"}, status=3)  # The drop is still there.
     folders = Location.of("s3://riskscale/periodic").folders()
     assert sorted(folders) == ["2027-01-01T0200Z", "2027-02-01T0200Z", "by-hand-20270214"]

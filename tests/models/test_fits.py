@@ -1,5 +1,7 @@
 """Least-squares fits, against known parameters and against another optimiser on points made another way."""
 
+import sys
+
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
@@ -9,8 +11,8 @@ from riskscale.models import recommended
 from riskscale.models.beta import Beta
 from riskscale.models.latent import latent
 from riskscale.models.weibull import Weibull
-from riskscale.searches import Evidence, Rivals
-from tests.models.test_forecasts import evidence_of, normal_population, true_rate
+from riskscale.searches import NonMatches, Searches
+from tests.models.test_forecasts import normal_population, searches_of, true_rate
 
 LAWS = {
     Weibull: (lambda shape, scale: stats.weibull_min(shape, scale=scale), (0.3, 2e-4)),
@@ -20,7 +22,7 @@ LAWS = {
 
 def counted(above, testers, tied=0):
     none = np.zeros(len(above), int)
-    return Evidence.of(none, above, none + tied, Rivals(np.empty((len(above), 0)), none + testers, None))
+    return Searches.of(none, above, none + tied, NonMatches(np.empty((len(above), 0)), none + testers, None))
 
 
 def parameters(fit):
@@ -54,15 +56,18 @@ def test_a_fit_is_the_least_squares_on_the_points(model, most_tied):
     assert fit.r2 == pytest.approx(1 - best.fun / (len(share) * share.var()), abs=1e-6)
 
 
-def test_a_latent_fit_that_does_not_converge_is_refused():
-    """One miss cannot fix two parameters, and the fit drifts along a valley."""
+def test_a_slow_latent_fit_converges_or_is_refused(monkeypatch):
+    """One miss hardly fixes two parameters, and the fit creeps along a valley."""
+    searches = counted(np.arange(1000) // 999, 50)
+    assert latent(searches).rate(51, 1) == pytest.approx(0.999, abs=1e-5)
+    monkeypatch.setattr(sys.modules[latent.__module__], "MOST_STEPS", 150)
     with pytest.raises(CannotFitError, match="did not converge"):
-        latent(counted(np.arange(1000) // 999, 50))
+        latent(searches)
 
 
 def test_the_blend_goes_on_without_the_latent_model(monkeypatch):
-    monkeypatch.setitem(recommended.BY_COUNTS, "latent", lambda _: latent(counted(np.arange(1000) // 999, 50)))
+    monkeypatch.setattr(sys.modules[latent.__module__], "MOST_STEPS", 4)
     mated, scores = normal_population(4.5, 1.3)
-    blend = recommended.Recommended.fit(evidence_of(mated, scores))
+    blend = recommended.Recommended.fit(searches_of(mated, scores))
     assert set(blend.members) == {"probit", *recommended.BY_SCORES}
     assert blend.rate(3000, 1) == pytest.approx(true_rate(mated, 3000, 1), abs=0.015)

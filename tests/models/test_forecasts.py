@@ -10,16 +10,18 @@ from riskscale.errors import CannotFitError
 from riskscale.models import MODELS
 from riskscale.models.risk import risk_points
 from riskscale.models.tail import Tail
-from riskscale.searches import Evidence, Histogram, Rivals
+from riskscale.searches import Histogram, NonMatches, Searches
 
 
-def evidence_of(mated, scores):
+def searches_of(mated, scores):
     ordered = np.sort(scores, axis=None)
     edges = np.unique(ordered[np.outer([-1, 1], np.geomspace(1, ordered.size - 1, 2000)).astype(int)])
     ends = np.column_stack([np.searchsorted(ordered, edges, side) for side in ("left", "right")]).ravel()
     histogram = Histogram(edges, np.diff(ends, prepend=0, append=ordered.size).astype(float))
-    rivals = Rivals(-np.sort(-scores)[:, :32], np.full(len(mated), scores.shape[1]), histogram)
-    return Evidence.of(mated, (scores > mated[:, None]).sum(axis=1), (scores == mated[:, None]).sum(axis=1), rivals)
+    non_matches = NonMatches(-np.sort(-scores)[:, :32], np.full(len(mated), scores.shape[1]), histogram)
+    return Searches.of(
+        mated, (scores > mated[:, None]).sum(axis=1), (scores == mated[:, None]).sum(axis=1), non_matches
+    )
 
 
 def normal_population(mean, deviation, probes=4000, testers=300):
@@ -42,7 +44,7 @@ def true_rate(mated, size, rank):
 )
 def test_normal_scores_are_forecast_at_ten_times(name, tolerance, rank):
     mated, scores = normal_population(4.5, 1.3)
-    assert MODELS[name](evidence_of(mated, scores)).rate(3000, rank) == pytest.approx(
+    assert MODELS[name](searches_of(mated, scores)).rate(3000, rank) == pytest.approx(
         true_rate(mated, 3000, rank), abs=tolerance
     )
 
@@ -50,25 +52,25 @@ def test_normal_scores_are_forecast_at_ten_times(name, tolerance, rank):
 def test_the_count_method_plugs_each_count_into_the_binomial():
     mated, scores = normal_population(3, 1, 200, 50)
     expected = stats.binom.cdf(1, 499, (scores > mated[:, None]).mean(axis=1)).mean()
-    assert MODELS["johnson"](evidence_of(mated, scores)).rate(500, 2) == pytest.approx(expected)
+    assert MODELS["johnson"](searches_of(mated, scores)).rate(500, 2) == pytest.approx(expected)
 
 
 def test_with_no_miss_the_tail_still_finds_the_miss_rate():
     mated, scores = normal_population(6.6, 0.7, 2000, 500)
-    evidence = evidence_of(mated, scores)
-    assert evidence.misses == 0
+    searches = searches_of(mated, scores)
+    assert searches.misses == 0
     with pytest.raises(CannotFitError, match="no miss"):
-        MODELS["latent"](evidence)
-    miss = 1 - MODELS["recommended"](evidence).rate(50_000, 1)
+        MODELS["latent"](searches)
+    miss = 1 - MODELS["recommended"](searches).rate(50_000, 1)
     assert 0.5 < miss / (1 - true_rate(mated, 50_000, 1)) < 2
 
 
 @pytest.mark.parametrize("pareto", [False, True])
-def test_a_straightened_tail_ignores_how_scores_are_scaled(pareto):
+def test_a_gaussianised_tail_ignores_how_scores_are_scaled(pareto):
     mated, scores = normal_population(4, 1, 1000)
-    tail = Tail(8, pareto=pareto, straightened=0.8)
+    tail = Tail(8, pareto=pareto, gaussianised=0.8)
     plain, stepped = (
-        tail(evidence_of(f(mated), f(scores))) for f in (np.positive, lambda x: x + 3 * np.minimum(x, 2.2))
+        tail(searches_of(f(mated), f(scores))) for f in (np.positive, lambda x: x + 3 * np.minimum(x, 2.2))
     )
     assert stepped.rate(3000, 1) == pytest.approx(plain.rate(3000, 1), abs=0.003)
 
@@ -77,11 +79,11 @@ def test_a_straightened_tail_ignores_how_scores_are_scaled(pareto):
 def test_recommended_is_continuous_monotone_and_never_certain(seed, strength, testers, digits):
     rng = np.random.default_rng(seed)
     mated, scores = strength + rng.normal(size=150), rng.standard_t(8, (150, testers))
-    evidence = evidence_of(*(x if digits is None else x.round(digits) for x in (mated, scores)))
-    model, measured, ranks = MODELS["recommended"](evidence), testers + 1, [1, 2, 3, 5]
+    searches = searches_of(*(x if digits is None else x.round(digits) for x in (mated, scores)))
+    model, measured, ranks = MODELS["recommended"](searches), testers + 1, [1, 2, 3, 5]
     sizes = [measured - 1, measured, measured + 1, 2 * measured, 10**4, 10**6, 10**12]
     rates = np.array([[model.rate(size, rank) for rank in ranks] for size in sizes])
-    assert rates[1].tolist() == [evidence.rate(measured, rank) for rank in ranks]
+    assert rates[1].tolist() == [searches.rate(measured, rank) for rank in ranks]
     assert (rates[1] - rates[2] < 1.5 / testers).all()
     assert (np.diff(rates, axis=0) <= 1e-12).all()
     assert (np.diff(rates, axis=1) >= -1e-12).all()
@@ -90,16 +92,16 @@ def test_recommended_is_continuous_monotone_and_never_certain(seed, strength, te
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_weight_of_two_is_the_probe_twice(name):
-    evidence = evidence_of(*normal_population(3.5, 1.3, 600, 100))
+    searches = searches_of(*normal_population(3.5, 1.3, 600, 100))
     weights = 1 + np.arange(600) % 2
-    twice = evidence.take(np.repeat(np.arange(600), weights))
+    twice = searches.take(np.repeat(np.arange(600), weights))
     size = 50 if name == "exact" else 1000
     expected = MODELS[name](twice).rate(size, 1)
-    assert MODELS[name](evidence.weighted(weights * 1.0)).rate(size, 1) == pytest.approx(expected, abs=1e-3)
+    assert MODELS[name](searches.weighted(weights * 1.0)).rate(size, 1) == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_count_is_one_point_though_some_probes_met_one_tester_more():
     above, none = np.array([0, 0, 0, 1, 1, 5]), np.zeros(6, int)
-    evidence = Evidence.of(none, above, none, Rivals(None, np.array([99, 99, 100, 99, 100, 99]), None))
-    risk, share = risk_points(evidence)
+    searches = Searches.of(none, above, none, NonMatches(None, np.array([99, 99, 100, 99, 100, 99]), None))
+    risk, share = risk_points(searches)
     assert (risk.tolist(), share) == ([0.005, 0.015, 0.055], pytest.approx([3 / 6, 5 / 6, 1]))

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riskscale import run_audit, simulate
-from riskscale.analysis.probes import Sample
+from riskscale.analysis.probes import ProbeSet
 from riskscale.data import ids
 from riskscale.data.inputs import open_input
 from riskscale.models.binomial import Binomial
@@ -137,7 +137,7 @@ def test_sampled_histogram_is_near_sorting_and_free_of_chunking(monkeypatch, sen
     np.testing.assert_array_equal(first.edges, second.edges)
     np.testing.assert_array_equal(first.non_matches, second.non_matches)
     assert first.histogram.equal_error_rate(first.mated_score) == pytest.approx(truth.eer(), abs=0.003)
-    rates = {size: Binomial.fit(Sample.of(first).evidence).rate(size, 1) for size in (1000, 100_000)}
+    rates = {size: Binomial.fit(ProbeSet.of(first).searches).rate(size, 1) for size in (1000, 100_000)}
     assert rates == pytest.approx({size: truth.binomial(size) for size in (1000, 100_000)}, abs=0.003)
 
 
