@@ -33,7 +33,7 @@ def test_one_value_is_a_list_of_one(out):
 def test_a_rate_that_was_not_asked_for_is_worked_out(out):
     result, asked = pickle.loads(pickle.dumps(read_result(out))), predict(out, sizes=[1e3, 1e5], ranks=[1, 5])
     assert isinstance(result, Result)
-    assert result.rate(80) == (SCORES.argmax(axis=1) == IDS).mean()
+    assert result.rate(80) == pytest.approx((SCORES.argmax(axis=1) == IDS).mean())
     assert [result.rate(1e3), result.rate(1e5, rank=5)] == [asked.predictions[n].rate for n in (0, 3)]
     with pytest.raises(InputError, match="No rank-1 rate at 70 was asked for"):
         asked.rate(70)

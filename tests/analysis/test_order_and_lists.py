@@ -41,7 +41,7 @@ def test_ties_go_by_the_ids(kind, monkeypatch):
                 sorted(chosen),
             )
         )
-    assert found[0][0][0].suspected_duplicates
+    assert found[0][0].suspected_duplicates
     assert found[0] == found[1]
 
 

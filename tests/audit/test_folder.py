@@ -44,7 +44,7 @@ def test_a_rerun_returns_the_finished_audit(out):
 def test_another_audit_is_refused(seed, options, cause, out):
     save(out / "other.npz", seed)
     before = snapshot(out)
-    with pytest.raises(InputError, match=f"{cause}.*--overwrite"):
+    with pytest.raises(InputError, match=f"{cause}.*overwrite=True"):
         run_audit(out / "other.npz", out, **options)
     assert snapshot(out) == before
 
