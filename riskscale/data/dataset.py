@@ -1,62 +1,112 @@
-"""An xarray Dataset as an input, whether in memory or lazy."""
+"""Use an xarray Dataset as an input, whether it is in memory or lazy.
+
+A lazy Dataset, such as the output of a model run with Dask, may be costly to compute. ``computed_once`` has the
+workers write its large variables to scratch space, and everything after that reads the copy.
+"""
 
 import hashlib
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
+import dask
 import numpy as np
 import xarray as xr
 
 from riskscale.data.arrays import StoredArray, create_array, planned_array, rows_per_chunk, write_region
 from riskscale.data.schema import Input, axis_order
+from riskscale.errors import InputError
 from riskscale.runtime.location import Location
+from riskscale.runtime.scratch import cluster_for
 
 
 @dataclass(frozen=True)
 class DatasetArray:
+    """One variable of a Dataset. It is a ``schema.Variable``."""
+
     variable: xr.Variable
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    dims: tuple[Hashable, ...]
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.variable.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        dtype = self.variable.dtype
-        return dtype if isinstance(dtype, np.dtype) else np.dtype(object)
-
-    @property
-    def dims(self) -> tuple[Hashable, ...]:
-        return self.variable.dims
+    def read(self, *rows: slice) -> np.ndarray:
+        return self.variable[rows].to_numpy()
 
     def whole(self) -> np.ndarray:
-        return self.variable.to_numpy()
+        return self.variable.load().to_numpy()
 
     def planned(self, scratch: Location) -> StoredArray:
         return planned_array(scratch, self.shape, self.dtype)
 
     def share(self, scratch: Location) -> StoredArray:
         array = create_array(scratch, self.shape, self.dtype)
-        for start, slab in self.slabs():
-            write_region(array, (start, *[0] * (slab.ndim - 1)), slab)
+        for rows in self.row_slices():
+            write_region(array, (rows.start, *[0] * len(self.shape[1:])), self.read(rows))
         return array
 
-    def slabs(self) -> Iterator[tuple[int, np.ndarray]]:
-        if not self.shape:
-            yield 0, self.whole()
-            return
-        rows = 16 * rows_per_chunk(self.shape, self.dtype)
-        for start in range(0, self.shape[0], rows):
-            yield start, self.variable[start : start + rows].to_numpy()
+    def row_slices(self) -> Iterator[slice]:
+        """About 64 MiB each. The fingerprint of a text variable depends on where they end."""
+        step = 16 * rows_per_chunk(self.shape, self.dtype)
+        return (slice(start, start + step) for start in range(0, self.shape[0], step))
 
 
-def open_dataset(dataset: xr.Dataset) -> Input:
-    variables = {}
+def open_dataset(dataset: xr.Dataset, *, read_large: bool = True) -> Input:
+    """Read the Dataset in this process to take its fingerprint or, without ``read_large``, leave that empty."""
+    arrays = _arrays(dataset)
+    fingerprint = _fingerprint(dataset, arrays, {}) if read_large else ""
+    return Input("the Dataset", arrays, dataset.attrs, fingerprint)
+
+
+def computed_once(dataset: xr.Dataset, scratch: Location, workers: int | None, scheduler: str | None) -> Input:
+    """Compute the lazy variables on the workers: matrices of numbers into ``scratch``, and the rest into memory."""
+    arrays = _arrays(dataset)
+    data = Input("the Dataset", arrays, dataset.attrs, "")  # A malformed Dataset is refused before any work.
+    copies, writes, small = {}, [], {}
+    for number, (name, array) in enumerate(arrays.items()):
+        if array.variable._in_memory:
+            continue
+        if len(array.shape) > 1 and all(array.shape) and array.dtype.kind in "fiub" and array.dtype.itemsize <= 8:
+            dims = [str(dim) for dim in array.dims]
+            copies[name] = copy = create_array(scratch / str(number), array.shape, array.dtype, dims=dims)
+            blocks = array.variable.chunk(dict(zip(array.dims, copy.chunks, strict=True))).data
+            writes.append(blocks.map_blocks(_write_block, copy, meta=np.empty((0,) * blocks.ndim)))
+        else:
+            small[name] = array.variable
+    if writes or small:
+        with cluster_for(scratch, [], workers, scheduler) as client:
+            # In one graph, a step that several variables depend on runs only once.
+            _, small = dask.compute(writes, small, scheduler=client)
+    arrays |= {name: replace(arrays[name], variable=variable.load()) for name, variable in small.items()}
+    return replace(data, variables={**arrays, **copies}, fingerprint=_fingerprint(dataset, arrays, copies))
+
+
+def _write_block(block: np.ndarray, copy: StoredArray, block_info: Any = None) -> np.ndarray:
+    write_region(copy, [start for start, _ in block_info[0]["array-location"]], block)
+    return np.empty((0,) * block.ndim)
+
+
+def _arrays(dataset: xr.Dataset) -> dict[str, DatasetArray]:
+    if not isinstance(dataset, xr.Dataset):
+        raise InputError(f"An input is a path, a URL or an xarray Dataset, not a {type(dataset).__name__}.")
+    arrays = {}
+    for name in sorted(dataset.variables, key=str):
+        variable = dataset.variables[name]
+        variable = variable.transpose(*(variable.dims[axis] for axis in axis_order(str(name), variable.dims)))
+        dtype = variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object)
+        arrays[str(name)] = DatasetArray(variable, variable.shape, dtype, variable.dims)
+    return arrays
+
+
+def _fingerprint(dataset: xr.Dataset, arrays: Mapping[str, DatasetArray], copies: Mapping[str, StoredArray]) -> str:
+    """A hash of the attributes and of every value. Finished audits record it, so it must never change."""
     digest = hashlib.sha256(repr(sorted(dataset.attrs.items(), key=str)).encode())
-    for name, variable in sorted((str(name), variable) for name, variable in dataset.variables.items()):
-        dims = [variable.dims[axis] for axis in axis_order(name, variable.dims)]
-        variables[name] = array = DatasetArray(variable.transpose(*dims))
+    for name, array in arrays.items():
         digest.update(f"{name} {array.shape} {array.dtype}".encode())
-        for _, slab in array.slabs():
+        slabs: Iterable[np.ndarray]
+        if name in copies:  # A copy has this machine's byte order, which the original may not.
+            slabs = (copies[name].read(rows).astype(array.dtype, copy=False) for rows in array.row_slices())
+        else:
+            slabs = map(array.read, array.row_slices()) if array.shape else [array.whole()]
+        for slab in slabs:
             digest.update(repr(slab.tolist()).encode() if slab.dtype.kind in "OT" else slab.tobytes())
-    return Input("the Dataset", variables, dataset.attrs, digest.hexdigest())
+    return digest.hexdigest()

@@ -1,4 +1,8 @@
-"""Ids, held as Arrow text: ``7`` and ``"7"`` are one subject, and ``"007"`` is another."""
+"""Convert, match and hash the ids of subjects and samples.
+
+Every id is held as Arrow text, whatever type it was saved in. So ``7``, ``7.0`` and ``"7"`` are one subject, and
+``"007"`` is another.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -40,12 +44,18 @@ def number(ids: pa.Array) -> tuple[np.ndarray, pa.Array]:
 
 
 def find(ids: pa.Array, among: pa.Array) -> np.ndarray:
-    """The position of each id among distinct ids, or -1. Only the first list is hashed: it is the short one."""
+    """The position of each id in ``among``, which has no repeats, or -1. Memory grows with ``ids`` only."""
     numbers, distinct = number(ids)
     matched = pc.index_in(among, value_set=distinct).fill_null(-1).to_numpy()
     position = np.full(len(distinct), -1)
     position[matched[matched >= 0]] = np.flatnonzero(matched >= 0)
     return position[numbers]
+
+
+def count(ids: pa.Array, among: pa.Array) -> np.ndarray:
+    """How often each id occurs in ``among``: for example, how many templates each probe's subject has."""
+    numbers, distinct = number(among)
+    return np.append(np.bincount(numbers), 0)[find(ids, distinct)]  # An absent id is at -1, the appended 0.
 
 
 def to_numpy(ids: pa.Array) -> np.ndarray:

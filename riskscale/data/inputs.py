@@ -1,4 +1,7 @@
-"""Open whatever the user passed as an input."""
+"""Open a Zarr store, an ``.npz`` or an xarray Dataset as an ``Input``.
+
+Commands use ``importing.direct.opened_input``, which also takes files in other formats.
+"""
 
 import os
 from pathlib import Path
@@ -17,7 +20,7 @@ Source: TypeAlias = "str | os.PathLike[str] | xr.Dataset"
 
 
 def locations(*sources: "Source | None") -> list[Location]:
-    """Of those inputs that are files or folders."""
+    """The locations of the sources that are paths or URLs. Datasets and None are skipped."""
     return [Location.of(source) for source in sources if isinstance(source, str | os.PathLike)]
 
 
@@ -25,8 +28,6 @@ def open_input(source: Source, *, allow_missing_chunks: bool = False) -> Input:
     if not isinstance(source, str | os.PathLike):
         from riskscale.data import dataset  # xarray takes a second to import, and only this case needs it.
 
-        if not isinstance(source, dataset.xr.Dataset):
-            raise InputError(f"An input is a path, a URL or an xarray Dataset, not a {type(source).__name__}.")
         return dataset.open_dataset(source)
     location = Location.of(source)
     if location.is_local and location.stamp():

@@ -1,9 +1,10 @@
-"""Read an ``.npz`` a slab at a time. NumPy's own reader would load each array whole."""
+"""Read the arrays of an ``.npz`` a few rows at a time, so that the file may be larger than memory.
 
-import errno
+``numpy.load`` cannot do this: it loads each array of an archive whole, and ignores ``mmap_mode``.
+"""
+
 import hashlib
 import math
-import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,20 +13,23 @@ from functools import cache
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
 
 from riskscale.data.arrays import StoredArray, create_array, planned_array, rows_per_chunk, write_region
+from riskscale.data.damage import pickle_file, pickled, reporting_damage
 from riskscale.data.schema import VARIABLES, Input
-from riskscale.errors import InputError
 from riskscale.runtime.location import Location
 
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, SyntaxError, NotImplementedError)
+DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, ValueError, TokenError, SyntaxError, NotImplementedError)
 
 
 @dataclass(frozen=True)
 class NpzArray:
+    """One array of the archive, not yet read. It is a ``schema.Variable``."""
+
     path: Path
     member: str
     shape: tuple[int, ...]
@@ -55,7 +59,7 @@ class NpzArray:
         return self.planned(scratch)
 
     def slicer(self, opened: ExitStack) -> Callable[[tuple[slice, ...]], np.ndarray]:
-        """A function that reads slices, in bounded memory: quickly if they are whole rows that come in order."""
+        """Return a function that reads slices in bounded memory. It is quick if rows are asked for in order."""
         if len(self.shape) < 2:
             return lambda at: self.whole()[at]
         if self.fortran_order:
@@ -82,9 +86,10 @@ class NpzArray:
 
     @contextmanager
     def _values(self) -> Iterator[IO[bytes]]:
+        """Open the array's member of the archive, at the first byte after its header."""
         if self.dtype.hasobject:
             raise pickled(self.path, self.member)
-        with _damage(self.path), zipfile.ZipFile(self.path) as archive, archive.open(self.member) as stream:
+        with _archive(self.path) as archive, archive.open(self.member) as stream:
             _header(stream)
             yield stream
 
@@ -95,9 +100,9 @@ def open_npz(path: Path) -> Input:
 
 
 def npz_arrays(path: Path) -> tuple[dict[str, NpzArray], str]:
-    """The arrays, and a digest of their checksums."""
+    """The arrays by name, and a fingerprint made from the checksums in the archive's directory."""
     variables = {}
-    with _damage(path), zipfile.ZipFile(path) as archive:
+    with _archive(path) as archive:
         for member in archive.infolist():
             if member.filename.endswith(".pkl"):  # As PyTorch saves.
                 raise pickle_file(path)
@@ -122,27 +127,8 @@ def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return (npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0)(stream)
 
 
-def pickled(path: Path, name: str) -> InputError:
-    return InputError(
-        f"'{name}' in {path} holds pickled objects, which could run code and are never loaded. "
-        "Save it again as numbers or text, for example with .astype(str)."
-    )
-
-
-def pickle_file(path: Path) -> InputError:
-    return InputError(
-        f"{path} is a pickle, which could run code and is never loaded. If you trust it, load it in Python "
-        "and convert it: numpy.savez(path, features=..., subject=...), or DataFrame.to_parquet(path)."
-    )
-
-
 @contextmanager
-def _damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, ConnectionError):
-        raise
-    except (*DAMAGE, OSError) as error:
-        if getattr(error, "errno", None) not in (None, errno.EINVAL):  # A damaged offset makes a seek invalid.
-            raise
-        raise InputError(f"{path} is damaged or is not an .npz file ({error}). Save or copy it again.") from None
+def _archive(path: Path) -> Iterator[ZipFile]:
+    problem = f"{path} is damaged or is not an .npz file"
+    with reporting_damage(DAMAGE, problem, "Save or copy it again."), ZipFile(path) as archive:
+        yield archive

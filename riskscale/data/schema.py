@@ -1,4 +1,8 @@
-"""The variables of an input, each declared once, and the checks that they fit together."""
+"""What an input must hold: each variable's name, dimensions and type, and the checks that they fit together.
+
+An input has exactly one main variable, which decides what else it needs. For example, ``features(sample, feature)``
+needs ``subject(sample)``, and ``scores(probe, gallery)`` needs the subjects of both sides.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -60,14 +64,17 @@ class Variable(Protocol):
     def whole(self) -> np.ndarray: ...
 
     def planned(self, scratch: Location) -> StoredArray:
-        """What ``share`` would return, though nothing is copied."""
+        """The array that ``share`` would return, without copying anything."""
 
     def share(self, scratch: Location) -> StoredArray:
-        """The same values where workers can read them: as they are if stored, else copied to ``scratch``."""
+        """The values in a Zarr array that workers can read. They are copied to ``scratch`` unless already in one."""
 
 
 def axis_order(name: str, dims: tuple[Any, ...]) -> tuple[int, ...]:
-    """The stored axis behind each declared one. Named dimensions may come in any order."""
+    """The transposition that puts a variable's dimensions in the declared order.
+
+    For ``scores`` stored as ``(gallery, probe)`` it is ``(1, 0)``. Dimensions with other names keep their order.
+    """
     declared = VARIABLES[name][0] if name in VARIABLES else ()
     if len(declared) != len(dims):
         return tuple(range(len(dims)))
@@ -85,7 +92,7 @@ class Input:
     variables: Mapping[str, Variable]
     attributes: Mapping[str, Any]
     fingerprint: str
-    refingerprint: Callable[[], str] | None = None  # For input that is read while the audit runs.
+    refingerprint: Callable[[], str] | None = None  # Takes the fingerprint again, to notice a change mid-audit.
     sizes: dict[str, int] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -99,8 +106,8 @@ class Input:
         for name in VARIABLES:
             if name in self.variables:
                 self._check(name)
-        if self.kind == "features" and self.width > MAX_FEATURES:
-            raise InputError(f"A sample has {self.width:,} features, and the limit is {MAX_FEATURES:,}. Reduce them.")
+        if self.kind == "features":
+            check_feature_count(self.width)
         if self.kind == "candidates" and self.width * self.sizes["probe"] > MAX_CANDIDATES:
             raise InputError(
                 f"The lists hold over {MAX_CANDIDATES:,} candidates. Keep fewer searches, or shorter lists."
@@ -163,6 +170,11 @@ class Input:
                     f"'{name}' has length {length:,} along '{dim}', but '{first}' has {self.sizes[dim]:,}. "
                     "They must match."
                 )
+
+
+def check_feature_count(count: int) -> None:
+    if count > MAX_FEATURES:
+        raise InputError(f"A sample has {count:,} features, and the limit is {MAX_FEATURES:,}. Reduce them.")
 
 
 def as_flags(values: np.ndarray, name: str) -> np.ndarray:

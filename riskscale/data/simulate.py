@@ -1,23 +1,27 @@
-"""A synthetic population in which every sample depends on the seed and its own position alone.
+"""Make a synthetic population for demos, tests and benchmarks, and write it to a store in parallel.
 
-Write a simulated population to a store, in parallel.
+Each sample depends only on the seed and on its own position. Any task can therefore make any rows, and the store
+is the same however the work is divided.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import product
+from typing import Any
 
 import numpy as np
 
 from riskscale.data.arrays import StoredArray, write_region
 from riskscale.data.stores import StoreWriter, replacing_store
-from riskscale.errors import InputError, whole_number
-from riskscale.options import PathLike
+from riskscale.options import takes
+from riskscale.options.data import SimulateOptions
 from riskscale.runtime.location import Location
 from riskscale.runtime.scratch import cluster_for
 from riskscale.runtime.tasks import run_all
 
+_TASK_VALUES = 1 << 22
 _BLOCK = 1024  # Rows drawn from one random stream. Changing it would change every simulated store.
 _CLUSTER_SHARES = np.array([0.34, 0.22, 0.16, 0.12, 0.09, 0.07])
 _CLUSTER_VARIANCE = 0.12
@@ -59,6 +63,7 @@ class Population:
     def _draw(
         self, stream: tuple[int, ...], positions: np.ndarray, width: int, law: str = "standard_normal"
     ) -> np.ndarray:
+        """``width`` random values for each position. A position always gets the same values from the same stream."""
         values = np.empty((len(positions), width), np.float32)
         order = np.argsort(positions, kind="stable")
         blocks, starts = np.unique(positions[order] // _BLOCK, return_index=True)
@@ -69,47 +74,39 @@ class Population:
         return values
 
 
-_TASK_VALUES = 1 << 22
+@takes(SimulateOptions)
+def simulate(options: SimulateOptions) -> None:
+    """Write a synthetic population to a Zarr store, to try riskscale without real data.
 
+    Subjects fall into a few clusters, and the quality of samples varies. The values depend on the seed, and not on
+    the chunks or the number of workers.
 
-def simulate(
-    store: PathLike,
-    *,
-    subjects: int,
-    probes: int,
-    dim: int,
-    scores: bool = False,
-    seed: int = 0,
-    noise: float = 1.0,
-    chunk_rows: int | None = None,
-    overwrite: bool = False,
-    workers: int | None = None,
-    scheduler: str | None = None,
-) -> None:
-    """Write a clustered population with uneven sample quality, the same at any chunking.
+    Returns
+    -------
+    None
+        The store is the result. Pass its path to ``run_audit``.
 
-    Each of ``subjects`` has one enrolled template, and ``probes`` is the total number of probes, dealt to
-    the subjects in turn. The store holds ``dim``-dimensional features or, with ``scores``, their cosine
-    similarities. ``noise`` multiplies the scatter of samples: below 1, the matcher is stronger.
+    Raises
+    ------
+    InputError
+        If an option is out of range, or the store may not be replaced.
+
+    Examples
+    --------
+    >>> riskscale.simulate("people.zarr", subjects=2_000, probes=500, dim=64)
     """
-    if not 0 <= noise < math.inf:
-        raise InputError(f"--noise must be a number of at least 0, not {noise!r}.")
-    population = Population(
-        whole_number(subjects, "--subjects", 2, 2**31 - 1),
-        whole_number(dim, "--dim", 2, 16384),
-        whole_number(seed, "--seed", 0),
-        float(noise),
-    )
-    probes = whole_number(probes, "--probes", 1, 2**31 - 1)
-    rows = None if chunk_rows is None else whole_number(chunk_rows, "--chunk-rows", 1)
-    attributes = {"simulation": {**asdict(population), "probes": probes}}
+    population = Population(options.subjects, options.dim, options.seed, options.noise)
+    attributes: dict[str, Any] = {"simulation": {**asdict(population), "probes": options.probes}}
+    if options.scores:
+        attributes["higher_is_better"] = True
+    create_arrays = _score_arrays if options.scores else _feature_arrays
     with (
-        replacing_store(Location.of(store), "input", overwrite=overwrite) as (draft, scratch),
-        cluster_for(scratch, [], workers, scheduler) as client,
+        replacing_store(Location.of(options.store), "input", overwrite=options.overwrite) as (draft, scratch),
+        cluster_for(scratch, [], options.workers, options.scheduler) as client,
     ):
-        writer = StoreWriter(draft, "input", attributes | ({"higher_is_better": True} if scores else {}))
-        arrays = (_score_arrays if scores else _feature_arrays)(writer, population, probes, rows)
-        calls = [(array, make, corner, shape) for array, make in arrays for corner, shape in _regions(array)]
+        writer = StoreWriter(draft, "input", attributes)
+        arrays = create_arrays(writer, population, options.probes, options.chunk_rows)
+        calls = [(array, make, region) for array, make in arrays for region in _regions(array)]
         run_all(client, "Simulating", _fill, calls)
         writer.finish()
 
@@ -139,16 +136,16 @@ def _score_arrays(writer: StoreWriter, population: Population, probes: int, rows
     ]
 
 
-def _regions(array: StoredArray) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
-    """Runs of whole chunks down the first axis, so that no two tasks share a chunk."""
-    step = (array.chunks[0] * max(1, _TASK_VALUES // math.prod(array.chunks)), *array.chunks[1:])
-    corners = np.ndindex(*(-(-length // n) for length, n in zip(array.shape, step, strict=True)))
-    starts = [np.multiply(corner, step) for corner in corners]
-    return [(tuple(at.tolist()), tuple(np.minimum(step, array.shape - at).tolist())) for at in starts]
+def _regions(array: StoredArray) -> Iterator[tuple[range, ...]]:
+    """The positions that each task writes. They cover whole chunks, since two tasks must never share a chunk."""
+    steps = (array.chunks[0] * max(1, _TASK_VALUES // math.prod(array.chunks)), *array.chunks[1:])
+    axes = zip(map(range, array.shape), steps, strict=True)
+    return product(*([axis[start : start + step] for start in axis[::step]] for axis, step in axes))
 
 
-def _fill(array: StoredArray, make: Callable[..., np.ndarray], corner: tuple[int, ...], shape: tuple[int, ...]) -> None:
-    write_region(array, corner, make(*(np.arange(at, at + n) for at, n in zip(corner, shape, strict=True))))
+def _fill(array: StoredArray, make: Callable[..., np.ndarray], region: tuple[range, ...]) -> None:
+    positions = [np.arange(axis.start, axis.stop) for axis in region]
+    write_region(array, [axis.start for axis in region], make(*positions))
 
 
 def _subjects(population: Population, rows: np.ndarray) -> np.ndarray:
@@ -171,6 +168,6 @@ def _scores(population: Population, probes: np.ndarray, subjects: np.ndarray) ->
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
-    """Unit vectors on a grid of 2^-24, whose float64 products are exact in whatever order BLAS sums them."""
+    """Unit vectors, rounded to multiples of 2^-24 so that their dot products are exact in any order of summation."""
     vectors = vectors.astype(np.float64)
     return np.round(vectors / np.linalg.norm(vectors, axis=1, keepdims=True) * 2**24) / 2**24

@@ -1,4 +1,4 @@
-"""Read every chunk of a store."""
+"""Check a store for missing or corrupt chunks, for example after copying it to another machine."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +8,8 @@ from riskscale.data.arrays import StoredArray
 from riskscale.data.chunks import SHARDING
 from riskscale.data.stores import open_store
 from riskscale.errors import InputError
-from riskscale.options import PathLike
+from riskscale.options import takes
+from riskscale.options.data import VerifyOptions
 from riskscale.runtime.cluster import ask_workers, connect
 from riskscale.runtime.location import Location
 from riskscale.runtime.scratch import trouble_with
@@ -24,30 +25,46 @@ class Verified:
     without_checksums: tuple[str, ...]  # Arrays in which an altered value could have gone unnoticed.
 
 
-def verify(
-    store: PathLike, *, allow_missing_chunks: bool = False, workers: int | None = None, scheduler: str | None = None
-) -> Verified:
-    """Check a Zarr store: an input, a model or a ``scan.zarr``. ``InputError`` names the chunks that are bad."""
-    location = Location.of(store)
+@takes(VerifyOptions)
+def verify(options: VerifyOptions) -> Verified:
+    """Read every chunk of a Zarr store, to find any that are missing or corrupt.
+
+    Returns
+    -------
+    Verified
+        How many ``arrays`` and ``chunks`` were read. ``without_checksums`` names the arrays in which an altered value
+        could have gone unnoticed.
+
+    Raises
+    ------
+    InputError
+        If the path is not a Zarr store, or any chunk is bad. The message names the first 20 bad chunks.
+
+    Examples
+    --------
+    >>> riskscale.verify("people.zarr").without_checksums
+    ()
+    """
+    location = Location.of(options.store)
     if location.stamp():
         raise InputError(f"{location} is a file. Name a Zarr store.")
-    arrays, calls = open_store(location, allow_missing=allow_missing_chunks).arrays, []
+    arrays, calls = open_store(location, allow_missing=options.allow_missing_chunks).arrays, []
     for array in arrays.values():
         files = list(array.files())
         calls += [(array, files[first : first + _TASK_FILES]) for first in range(0, len(files), _TASK_FILES)]
-    with connect(workers, scheduler) as client:
+    with connect(options.workers, options.scheduler) as client:
         ask_workers(client, partial(trouble_with, [array.metadata_file for array in arrays.values()], None))
         bad = [message for some in run_all(client, "Verifying", _bad_chunks, calls) for message in some]
     chunks = sum(len(some) for _, some in calls)
     if bad:
         raise InputError("\n".join([f"{len(bad):,} of the {chunks:,} chunks of {location} are bad.", *bad[:_NAMED]]))
-    summed = ("crc32", "adler32", "fletcher32", "'checksum': true", "gzip", "zlib")
-    plain = [name for name, array in arrays.items() if not any(word in _codecs(array.document) for word in summed)]
+    checksummed = ("crc32", "adler32", "fletcher32", "'checksum': true", "gzip", "zlib")
+    plain = [name for name, array in arrays.items() if not any(word in _codecs(array.document) for word in checksummed)]
     return Verified(len(arrays), chunks, tuple(sorted(plain)))
 
 
 def _codecs(document: dict[str, Any]) -> str:
-    """Those of the chunks, and not of a shard's index."""
+    """The codecs of an array's chunks, as text. A checksum on a shard's index does not protect the values."""
     if "codecs" not in document:
         return str([document["compressor"], document["filters"]]).lower()
     return " ".join(

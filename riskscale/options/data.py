@@ -1,5 +1,6 @@
 """The options of ``import``, ``simulate`` and ``verify``."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, MISSING, dataclass
@@ -37,6 +38,12 @@ def _roles(columns: Mapping[str, str], flag: str) -> dict[str, str]:
     return dict(columns)
 
 
+def _noise(value: float, flag: str) -> float:
+    if not 0 <= value < math.inf:
+        raise InputError(f"{flag} must be a number of at least 0, not {value!r}.")
+    return float(value)
+
+
 def _side_file(help: str) -> Any:
     return option(help, "FILE", check=lambda path, _: os.fspath(path))
 
@@ -48,19 +55,21 @@ class FileOptions(Options):
     higher_is_better: bool | None = option("whether the scores are similarities, and not distances")
     columns: Roles = option(f"the column for each role: {', '.join(_ROLES)}", "ROLE=NAME,...", check=_roles)
     key: str | None = option("the matrix, in a file of several arrays", "NAME")
-    labels: Any = _side_file("each row's subject, one a line; or the name of an array")
-    probe_labels: Any = _side_file("the same, for the rows of a matrix")
-    gallery_labels: Any = _side_file("the same, for its columns; or every enrolled id, for candidate lists")
+    labels: Any = _side_file("each row's subject, one per line; or the name of an array")
+    probe_labels: Any = _side_file("the subject of each row of a matrix, one per line")
+    gallery_labels: Any = _side_file(
+        "the subject of each column of a matrix; or every enrolled id, for candidate lists"
+    )
     subjects: Any = _side_file("a table of ids and their subjects, or an .srt")
     mates: Any = _side_file("lines of a probe and its mate, or Kaldi's trials")
     mask: Any = _side_file("the pairs of a matrix that count")
     attributes: Any = _side_file("a table of attributes, by subject or by sample id")
-    all_against_all: bool | None = option("whether an id on both sides is one sample")
+    all_against_all: bool | None = option("whether a probe and a template with the same id are the same sample")
     symmetric: bool = option("each row of a list also gives the reverse pair", default=False)
     resize: ImageSize = option("resize images to this width and height", "WxH", check=width_and_height)
-    delimiter: str | None = option("of text: a character, 'tab' or 'space' (default: recognised)", "CHAR")
-    decimal: str | None = option("of text: the decimal mark (default: recognised)", ".|,")
-    encoding: str = option("of text", "NAME", "utf-8")
+    delimiter: str | None = option("the separator in text: a character, 'tab' or 'space' (default: recognised)", "CHAR")
+    decimal: str | None = option("the decimal mark in text (default: recognised)", ".|,")
+    encoding: str = option("the encoding of text files", "NAME", "utf-8")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,7 +86,10 @@ class FileOptions(Options):
         return flags | {role: f"--columns {role}" for role in self.columns}
 
     def refuse(self, *names: str, because: str) -> None:
-        """A flag that would have no effect shows that the file is not being read as the user expects."""
+        """Raise if any of these options was given.
+
+        An option that would have no effect is a sign that the file is not being read as the user expects.
+        """
         if flags := [flag for name, flag in self.given().items() if name in names]:
             raise InputError(f"{flags[0]} would have no effect: {because}. Remove it, or see --format.")
 
@@ -98,7 +110,7 @@ class SimulateOptions(Writes, Seeded):
     probes: int = option("probes in all, dealt to the subjects in turn", "P", MISSING, check=whole(1, 2**31 - 1))
     dim: int = option("features in a sample", "D", MISSING, check=whole(2, 16384))
     scores: bool = option("write cosine scores in place of features", default=False)
-    noise: float = option("multiplies the scatter of samples: below 1, the matcher is stronger", "X", 1.0)
+    noise: float = option("multiplies the scatter of samples: below 1, the matcher is stronger", "X", 1.0, check=_noise)
     chunk_rows: int | None = option("rows in a chunk (default: about 4 MiB)", "R", check=whole(1))
 
 

@@ -49,7 +49,7 @@ def test_our_damaged_chunk_is_named_whatever_the_flags(chunk, damage, ours, tmp_
     DAMAGE[damage](ours / chunk)
     message = refusal(ours, tmp_path / "out", allow_missing_chunks=True)
     assert str(ours / chunk) in message
-    assert "--allow-missing-chunks" not in message
+    assert "allow_missing_chunks=True" not in message
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_foreign_damaged_chunk_is_named(layout, damage, scores, write_zarr, tm
     DAMAGE[damage](chunk)
     message = refusal(store, tmp_path / "out", allow_missing_chunks=damage != "deleted")
     assert str(chunk) in message
-    assert ("--allow-missing-chunks" in message) == (damage == "deleted")
+    assert ("allow_missing_chunks=True" in message) == (damage == "deleted")
 
 
 @pytest.mark.parametrize("damage", ["emptied", "truncated", "altered"])

@@ -76,7 +76,7 @@ def test_workers_read_the_same_features_from_any_form(form, write_zarr, tmp_path
 @pytest.mark.parametrize("layout", ["v2", "v3", "sharded", "sharded-index-first"])
 def test_unwritten_zeros_need_the_flag_and_then_read_as_zeros(layout, scores, write_zarr, tmp_path):
     store = write_zarr(scores, layout, empty_chunks=False)
-    with pytest.raises(InputError, match=r"scores/(0\.1|c/0/[01]) is missing.*--allow-missing-chunks"):
+    with pytest.raises(InputError, match=r"scores/(0\.1|c/0/[01]) is missing.*allow_missing_chunks=True"):
         run_audit(store, tmp_path / "out")
     read = open_input(store, allow_missing_chunks=True).variables["scores"].whole()
     np.testing.assert_array_equal(read, scores["scores"])

@@ -30,7 +30,7 @@ def test_scores_are_the_cosines_of_the_features(tmp_path):
 
 def test_a_finished_store_is_replaced_only_when_asked(tmp_path):
     simulated(tmp_path, subjects=5)
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         simulated(tmp_path, subjects=5)
     assert "features" not in simulated(tmp_path, subjects=5, scores=True, overwrite=True)
 

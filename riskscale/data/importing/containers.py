@@ -12,8 +12,9 @@ import numpy as np
 import zarr
 
 from riskscale.data.arrays import StoredArray
+from riskscale.data.damage import pickled
 from riskscale.data.importing.text import magic
-from riskscale.data.npz import DAMAGE, npz_arrays, pickled
+from riskscale.data.npz import DAMAGE, npz_arrays
 from riskscale.data.stores import open_store
 from riskscale.errors import InputError
 from riskscale.runtime.location import Location

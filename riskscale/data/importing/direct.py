@@ -1,10 +1,15 @@
-"""Let a command take any file that needs no options, by importing it on the way."""
+"""Open the input of a command, importing it first if need be.
+
+This is what lets ``riskscale audit scores.csv`` work without ``riskscale import``. A Zarr store, or an ``.npz`` that
+already has the variables of an input, is read where it lies. Any other file, and a lazy Dataset, is first copied to
+scratch space.
+"""
 
 import hashlib
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
@@ -27,32 +32,57 @@ def opened_input(
     workers: int | None,
     scheduler: str | None,
     higher_is_better: bool | None = None,
+    *,
+    read_large: bool = True,
 ) -> Iterator[Input]:
-    if not isinstance(source, str | os.PathLike) or _is_store(location := Location.of(source)):
-        yield open_input(source, allow_missing_chunks=allow_missing_chunks)
-        return
-    with location.on_disk() as path:
-        if _is_native_npz(path):
-            yield replace(open_input(path), name=location.url)
+    """Open any source. A copy that has to be made is kept in ``scratch`` until the block ends.
+
+    With ``read_large=False``, a Dataset's large variables are not read and its fingerprint is empty.
+    """
+    if isinstance(source, str | os.PathLike):
+        location = Location.of(source)
+        if _is_store(location):
+            yield open_input(source, allow_missing_chunks=allow_missing_chunks)
             return
+        with location.on_disk() as path:
+            if _is_native_npz(path):
+                yield replace(open_input(path), name=location.url)
+                return
+    copy = scratch / f"input-{uuid4().hex}"
+    try:
+        if isinstance(source, str | os.PathLike):
+            yield _imported(location, copy, higher_is_better, workers, scheduler)
+        else:
+            from riskscale.data.dataset import computed_once, open_dataset  # xarray takes a second to import.
+
+            yield (
+                computed_once(source, copy, workers, scheduler)
+                if read_large
+                else open_dataset(source, read_large=False)
+            )
+    finally:
+        copy.discard()
+
+
+def _imported(
+    source: Location, store: Location, higher_is_better: bool | None, workers: int | None, scheduler: str | None
+) -> Input:
     from riskscale.data.importing.importer import import_data  # Only now, since most inputs need none of its readers.
 
-    with ExitStack() as opened:
-        opened.callback((store := scratch / f"input-{uuid4().hex}").discard)
-        try:
-            found = import_data(
-                location.url, store.url, higher_is_better=higher_is_better, workers=workers, scheduler=scheduler
-            )
-        except InputError as error:
-            raise InputError(
-                (text := error.with_flags) + " (Those are options of 'riskscale import'.)" * (" --" in text)
-            ) from None
-        log.info("%s", found)
-        yield replace(open_input(store.url), name=location.url, fingerprint=_fingerprint(location), refingerprint=None)
+    try:
+        found = import_data(
+            source.url, store.url, higher_is_better=higher_is_better, workers=workers, scheduler=scheduler
+        )
+    except InputError as error:
+        if " --" not in error.with_flags:
+            raise
+        raise InputError(f"{error.with_flags} (Those are options of 'riskscale import'.)") from None
+    log.info("%s", found)
+    return replace(open_input(store.url), name=source.url, fingerprint=_fingerprint(source), refingerprint=None)
 
 
 def _is_store(location: Location) -> bool:
-    """A folder with no metadata but a name such as x.zarr is a damaged store, and is reported as one."""
+    """Whether to open it as a Zarr store. A folder named x.zarr always is, so that lost metadata is reported."""
     if location.stamp() or "*" in location.url:
         return False
     if location.name.lower().endswith(".zarr") or not location.can_list:
@@ -61,6 +91,7 @@ def _is_store(location: Location) -> bool:
 
 
 def _is_native_npz(path: Path) -> bool:
+    """Whether it is an ``.npz`` that uses riskscale's own variable names, and so needs no import."""
     if not path.is_file() or path.suffix.lower() != ".npz":
         return False
     arrays = npz_arrays(path)[0]
@@ -71,7 +102,7 @@ def _is_native_npz(path: Path) -> bool:
 
 
 def _fingerprint(location: Location) -> str:
-    """By content for small local files, and otherwise by size and time."""
+    """A hash of the source's content if it is small and local, and otherwise of its files' sizes and times."""
     if not location.is_local:
         return hashlib.sha256(repr(location.stamp() or sorted(location.files().items())).encode()).hexdigest()
     from riskscale.data.importing.recognise import files_of

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from riskscale.data.damage import pickle_file
 from riskscale.data.formats import arrays, embeddings, images, matrices, openbr, score_list, toolkits
 from riskscale.data.importing import names, side_files
 from riskscale.data.importing.containers import is_container
 from riskscale.data.importing.rows import Pairs, Rows
 from riskscale.data.importing.tables import Table, TextTable, is_parquet, open_table
 from riskscale.data.importing.text import SPACES, magic
-from riskscale.data.npz import pickle_file
 from riskscale.errors import InputError
 from riskscale.options.data import FORMATS, LIST_ROLES, SAMPLE_ROLES, SIDE_FILES, FileOptions
 

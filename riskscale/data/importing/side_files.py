@@ -8,9 +8,10 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from riskscale.data import ids
+from riskscale.data.damage import not_text
 from riskscale.data.importing import containers, names
 from riskscale.data.importing.tables import Table, TextTable, open_table
-from riskscale.data.importing.text import SPACES, TextFile, magic, not_text
+from riskscale.data.importing.text import SPACES, TextFile, magic
 from riskscale.errors import InputError
 from riskscale.options.data import FileOptions
 

@@ -21,7 +21,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from riskscale.data.importing.text import BLANK, MISSING, SPACES, Layout, TextFile, find_layout, magic, not_text
+from riskscale.data.damage import not_text
+from riskscale.data.importing.text import BLANK, MISSING, SPACES, Layout, TextFile, find_layout, magic
 from riskscale.errors import InputError
 from riskscale.options.data import FileOptions
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from riskscale.data.damage import not_text
 from riskscale.data.importing.names import KNOWN, plain
 from riskscale.errors import InputError
 from riskscale.options.data import FileOptions
@@ -87,12 +88,6 @@ class TextFile:
             if not self.compression or getattr(error, "errno", None):
                 raise
             raise InputError(f"{self.path} is damaged ({error}). Copy it again.") from None
-
-
-def not_text(where: object, encoding: str) -> InputError:
-    return InputError(
-        f"{where} is not text in {encoding}. Save it as UTF-8, or pass --encoding, such as utf-16 or cp1252."
-    )
 
 
 def magic(path: Path, length: int = 8) -> bytes:

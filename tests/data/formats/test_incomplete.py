@@ -66,7 +66,7 @@ def test_a_sample_never_meets_itself(load, audit, name):
 
 def test_ids_that_might_be_the_same_samples_are_not_guessed(load):
     mates = s.spaced("m", EVERY[SAME & (ROW < COLUMN)], "probe gallery")
-    with pytest.raises(InputError, match="--no-all-against-all"):
+    with pytest.raises(InputError, match="all_against_all=False"):
         load(csv("a.csv", EVERY), mates=mates)
     assert "gallery_id" in load("a.csv", mates=mates, all_against_all=True)
     assert "gallery_id" not in load("a.csv", mates=mates, all_against_all=False)
@@ -109,7 +109,7 @@ def test_kaldi_trials_decide_which_pairs_count(load):
 
 @pytest.mark.parametrize("table", [s.best(3).drop(columns="rank"), s.best(3)[1:], s.best(8)])
 def test_best_matches_are_not_taken_for_missing_pairs(load, table):
-    with pytest.raises(InputError, match="--format candidates"):
+    with pytest.raises(InputError, match="format candidates"):
         load(csv("a.csv", table))
 
 

@@ -89,7 +89,7 @@ def test_a_pair_with_two_scores_names_both_rows(load, small_pieces, format):
         (pd.concat([s.wide(), s.wide().sum().to_frame("Total").T]).reset_index(), UP, "last row .* is 'Total'"),
         (s.wide().reset_index(names="probe").assign(remarks="checked"), UP, "line 2: 'checked' in column 12"),
         (pairs().assign(probe_subject="nobody"), {}, "No probe .* has a mate"),
-        (pairs()[["gallery", "probe", "score"]], {"format": "pyeer"}, "--format list"),
+        (pairs()[["gallery", "probe", "score"]], {"format": "pyeer"}, "format list"),
     ],
 )
 def test_columns_are_not_taken_for_what_they_are_not(load, table, options, message):
@@ -99,7 +99,7 @@ def test_columns_are_not_taken_for_what_they_are_not(load, table, options, messa
 
 def test_a_square_array_could_be_either(load):
     np.save("a.npy", s.SCORES[:10])
-    with pytest.raises(InputError, match="--format embeddings or matrix"):
+    with pytest.raises(InputError, match="format embeddings or matrix"):
         load("a.npy", labels=s.labels("l.txt", s.GALLERY_SUBJECT))
 
 
@@ -129,8 +129,9 @@ def test_a_flag_is_never_ignored(load, source, options, flag):
     np.savez("a.npz", features=s.FEATURES, labels=s.SUBJECT)
     s.openbr(s.SCORES, np.where(s.MATED, 0xFF, 0x7F))
     s.subjects_file()
-    with pytest.raises(InputError, match=f"^{flag} would have no effect"):
+    with pytest.raises(InputError) as refused:
         load(source, **options)
+    assert refused.value.with_flags.startswith(f"{flag} would have no effect")
 
 
 def test_pickles_are_refused(load):
@@ -195,5 +196,5 @@ def test_a_failed_import_leaves_what_was_there(load, caplog, has_old_store):
     assert interrupt.finished == ["store"] * has_old_store and set(Path().iterdir()) == before
     if has_old_store:
         np.testing.assert_array_equal(open_input("store").variables["features"].whole(), s.FEATURES)
-        with pytest.raises(InputError, match="--overwrite"):
+        with pytest.raises(InputError, match="overwrite=True"):
             import_data(source, "store")

@@ -64,14 +64,14 @@ def test_variations_of_a_side_file(load):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_is_never_guessed(load, encoding):
     source = s.text("a.csv", s.embeddings().to_csv(index=False).encode(encoding))
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="pass encoding"):
         load(source)
     assert load(source, encoding=encoding)["subject"].tolist() == s.SUBJECT
 
 
 def test_thousands_are_not_taken_for_fractions(load):
     source = s.csv("a.csv", s.pairs().assign(score="1,234"), sep="\t")
-    with pytest.raises(InputError, match="--decimal"):
+    with pytest.raises(InputError, match="Pass decimal=','"):
         load(source)
     assert (load(source, decimal=",")["scores"] == 1.234).all()
 

@@ -1,0 +1,44 @@
+"""The errors for a file that cannot be read: one that is damaged, pickled, or in another text encoding."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from riskscale.errors import InputError
+
+
+@contextmanager
+def reporting_damage(errors: tuple[type[Exception], ...], problem: str, remedy: str) -> Iterator[None]:
+    """Turn a library's ``errors`` about the content of a file into an ``InputError``.
+
+    A failure of the disk or the network passes through unchanged, because a retry may cure it.
+    """
+    try:
+        yield
+    except (InputError, ConnectionError):
+        raise
+    except errors as error:
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):  # A damaged offset makes a seek invalid.
+            raise
+        raise InputError(f"{problem} ({error}). {remedy}") from None
+
+
+def pickled(path: Path, name: str) -> InputError:
+    return InputError(
+        f"'{name}' in {path} holds pickled objects, which could run code and are never loaded. "
+        "Save it again as numbers or text, for example with .astype(str)."
+    )
+
+
+def pickle_file(path: Path) -> InputError:
+    return InputError(
+        f"{path} is a pickle, which could run code and is never loaded. If you trust it, load it in Python "
+        "and convert it: numpy.savez(path, features=..., subject=...), or DataFrame.to_parquet(path)."
+    )
+
+
+def not_text(where: object, encoding: str) -> InputError:
+    return InputError(
+        f"{where} is not text in {encoding}. Save it as UTF-8, or pass --encoding, such as utf-16 or cp1252."
+    )
