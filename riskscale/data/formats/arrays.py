@@ -1,4 +1,9 @@
-"""A matrix or embeddings in a file of arrays, with ids in that file or beside it."""
+"""Read a score matrix or embeddings from a file of arrays, such as ``.npz``, ``.mat`` or HDF5.
+
+One array holds the numbers. Its labels are other arrays of the file, or side files. In ``faces.mat`` with ``fea``
+(400 × 1024) and ``gnd`` (400 × 1), the names show that these are embeddings and their subjects. Any other vector
+with a value for each row becomes an attribute.
+"""
 
 import math
 from collections import Counter
@@ -8,11 +13,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from riskscale.data import ids
-from riskscale.data.formats.matrices import CORNER, matrix_ids, slabs_of
-from riskscale.data.importing import names, side_files
-from riskscale.data.importing.containers import Array, as_vector, is_vector, open_container
+from riskscale.data.formats.matrices import CORNER, matrix_ids
+from riskscale.data.importing import identities, names
+from riskscale.data.importing.containers import Array, open_container
 from riskscale.data.importing.rows import Column, Rows
-from riskscale.data.schema import MAX_FEATURES, VARIABLES, as_flags
+from riskscale.data.schema import VARIABLES, as_flags, check_feature_count
 from riskscale.errors import InputError
 from riskscale.options.data import FileOptions
 
@@ -29,7 +34,7 @@ def read(path: Path, options: FileOptions, kind: str | None, opened: ExitStack) 
     notes: list[str] = []
 
     def take(given: str | None, role: str) -> Array | None:
-        """The array that a flag names or, without the flag, the one that has a familiar name."""
+        """Claim the array that an option names or, without the option, the one with a familiar name for the role."""
         at = None if given else names.find(role, list(others), options.columns, path)
         array = arrays.get(given.strip("/")) if given else None if at is None else list(others.values())[at]
         for key in [key for key, other in others.items() if other is array]:
@@ -40,8 +45,8 @@ def read(path: Path, options: FileOptions, kind: str | None, opened: ExitStack) 
         if given:
             options.refuse(role, because=f"{given} gives those ids")
         if array := take(given, role):
-            return ids.as_text(as_vector(array), array.name)
-        return side_files.read_labels(given, options) if given else None
+            return ids.as_text(array.vector(), array.name)
+        return identities.read_labels(given, options) if given else None
 
     probes, gallery = labels(options.probe_labels, "probe_subject"), labels(options.gallery_labels, "gallery_subject")
     samples = None if probes is not None and gallery is not None else labels(options.labels, "subject")
@@ -59,10 +64,9 @@ def read(path: Path, options: FileOptions, kind: str | None, opened: ExitStack) 
             raise InputError(f"'{main.name}' is square, so it could be either. Pass --format embeddings or matrix.")
         count = math.prod(others["sample_id"].shape) if samples is None else len(samples)
         main = _upright(main, count, None, notes)
-        if (width := math.prod(main.shape[1:])) > MAX_FEATURES:
-            raise InputError(f"A sample has {width:,} features, and the limit is {MAX_FEATURES:,}. Reduce them.")
+        check_feature_count(math.prod(main.shape[1:]))
         variables = _attributes(others, count, ("sample",), notes) | ({} if samples is None else {"subject": samples})
-        return Rows("features" if len(main.shape) == 2 else "images", slabs_of(main), lambda: variables, notes=notes)
+        return Rows("features" if len(main.shape) == 2 else "images", main.slabs(), lambda: variables, notes=notes)
 
     probes, gallery = (samples if side is None else side for side in (probes, gallery))
     if len(main.shape) != 2 or ("mated_scores" not in others and (probes is None or gallery is None)):
@@ -80,7 +84,7 @@ def read(path: Path, options: FileOptions, kind: str | None, opened: ExitStack) 
         upright = _upright(main, len(probes), len(gallery), notes)
         main, mask = upright, mask.transposed() if mask and upright is not main else mask
     stated = others.pop("higher_is_better", None)
-    variables = {"gallery_id": as_vector(others.pop("gallery_id"))} if "gallery_id" in others else {}
+    variables = {"gallery_id": others.pop("gallery_id").vector()} if "gallery_id" in others else {}
     variables |= _attributes(others, main.shape[0], ("probe",), notes)
     if "mated_scores" in variables or "gallery_id" in variables:
         options.refuse("subjects", "mates", "all_against_all", because=f"{path} says itself which pairs are mates")
@@ -88,8 +92,8 @@ def read(path: Path, options: FileOptions, kind: str | None, opened: ExitStack) 
     else:
         variables |= matrix_ids(probes, gallery, main.read((slice(CORNER),) * 2).astype(float), options, notes)
     direction = bool(as_flags(stated.whole(), stated.name).all()) if stated else names.direction_of(name)
-    compared = (as_flags(slab, "mask") for slab in slabs_of(mask)) if mask else None
-    return Rows("scores", slabs_of(main), lambda: variables, compared, direction, notes)
+    compared = (as_flags(slab, "mask") for slab in mask.slabs()) if mask else None
+    return Rows("scores", main.slabs(), lambda: variables, compared, direction, notes)
 
 
 def _last(name: str) -> str:
@@ -106,11 +110,12 @@ def _beside(main: Array, arrays: dict[str, Array]) -> dict[str, Array]:
 
 
 def _main(path: Path, arrays: dict[str, Array], key: str | None) -> Array:
+    """The array named by ``key``, else the only one with a familiar name, else the only matrix of numbers."""
     tables = [name for name, array in arrays.items() if len(array.shape) in (2, 3) and not array.is_text]
     wanted = (*names.NAMES["score"], *names.NAMES["features"], "images")
     found = [name for name in tables if names.plain(_last(name)) in wanted]
     found = [name for name in tables if name == key.strip("/")] if key else found
-    found = found or ([] if key else [name for name in tables if not is_vector(arrays[name])])
+    found = found or ([] if key else [name for name in tables if not arrays[name].is_vector])
     if len(found) != 1:
         held = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:20]) or "no arrays"
         raise InputError(f"Name the matrix of numbers in {path} with --key. It holds: {held}.")
@@ -118,7 +123,7 @@ def _main(path: Path, arrays: dict[str, Array], key: str | None) -> Array:
 
 
 def _upright(array: Array, rows: int, columns: int | None, notes: list[str]) -> Array:
-    """A matrix that was saved the other way round is known by the number of its labels."""
+    """The array or its transpose, whichever matches the number of labels."""
     for turned in (array, array.transposed())[: 2 if len(array.shape) == 2 else 1]:
         if turned.shape[0] == rows and columns in (None, turned.shape[1]):
             notes.extend([f"'{array.name}' is read transposed, to match its labels."] * (turned is not array))
@@ -128,13 +133,14 @@ def _upright(array: Array, rows: int, columns: int | None, notes: list[str]) -> 
 
 
 def _attributes(arrays: dict[str, Array], length: int, dims: tuple[str], notes: list[str]) -> dict[str, Column]:
+    """The arrays that have a value for each row. The others are named in ``notes``."""
     kept = {
         name: array
         for name, array in arrays.items()
         if VARIABLES.get(name, (dims,))[0] == dims
-        and is_vector(array)
+        and array.is_vector
         and (max(array.shape) == length or name in VARIABLES)
     }
     if left_out := [name for name in arrays if name not in kept]:
         notes.append(f"Left out the arrays {names.listing(left_out)}.")
-    return {name: as_vector(array) for name, array in kept.items()}
+    return {name: array.vector() for name, array in kept.items()}

@@ -1,4 +1,11 @@
-"""Embeddings in a table: a column of subjects, and either a column for each feature or a column of lists."""
+"""Read embeddings from CSV or Parquet, a row for each sample::
+
+    subject,age,emb_0,emb_1,emb_2
+    alice,31,0.12,-0.80,0.33
+
+The features are a column of lists, or a numbered series of columns, or else all the numeric columns. Other columns,
+such as ``age`` here, become attributes.
+"""
 
 import re
 from collections import Counter
@@ -9,9 +16,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from riskscale.data.importing import names, side_files
+from riskscale.data.importing import identities, names
+from riskscale.data.importing.layout import open_table
 from riskscale.data.importing.rows import Column, Rows
-from riskscale.data.importing.tables import Table, open_table
+from riskscale.data.importing.tables import Table
 from riskscale.errors import InputError
 from riskscale.options.data import SAMPLE_ROLES, FileOptions
 
@@ -58,7 +66,7 @@ def read(path: Path, options: FileOptions) -> Rows:
         if "subject" in found:
             names.refuse_totals(found["subject"][-1].as_py(), path)
         if options.labels:
-            found["subject"] = side_files.read_labels(options.labels, options)
+            found["subject"] = identities.read_labels(options.labels, options)
         return found
 
     return Rows("features", slabs(), variables, notes=notes)

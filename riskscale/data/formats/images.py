@@ -1,4 +1,7 @@
-"""A folder of images for each subject."""
+"""Read a folder of images that has a subfolder for each subject.
+
+``faces/alice/1.png`` becomes a sample of the subject ``alice``, with the id ``alice/1.png``.
+"""
 
 import warnings
 from collections.abc import Iterator
@@ -7,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from riskscale.data.damage import reporting_damage
 from riskscale.data.importing import names
 from riskscale.data.importing.rows import Column, Rows
 from riskscale.data.schema import MAX_FEATURES
-from riskscale.errors import InputError, whole_number
+from riskscale.errors import InputError
 from riskscale.options.data import FileOptions
 
 SUFFIXES = (".pgm", ".ppm", ".pnm", ".png", ".jpg", ".jpeg")
@@ -18,7 +22,6 @@ MAX_PIXELS = 1 << 26
 
 
 def read(source: Path, files: list[Path], options: FileOptions) -> Rows:
-    size = options.resize and tuple(whole_number(side, "Each side of --resize", 1, 1024) for side in options.resize)
     folder = next(path for path in (source, *source.parents) if path.is_dir())  # Of a pattern, the fixed part.
     paths = [path for path in files if path.suffix.lower() in SUFFIXES and path.parent != folder]
     if not paths:
@@ -30,9 +33,9 @@ def read(source: Path, files: list[Path], options: FileOptions) -> Rows:
     }
 
     def slabs() -> Iterator[np.ndarray]:
-        first = _pixels(paths[0], size)
+        first = _pixels(paths[0], options.resize)
         for path in paths:
-            pixels = _pixels(path, size)
+            pixels = _pixels(path, options.resize)
             if (pixels.shape, pixels.dtype) != (first.shape, first.dtype):
                 raise InputError(
                     f"{path} is {_described(pixels)}, but {paths[0]} is {_described(first)}. "
@@ -51,19 +54,17 @@ def _described(pixels: np.ndarray) -> str:
     return f"{pixels.shape[1]} × {pixels.shape[0]} ({pixels.dtype})"
 
 
-def _pixels(path: Path, size: tuple[int, ...] | None) -> np.ndarray:
-    """In grey, the right way up."""
+def _pixels(path: Path, size: tuple[int, int] | None) -> np.ndarray:
+    """The image in grey, rotated as its EXIF data says, and resized if ``size`` is given."""
     from PIL import Image, ImageOps
 
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=["PPM", "PNG", "JPEG"]) as image:
-            if image.width * image.height > (limit := MAX_PIXELS if size else MAX_FEATURES):
-                raise InputError(f"{path} has over {limit:,} pixels. Make it smaller, or pass --resize WxH.")
-            grey = ImageOps.exif_transpose(image).convert("F" if image.mode[0] in "IF" else "L")
-            return np.asarray(grey.resize((size[0], size[1]), Image.Resampling.BILINEAR) if size else grey)
-    except InputError:
-        raise
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        if getattr(error, "errno", None):
-            raise
-        raise InputError(f"{path} cannot be read as an image ({error}). Repair or remove it.") from None
+    errors = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+    with (
+        reporting_damage(errors, f"{path} cannot be read as an image", "Repair or remove it."),
+        warnings.catch_warnings(action="ignore"),
+        Image.open(path, formats=["PPM", "PNG", "JPEG"]) as image,
+    ):
+        if image.width * image.height > (limit := MAX_PIXELS if size else MAX_FEATURES):
+            raise InputError(f"{path} has over {limit:,} pixels. Make it smaller, or pass --resize WxH.")
+        grey = ImageOps.exif_transpose(image).convert("F" if image.mode[0] in "IF" else "L")
+        return np.asarray(grey.resize(size, Image.Resampling.BILINEAR) if size else grey)

@@ -1,6 +1,11 @@
-"""A wide matrix of scores, with a row for each probe: in a table, or as an array."""
+"""Read a score matrix from CSV or Parquet, with a row for each probe and a column for each template::
 
-import math
+    probe,alice,bob
+    alice,0.91,0.20
+
+The labels are subjects, unless a side file maps them to subjects. ``matrix_ids`` also serves files of arrays.
+"""
+
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,31 +14,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.data import ids
-from riskscale.data.importing import identities, names, side_files
-from riskscale.data.importing.containers import MAX_LOADED, Array
+from riskscale.data.importing import identities, names
+from riskscale.data.importing.layout import is_number, open_table
 from riskscale.data.importing.rows import Column, Rows
-from riskscale.data.importing.tables import Table, open_table
-from riskscale.data.importing.text import is_number
+from riskscale.data.importing.tables import Table
 from riskscale.errors import InputError
 from riskscale.options.data import FileOptions
 
 CORNER = 64
-_SLAB_VALUES = 1 << 23
 _ID_NAMES = {name for role in ("probe", "probe_subject", "subject", "sample_id") for name in names.NAMES[role]} - {"y"}
-
-
-def slabs_of(array: Array) -> Iterator[np.ndarray]:
-    if (width := math.prod(array.shape[1:])) > MAX_LOADED:
-        raise InputError(f"'{array.name}' has {width:,} values in a row, and the limit is {MAX_LOADED:,}. Split it.")
-    step = max(1, _SLAB_VALUES // max(1, width))
-    for first in range(0, array.shape[0], step):
-        yield array.read((slice(first, first + step), *[slice(None)] * (len(array.shape) - 1)))
 
 
 def matrix_ids(
     probes: pa.Array, gallery: pa.Array, corner: np.ndarray, options: FileOptions, notes: list[str]
 ) -> dict[str, Column]:
-    """The labels of rows and columns are subjects, unless a side file maps them to subjects."""
+    """The variables of ids and subjects for a matrix with these labels.
+
+    A symmetric matrix with the same labels on both sides is all against all. Symmetry is judged from ``corner``, the
+    first ``CORNER`` rows and columns.
+    """
     if sides := identities.from_side_files(probes, gallery, options, notes, shared=True):
         for side, kind in ((probes, "rows"), (gallery, "columns")):
             if (counts := np.bincount((numbered := ids.number(side))[0])).max() > 1:
@@ -66,9 +65,9 @@ def read_table(path: Path, options: FileOptions) -> Rows:
     corner: list[np.ndarray] = []
     lengths: list[int] = []
     probe_labels, gallery_labels = options.probe_labels or options.labels, options.gallery_labels or options.labels
-    notes, given = table.notes, side_files.read_labels(gallery_labels, options) if gallery_labels else None
+    notes, given = table.notes, identities.read_labels(gallery_labels, options) if gallery_labels else None
     columns, has_ids = _columns(table, probe_labels is not None, given)
-    gallery = given or pa.array([(table.header or ())[n] for n in columns[has_ids:]], pa.large_string())
+    gallery = given or pa.array([table.header[n] for n in columns[has_ids:]], pa.large_string())
 
     def slabs() -> Iterator[np.ndarray]:
         for batch in table.batches(columns[:has_ids], columns[has_ids:]):
@@ -79,7 +78,7 @@ def read_table(path: Path, options: FileOptions) -> Rows:
             yield slab
 
     def variables() -> dict[str, Column]:
-        probes = side_files.read_labels(probe_labels, options) if probe_labels else pa.concat_arrays(labels)
+        probes = identities.read_labels(probe_labels, options) if probe_labels else pa.concat_arrays(labels)
         names.refuse_totals(probes[-1].as_py(), path)
         if len(probes) != sum(lengths):
             raise InputError(f"{path} has {sum(lengths):,} rows, for {len(probes):,} probe ids. They must match.")
@@ -91,7 +90,7 @@ def read_table(path: Path, options: FileOptions) -> Rows:
 def _columns(table: Table, rows_are_labelled: bool, gallery: pa.Array | None) -> tuple[list[int], bool]:
     """The columns to read, and whether the first of them holds ids, not scores."""
     columns, header, path = table.used, table.header, table.path
-    if header is None:
+    if not header:
         if gallery is None:
             raise InputError(f"{path} has no header of gallery ids. Add one, or pass --gallery-labels.")
         has_ids = not rows_are_labelled or not table.numeric[columns[0]]

@@ -1,4 +1,8 @@
-"""OpenBR's ``.mtx`` score matrices and ``.mask`` files."""
+"""Read OpenBR's binary score matrices.
+
+An ``.mtx`` file has scores but no ids. Its ``.mask`` has a byte for each pair: 0xFF for mates, 0x7F for non-mates,
+and 0 for a pair that does not count. We derive the subjects from the mated pairs.
+"""
 
 import re
 from pathlib import Path
@@ -6,11 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from riskscale.data import ids
-from riskscale.data.formats.matrices import slabs_of
 from riskscale.data.importing.containers import Array
+from riskscale.data.importing.identities import subjects_of_mates
 from riskscale.data.importing.rows import Column, Rows
-from riskscale.data.importing.side_files import subjects_of_mates
-from riskscale.data.importing.text import magic
+from riskscale.data.importing.tables import magic
 from riskscale.errors import InputError
 from riskscale.options.data import FileOptions
 
@@ -23,6 +26,7 @@ def is_openbr(path: Path) -> bool:
 
 
 def _open(path: Path, content: bytes) -> tuple[Array, bool]:
+    """The values, and whether the header calls them similarities. ``content`` is F for scores or B for a mask."""
     header = _HEADER.match(magic(path, 1 << 16))
     if not header or header[2] != content:
         what = "scores" if content == b"F" else "mask"
@@ -45,18 +49,18 @@ def read(path: Path, options: FileOptions) -> Rows:
     if mask.shape != scores.shape:
         raise InputError(f"{mask_path} has the shape {mask.shape}, and {path} has {scores.shape}. They must match.")
     first, selves = 0, scores.shape[0] == scores.shape[1]
-    for slab in slabs_of(mask):
+    for slab in mask.slabs():
         if not np.isin(slab, (0, _MATE, _NON_MATE)).all():
             raise InputError(f"{mask_path} holds a byte other than 0x00, 0x7F and 0xFF. Copy it again.")
         mates.append(np.argwhere(slab == _MATE) + np.array([first, 0]))
         selves = selves and not slab.diagonal(first).any()
         first, others = first + len(slab), others or not slab.all()
     probes, templates = (ids.as_text(np.arange(length), "row") for length in scores.shape)
-    if selves:  # Each sample joins its own subject, which would otherwise fall into two.
+    if selves:  # Link each sample with itself, or a subject with two samples would be split in two.
         mates.append(np.arange(len(probes)).repeat(2).reshape(-1, 2))
     subjects = subjects_of_mates(probes, templates, *np.concatenate(mates).T)
     (probe, gallery), first = (ids.find(side, ids.number(subjects[1])[1]) for side in subjects), 0
-    for slab in slabs_of(mask):
+    for slab in mask.slabs():
         if len(clash := np.argwhere((slab == _NON_MATE) & (probe[first : first + len(slab), None] == gallery))):
             raise InputError(
                 f"{mask_path} calls row {first + clash[0, 0]} and column {clash[0, 1]} (from 0) non-mates, though "
@@ -66,5 +70,5 @@ def read(path: Path, options: FileOptions) -> Rows:
     variables: dict[str, Column] = {"probe_subject": subjects[0], "gallery_subject": subjects[1], "probe_id": probes}
     notes = ["The mask leaves out the diagonal, so the matrix is taken to be all against all."] if selves else []
     variables |= {"gallery_id": templates} if selves else {}
-    compared = (slab != 0 for slab in slabs_of(mask)) if others else None
-    return Rows("scores", slabs_of(scores), lambda: variables, compared, higher_is_better, notes)
+    compared = (slab != 0 for slab in mask.slabs()) if others else None
+    return Rows("scores", scores.slabs(), lambda: variables, compared, higher_is_better, notes)

@@ -1,11 +1,22 @@
-"""A row for each comparison, under a header: CSV, TSV or Parquet. bob's CSV files are of this kind."""
+"""Read lists of scores, which have a row for each comparison.
+
+``read`` takes CSV, TSV or Parquet with a header, and finds the columns by name::
+
+    probe,probe_subject,gallery,gallery_subject,score
+    p1,alice,g7,bob,0.31
+
+The other readers take the files of bob, pyeer, Kaldi, CSU and NIST's FRTE, whose columns are in a fixed order.
+A reader only says which column is which: the workers read the rows later.
+"""
 
 from dataclasses import replace
 from pathlib import Path
 
 from riskscale.data.importing import names
+from riskscale.data.importing.identities import side_table
+from riskscale.data.importing.layout import open_table
 from riskscale.data.importing.rows import PairColumns, Pairs
-from riskscale.data.importing.tables import Table, open_table
+from riskscale.data.importing.tables import Table
 from riskscale.errors import InputError
 from riskscale.options.data import LIST_ROLES, FileOptions
 
@@ -15,8 +26,7 @@ def read(paths: list[Path], options: FileOptions) -> Pairs:
     for path, other in zip(paths[1:], others, strict=True):
         if _meaning(other) != _meaning(first):
             raise InputError(f"{path} and {paths[0]} have different columns. Give every file the same.")
-    every = [first, *others]
-    return replace(first, sources=[each.sources[0] for each in every], notes=[n for each in every for n in each.notes])
+    return replace(first, sources=[each.sources[0] for each in (first, *others)])
 
 
 def read_candidates(paths: list[Path], options: FileOptions) -> Pairs:
@@ -25,18 +35,20 @@ def read_candidates(paths: list[Path], options: FileOptions) -> Pairs:
 
 
 def _meaning(pairs: Pairs) -> tuple[object, ...]:
+    """What all the files of one list must agree on. The order of their columns may differ."""
     given = [getattr(pairs.sources[0], role) is None for role in LIST_ROLES]
     return pairs.higher_is_better, pairs.attribute_names, pairs.has_sample_ids, given
 
 
 def _one(table: Table, options: FileOptions) -> Pairs:
-    if (header := table.header) is None:
+    """Find the columns of one file by their names."""
+    if not (header := table.header):
         raise InputError(
             f"{table.path} has no header. Add one, such as: probe,probe_subject,gallery,gallery_subject,score"
         )
     found = {role: names.find(role, header, options.columns, table.path) for role in LIST_ROLES}
     plains = [names.plain(name) for name in header]
-    if found["probe"] is None and {"realid", "probelabel"} <= set(plains):
+    if found["probe"] is None and {"realid", "probelabel"} <= set(plains):  # In bob's files, this is a sample's id.
         found |= {"probe": plains.index("probelabel")}
     has_sample_ids = found["probe"] is not None and found["gallery"] is not None
     for side in ("probe", "gallery"):
@@ -60,6 +72,8 @@ def _one(table: Table, options: FileOptions) -> Pairs:
     of_probe = [n for n in others if header[n].lower().startswith(("probe_", "probe ")) and not options.symmetric]
     attributes = {names.attribute(header[n][6:].strip()): n for n in of_probe}
     left_out = [header[n] for n in others if n not in attributes.values()]
+    if left_out:
+        table.notes.append(f"Left out the columns {names.listing(left_out)}.")
     columns = PairColumns(table, **found, attributes=tuple(attributes.values()))  # type: ignore[arg-type]
     return Pairs(
         [columns],
@@ -67,5 +81,60 @@ def _one(table: Table, options: FileOptions) -> Pairs:
         tuple(attributes),
         is_ranked=bool({"rank", "candidaterank"} & set(plains)),
         has_sample_ids=has_sample_ids and found["gallery"] != found["gallery_subject"],
-        notes=table.notes + ([f"Left out the columns {names.listing(left_out)}."] if left_out else []),
     )
+
+
+def _tables(paths: list[Path], options: FileOptions, *layouts: str) -> list[Table]:
+    """Open files whose columns must be those of one of the ``layouts``. A header is optional."""
+    tables = [open_table(path, options) for path in paths]
+    for table in tables:
+        wanted = next((layout.split() for layout in layouts if len(layout.split()) == len(table.used)), None)
+        if wanted is None:
+            raise InputError(f"{table.path} has {len(table.used)} columns, and must have: {'; or '.join(layouts)}.")
+        if table.header and not all(map(_agrees, (table.header[n] for n in table.used), wanted)):
+            raise InputError(
+                f"{table.path}, line 1: the first row is neither data that ends in a number, nor the header "
+                f"'{' '.join(wanted)}'. Repair it or, if the columns are others, pass --format list or candidates."
+            )
+    return tables
+
+
+def _agrees(name: str, wanted: str) -> bool:
+    name, wanted = names.plain(name), names.plain(wanted)
+    return name == wanted or any(name in synonyms and wanted in synonyms for synonyms in names.NAMES.values())
+
+
+def read_bob(paths: list[Path], options: FileOptions) -> Pairs:
+    layouts = "claimed_id real_id probe_label score", "claimed_id model_label real_id probe_label score"
+    tables = _tables(paths, options, *layouts)
+    sources = [PairColumns(t, t.used[-2], t.used[-4], t.used[-1], t.used[-3], t.used[0]) for t in tables]
+    return Pairs(sources, higher_is_better=True, has_sample_ids=False)
+
+
+def read_pyeer(paths: list[Path], options: FileOptions) -> Pairs:
+    tables = _tables(paths, options, "probe template score")
+    return Pairs([PairColumns(t, t.used[0], t.used[1], t.used[2]) for t in tables])
+
+
+def read_kaldi(paths: list[Path], options: FileOptions) -> Pairs:
+    if options.mates is None or len((trials := side_table(options.mates, options)).used) != 3:
+        raise InputError("Kaldi scores need --mates, the trials: lines of 'speaker utterance target|nontarget'.")
+    tables = _tables(paths, options, "speaker utterance score")
+    sources = [PairColumns(table, table.used[1], table.used[0], table.used[2]) for table in tables]
+    sources.append(PairColumns(trials, trials.used[1], trials.used[0], None, mated=trials.used[2]))
+    return Pairs(sources, higher_is_better=True)
+
+
+def read_csu(paths: list[Path], options: FileOptions) -> Pairs:
+    lists = [str(path) for path in paths if path.suffix.lower() == ".srt"]
+    tables = _tables([path for path in paths if str(path) not in lists], options, "image distance")
+    if not tables:
+        raise InputError(f"{paths[0]} only lists subjects. Name the folder of distance files.")
+    sources = [PairColumns(table, table.path.name, table.used[0], table.used[1]) for table in tables]
+    return Pairs(sources, higher_is_better=False, subjects=lists[0] if len(lists) == 1 else None)
+
+
+def read_frte(paths: list[Path], options: FileOptions) -> Pairs:
+    tables = _tables(paths, options, "searchId candidateRank searchRetCode isAssigned templateId score")
+    sources = [PairColumns(t, t.used[0], t.used[4], t.used[5], status=(t.used[2], t.used[3])) for t in tables]
+    return Pairs(sources, higher_is_better=True, are_candidates=True, has_sample_ids=False)

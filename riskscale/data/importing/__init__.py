@@ -1,1 +1,1 @@
-"""What the readers in ``data.formats`` share: tables, containers, side files, and writing the store."""
+"""What the readers in ``formats`` share: opening files, finding ids, and writing the store. Start at ``importer``."""

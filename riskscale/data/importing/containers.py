@@ -1,6 +1,10 @@
-"""Files of arrays: ``.npy``, ``.npz``, MATLAB, HDF5 and Zarr. Arrays are read only when they are sliced."""
+"""Open a file of arrays (``.npy``, ``.npz``, MATLAB, HDF5 or Zarr) as a dictionary of ``Array``s.
 
-import zlib
+The type of file is told by its first bytes, not its name. Values are read only when an array is sliced, so the
+file may be larger than memory.
+"""
+
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,8 +16,8 @@ import numpy as np
 import zarr
 
 from riskscale.data.arrays import StoredArray
-from riskscale.data.damage import pickled
-from riskscale.data.importing.text import magic
+from riskscale.data.damage import pickled, reporting_damage
+from riskscale.data.importing.tables import magic
 from riskscale.data.npz import DAMAGE, npz_arrays
 from riskscale.data.stores import open_store
 from riskscale.errors import InputError
@@ -21,6 +25,7 @@ from riskscale.runtime.location import Location
 
 NPY, ZIP, MATLAB, HDF5 = b"\x93NUMPY", b"PK\x03\x04", b"MATLAB", b"\x89HDF\r\n\x1a\n"
 MAX_LOADED = 1 << 28
+_SLAB_VALUES = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -38,16 +43,23 @@ class Array:
     def transposed(self) -> "Array":
         return Array(self.name, self.shape[::-1], self.is_text, lambda at: self.read(at[::-1]).T)
 
+    @property
+    def is_vector(self) -> bool:
+        """Shapes such as 1 × n and n × 1 count too, since MATLAB has no other vectors."""
+        return len(self.shape) > 0 and sum(length > 1 for length in self.shape) <= 1
 
-def is_vector(array: Array) -> bool:
-    return len(array.shape) > 0 and sum(length > 1 for length in array.shape) <= 1
+    def vector(self) -> np.ndarray:
+        if not self.is_vector:
+            raise InputError(f"'{self.name}' has the shape {self.shape}, and must be one value for each row.")
+        return self.whole().ravel()
 
-
-def as_vector(array: Array) -> np.ndarray:
-    """MATLAB has no vectors, only 1 × n and n × 1."""
-    if not is_vector(array):
-        raise InputError(f"'{array.name}' has the shape {array.shape}, and must be one value for each row.")
-    return array.whole().ravel()
+    def slabs(self) -> Iterator[np.ndarray]:
+        """All the rows in order, as many at a time as fit easily in memory."""
+        if (width := math.prod(self.shape[1:])) > MAX_LOADED:
+            raise InputError(f"'{self.name}' has {width:,} values in a row, and the limit is {MAX_LOADED:,}. Split it.")
+        step = max(1, _SLAB_VALUES // max(1, width))
+        for first in range(0, self.shape[0], step):
+            yield self.read((slice(first, first + step), *[slice(None)] * (len(self.shape) - 1)))
 
 
 def is_container(path: Path) -> bool:
@@ -61,30 +73,27 @@ def open_container(path: Path) -> Iterator[dict[str, Array]]:
     if not is_container(path):
         raise InputError(f"{path} is not a file of arrays. Save it as .npy, .npz, .mat or HDF5.")
     start = b"" if path.is_dir() else magic(path, 16)
-    try:
+    errors = (*DAMAGE, KeyError, TypeError, IndexError, RuntimeError)
+    with reporting_damage(errors, f"{path} is damaged", "Save or copy it again."), ExitStack() as opened:
         if start.startswith((HDF5, b"MATLAB 7.3")):
             import h5py
 
-            with h5py.File(path, "r") as file:
-                yield _hdf5(file, matlab=start.startswith(MATLAB))
+            yield _hdf5(opened.enter_context(h5py.File(path, "r")), matlab=start.startswith(MATLAB))
         elif start.startswith(ZIP):
-            with ExitStack() as opened:
-                if not (found := npz_arrays(path)[0].items()):
-                    raise InputError(f"{path} is a spreadsheet or a zip archive. Save it as CSV, or unpack it.")
-                yield {name: Array(name, a.shape, a.dtype.kind in "OSU", a.slicer(opened)) for name, a in found}
+            if not (found := npz_arrays(path)[0].items()):
+                raise InputError(f"{path} is a spreadsheet or a zip archive. Save it as CSV, or unpack it.")
+            yield {name: Array(name, a.shape, a.dtype.kind in "OSU", a.slicer(opened)) for name, a in found}
+        elif start.startswith(NPY):
+            yield _npy(path)
         else:
-            readers = {NPY: _npy, MATLAB: _matlab}
-            yield next((reader for mark, reader in readers.items() if start.startswith(mark)), _zarr)(path)
-    except InputError:
-        raise
-    except (*DAMAGE, OSError, KeyError, TypeError, IndexError, RuntimeError, zlib.error) as error:
-        if getattr(error, "errno", None) or isinstance(error, ConnectionError):
-            raise
-        raise InputError(f"{path} is damaged ({error}). Save or copy it again.") from error
+            yield _matlab(path) if start.startswith(MATLAB) else _zarr(path)
 
 
 def _of(name: str, values: Any) -> Array:
-    return Array(name, values.shape, values.dtype.kind in "OSUT", lambda at: np.asarray(values[at]))
+    def read(at: tuple[slice, ...]) -> np.ndarray:
+        return values.read(*at) if isinstance(values, StoredArray) else np.asarray(values[at])
+
+    return Array(name, values.shape, values.dtype.kind in "OSUT", read)
 
 
 def _npy(path: Path) -> dict[str, Array]:
@@ -101,15 +110,11 @@ def _zarr(path: Path) -> dict[str, Array]:
         stored = {path.stem: StoredArray(location, node.metadata, tuple(range(node.ndim)), ours=False)}
     else:
         stored = open_store(location).arrays
-    arrays = {name: Array(name, a.shape, a.dtype.kind in "OSUT", partial(_stored, a)) for name, a in stored.items()}
-    return arrays | _stated(node)
-
-
-def _stored(array: StoredArray, at: tuple[slice, ...]) -> np.ndarray:
-    return array.read(*at)
+    return {name: _of(name, array) for name, array in stored.items()} | _stated(node)
 
 
 def _stated(node: Any) -> dict[str, Array]:
+    """The attribute ``higher_is_better`` of an HDF5 or Zarr group, if it has one, as though it were an array."""
     name = "higher_is_better"
     if name not in node.attrs:
         return {}
@@ -131,19 +136,21 @@ def _matlab(path: Path) -> dict[str, Array]:
             return np.array([str(cell.item()) if cell.size else "" for cell in values.ravel()]).reshape(values.shape)
         return np.char.rstrip(values) if kind == "char" else values
 
+    def read(name: str, kind: str, at: tuple[slice, ...]) -> np.ndarray:
+        return load(name, kind)[at]
+
     try:
-        found = [
-            (name, shape, kind) for name, shape, kind in whosmat(path) if kind not in ("struct", "sparse", "object")
-        ]
+        found = whosmat(path)
     except MatReadError as error:
         raise ValueError(error) from None
-    for name, shape, _ in found:
+    arrays = {}
+    for name, shape, kind in found:
+        if kind in ("struct", "sparse", "object"):
+            continue
         if np.prod(shape, dtype=float) > MAX_LOADED:
             raise InputError(f"'{name}' in {path} has over {MAX_LOADED:,} values. Save it with -v7.3, which streams.")
-    return {
-        name: Array(name, shape, kind in ("cell", "char"), lambda at, key=(name, kind): load(*key)[at])  # type: ignore[misc]
-        for name, shape, kind in found
-    }
+        arrays[name] = Array(name, shape, kind in ("cell", "char"), partial(read, name, kind))
+    return arrays
 
 
 def _hdf5(file: Any, *, matlab: bool) -> dict[str, Array]:
@@ -159,7 +166,7 @@ def _hdf5(file: Any, *, matlab: bool) -> dict[str, Array]:
         written = node.id.get_num_chunks() if node.chunks else bool(node.id.get_storage_size())
         if node.size and written < np.prod(np.ceil(np.divide(node.shape, node.chunks or node.shape))):
             arrays[name] = Array(name, node.shape, False, partial(_unwritten, name, file.filename))
-        elif matlab and h5py.check_ref_dtype(node.dtype):
+        elif matlab and h5py.check_ref_dtype(node.dtype):  # A cell array: each cell refers to a dataset.
             arrays[name] = Array(
                 name, node.shape, True, lambda at: np.vectorize(lambda ref: _word(file[ref][()]))(node[at])
             )
@@ -173,6 +180,7 @@ def _hdf5(file: Any, *, matlab: bool) -> dict[str, Array]:
 
 
 def _word(codes: np.ndarray) -> str:
+    """The text in a MATLAB cell, which holds UTF-16 codes or one number."""
     return codes.astype("<u2").tobytes().decode("utf-16-le").rstrip() if codes.dtype == np.uint16 else str(codes.item())
 
 

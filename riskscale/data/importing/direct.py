@@ -9,7 +9,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
@@ -39,29 +39,26 @@ def opened_input(
 
     With ``read_large=False``, a Dataset's large variables are not read and its fingerprint is empty.
     """
-    if isinstance(source, str | os.PathLike):
-        location = Location.of(source)
-        if _is_store(location):
-            yield open_input(source, allow_missing_chunks=allow_missing_chunks)
-            return
-        with location.on_disk() as path:
-            if _is_native_npz(path):
-                yield replace(open_input(path), name=location.url)
-                return
-    copy = scratch / f"input-{uuid4().hex}"
-    try:
-        if isinstance(source, str | os.PathLike):
-            yield _imported(location, copy, higher_is_better, workers, scheduler)
-        else:
+    with ExitStack() as opened:
+        copy = scratch / f"input-{uuid4().hex}"
+        if not isinstance(source, str | os.PathLike):
             from riskscale.data.dataset import computed_once, open_dataset  # xarray takes a second to import.
 
-            yield (
+            opened.callback(copy.discard)
+            data = (
                 computed_once(source, copy, workers, scheduler)
                 if read_large
                 else open_dataset(source, read_large=False)
             )
-    finally:
-        copy.discard()
+        elif _is_store(location := Location.of(source)):
+            data = open_input(source, allow_missing_chunks=allow_missing_chunks)
+        elif _is_native_npz(path := opened.enter_context(location.on_disk())):
+            data = replace(open_input(path), name=location.url)
+        else:
+            opened.close()  # The import downloads a remote file for itself.
+            opened.callback(copy.discard)
+            data = _imported(location, copy, higher_is_better, workers, scheduler)
+        yield data
 
 
 def _imported(

@@ -1,19 +1,27 @@
-"""From a file in any format to a store."""
+"""``import_data``: convert a file in any supported format to a Zarr store.
+
+``recognise`` picks the format's reader, and this module writes what the reader returns: first the large variable,
+then the ids and attributes. The store appears at its path only when it is complete and valid.
+"""
 
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.data import ids
-from riskscale.data.importing import recognise, side_files
+from riskscale.data.arrays import rows_per_chunk, score_chunks, write_region
+from riskscale.data.importing import identities, recognise
 from riskscale.data.importing.pairs import write_pairs
-from riskscale.data.importing.rows import Column, Pairs, write_rows
+from riskscale.data.importing.rows import Column, Pairs
 from riskscale.data.inputs import locations
-from riskscale.data.schema import VARIABLES, Input, as_flags
+from riskscale.data.schema import VARIABLES, Input, as_flags, check_feature_count
 from riskscale.data.stores import StoreWriter, replacing_store
 from riskscale.errors import InputError
 from riskscale.options import takes
@@ -21,10 +29,12 @@ from riskscale.options.data import SIDE_FILES, FileOptions, ImportOptions
 from riskscale.runtime.cluster import HERE, connect
 from riskscale.runtime.location import Location
 
+_HELD_VALUES = 1 << 24
+
 
 @dataclass(frozen=True)
 class Imported:
-    """What was understood."""
+    """A summary of an import: what was found in the source, and what was left out."""
 
     format: str
     kind: str
@@ -67,53 +77,60 @@ def import_data(options: ImportOptions) -> Imported:
     --------
     >>> print(riskscale.import_data("scores.csv", "scores.zarr", higher_is_better=True))
     """
-    paths = {name: path for name in SIDE_FILES if (path := getattr(options, name)) is not None}
-    source, format, higher_is_better = options.source, options.format, options.higher_is_better
-    workers, scheduler, overwrite = options.workers, options.scheduler, options.overwrite
-    origin, target = Location.of(source), Location.of(options.store)
-    inputs = locations(source, *paths.values())
-    with replacing_store(target, "input", inputs, overwrite=overwrite) as (draft, scratch), ExitStack() as opened:
-        for name, path in paths.items():
-            if "://" in path or not path:
-                paths[name] = str(opened.enter_context(Location.of(path).on_disk()))
-        options = replace(options, **paths)
-        format, parsed = recognise.read(opened.enter_context(origin.on_disk()), format, options, opened)
-        if not origin.is_local and isinstance(parsed, Pairs) and workers is None:
-            scheduler = HERE  # Only this machine has the copy.
-        direction = parsed.higher_is_better if higher_is_better is None else higher_is_better
+    origin, target = Location.of(options.source), Location.of(options.store)
+    inputs = locations(options.source, *(getattr(options, name) for name in SIDE_FILES))
+    with (
+        replacing_store(target, "input", inputs, overwrite=options.overwrite) as (draft, scratch),
+        ExitStack() as opened,
+    ):
+        options = _with_local_side_files(options, opened)
+        format, parsed = recognise.read(opened.enter_context(origin.on_disk()), options.format, options, opened)
+        direction = parsed.higher_is_better if options.higher_is_better is None else options.higher_is_better
         writer = StoreWriter(draft, "input", {} if direction is None else {"higher_is_better": direction})
         if isinstance(parsed, Pairs):
-            with connect(workers, scheduler) as client:
+            # A remote source has been downloaded, and only this machine has the copy.
+            scheduler = HERE if not origin.is_local and options.workers is None else options.scheduler
+            with connect(options.workers, scheduler) as client:
                 variables = write_pairs(client, parsed, options, writer, scratch)
         else:
-            write_rows(writer, parsed.main, parsed.slabs)
+            _write_rows(writer, parsed.main, parsed.slabs)
             if parsed.compared:
-                write_rows(writer, "compared", parsed.compared)
+                _write_rows(writer, "compared", parsed.compared)
             variables = parsed.variables()
         data = _write_variables(writer, variables, options)
-        counts = _counts(data, variables)
-        if data.kind != "features" and not counts[1]:
+        probes, mated_probes, subjects = _counts(data, variables)
+        if data.kind != "features" and not mated_probes:
             raise InputError(
                 f"No probe in {origin} has a mate, when it is read in the format {format}. "
                 "Check that the two sides have the same subject ids, or see --subjects and --format."
             )
-        named = tuple(name for name in data.variables if name not in VARIABLES)
         writer.finish()
-    return Imported(format, data.kind, *counts, direction, named, tuple(parsed.notes))
+    attributes = tuple(name for name in data.variables if name not in VARIABLES)
+    return Imported(format, data.kind, probes, mated_probes, subjects, direction, attributes, tuple(parsed.notes))
+
+
+def _with_local_side_files(options: ImportOptions, opened: ExitStack) -> ImportOptions:
+    """Download each side file that is a URL. An empty path goes to ``Location`` too, which refuses it."""
+    copies: dict[str, Any] = {}
+    for name in SIDE_FILES:
+        if (path := getattr(options, name)) is not None and ("://" in path or not path):
+            copies[name] = str(opened.enter_context(Location.of(path).on_disk()))
+    return replace(options, **copies)
 
 
 def _write_variables(writer: StoreWriter, variables: dict[str, Column], options: FileOptions) -> Input:
+    """Write the ids and attributes, including those from side files, and check that all the variables fit together."""
     dim = "sample" if {"features", "images"} & writer.arrays.keys() else "probe"
     sample = variables.get("sample_id" if dim == "sample" else "probe_id")
     sample = ids.as_text(sample, "id") if isinstance(sample, np.ndarray) else sample
     if dim == "sample" and options.subjects:
         if sample is None:
             raise InputError("--subjects needs sample ids to look up. Pass --columns sample_id=NAME, or use --labels.")
-        table = side_files.read_subjects(options.subjects, options)
-        variables["subject"] = side_files.look_up(sample, *table, options.subjects)
+        table = identities.read_subjects(options.subjects, options)
+        variables["subject"] = identities.look_up(sample, *table, options.subjects)
     if options.attributes:
         subject = variables.get("subject" if dim == "sample" else "probe_subject")
-        variables |= side_files.read_attributes(options.attributes, options, sample, subject)
+        variables |= identities.read_attributes(options.attributes, options, sample, subject)
     for name, column in variables.items():
         values = _as_stored(column, name)
         safe = name if name in VARIABLES else re.sub(r"\W+", "_", name.strip().lower()).lstrip("_")[:64] or "column"
@@ -136,19 +153,57 @@ def _as_stored(column: Column, name: str) -> np.ndarray:
 
 
 def _counts(data: Input, variables: dict[str, Column]) -> tuple[int, int, int]:
+    """How many probes, probes with a mate, and enrolled subjects there are."""
     if data.kind == "owner-tester":
         return data.sizes["probe"], data.sizes["probe"], data.sizes["gallery"]
     if data.kind == "features":
         subject: pa.Array = variables["subject"]
-        enrolled = np.zeros(len(subject), bool)
+        enrolled = np.zeros(len(subject), bool)  # By default, each subject's first sample.
         enrolled[np.unique(ids.number(subject)[0], return_index=True)[1]] = True
         enrolled = as_flags(np.asarray(variables.get("enrolled", enrolled)), "enrolled")
         probes, gallery = subject.filter(~enrolled), subject.filter(enrolled)
     else:
         probes, gallery = variables["probe_subject"], variables["gallery_subject"]
-    subject, distinct = ids.number(gallery)
-    templates = np.append(np.bincount(subject), 0)[ids.find(probes, distinct)]
+    mates = ids.count(probes, gallery)
     if "gallery_id" in variables and "probe_id" in variables:
         own, others = (ids.as_text(np.asarray(variables[name]), name) for name in ("probe_id", "gallery_id"))
-        templates -= np.asarray(pc.is_in(own, others))
-    return len(probes), int((templates > 0).sum()), len(distinct)
+        mates -= np.asarray(pc.is_in(own, others))  # A sample is not its own mate.
+    return len(probes), int((mates > 0).sum()), len(pc.unique(gallery))
+
+
+def _write_rows(writer: StoreWriter, name: str, slabs: Iterable[np.ndarray]) -> None:
+    """Append slabs to a new variable. The array grows as they come, since a text file does not say how long it is."""
+    first = next(slabs := iter(slabs), None)
+    if first is None or not first.size:
+        raise InputError(f"There are no {name} in the file. Check it.")
+    if first.dtype.kind not in "fiub" or first.dtype.itemsize > 8:
+        raise InputError(f"The {name} have the type {first.dtype}. Convert them to real numbers.")
+    dims, width = VARIABLES[name][0], first[0].size
+    if dims[0] == "probe":
+        chunks: tuple[int, ...] = score_chunks(max(1, _HELD_VALUES // width), width)
+    else:
+        check_feature_count(width)
+        chunks = (rows_per_chunk(first.shape, first.dtype), *first.shape[1:])
+    array, count = None, 0
+    for band in _bands(chain([first], slabs), chunks[0]):
+        array = array or writer.create(name, dims, band.shape, band.dtype, chunks)
+        array = array.resized((count + len(band), *band.shape[1:]))
+        write_region(array, (count, *[0] * (band.ndim - 1)), band)
+        count += len(band)
+    assert array
+    writer.save_shape(array)
+
+
+def _bands(slabs: Iterator[np.ndarray], rows: int) -> Iterator[np.ndarray]:
+    """Regroup slabs so that each, but for the last, is a whole number of chunks of ``rows`` rows."""
+    held, count, shape = [], 0, None
+    for slab in slabs:
+        if slab.shape[1:] != (shape := shape or slab.shape[1:]):
+            raise InputError(f"Some rows have {slab[0].size:,} values, and earlier ones have {np.prod(shape):,}.")
+        held.append(slab)
+        if (count := count + len(slab)) >= rows:
+            joined, whole = np.concatenate(held), count - count % rows
+            yield joined[:whole]
+            held, count = [joined[whole:]], count % rows
+    if count:
+        yield np.concatenate(held)

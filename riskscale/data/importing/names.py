@@ -1,4 +1,8 @@
-"""The names that people give to columns and arrays."""
+"""Recognise a column or an array by its name.
+
+People call one thing by many names: ``query_id``, ``Probe`` and ``test image`` all have the role ``probe``.
+``NAMES`` lists the names for each role, in the form that ``plain`` gives. ``--columns ROLE=NAME`` overrides it.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,11 +12,12 @@ from riskscale.errors import InputError
 
 
 def plain(name: str) -> str:
-    """Letter case, spaces and punctuation do not matter."""
+    """The name in lower case, without spaces or punctuation: 'Probe ID' becomes 'probeid'."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def _joined(first: str, second: str) -> list[str]:
+    """Each first word joined to each second word. '-' stands for no second word."""
     return [a + b.strip("-") for a in first.split() for b in second.split()]
 
 
@@ -58,22 +63,23 @@ def find(role: str, names: Sequence[str], chosen: Mapping[str, str], where: obje
 
 
 def is_unnamed(name: str) -> bool:
-    """As the column of row names is, when pandas or R has saved it, perhaps more than once."""
+    """Whether the name is empty, or one that pandas gives to row labels, such as 'Unnamed: 0'."""
     return bool(re.fullmatch(r"|unnamed\d+|indexlevel\d+", plain(name)))
 
 
 def attribute(name: str) -> str:
-    """A name under which a user's column cannot take the place of a variable."""
+    """The name under which to store a user's column: 'enrolled' becomes 'enrolled_', since ours has that name."""
     return f"{name}_" if name in VARIABLES else name
 
 
 def refuse_totals(last_id: str, where: object) -> None:
+    """A spreadsheet's closing row of totals must not be read as one more sample."""
     if plain(last_id) in ("total", "totals", "grandtotal", "average"):
         raise InputError(f"The last row of {where} is {last_id!r}. Remove it if it sums up the others, or rename it.")
 
 
 def direction_of(name: str) -> bool | None:
-    """A column called 'distance' or 'similarity' states its direction. One called 'score' does not."""
+    """Whether higher is better, going by a name: False for 'distance', True for 'similarity', None for 'score'."""
     return False if plain(name) in ("distance", "distances", "dist") else plain(name).startswith("similarit") or None
 
 

@@ -1,6 +1,9 @@
-"""Write a list of pairs to a store, as a matrix or as candidate lists."""
+"""Write a list of comparisons to a store, as a score matrix or as candidate lists.
 
-from collections.abc import Callable
+``shuffle`` moves the scores. This module decides each id's subject and position, and refuses lists that would give
+a misleading audit, such as each search's best matches passed off as a matrix.
+"""
+
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +12,17 @@ import pyarrow.compute as pc
 from distributed import Client
 
 from riskscale.data import ids
-from riskscale.data.importing import identities, side_files
+from riskscale.data.importing import identities
 from riskscale.data.importing.identities import Side
-from riskscale.data.importing.rows import Column, PairColumns, Pairs
-from riskscale.data.importing.shuffle import shuffle
-from riskscale.data.importing.spill import SEPARATOR, Spill, Spilled, key_part, pieces, spill_all, task_sources
+from riskscale.data.importing.rows import SEPARATOR, Column, PairColumns, Pairs, key_part, read_pairs
+from riskscale.data.importing.shuffle import (
+    ConflictingScoresError,
+    Spill,
+    Spilled,
+    spill_all,
+    task_sources,
+    write_matrix,
+)
 from riskscale.data.schema import MAX_CANDIDATES
 from riskscale.data.stores import StoreWriter
 from riskscale.errors import InputError
@@ -21,7 +30,13 @@ from riskscale.options.data import FileOptions
 from riskscale.runtime.location import Location
 from riskscale.runtime.tasks import run_all
 
-_SPARSEST, _SMALL = 20, 1 << 22
+_SPARSEST, _SMALL = 20, 1 << 22  # A matrix of more than _SMALL cells needs at least 1 pair in _SPARSEST.
+_NOTES = {
+    "missing": "pairs are missing. Each probe counts only the templates that it met",
+    "repeated": "rows repeat a pair and its score, and count once",
+    "unlisted": "scores are of pairs that are not among the trials, and are left out",
+    "unscored": "trials have no score, and count as failed comparisons",
+}
 _BEST_MATCHES = (
     "If these are each search's best matches, pass --format candidates and --gallery-labels. If the pairs were chosen "
     "before they were scored, pass --all-against-all or --no-all-against-all, whichever is true."
@@ -31,7 +46,7 @@ _BEST_MATCHES = (
 def write_pairs(
     client: Client, pairs: Pairs, options: FileOptions, writer: StoreWriter, scratch: Location
 ) -> dict[str, Column]:
-    """Returns the small variables, and adds to the notes."""
+    """Write the scores, and return the other variables for the caller to write. Adds to ``pairs.notes``."""
     if not options.subjects and not options.mates:
         options = replace(options, subjects=pairs.subjects)
     has_columns = pairs.sources[0].probe_subject is not None or pairs.sources[-1].mated is not None
@@ -48,7 +63,7 @@ def write_pairs(
     spilled = spill_all(client, tasks, options.symmetric, scratch)
     if not any(spill.is_score for spill in spilled.spills):
         raise InputError(f"{pairs.sources[0].table.path} has no rows of scores. Check the file.")
-    probe_keys, template_keys = (keys.keys().sort() for keys in (spilled.probes, spilled.templates))
+    probe_keys, template_keys = spilled.probes.sort(), spilled.templates.sort()
     if pairs.are_candidates:
         template_keys = _enrolled(template_keys, pairs, options)
     probes, gallery = _sides(probe_keys, template_keys, pairs, spilled, options)
@@ -56,55 +71,52 @@ def write_pairs(
     gallery, template_keys = gallery.take(order), template_keys.take(order)
     variables = {name: key_part(probe_keys, 2 + n) for n, name in enumerate(pairs.attribute_names)}
     variables |= identities.id_variables(probes, gallery, options, pairs.notes, shared=pairs.has_sample_ids)
-
-    def clash(row: int, column: int) -> InputError:
-        return _clash(client, tasks, probe_keys[row].as_py(), template_keys[column].as_py(), options.symmetric)
-
-    if pairs.are_candidates:
-        if "gallery_id" in variables:
-            raise InputError(
-                "Some searches are also in the gallery, and would find themselves. Search with other samples, or pass "
-                "--no-all-against-all if they only have the same ids."
-            )
-        return variables | _candidates(spilled.spills, probe_keys, template_keys, gallery.subject, clash)
-
-    rows, cells = sum(spill.rows for spill in spilled.spills if spill.is_score), len(probe_keys) * len(template_keys)
-    if cells > max(_SMALL, _SPARSEST * rows):
+    if pairs.are_candidates and "gallery_id" in variables:
         raise InputError(
-            f"{cells - rows:,} of the {cells:,} pairs are missing. An audit needs each probe compared with most of the "
-            "gallery, as a verification list is not. If these are each search's best matches, pass --format candidates."
+            "Some searches are also in the gallery, and would find themselves. Search with other samples, or pass "
+            "--no-all-against-all if they only have the same ids."
         )
-    filled = shuffle(client, spilled.spills, probe_keys, template_keys, writer, scratch)
-    for cell in (block.clash for block in filled if block.clash):
-        raise clash(*cell)
-    missing, repeated, unlisted, unscored = (
-        sum(getattr(block, name) for block in filled) for name in ("missing", "repeated", "unlisted", "unscored")
-    )
-    if not missing:
+    scored = [spill for spill in spilled.spills if spill.is_score]
+    rows = sum(spill.rows for spill in scored)
+    try:
+        if pairs.are_candidates:
+            return variables | _candidates(scored, probe_keys, template_keys, gallery.subject)
+        _refuse_sparse(rows, len(probe_keys) * len(template_keys))
+        counts = write_matrix(client, spilled.spills, probe_keys, template_keys, writer, scratch)
+    except ConflictingScoresError as conflict:
+        row, column = conflict.args
+        probe, template = probe_keys[row].as_py(), template_keys[column].as_py()
+        raise _trace_conflict(client, tasks, probe, template, options.symmetric) from None
+
+    if not (missing := counts["missing"]):
         writer.remove("compared")
     elif options.all_against_all is None and not options.symmetric and missing > len(probe_keys):
         if pairs.is_ranked:
             raise InputError(f"The list has a column of ranks, and lacks {missing:,} pairs. {_BEST_MATCHES}")
         if rows % len(probe_keys) == 0:
-            _refuse_best_matches(spilled.spills, probe_keys, template_keys, probes, gallery)
-    counts = {
-        "pairs are missing. Each probe counts only the templates that it met": missing,
-        "rows repeat a pair and its score, and count once": 0 if options.symmetric else repeated,
-        "scores are of pairs that are not among the trials, and are left out": unlisted,
-        "trials have no score, and count as failed comparisons": unscored,
-    }
-    pairs.notes.extend(f"{count:,} {what}." for what, count in counts.items() if count)
+            _refuse_best_matches(scored, probe_keys, template_keys, probes, gallery)
+    if options.symmetric:
+        del counts["repeated"]  # We added those repeats ourselves.
+    pairs.notes.extend(f"{counts[name]:,} {note}." for name, note in _NOTES.items() if counts[name])
     return variables
+
+
+def _refuse_sparse(rows: int, cells: int) -> None:
+    if cells > max(_SMALL, _SPARSEST * rows):
+        raise InputError(
+            f"{cells - rows:,} of the {cells:,} pairs are missing. An audit needs each probe compared with most of the "
+            "gallery, as a verification list is not. If these are each search's best matches, pass --format candidates."
+        )
 
 
 def _enrolled(seen: pa.Array, pairs: Pairs, options: FileOptions) -> pa.Array:
     """Keys for the whole gallery: those in the lists, and those that no search returned."""
     assert options.gallery_labels
     seen = seen.filter(pc.not_equal(seen, ""))
-    listed = pc.unique(side_files.read_labels(options.gallery_labels, options))
+    listed = pc.unique(identities.read_labels(options.gallery_labels, options))
     by_subject = pairs.sources[0].gallery_subject is not None
     named = key_part(seen, 0 if by_subject else 1)
-    side_files.look_up(named, listed, listed, options.gallery_labels)
+    identities.look_up(named, listed, listed, options.gallery_labels)
     unseen = listed.filter(pc.invert(pc.is_in(listed, named))).to_pylist()
     return pa.concat_arrays([seen, pa.array([f"{name * by_subject}{SEPARATOR}{name}" for name in unseen], seen.type)])
 
@@ -112,6 +124,7 @@ def _enrolled(seen: pa.Array, pairs: Pairs, options: FileOptions) -> pa.Array:
 def _sides(
     probe_keys: pa.Array, template_keys: pa.Array, pairs: Pairs, spilled: Spilled, options: FileOptions
 ) -> tuple[Side, Side]:
+    """The id and subject of every probe and template, from the list's own columns or from a side file."""
     probes, gallery = (Side(key_part(keys, 1), key_part(keys, 0)) for keys in (probe_keys, template_keys))
     if pairs.attribute_names and len(twice := np.flatnonzero(np.diff(ids.number(probes.full_id)[0]) == 0)):
         raise InputError(
@@ -121,41 +134,24 @@ def _sides(
     if pairs.sources[0].probe_subject is not None:
         return probes, gallery
     if pairs.sources[-1].mated is not None and not options.subjects:
-        mates = key_part(keys := spilled.mates.keys(), 0), key_part(keys, 1)
+        keys = pc.unique(pa.chunked_array(spilled.mates))
+        mates = key_part(keys, 0), key_part(keys, 1)
         return identities.from_mates(probes.id, gallery.id, mates, options, pairs.notes, shared=pairs.has_sample_ids)
     sides = identities.from_side_files(probes.id, gallery.id, options, pairs.notes, shared=pairs.has_sample_ids)
     assert sides
     return sides
 
 
-def _numbered(spills: list[Spill], probes: pa.Array, templates: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Every row at once: the places of its probe and its template (or -1), and its score."""
-    parts = []
-    for probe, gallery, score in (spill.load() for spill in spills if spill.is_score):
-        places = (
-            ids.find(side.dictionary, keys)[side.indices.to_numpy()]
-            for side, keys in ((probe, probes), (gallery, templates))
-        )
-        parts.append((*places, score))
-    row, column, score = map(np.concatenate, zip(*parts, strict=True))
-    return row, column, score
-
-
-def _candidates(
-    spills: list[Spill],
-    probes: pa.Array,
-    templates: pa.Array,
-    subjects: pa.Array,
-    clash: Callable[[int, int], InputError],
-) -> dict[str, Column]:
+def _candidates(spills: list[Spill], probes: pa.Array, templates: pa.Array, subjects: pa.Array) -> dict[str, Column]:
+    """Each search's candidates as a row, padded to the longest list. This is done in memory, hence the limit."""
     if sum(spill.rows for spill in spills) > MAX_CANDIDATES:
         raise InputError(f"The lists hold over {MAX_CANDIDATES:,} candidates. Use fewer or shorter lists.")
-    row, column, score = _numbered(spills, probes, templates)
+    row, column, score = map(np.concatenate, zip(*(spill.load(probes, templates) for spill in spills), strict=True))
     order = np.lexsort((score, column, row))
     row, column, score = row[order], column[order], score[order]
     again = np.append(False, (np.diff(row) == 0) & (np.diff(column) == 0) & (column[1:] >= 0))
     for at in np.flatnonzero(again & (score != np.roll(score, 1)) & ~np.isnan(np.roll(score, 1))):
-        raise clash(row[at], column[at])
+        raise ConflictingScoresError(row[at], column[at])
     row, column, score = row[~again], column[~again], score[~again]
     place = np.arange(len(row)) - np.searchsorted(row, row)
     if len(probes) * (length := int(place.max()) + 1) > MAX_CANDIDATES:
@@ -168,10 +164,14 @@ def _candidates(
 def _refuse_best_matches(
     spills: list[Spill], probe_keys: pa.Array, template_keys: pa.Array, probes: Side, gallery: Side
 ) -> None:
-    """Read as a matrix, a list of each search's best matches would lose the mates that it missed."""
+    """Refuse a list that looks like the top L matches of each search.
+
+    Read as a matrix, a search that missed its mate would seem never to have been compared with it, and the miss would
+    not count. The signs are that all probes have equally many scores, and some lack their mate or most of the gallery.
+    """
     subject, distinct = ids.number(gallery.subject)
     own, rows, met = ids.find(probes.subject, distinct), np.zeros(len(probe_keys), int), np.zeros(len(probe_keys), bool)
-    for row, column, _ in (_numbered([spill], probe_keys, template_keys) for spill in spills if spill.is_score):
+    for row, column, _ in (spill.load(probe_keys, template_keys) for spill in spills):
         rows += np.bincount(row, minlength=len(rows))
         met[row[own[row] == subject[column]]] = True
     lacking = (~met & (own >= 0)).sum()
@@ -182,7 +182,10 @@ def _refuse_best_matches(
         )
 
 
-def _clash(client: Client, tasks: list[list[PairColumns]], probe: str, template: str, symmetric: bool) -> InputError:
+def _trace_conflict(
+    client: Client, tasks: list[list[PairColumns]], probe: str, template: str, symmetric: bool
+) -> InputError:
+    """Read the list again to find the two rows that disagree, since spills do not keep line numbers."""
     found: dict[str, str] = {}
     for rows in run_all(client, "Tracing a repeat", _rows_of, [(task, probe, template, symmetric) for task in tasks]):
         found = rows | found
@@ -195,12 +198,12 @@ def _clash(client: Client, tasks: list[list[PairColumns]], probe: str, template:
 
 
 def _rows_of(sources: list[PairColumns], probe: str, template: str, symmetric: bool) -> dict[str, str]:
-    """Where the pair has each of its first two scores."""
+    """The pair's first two distinct scores, each with the file and line where it appears."""
     found: dict[str, str] = {}
-    for piece in (piece for source in sources if source.score is not None for piece in pieces(source, symmetric)):
-        sides = ((piece.probe, probe), (piece.gallery, template))
-        here = [np.asarray(pc.equal(side.dictionary, key))[side.indices.to_numpy()] for side, key in sides]
-        for row in np.flatnonzero(here[0] & here[1]):
-            if len(found) < 2 and (score := repr(float(piece.score[row]) + 0)) not in found:
-                found[score] = piece.batch.where(int(row))
+    for source in (source for source in sources if source.score is not None):
+        for rows, batch in read_pairs(source, symmetric):
+            for row in np.flatnonzero(pc.and_(pc.equal(rows["probe"], probe), pc.equal(rows["gallery"], template))):
+                score = repr(rows["score"][row].as_py() + 0)  # Adding 0 turns -0.0 into 0.0.
+                if len(found) < 2 and score not in found:
+                    found[score] = batch.where(int(row))
     return found

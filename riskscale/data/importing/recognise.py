@@ -1,4 +1,9 @@
-"""Tell what format a source has, and hand it to that format's reader."""
+"""Work out a source's format, check that the options suit it, and call that format's reader.
+
+Binary files are told by their first bytes, and tables by their column names or, failing those, their shape. For
+example, four columns separated by spaces, the third of them text, are bob's format. If several formats fit, we do
+not guess: the error lists them.
+"""
 
 import os
 import re
@@ -7,23 +12,24 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from riskscale.data.damage import pickle_file
-from riskscale.data.formats import arrays, embeddings, images, matrices, openbr, score_list, toolkits
-from riskscale.data.importing import names, side_files
+from riskscale.data.formats import arrays, embeddings, images, matrices, openbr, score_list
+from riskscale.data.importing import identities, names
 from riskscale.data.importing.containers import is_container
+from riskscale.data.importing.layout import open_table
 from riskscale.data.importing.rows import Pairs, Rows
-from riskscale.data.importing.tables import Table, TextTable, is_parquet, open_table
-from riskscale.data.importing.text import SPACES, magic
+from riskscale.data.importing.tables import Table, is_parquet, magic
+from riskscale.data.importing.text import SPACES, TextTable
 from riskscale.errors import InputError
 from riskscale.options.data import FORMATS, LIST_ROLES, SAMPLE_ROLES, SIDE_FILES, FileOptions
 
 _LISTS: dict[str, Callable[[list[Path], FileOptions], Pairs]] = {
     "list": score_list.read,
     "candidates": score_list.read_candidates,
-    "bob": toolkits.read_bob,
-    "pyeer": toolkits.read_pyeer,
-    "kaldi": toolkits.read_kaldi,
-    "csu": toolkits.read_csu,
-    "frte": toolkits.read_frte,
+    "bob": score_list.read_bob,
+    "pyeer": score_list.read_pyeer,
+    "kaldi": score_list.read_kaldi,
+    "csu": score_list.read_csu,
+    "frte": score_list.read_frte,
 }
 _SINGLE: dict[str, Callable[[Path, FileOptions], Rows]] = {
     "matrix": matrices.read_table,
@@ -97,6 +103,7 @@ def read(source: Path, format: str | None, options: FileOptions, opened: ExitSta
 
 
 def _check_flags(source: Path, format: str, options: FileOptions, takes: tuple[str, ...], *, is_text: bool) -> None:
+    """Refuse any option that this format would ignore."""
     given = options.given().keys()
     options.refuse(*(given - {*takes, "attributes", "encoding"}), because=f"{source} is read in the format {format}")
     if not is_text:
@@ -108,7 +115,7 @@ def _check_flags(source: Path, format: str, options: FileOptions, takes: tuple[s
 
 
 def _has_score_column(table: Table, options: FileOptions) -> bool:
-    return names.find("score", table.header or (), options.columns, table.path) is not None
+    return names.find("score", table.header, options.columns, table.path) is not None
 
 
 def _format_of(files: list[Path], options: FileOptions) -> str:
@@ -134,14 +141,15 @@ def _format_of(files: list[Path], options: FileOptions) -> str:
 
 
 def _by_shape(table: Table, options: FileOptions) -> list[str]:
+    """The formats that could fit a table with no header."""
     numeric = [table.numeric[n] for n in table.used]
-    by_spaces = isinstance(table, TextTable) and table.layout.delimiter in (SPACES, "\t")
+    by_spaces = isinstance(table, TextTable) and table.delimiter in (SPACES, "\t")
     if options.labels:
         return ["embeddings"]
     if len(numeric) == 3:
         if not options.mates:
             return ["pyeer"] if options.subjects else ["pyeer", "kaldi"]
-        return ["kaldi" if len(side_files.side_table(options.mates, options).used) == 3 else "pyeer"]
+        return ["kaldi" if len(identities.side_table(options.mates, options).used) == 3 else "pyeer"]
     if len(numeric) in (4, 5) and by_spaces:
         return ["bob"] if not numeric[-2] else ["bob", "embeddings", "matrix"]
     if len(numeric) == 6 and (options.mates or options.subjects):
@@ -150,7 +158,8 @@ def _by_shape(table: Table, options: FileOptions) -> list[str]:
 
 
 def _by_header(table: Table, options: FileOptions) -> list[str]:
-    plains = [names.plain(table.header[n]) for n in table.used] if table.header else []
+    """The formats that could fit a table with a header."""
+    plains = [names.plain(table.header[n]) for n in table.used]
 
     def has(role: str) -> bool:
         return role in options.columns or any(name in names.NAMES[role] for name in plains)
@@ -169,16 +178,17 @@ def _by_header(table: Table, options: FileOptions) -> list[str]:
 
 
 def _is_counting(table: Table) -> bool:
-    others = [(table.header or ())[n] for n in table.used[1:]]
+    """Whether the columns after the first are headed 0, 1, 2, ... or 1, 2, 3, ..."""
+    others = [table.header[n] for n in table.used[1:]]
     return others in ([str(n + start) for n in range(len(others))] for start in (0, 1))
 
 
 def _names_its_rows(table: Table) -> bool:
-    """Whether the header holds ids from the first column, and is not merely the features' numbers."""
+    """Whether ids in the first column also appear in the header, as they do in a matrix of scores."""
     first, *rest = table.used
     if not all(table.numeric[n] for n in rest) or not (batch := next(table.batches([first], []), None)):
         return False
-    rows, columns = set(batch.text[first].dictionary.to_pylist()), {(table.header or ())[n] for n in rest}
+    rows, columns = set(batch.text[first].dictionary.to_pylist()), {table.header[n] for n in rest}
     if _is_counting(table):
         return rows == columns
     return bool(rows & columns) and (all(map(str.isdecimal, columns)) or not all(map(str.isdecimal, rows & columns)))

@@ -1,28 +1,31 @@
-"""What a format's reader hands to the writer.
+"""What a format's reader returns: ``Rows`` or ``Pairs``.
 
-Write slabs of rows to a store, without knowing how many there will be.
+``Rows`` are for a source that is already in the order of the store, such as a matrix, and can be copied as it is
+read. ``Pairs`` are for a list with a row for each comparison, which has to be rearranged first.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from riskscale.data.arrays import StoredArray, rows_per_chunk, score_chunks, write_region
-from riskscale.data.importing.tables import Table
-from riskscale.data.schema import MAX_FEATURES, VARIABLES
-from riskscale.data.stores import StoreWriter
-from riskscale.errors import InputError
+from riskscale.data.importing.tables import Batch, Table
 
+SEPARATOR = "\x1f"  # A probe or a template is known by a key: its subject, id and any attributes, joined by this.
 Column: TypeAlias = pa.Array | np.ndarray
 
 
 @dataclass(frozen=True)
 class Rows:
-    """A matrix, embeddings or images. ``variables`` is called once all the slabs have been read."""
+    """A matrix, embeddings or images, as slabs (runs of rows) of the variable named ``main``.
+
+    ``variables`` returns the ids and attributes. It is called after the last slab, since a table's ids are collected
+    while its rows are read.
+    """
 
     main: str
     slabs: Iterable[np.ndarray]
@@ -37,66 +40,97 @@ class PairColumns:
     """A table with a row for each comparison, and the position of each role in it."""
 
     table: Table
-    probe: int | str  # Text, if the whole table is of one probe.
+    probe: int | str  # A column, or the probe's id if the whole table is of one probe.
     gallery: int
-    score: int | None  # None for a list of the pairs that count.
+    score: int | None  # None if the table only lists the pairs that count, as Kaldi's trials do.
     probe_subject: int | None = None
     gallery_subject: int | None = None
     mated: int | None = None
-    attributes: tuple[int, ...] = ()  # Of the probe.
+    attributes: tuple[int, ...] = ()  # Columns that describe the probe.
     status: tuple[int, int] | None = None  # A search's return code, and whether the row holds a candidate.
     may_be_empty: bool = False  # Whether a row with no score stands for a search that returned nothing.
 
 
 @dataclass(frozen=True)
 class Pairs:
+    """A list of comparisons, in one table or many."""
+
     sources: list[PairColumns]
     higher_is_better: bool | None = None
     attribute_names: tuple[str, ...] = ()
     are_candidates: bool = False
     is_ranked: bool = False  # It has a column of ranks, as lists of best matches do.
-    has_sample_ids: bool = True  # Whether an id on both sides could be one sample.
-    subjects: str | None = None  # A file that the format itself provides.
-    notes: list[str] = field(default_factory=list)
+    has_sample_ids: bool = True  # Whether a probe and a template with the same id could be the same sample.
+    subjects: str | None = None  # A file of subjects that comes with the scores, as CSU's .srt does.
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What to tell the user: at first, how each table of scores was read. The writer adds to the list."""
+        return [note for source in self.sources if source.score is not None for note in source.table.notes]
 
 
-_HELD_VALUES = 1 << 24
+def read_pairs(source: PairColumns, symmetric: bool) -> Iterator[tuple[pa.Table, Batch]]:
+    """Yield the pairs, with the batch that they came from.
+
+    The columns are the keys ``probe`` and ``gallery``, ``score``, and ``mated`` if the source has it. In the row of a
+    search that found no candidate, ``gallery`` is empty.
+    """
+    roles = [source.probe, source.gallery, source.probe_subject, source.gallery_subject, source.mated]
+    text = sorted({n for n in (*roles, *source.attributes, *(source.status or ())) if isinstance(n, int)})
+    for batch in source.table.batches(text, [] if source.score is None else [source.score]):
+        score, filled = np.zeros(batch.rows) if source.score is None else batch.numbers[source.score], None
+        if source.status:
+            filled = _succeeded(batch, source.status[0]) & batch.flags(source.status[1])
+            score = np.where(filled, score, np.nan)
+        elif source.may_be_empty:
+            filled = ~np.isnan(score)
+        if isinstance(source.probe, str):
+            probe = pa.DictionaryArray.from_arrays(np.zeros(batch.rows, np.int32), [source.probe])
+        else:
+            probe = batch.ids(source.probe)
+        left = _keys(batch, probe, source.probe_subject, source.attributes)
+        right = _keys(batch, batch.ids(source.gallery, filled), source.gallery_subject, (), filled)
+        if filled is not None:
+            right = pc.if_else(filled, right.dictionary_decode(), pa.scalar("", pa.large_string())).dictionary_encode()
+        values = {"score": score.astype(np.float64, copy=False)}
+        if source.mated is not None:
+            values["mated"] = batch.flags(source.mated)
+        yield pa.table({"probe": left, "gallery": right, **values}), batch
+        if symmetric:
+            yield pa.table({"probe": right, "gallery": left, **values}), batch
 
 
-def write_rows(writer: StoreWriter, name: str, slabs: Iterable[np.ndarray]) -> StoredArray:
-    first = next(slabs := iter(slabs), None)
-    if first is None or not first.size:
-        raise InputError(f"There are no {name} in the file. Check it.")
-    if first.dtype.kind not in "fiub" or first.dtype.itemsize > 8:
-        raise InputError(f"The {name} have the type {first.dtype}. Convert them to real numbers.")
-    dims, width = VARIABLES[name][0], first[0].size
-    if dims[0] == "probe":
-        chunks: tuple[int, ...] = score_chunks(max(1, _HELD_VALUES // width), width)
-    elif width > MAX_FEATURES:
-        raise InputError(f"A sample has {width:,} features, and the limit is {MAX_FEATURES:,}. Reduce them.")
-    else:
-        chunks = (rows_per_chunk(first.shape, first.dtype), *first.shape[1:])
-    array, count = None, 0
-    for band in _bands(chain([first], slabs), chunks[0]):
-        array = array or writer.create(name, dims, band.shape, band.dtype, chunks)
-        array = array.resized((count + len(band), *band.shape[1:]))
-        write_region(array, (count, *[0] * (band.ndim - 1)), band)
-        count += len(band)
-    assert array
-    writer.save_shape(array)
-    return array
+def _succeeded(batch: Batch, column: int) -> np.ndarray:
+    codes, rows = batch.text[column].dictionary, batch.text[column].indices.to_numpy()
+    is_code, is_zero = (np.asarray(pc.match_substring_regex(codes, rf"^-?{d}+(\.0)?$"))[rows] for d in (r"\d", "0"))
+    batch.refuse(~is_code, f"column {column + 1} is not a return code. Write 0 for a search that succeeded")
+    return is_zero
 
 
-def _bands(slabs: Iterator[np.ndarray], rows: int) -> Iterator[np.ndarray]:
-    """The same rows, in whole chunks."""
-    held, count, shape = [], 0, None
-    for slab in slabs:
-        if slab.shape[1:] != (shape := shape or slab.shape[1:]):
-            raise InputError(f"Some rows have {slab[0].size:,} values, and earlier ones have {np.prod(shape):,}.")
-        held.append(slab)
-        if (count := count + len(slab)) >= rows:
-            joined, whole = np.concatenate(held), count - count % rows
-            yield joined[:whole]
-            held, count = [joined[whole:]], count % rows
-    if count:
-        yield np.concatenate(held)
+def _keys(
+    batch: Batch,
+    named: pa.DictionaryArray,
+    subject: int | None,
+    attributes: tuple[int, ...],
+    needed: np.ndarray | None = None,
+) -> pa.DictionaryArray:
+    """The key of each row. Text is joined once for each distinct id rather than for each row, which is far quicker."""
+    codes, parts = named.indices.to_numpy(), [named.dictionary]
+    for column in ([] if subject is None else [batch.ids(subject, needed)]) + [batch.text[n] for n in attributes]:
+        own, of_key = column.indices.to_numpy(), np.zeros(len(parts[0]), np.int32)
+        of_key[codes] = own
+        if (of_key[codes] != own).any():  # One id has several values in this column, so it needs a key for each.
+            pairs, codes = np.unique(codes.astype(np.int64) << 32 | own, return_inverse=True)
+            parts, of_key = [part.take(pairs >> 32) for part in parts], pairs & 0xFFFFFFFF
+        parts.append(column.dictionary.take(of_key))
+    for part in parts:
+        if (odd := np.asarray(pc.match_substring(part, SEPARATOR))).any():
+            batch.refuse(odd[codes], "an id holds a control character. Remove it")
+    ordered = [parts[1], parts[0], *parts[2:]] if subject is not None else ["", *parts]
+    keys = pc.binary_join_element_wise(*ordered, SEPARATOR).cast(pa.large_string())
+    return pa.DictionaryArray.from_arrays(codes.astype(np.int32, copy=False), keys, safe=False)
+
+
+def key_part(keys: pa.Array, place: int) -> pa.Array:
+    """One part of each key: 0 is the subject, 1 the id, and the attributes follow."""
+    return pc.list_element(pc.split_pattern(keys, SEPARATOR), place)

@@ -3,8 +3,7 @@ from itertools import count
 import pytest
 
 from riskscale import import_data, run_audit
-from riskscale.data.formats import matrices
-from riskscale.data.importing import rows, shuffle, spill, tables, text
+from riskscale.data.importing import containers, importer, shuffle, tables, text
 from riskscale.data.inputs import open_input
 
 
@@ -38,11 +37,11 @@ def audit():
 def small_pieces(monkeypatch):
     """Make a small file take many blocks, parts, spills and chunks."""
     monkeypatch.setattr(text.TextFile.blocks, "__defaults__", (0, None, 900))
-    monkeypatch.setattr(tables, "PART_BYTES", 4000)
+    monkeypatch.setattr(text, "PART_BYTES", 4000)
     monkeypatch.setattr(tables, "PART_ROWS", 100)
-    monkeypatch.setattr(spill, "_SMALL_FILE", 0)
-    monkeypatch.setattr(spill, "SPILL_ROWS", 60)
+    monkeypatch.setattr(shuffle, "_SMALL_FILE", 0)
+    monkeypatch.setattr(shuffle, "SPILL_ROWS", 60)
     monkeypatch.setattr(shuffle, "BLOCK_CHUNKS", 2)
-    monkeypatch.setattr(matrices, "_SLAB_VALUES", 50)
-    for module in (shuffle, rows):
+    monkeypatch.setattr(containers, "_SLAB_VALUES", 50)
+    for module in (shuffle, importer):
         monkeypatch.setattr(module, "score_chunks", lambda *shape: (7, 3))

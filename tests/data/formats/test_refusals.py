@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from riskscale import InputError, import_data
-from riskscale.data.importing import text
+from riskscale.data.importing import layout, text
 from riskscale.data.inputs import open_input
 from tests.data.formats import samples as s
 from tests.data.formats.samples import csv, pairs
@@ -161,7 +161,7 @@ def test_a_declared_size_is_checked_before_it_is_allocated(load):
 
 
 def test_text_has_limits(load, monkeypatch):
-    monkeypatch.setattr(text, "MAX_COLUMNS", 6)
+    monkeypatch.setattr(layout, "MAX_COLUMNS", 6)
     with pytest.raises(InputError, match="7 columns, and the limit is 6"):
         load(csv("a.csv", s.embeddings()))
     monkeypatch.setattr(text, "MAX_LINE", 1000)
