@@ -57,7 +57,9 @@ def plan(options: PlanOptions) -> Cost:
     cores = options.cores or CPU_COUNT
     with (
         tempfile.TemporaryDirectory() as folder,
-        opened_input(options.input, Location.of(folder) / "input", options.allow_missing_chunks, None, HERE) as data,
+        opened_input(
+            options.input, Location.of(folder) / "input", options.allow_missing_chunks, None, HERE, read_large=False
+        ) as data,
     ):
         index, main = build_index(data), data.variables[data.main]
         probes, templates = len(index.probes), len(index.testers.rows)
