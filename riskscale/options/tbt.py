@@ -1,8 +1,11 @@
 """The options of ``tbt train``, ``tbt apply`` and ``tbt evaluate``."""
 
+import re
 from dataclasses import KW_ONLY, MISSING, dataclass
+from numbers import Real
 from typing import Any
 
+from riskscale.errors import InputError
 from riskscale.options import (
     ImageSize,
     Names,
@@ -15,6 +18,7 @@ from riskscale.options import (
     argument,
     one_of,
     option,
+    several,
     whole,
     width_and_height,
 )
@@ -24,21 +28,44 @@ DEFAULT_METHOD, DEFAULT_ROUNDS = "damped-tbt", 5
 _METHODS = "eigenfaces, pca-lda, s-tbt, tbt (as published) or damped-tbt"
 
 
+def _methods(names: Any, flag: str) -> tuple[str, ...]:
+    if not (names := several(names)):
+        raise InputError(f"{flag} is empty. Choose from: {', '.join(METHODS)}.")
+    return tuple(one_of(*METHODS)(name, flag) for name in names)
+
+
+def _configurations(texts: Any, _: str) -> tuple[str, ...]:
+    for text in (texts := several(texts)):
+        if not re.fullmatch(r"P\d+\s*L\d+", str(text).strip(), re.IGNORECASE):
+            raise InputError(f"The configuration {text!r} is not of the form P80L39: the PCA and the final dimension.")
+    return texts
+
+
+def _dimension(value: Any, _: str) -> Any:
+    """Turn ``4.0`` or a NumPy integer into an int. The range depends on the samples, so training checks it."""
+    return int(float(value)) if isinstance(value, Real) and not isinstance(value, int) and value % 1 == 0 else value
+
+
 @dataclass(frozen=True, kw_only=True)
-class _Trains(Writes, Reads, Seeded):
-    rounds: int = option("the most rounds of TBT as published", "R", DEFAULT_ROUNDS)
+class _Trains(Seeded):
+    rounds: int = option("the most rounds of TBT as published", "R", DEFAULT_ROUNDS, check=whole(1, 1000))
     resize: ImageSize = option("first resize images to this width and height", "WxH", check=width_and_height)
     equalise: bool | None = option("equalise each sample's histogram (default: for images only)")
 
 
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(_Trains):
+    """The options that decide what model is learned. They are also the parameters of the class ``TBT``."""
+
+    method: str = option(_METHODS, "NAME", DEFAULT_METHOD, check=one_of(*METHODS))
+    pca: int | None = option("principal components to keep (default: chosen)", "P", check=_dimension)
+    dim: int | None = option("features in the output (default: chosen)", "L", check=_dimension)
+
+
 @dataclass(frozen=True)
-class TrainOptions(_Trains):
+class TrainOptions(Writes, Reads, FitOptions):
     input: Any = an_input()
     out: PathLike = an_output("the store for the model", "MODEL")
-    _: KW_ONLY
-    method: str = option(_METHODS, "NAME", DEFAULT_METHOD)
-    pca: int | None = option("principal components to keep (default: chosen)", "P")
-    dim: int | None = option("features in the output (default: chosen)", "L")
 
 
 @dataclass(frozen=True)
@@ -49,13 +76,15 @@ class ApplyOptions(Writes, Reads):
 
 
 @dataclass(frozen=True)
-class EvaluateOptions(_Trains):
+class EvaluateOptions(Writes, Reads, _Trains):
     input: Any = an_input()
     out: PathLike = an_output("the folder for the table and the pictures", "DIR")
     _: KW_ONLY
     train_per_subject: int = option("samples of each subject to train on; the others are probes", "N", MISSING)
-    configurations: Names = option("PCA and final dimensions, such as P80L39 (default: the largest)", "PmLn,...", ())
-    methods: Names = option("the methods to compare", "NAME,...", METHODS)
+    configurations: Names = option(
+        "PCA and final dimensions, such as P80L39 (default: the largest)", "PmLn,...", (), check=_configurations
+    )
+    methods: Names = option("the methods to compare", "NAME,...", METHODS, check=_methods)
     splits: int = option("random splits into training samples and probes", "K", 10, check=whole(1, 1000))
     enrol: str = option("enrol one training sample, or their mean", "one|mean", "one", check=one_of("one", "mean"))
     hold_out_subjects: int = option("test on this many subjects, who are never trained on", "N", 0)

@@ -1,1 +1,9 @@
-"""The threshold balanced transformation (Yan, Xu and Tang, 2007) and its rivals."""
+"""The threshold balanced transformation (TBT; Yan, Xu and Tang, 2007), and the methods that it is compared with.
+
+TBT learns a linear map of features or images, after which one distance threshold suits every subject. A *class* is a
+subject, and its *centre* is the mean of its samples. Equation numbers are the paper's. docs/tbt.md is the user's guide.
+
+- Entry points: ``graph`` (train and apply, on Dask), ``estimator`` (scikit-learn) and ``evaluation``.
+- Training: ``samples`` reads the input once, ``tuning`` chooses settings, and ``training`` makes the ``model``.
+- The mathematics: ``moments``, ``methods``, ``balance`` and ``claims``.
+"""

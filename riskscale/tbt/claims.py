@@ -1,4 +1,11 @@
-"""Verification error rates, from the distances of genuine and impostor claims."""
+"""Error rates of verification, from distances.
+
+A *claim* says that a probe is a given subject. It is genuine if that is so, and an impostor's otherwise. As in the
+paper's equation 2, a claim is accepted if its distance is below the threshold.
+
+>>> Claims(genuine=np.array([1.0, 2.0]), impostor=np.array([6.0, 7.0])).equal_error()
+(4.0, 0.0)
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,6 +14,7 @@ import numpy as np
 
 
 def distances(probes: np.ndarray, templates: np.ndarray) -> np.ndarray:
+    """The Euclidean distance of each probe to each template."""
     squares = probes @ (-2 * templates.T)
     squares += np.einsum("ij,ij->i", probes, probes)[:, None]
     squares += np.einsum("ij,ij->i", templates, templates)
@@ -15,7 +23,7 @@ def distances(probes: np.ndarray, templates: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Claims:
-    """Both are sorted. As in the paper's equation 2, a claim is accepted below the threshold."""
+    """The distances of genuine and of impostor claims, each sorted."""
 
     genuine: np.ndarray
     impostor: np.ndarray
@@ -25,13 +33,15 @@ class Claims:
         return cls(np.sort(distances[is_genuine]), np.sort(distances[~is_genuine]))
 
     def far(self, threshold: np.ndarray | float) -> np.ndarray:
+        """The false accept rate."""
         return np.searchsorted(self.impostor, threshold) / len(self.impostor)
 
     def frr(self, threshold: np.ndarray | float) -> np.ndarray:
+        """The false reject rate."""
         return 1 - np.searchsorted(self.genuine, threshold) / len(self.genuine)
 
     def equal_error(self) -> tuple[float, float]:
-        """The threshold at which FAR and FRR are closest, midway between two distances, and their mean there."""
+        """The threshold at which FAR and FRR are closest, and the equal error rate, which is their mean there."""
         # The rates cross among the impostors that lie between two successive genuine distances.
         after = int(np.count_nonzero(self.far(self.genuine) < self.frr(self.genuine)))
         # They may be closest just below the first of the two, so the genuine distance before it counts too.

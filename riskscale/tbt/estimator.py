@@ -1,4 +1,4 @@
-"""The transform as a scikit-learn estimator."""
+"""``TBT``: the transform as a scikit-learn estimator, for samples that are in memory. It needs no cluster."""
 
 from typing import Any, Self
 
@@ -7,19 +7,48 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from riskscale.options import PathLike
-from riskscale.options.tbt import DEFAULT_METHOD, DEFAULT_ROUNDS
+from riskscale.options.tbt import DEFAULT_METHOD, DEFAULT_ROUNDS, FitOptions
 from riskscale.tbt.claims import distances
 from riskscale.tbt.model import Model, Preprocessing
-from riskscale.tbt.samples import Engine, InMemory
-from riskscale.tbt.training import Request, Trainer
+from riskscale.tbt.training import train
 
 
 class TBT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """The threshold balanced transformation, or a rival, on arrays of features (n, d) or images (n, height, width).
+    """The threshold balanced transformation, or one of the methods it is compared with, as a scikit-learn transformer.
 
-    The parameters are those of ``train_tbt``, which does the same for stores, on a cluster.
-    After ``fit`` or ``load``, ``components_`` has a row for each output feature, and ``threshold_`` is the
-    distance below which ``verify`` accepts a claim.
+    It learns a linear map after which one Euclidean distance threshold suits every subject. ``train_tbt`` does the same
+    for stores, on a cluster.
+
+    Parameters
+    ----------
+    method
+        ``"damped-tbt"``, ``"tbt"`` (as published), ``"s-tbt"``, ``"pca-lda"`` or ``"eigenfaces"``.
+    pca
+        How many principal components to keep. By default it is chosen from the samples.
+    dim
+        How many features to output. By default it is chosen from the samples.
+    rounds
+        The most rounds that the method ``"tbt"`` may take.
+    resize
+        First resize images to this (width, height).
+    equalise
+        Whether to equalise each sample's histogram. By default, images are equalised and features are not.
+    seed
+        The seed for choosing the samples that are held out to learn the threshold.
+
+    Attributes
+    ----------
+    components_
+        The map, with a row for each output feature.
+    threshold_
+        The distance below which ``verify`` accepts a claim.
+    model_
+        The model as ``train_tbt`` returns it. Its ``record`` has the settings that were chosen.
+
+    Examples
+    --------
+    >>> tbt = riskscale.TBT().fit(samples, subjects)
+    >>> features = tbt.transform(probes)
     """
 
     def __init__(
@@ -37,28 +66,132 @@ class TBT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.resize, self.equalise, self.seed = resize, equalise, seed
 
     def fit(self, X: Any, y: Any) -> Self:
-        request = Request.of(self.method, self.pca, self.dim, self.rounds, self.seed)
+        """Learn the transform and its threshold.
+
+        Parameters
+        ----------
+        X
+            Features of shape (samples, features), or images of shape (samples, height, width).
+        y
+            The subject of each sample.
+
+        Returns
+        -------
+        TBT
+            This estimator, fitted.
+
+        Raises
+        ------
+        InputError
+            If a parameter is out of range, there is only one subject, or no subject has two samples.
+        ValueError
+            If a sample is not finite, or ``X`` and ``y`` differ in length.
+
+        Examples
+        --------
+        >>> tbt = riskscale.TBT("pca-lda", dim=39).fit(images, subjects)
+        """
+        options = FitOptions(**self.get_params())
         X, y = validate_data(self, X, y, allow_nd=True)
-        prepare, labels = (
-            Preprocessing.of(X.shape[1:], self.resize, self.equalise),
-            np.unique(y, return_inverse=True)[1],
-        )
-        return self._holding(*Trainer(Engine(), InMemory(X), prepare, labels, request.seed).train(request))
+        labels = np.unique(y, return_inverse=True)[1]
+        return self._holding(*train([options], X, Preprocessing.of(X.shape[1:], options), labels))
 
     def transform(self, X: Any) -> np.ndarray:
+        """Map samples to features that are compared by Euclidean distance.
+
+        Parameters
+        ----------
+        X
+            Features or images, of the shape that was trained on.
+
+        Returns
+        -------
+        numpy.ndarray
+            A row of features for each sample.
+
+        Raises
+        ------
+        ValueError
+            If the estimator is not fitted, or the samples have another shape or are not finite.
+
+        Examples
+        --------
+        >>> features = tbt.transform(probes)
+        """
         check_is_fitted(self)
         return self.model_.transform(validate_data(self, X, allow_nd=True, reset=False))
 
     def verify(self, probes: Any, enrolled: Any) -> np.ndarray:
-        """Whether each probe is the person of the ``enrolled`` samples, by the nearest (the paper's equation 2)."""
+        """Decide whether each probe is the person whose samples are ``enrolled`` (the paper's equation 2).
+
+        Parameters
+        ----------
+        probes
+            The samples to decide on, not yet transformed.
+        enrolled
+            One or more samples of the claimed subject, not yet transformed.
+
+        Returns
+        -------
+        numpy.ndarray
+            For each probe, True if the nearest enrolled sample is closer than ``threshold_``.
+
+        Raises
+        ------
+        ValueError
+            As ``transform`` does.
+
+        Examples
+        --------
+        >>> accepted = tbt.verify(probes, samples[subjects == "ada"])
+        """
         return distances(self.transform(probes), self.transform(enrolled)).min(axis=1) < self.threshold_
 
     def save(self, store: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model to a store, which ``load``, ``apply_tbt`` and ``run_audit(transform=...)`` can read.
+
+        Parameters
+        ----------
+        store
+            A path or a URL.
+        overwrite
+            Replace a model that is already there.
+
+        Raises
+        ------
+        InputError
+            If ``store`` holds a model and ``overwrite`` is False, or holds anything else.
+
+        Examples
+        --------
+        >>> tbt.save("model.zarr")
+        """
         check_is_fitted(self)
         self.model_.save(store, overwrite=overwrite)
 
     @classmethod
     def load(cls, store: PathLike) -> Self:
+        """Read a model that ``save`` or ``train_tbt`` wrote.
+
+        Parameters
+        ----------
+        store
+            A path or a URL.
+
+        Returns
+        -------
+        TBT
+            A fitted estimator, whose ``pca`` and ``dim`` are those that training settled on.
+
+        Raises
+        ------
+        InputError
+            If there is no model there, or it is damaged or from a later release.
+
+        Examples
+        --------
+        >>> riskscale.TBT.load("model.zarr").transform(probes)
+        """
         model = Model.load(store)
         recipe, prepare = model.record.recipe, model.record.preprocessing
         sizes = {"pca": recipe.pca, "dim": recipe.dim, "rounds": recipe.rounds or DEFAULT_ROUNDS}

@@ -1,30 +1,36 @@
-"""One split of the paper's protocol: train on a few samples of each subject, enrol, and try the others.
+"""``evaluate_tbt``: compare the methods by the paper's protocol.
 
-Compare the methods under the paper's protocol, a task for each split.
+In one *split*, a few random samples of each subject train a model, one of them is enrolled, and the subject's other
+samples are probes. Every probe is compared with every enrolled subject. Each split is one Dask task, which holds all of
+the samples in memory and runs every method on them.
 """
 
 import logging
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from riskscale.data.importing.direct import opened_input
-from riskscale.data.inputs import Source, locations
+from riskscale.data.arrays import StoredArray
+from riskscale.data.inputs import locations
 from riskscale.errors import InputError, whole_number
-from riskscale.options import PathLike
-from riskscale.options.tbt import DEFAULT_ROUNDS, METHODS
+from riskscale.options import takes
+from riskscale.options.tbt import EvaluateOptions, FitOptions
 from riskscale.runtime.location import Location
 from riskscale.runtime.output import Output
 from riskscale.runtime.scratch import cluster_for
 from riskscale.runtime.tasks import run_all
-from riskscale.tbt import figures
-from riskscale.tbt.graph import class_labels, sample_shape
-from riskscale.tbt.model import Preprocessing
-from riskscale.tbt.protocol import Outcome, Protocol, run_split
-from riskscale.tbt.training import Request
+from riskscale.tbt.balance import NEIGHBOURS
+from riskscale.tbt.claims import Claims, distances
+from riskscale.tbt.figures import ROC_FARS, Curves, roc_png, thresholds_png
+from riskscale.tbt.graph import class_labels, open_samples, sample_shape
+from riskscale.tbt.model import Model, Preprocessing
+from riskscale.tbt.moments import class_sums
+from riskscale.tbt.samples import check_finite, slabs
+from riskscale.tbt.training import train
 
 log = logging.getLogger("riskscale")
 MAX_VALUES = 1 << 26
@@ -32,8 +38,26 @@ _FILES = ("roc.png", "thresholds.png", "evaluation.json")
 
 
 @dataclass(frozen=True)
+class Protocol:
+    train_per_subject: int
+    enrol: str  # "one" of the training samples, or their "mean".
+    hold_out_subjects: int  # If any, these subjects are never trained on, and only they are tested.
+    splits: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one method achieved on one split."""
+
+    configuration: str
+    figures: dict[str, float]  # Named as the fields of ``Row``.
+    curves: Curves
+
+
+@dataclass(frozen=True)
 class Spread:
-    """Over the splits."""
+    """The mean and the standard deviation of a figure over the splits."""
 
     mean: float
     deviation: float
@@ -41,14 +65,16 @@ class Spread:
 
 @dataclass(frozen=True)
 class Row:
+    """The figures of one method in one configuration."""
+
     method: str
     configuration: str
     eer: Spread
     rank1: Spread
     far: Spread  # At the stored threshold, as is frr.
     frr: Spread
-    threshold_cv: Spread  # Of each class's mean distance to its nearest centres, the paper's stand-in.
-    probe_threshold_cv: Spread  # Of each class's own equal-error threshold on the probes.
+    threshold_cv: Spread  # The coefficient of variation of the classes' mean distances to their nearest centres.
+    probe_threshold_cv: Spread  # That of the classes' own equal-error thresholds on the probes.
 
 
 @dataclass(frozen=True)
@@ -60,83 +86,79 @@ class Evaluation:
     format_version: int = 1
 
 
-def evaluate_tbt(
-    input: Source,
-    out: PathLike,
-    *,
-    train_per_subject: int,
-    configurations: Iterable[str] = (),
-    methods: Iterable[str] = METHODS,
-    splits: int = 10,
-    enrol: str = "one",
-    hold_out_subjects: int = 0,
-    rounds: int = DEFAULT_ROUNDS,
-    resize: tuple[int, int] | None = None,
-    equalise: bool | None = None,
-    seed: int = 0,
-    allow_missing_chunks: bool = False,
-    overwrite: bool = False,
-    workers: int | None = None,
-    scheduler: str | None = None,
-) -> Evaluation:
-    """Write ``evaluation.json``, ``roc.png`` and ``thresholds.png`` to the folder ``out``.
+@takes(EvaluateOptions)
+def evaluate_tbt(options: EvaluateOptions) -> Evaluation:
+    """Compare the methods on random splits of the samples into training samples and probes.
 
-    The options are those of ``riskscale tbt evaluate``. A configuration such as ``"P80L39"`` gives the PCA and the
-    final dimension. Damped TBT is also run with none.
+    It writes ``evaluation.json``, ``roc.png`` and ``thresholds.png`` to the folder ``out``. Each method is run in each
+    configuration: ``"P80L39"`` means 80 principal components and 39 final features. Damped TBT is also run with
+    dimensions of its own choice.
+
+    Returns
+    -------
+    Evaluation
+        Its ``rows`` give the error rates of each method and configuration, as a mean and a deviation over the splits.
+
+    Raises
+    ------
+    InputError
+        If too few subjects have samples to spare, a configuration is more than the samples allow, the input is too
+        large for memory, or ``out`` may not be replaced.
+    OSError
+        If the storage or the cluster fails.
+
+    Examples
+    --------
+    >>> study = riskscale.evaluate_tbt("faces.npz", "study", train_per_subject=3, configurations="P80L39")
+    >>> {row.method: row.eer.mean for row in study.rows}
     """
-    requests, folder = _requests(methods, configurations, rounds, seed), Location.of(out)
+    requests, folder = _requests(options), Location.of(options.out)
     output = Output(folder, _FILES[-1])
 
     def check() -> set[str]:
         present = {name for name in _FILES if (folder / name).stamp()}
-        output.check_inputs(present, locations(input))
+        output.check_inputs(present, locations(options.input))
         if present and b'"train_per_subject"' not in ((folder / output.marker).read() or b""):
             raise InputError(f"{folder / min(present)} is in the way, and riskscale did not write it. Move it.")
-        if present and not overwrite:
+        if present and not options.overwrite:
             raise InputError(f"{folder} holds an evaluation. Choose another --out, or pass --overwrite.")
         return present
 
-    with (
-        output.replacing(check) as (draft, scratch),
-        opened_input(input, scratch, allow_missing_chunks, workers, scheduler) as data,
-    ):
-        prepare = Preprocessing.of(sample_shape(data), resize, equalise)
-        labels, each = _with_probes(class_labels(data), train_per_subject)
+    with output.replacing(check) as (draft, scratch), open_samples(options, scratch) as data:
+        prepare = Preprocessing.of(sample_shape(data), options)
+        labels, each = _with_probes(class_labels(data), options.train_per_subject)
         subjects = int(labels.max()) + 1
         if len(labels) * max(prepare.width, subjects) > MAX_VALUES:
             raise InputError(
                 f"Evaluation works in memory: the samples, times the features or the subjects, may be {MAX_VALUES:,} "
                 "at most. Evaluate a part, or use 'tbt train' and 'audit --transform'."
             )
-        if enrol not in ("one", "mean"):
-            raise InputError(f"--enrol is 'one' or 'mean', not {enrol!r}.")
-        unseen = hold_out_subjects and whole_number(hold_out_subjects, "--hold-out-subjects", 2, subjects - 2)
-        protocol = Protocol(each, enrol, unseen, whole_number(splits, "--splits", 1, 1000), requests[0].seed)
-        with cluster_for(scratch, data.shared_files, workers, scheduler) as client:
+        if unseen := options.hold_out_subjects:
+            unseen = whole_number(unseen, "--hold-out-subjects", 2, subjects - 2)
+        protocol = Protocol(each, options.enrol, unseen, options.splits, options.seed)
+        with cluster_for(scratch, data.shared_files, options.workers, options.scheduler) as client:
             samples = data.variables[data.main].share(scratch / "samples")
             calls = [(samples, prepare, labels, protocol, split, requests) for split in range(protocol.splits)]
-            by_request = list(zip(*run_all(client, "Evaluating", run_split, calls), strict=True))
+            by_request = list(zip(*run_all(client, "Evaluating", _run_split, calls), strict=True))
         rows = tuple(_row(request, outcomes) for request, outcomes in zip(requests, by_request, strict=True))
         evaluation = Evaluation(rows, protocol, prepare, subjects)
-        curves = {(row.method, row.configuration): outcomes for row, outcomes in zip(rows, by_request, strict=True)}
-        contents = figures.roc(curves), figures.thresholds(curves), msgspec.json.format(msgspec.json.encode(evaluation))
+        curves = {
+            (row.method, row.configuration): [outcome.curves for outcome in outcomes]
+            for row, outcomes in zip(rows, by_request, strict=True)
+        }
+        contents = roc_png(curves), thresholds_png(curves), msgspec.json.format(msgspec.json.encode(evaluation))
         for name, content in zip(_FILES, contents, strict=True):
             (draft / name).write(content)
         return evaluation
 
 
-def _requests(methods: Iterable[str], configurations: Iterable[str], rounds: int, seed: int) -> list[Request]:
-    sizes: list[tuple[int | None, int | None]] = []
-    for text in configurations:
-        if not (match := re.fullmatch(r"P(\d+)\s*L(\d+)", text.strip(), re.IGNORECASE)):
-            raise InputError(f"The configuration {text!r} is not of the form P80L39: the PCA and the final dimension.")
-        sizes.append((int(match[1]), int(match[2])))
-    methods = list(methods)
-    requests = [Request.of(name, pca, dim, rounds, seed) for pca, dim in sizes or [(None, None)] for name in methods]
-    if not requests:
-        raise InputError(f"--methods is empty. Choose from: {', '.join(METHODS)}.")
-    if any(request.method == "damped-tbt" for request in requests):
-        requests.append(Request.of("damped-tbt", None, None, rounds, seed))
+def _requests(options: EvaluateOptions) -> list[FitOptions]:
+    """Each method in each configuration, and damped TBT in none."""
+    request = partial(FitOptions, rounds=options.rounds, seed=options.seed)
+    sizes = [tuple(map(int, re.findall(r"\d+", text))) for text in options.configurations] or [(None, None)]
+    requests = [request(method=method, pca=pca, dim=dim) for pca, dim in sizes for method in options.methods]
+    if "damped-tbt" in options.methods:
+        requests.append(request(method="damped-tbt"))
     return list(dict.fromkeys(requests))
 
 
@@ -151,7 +173,66 @@ def _with_probes(labels: np.ndarray, train_per_subject: int) -> tuple[np.ndarray
     return np.where(counts > each, np.cumsum(counts > each) - 1, -1)[labels], each
 
 
-def _row(request: Request, outcomes: tuple[Outcome, ...]) -> Row:
+def _row(request: FitOptions, outcomes: tuple[Outcome, ...]) -> Row:
     values = {name: np.array([outcome.figures[name] for outcome in outcomes]) for name in outcomes[0].figures}
     spreads = {name: Spread(float(v.mean()), float(v.std(ddof=len(v) > 1))) for name, v in values.items()}
-    return Row(request.method, outcomes[0].label, **spreads)
+    return Row(request.method, outcomes[0].configuration, **spreads)
+
+
+def _run_split(
+    samples: StoredArray,
+    prepare: Preprocessing,
+    labels: np.ndarray,
+    protocol: Protocol,
+    split: int,
+    requests: list[FitOptions],
+) -> list[Outcome]:
+    """Draw one split, and train and measure every request on it. A label of -1 leaves a sample out."""
+    vectors, rng = np.empty((len(labels), prepare.width)), np.random.default_rng([protocol.seed, split])
+    for at, values in slabs(samples, slice(0, len(labels))):
+        vectors[at] = prepare(values)
+        check_finite(vectors[at], at.start)
+    rows = rng.permutation(np.flatnonzero(labels >= 0))
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    subject = labels[rows]
+    place = np.arange(len(rows)) - np.searchsorted(subject, subject)
+    known = place < protocol.train_per_subject
+    tested = trained = np.ones(len(rows), bool)
+    if protocol.hold_out_subjects:
+        tested = rng.permutation(subject[-1] + 1)[subject] < protocol.hold_out_subjects
+        trained = ~tested
+
+    def part(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return vectors[rows[chosen]], np.unique(subject[chosen], return_inverse=True)[1]
+
+    training, classes = part(known & trained)
+    plain = Preprocessing((prepare.width,), None, False)
+    models = train(requests, training, plain, classes)
+    centres = class_sums(*part(known & tested))[1] / protocol.train_per_subject
+    templates = centres if protocol.enrol == "mean" else part(tested & (place == 0))[0]
+    probes, owner = part(tested & ~known)
+    return [_judge(*pair, centres, templates, probes, owner) for pair in zip(requests, models, strict=True)]
+
+
+def _judge(
+    request: FitOptions, model: Model, centres: np.ndarray, templates: np.ndarray, probes: np.ndarray, owner: np.ndarray
+) -> Outcome:
+    """Measure a model. ``owner`` gives each probe's subject, as a row of ``templates`` and of ``centres``."""
+    found = distances(model.transform(probes), model.transform(templates))
+    own = owner[:, None] == np.arange(len(templates))
+    claims, nearest = Claims.of(found, own), found == found.min(axis=1, keepdims=True)
+    by_probes = np.array([Claims.of(*pair).equal_error()[0] for pair in zip(found.T, own.T, strict=True)])
+    points = model.transform(centres)
+    by_centres = np.sort(distances(points, points))[:, 1 : NEIGHBOURS + 1].mean(axis=1)
+    figures: dict[str, Any] = {
+        "eer": claims.equal_error()[1],
+        "rank1": np.mean(nearest[own] / nearest.sum(axis=1)),
+        "far": claims.far(model.threshold),
+        "frr": claims.frr(model.threshold),
+        "threshold_cv": by_centres.std() / by_centres.mean(),
+        "probe_threshold_cv": by_probes.std() / by_probes.mean(),
+    }
+    recipe, automatic = model.record.recipe, request.method == "damped-tbt" and request.pca is None
+    at_fars = np.minimum(ROC_FARS * len(claims.impostor), len(claims.impostor) - 1).astype(int)
+    curves = Curves(claims.frr(claims.impostor[at_fars]), by_centres / by_centres.mean(), by_probes / by_probes.mean())
+    return Outcome("auto" if automatic else f"P{recipe.pca}L{recipe.dim}", figures, curves)

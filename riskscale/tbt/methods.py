@@ -1,18 +1,20 @@
-"""Starting subspaces, and the step that makes classes compact. Equation numbers are the paper's.
+"""The five methods, each of which turns the samples' ``Moments`` into a transform.
 
-Each method, from the moments to a transform.
+Every method starts from a subspace: principal components (Eigenfaces), or linear discriminant analysis (LDA). The TBT
+methods then take rounds of two steps. *Balance* rescales the axes (see ``balance``), and *compact* pulls each class's
+samples towards its centre. ``fit`` puts the steps together.
+
+As in the paper, Sb and Sw are the scatter matrices between and within classes.
 """
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from riskscale.tbt.balance import Gaps, Search
+from riskscale.tbt.balance import NeighbourDistances, Search
 from riskscale.tbt.moments import Moments
 
-
-def eigenfaces(moments: Moments, dim: int) -> np.ndarray:
-    return moments.principal[1][:, :dim]
+CONVERGED_BELOW = 0.1  # TBT as published stops after a round whose step is smaller.
 
 
 def pca_lda(moments: Moments, pca: int, dim: int) -> np.ndarray:
@@ -28,7 +30,7 @@ def pca_lda(moments: Moments, pca: int, dim: int) -> np.ndarray:
 
 
 def shrinkage_lda(moments: Moments, shrinkage: float, pca: int, dim: int) -> np.ndarray:
-    """LDA with a multiple of the identity added to Sw, scaled so that this sum is white."""
+    """LDA with a multiple of the identity added to Sw. The result turns that sum into the identity matrix."""
     values, axes = moments.principal
     between = moments.principal_between[:pca, :pca]
     within = np.diag(values[:pca]) - between
@@ -63,9 +65,6 @@ def step_size(old: np.ndarray, new: np.ndarray) -> float:
     return float(np.sqrt(max(square, 0)))
 
 
-CONVERGED_BELOW = 0.1
-
-
 @dataclass(frozen=True)
 class Recipe:
     """A method with all of its settings. The last three belong to damped TBT."""
@@ -82,12 +81,12 @@ class Recipe:
 @dataclass(frozen=True)
 class Round:
     imbalance: float  # When the round began.
-    step: float
+    step: float  # How much the round changed the transform: see ``step_size``.
 
 
 @dataclass
-class Training:
-    """A transform on its way, as U and Λ."""
+class Fit:
+    """A transform while it is being fitted, held as the paper's U (``axes``) and Λ (``scales``)."""
 
     moments: Moments
     centres: np.ndarray  # Of the classes to balance.
@@ -100,14 +99,18 @@ class Training:
     def transform(self) -> np.ndarray:
         return self.axes * self.scales
 
-    def gaps(self) -> Gaps:
-        return Gaps.of(self.centres, self.axes, self.search(self.centres, self.transform))
+    @property
+    def converged(self) -> bool:
+        return bool(self.rounds) and self.rounds[-1].step < CONVERGED_BELOW
+
+    def neighbours(self) -> NeighbourDistances:
+        return NeighbourDistances.of(self.centres, self.axes, self.search(self.centres, self.transform))
 
     def take_round(self, damping: float | None, ridge: float | None) -> None:
         """Balance (as published, if there is no damping), and then compact if there is a ridge."""
-        old, gaps = self.transform, self.gaps()
-        imbalance = gaps.imbalance(self.scales)
-        scales = gaps.published() if damping is None else gaps.damped(self.scales, damping)
+        old, neighbours = self.transform, self.neighbours()
+        imbalance = neighbours.imbalance(self.scales)
+        scales = neighbours.published() if damping is None else neighbours.damped(self.scales, damping)
         self.scales = scales / np.linalg.norm(scales)
         if ridge is not None:
             self.axes, self.scales = axes_and_scales(compact(self.moments, self.transform, ridge))
@@ -117,32 +120,32 @@ class Training:
         """Balance on the principal axes of the centres, where an outlying class has an axis nearly to itself."""
         old = self.transform
         turned = old @ np.linalg.eigh(old.T @ self.moments.between @ old)[1]
-        gaps, ones = Gaps.of(self.centres, turned, self.search(self.centres, old)), np.ones(len(self.scales))
-        self.axes, self.scales = axes_and_scales(turned * gaps.damped(ones, damping))
-        self.rounds.append(Round(gaps.imbalance(ones), step_size(old, self.transform)))
+        neighbours, ones = (
+            NeighbourDistances.of(self.centres, turned, self.search(self.centres, old)),
+            np.ones(len(self.scales)),
+        )
+        self.axes, self.scales = axes_and_scales(turned * neighbours.damped(ones, damping))
+        self.rounds.append(Round(neighbours.imbalance(ones), step_size(old, self.transform)))
 
 
-def start(recipe: Recipe, moments: Moments) -> np.ndarray:
-    """Dimensions are cut to what the moments allow, which matters only where samples were held out."""
+def starting_transform(recipe: Recipe, moments: Moments) -> np.ndarray:
+    """The transform before any round. Holding samples out can lower the rank, so ``pca`` is cut to fit."""
     if recipe.method == "eigenfaces":
-        return eigenfaces(moments, recipe.dim)
+        return moments.principal[1][:, : recipe.dim]
     if recipe.shrinkage is None:
         return pca_lda(moments, min(recipe.pca, moments.most_pca), recipe.dim)
     return shrinkage_lda(moments, recipe.shrinkage, min(recipe.pca, moments.rank), recipe.dim)
 
 
-def fit(recipe: Recipe, moments: Moments, search: Search, classes: np.ndarray | slice = slice(None)) -> Training:
-    training = Training(moments, moments.centres[classes], search, *axes_and_scales(start(recipe, moments)))
+def fit(recipe: Recipe, moments: Moments, search: Search, classes: np.ndarray | slice = slice(None)) -> Fit:
+    """Run the recipe's method. Only the centres of ``classes`` are balanced, which makes tuning quick."""
+    fitted = Fit(moments, moments.centres[classes], search, *axes_and_scales(starting_transform(recipe, moments)))
     if recipe.method == "s-tbt":
-        training.take_round(None, None)
+        fitted.take_round(None, None)
     elif recipe.method == "tbt":
-        while len(training.rounds) < recipe.rounds and not converged(training.rounds):
-            training.take_round(None, 0.0)
+        while len(fitted.rounds) < recipe.rounds and not fitted.converged:
+            fitted.take_round(None, 0.0)
     elif recipe.method == "damped-tbt":
-        training.take_round(recipe.damping, recipe.ridge)
-        training.balance_along_centres(recipe.damping or 0)
-    return training
-
-
-def converged(rounds: list[Round]) -> bool:
-    return bool(rounds) and rounds[-1].step < CONVERGED_BELOW
+        fitted.take_round(recipe.damping, recipe.ridge)
+        fitted.balance_along_centres(recipe.damping or 0)
+    return fitted

@@ -1,6 +1,10 @@
-"""What is done to a sample before the transform.
+"""A trained transform, and the Zarr store that holds it.
 
-A trained transform, and the store that holds it.
+>>> model = Model.load("model.zarr")
+>>> features = model.transform(images)
+
+A model records how samples are prepared, so it is given raw samples, as it was in training. It also keeps hashes of its
+training samples, so that an audit can warn when it is run on them.
 """
 
 import hashlib
@@ -13,40 +17,44 @@ import numpy as np
 
 from riskscale.data.ids import mix
 from riskscale.data.stores import StoreWriter, open_store, read_mark, replacing_store
-from riskscale.errors import InputError, whole_number
+from riskscale.errors import InputError
 from riskscale.options import PathLike
+from riskscale.options.tbt import EvaluateOptions, FitOptions
 from riskscale.runtime.location import Location
 from riskscale.tbt.methods import Recipe, Round
+
+ROLE = "model"
+FINGERPRINTS = 1 << 16  # A model keeps this many of its training samples' hashes: the smallest, a fair sample.
 
 
 @dataclass(frozen=True)
 class Preprocessing:
+    """What is done to a sample before the linear map: resize, equalise the histogram, and flatten."""
+
     shape: tuple[int, ...]  # Of a sample as it is given: (features,) or (height, width).
     resize: tuple[int, int] | None  # Width and height.
     equalise: bool
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], resize: tuple[int, int] | None, equalise: bool | None) -> Self:
-        if resize is not None:
-            if len(shape) != 2 or len(resize) != 2:
-                raise InputError("--resize takes a width and a height, and is for images only. Drop it for features.")
-            width, height = (whole_number(side, "Each side of --resize", 1, 1024) for side in resize)
-            resize = width, height
-        return cls(shape, resize, len(shape) == 2 if equalise is None else bool(equalise))
+    def of(cls, shape: tuple[int, ...], options: FitOptions | EvaluateOptions) -> Self:
+        is_image = len(shape) == 2
+        if options.resize and not is_image:
+            raise InputError("--resize takes a width and a height, and is for images only. Drop it for features.")
+        return cls(shape, options.resize, is_image if options.equalise is None else bool(options.equalise))
 
     @property
     def width(self) -> int:
         return math.prod(self.resize or self.shape)
 
     def check(self, shape: tuple[int, ...]) -> None:
-        if shape != self.shape and not (
-            1 in (len(shape), len(self.shape)) and math.prod(shape) == math.prod(self.shape)
-        ):
+        """Refuse samples of another shape. An image and its flattened row count as the same shape."""
+        flattened = 1 in (len(shape), len(self.shape)) and math.prod(shape) == math.prod(self.shape)
+        if shape != self.shape and not flattened:
             wanted, found = (" × ".join(map(str, sides)) for sides in (self.shape, shape))
             raise InputError(f"The model takes samples of {wanted} values, and these have {found}. Train one for them.")
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        """As rows of float64. A sample that is not finite becomes a row of NaN."""
+        """The prepared samples, as rows of float64. A sample that is not finite becomes a row of NaN."""
         rows = samples.reshape(len(samples), -1).astype(np.float64)
         failed = ~np.isfinite(rows).all(axis=1)
         if self.resize:
@@ -67,10 +75,6 @@ def fingerprints(samples: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         words = np.ascontiguousarray(samples.reshape(len(samples), -1), np.float32).view(np.uint32)
     return mix(np.einsum("ij,j->i", words, mix(np.arange(1, words.shape[1] + 1, dtype=np.uint64)) | 1))
-
-
-ROLE = "model"
-FINGERPRINTS = 1 << 16  # The least of the training samples' hashes are kept: a fair sample of them.
 
 
 @dataclass(frozen=True)
@@ -101,11 +105,12 @@ class Model:
     fingerprints: np.ndarray
 
     def transform(self, samples: np.ndarray) -> np.ndarray:
-        """Samples that are not finite give rows of NaN."""
+        """The features of each sample. Samples that are not finite give rows of NaN."""
         self.record.preprocessing.check(samples.shape[1:])
         return (self.record.preprocessing(samples) - self.mean) @ self.matrix
 
     def trained_on(self, samples: np.ndarray) -> np.ndarray:
+        """Whether each sample is among the training samples whose hashes were kept."""
         hashes = fingerprints(samples)
         return self.fingerprints[np.searchsorted(self.fingerprints[:-1], hashes)] == hashes
 
@@ -116,7 +121,15 @@ class Model:
 
     def save(self, store: PathLike, *, overwrite: bool = False) -> None:
         with replacing_store(Location.of(store), ROLE, overwrite=overwrite) as (draft, _):
-            write_model(self, draft)
+            self.write(draft)
+
+    def write(self, draft: Location) -> None:
+        """Write the store into an empty folder."""
+        writer = StoreWriter(draft, ROLE, {"threshold": self.threshold, **msgspec.to_builtins(self.record)})
+        writer.put("transform", ("feature", "component"), self.matrix)
+        writer.put("mean", ("feature",), self.mean)
+        writer.put("fingerprints", ("fingerprint",), self.fingerprints)
+        writer.finish()
 
     @classmethod
     def load(cls, store: PathLike) -> Self:
@@ -130,11 +143,3 @@ class Model:
         except (KeyError, TypeError, msgspec.ValidationError) as error:
             raise InputError(f"The model {location} is damaged ({error}). Restore it, or train it again.") from None
         return cls(matrix, mean, threshold, record, hashes)
-
-
-def write_model(model: Model, draft: Location) -> None:
-    writer = StoreWriter(draft, ROLE, {"threshold": model.threshold, **msgspec.to_builtins(model.record)})
-    writer.put("transform", ("feature", "component"), model.matrix)
-    writer.put("mean", ("feature",), model.mean)
-    writer.put("fingerprints", ("fingerprint",), model.fingerprints)
-    writer.finish()

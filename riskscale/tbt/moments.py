@@ -1,4 +1,8 @@
-"""All that training needs of the samples: their scatter, and each class's count and centre."""
+"""All that training needs to know of the samples: their scatter matrix, and each class's count and centre.
+
+These can be summed piece by piece, so a million samples are read once and never held together. Samples can also be
+subtracted, so cross-validation needs no second read.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +14,10 @@ from scipy import sparse
 
 @dataclass
 class Scatter:
-    """Centred second moments. They merge without cancellation, however far the samples are from the origin."""
+    """The count, the mean and the sum of outer products about the mean, of some samples.
+
+    Centring keeps merges accurate, however far the samples are from the origin.
+    """
 
     count: int
     mean: np.ndarray
@@ -49,6 +56,7 @@ class Moments:
         return cls(scatter, counts, sums)
 
     def without(self, samples: np.ndarray, labels: np.ndarray) -> Self:
+        """The moments that remain when these samples are held out."""
         classes, removed = class_sums(samples, labels)
         sums = self.centres + self.scatter.mean
         sums *= self.counts[:, None]
@@ -58,7 +66,7 @@ class Moments:
 
     @cached_property
     def between(self) -> np.ndarray:
-        """The paper's Sb."""
+        """The scatter between classes: the paper's Sb."""
         steps = range(0, len(self.counts), 8192)
         blocks = (self.centres[at : at + 8192] * np.sqrt(self.counts[at : at + 8192, None]) for at in steps)
         return sum((block.T @ block for block in blocks), np.zeros_like(self.scatter.matrix))
@@ -72,6 +80,7 @@ class Moments:
 
     @cached_property
     def principal_between(self) -> np.ndarray:
+        """Sb in the coordinates of the principal axes."""
         return self.principal[1].T @ self.between @ self.principal[1]
 
     @property
@@ -84,5 +93,5 @@ class Moments:
         return max(1, min(self.rank, self.scatter.count - len(self.counts)))
 
     def spread(self, transform: np.ndarray) -> float:
-        """The root mean square length of the transformed centres: a unit in which thresholds carry over."""
+        """The root mean square length of the transformed centres. In this unit, a threshold suits another fit too."""
         return float(np.sqrt(max(np.vdot(transform, self.between @ transform), 0) / self.scatter.count))

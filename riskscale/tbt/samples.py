@@ -1,73 +1,52 @@
-"""The one pass over the samples that training makes, and where its tasks run."""
+"""Read the training samples, once, and reduce them to their ``Moments``.
 
-from collections.abc import Callable, Iterator, Sequence
+A task reads its rows in *slabs* of about a million values, so its memory does not grow with the input. Usually each
+task returns a scatter matrix and class sums, which are added up here.
+
+With fewer samples than features (400 images of 10,000 pixels, say), that matrix would be larger than the samples. They
+are then gathered instead, and training works in the subspace that they span.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from itertools import starmap
 
 import numpy as np
+from distributed import Client
 
+from riskscale.data.arrays import StoredArray
 from riskscale.errors import InputError
-from riskscale.tbt.balance import search_here
+from riskscale.runtime.tasks import run_tasks
 from riskscale.tbt.model import FINGERPRINTS, Preprocessing, fingerprints
 from riskscale.tbt.moments import Moments, Scatter, class_sums
 
 MAX_RANK, MAX_GATHERED = 8192, 1 << 28
 _SLAB_VALUES, _TASK_SLABS = 1 << 20, 16
-
-
-class Samples(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def chunks(self) -> tuple[int, ...]: ...
-
-    def read(self, rows: slice, /) -> np.ndarray: ...
-
-
-@dataclass(frozen=True)
-class InMemory:
-    values: np.ndarray
-    chunks = (1,)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape
-
-    def read(self, rows: slice) -> np.ndarray:
-        return self.values[rows]
-
-
-class Engine:
-    """Does the work in this process. ``graph.Cluster`` does the same on Dask."""
-
-    def run(
-        self, stage: str, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]
-    ) -> Iterator[tuple[int, Any]]:
-        return enumerate(function(*call) for call in calls)
-
-    def search(self, centres: np.ndarray, transform: np.ndarray) -> np.ndarray:
-        return search_here(centres, transform)
+Samples = StoredArray | np.ndarray
 
 
 def _slab_rows(samples: Samples) -> int:
     wanted = max(1, _SLAB_VALUES // int(np.prod(samples.shape[1:])))
-    return samples.chunks[0] * max(1, wanted // samples.chunks[0])
+    chunk = samples.chunks[0] if isinstance(samples, StoredArray) else 1
+    return chunk * max(1, wanted // chunk)
 
 
 def task_rows(samples: Samples, multiple: int = 1) -> list[slice]:
+    """The rows that each task reads. Each run starts at a multiple of ``multiple``."""
     step = -(-_TASK_SLABS * _slab_rows(samples) // multiple) * multiple
     return [slice(first, min(first + step, samples.shape[0])) for first in range(0, samples.shape[0], step)]
 
 
 def slabs(samples: Samples, rows: slice) -> Iterator[tuple[slice, np.ndarray]]:
-    """Each with its place among the rows."""
+    """Yield each slab's position, counted from the first of ``rows``, and its samples."""
     for first in range(rows.start, rows.stop, step := _slab_rows(samples)):
-        values = samples.read(slice(first, min(first + step, rows.stop)))
+        slab = slice(first, min(first + step, rows.stop))
+        values = samples.read(slab) if isinstance(samples, StoredArray) else samples[slab]
         yield slice(first - rows.start, first - rows.start + len(values)), values
 
 
 def check_finite(vectors: np.ndarray, first: int) -> None:
+    """Refuse NaN, infinite or huge features. ``first`` is the number of the first sample, for the message."""
     if len(bad := np.flatnonzero(~(np.abs(vectors).max(axis=1) < 1e100))):
         raise InputError(
             f"Sample {first + bad[0]:,} (counting from 0) has features that are not finite. "
@@ -76,8 +55,8 @@ def check_finite(vectors: np.ndarray, first: int) -> None:
 
 
 @dataclass(frozen=True)
-class Digest:
-    """With fewer samples than features, all of this is in the coordinates of the samples' span."""
+class TrainingData:
+    """If the samples were gathered, ``moments`` and ``wanted`` are in the coordinates of the basis ``span``."""
 
     moments: Moments
     wanted: np.ndarray  # The samples that were asked for.
@@ -86,7 +65,10 @@ class Digest:
     fingerprints: np.ndarray
 
 
-def digest(engine: Engine, samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray) -> Digest:
+def read_samples(
+    samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, client: Client | None
+) -> TrainingData:
+    """Make the pass, on the client's cluster if there is one. The rows ``wanted`` are also kept whole, for tuning."""
     count, width = len(labels), prepare.width
     gather = count < width
     if min(count, width) > MAX_RANK or (gather and count * width > MAX_GATHERED):
@@ -98,23 +80,27 @@ def digest(engine: Engine, samples: Samples, prepare: Preprocessing, labels: np.
     counts, parts = np.bincount(labels), task_rows(samples)
     sums, scatter, hashes, rows = np.zeros((len(counts), 0 if gather else width)), None, np.empty(0, np.uint64), {}
     calls = [(samples, prepare, part, None if gather else labels[part], kept[part]) for part in parts]
-    for number, (some_rows, some_hashes, totals) in engine.run("Reading samples", _digest_part, calls):
+    results = (
+        run_tasks(client, "Reading samples", _read_part, calls) if client else enumerate(starmap(_read_part, calls))
+    )
+    for number, (some_rows, some_hashes, totals) in results:
         rows[number], hashes = some_rows, np.union1d(hashes, some_hashes)[:FINGERPRINTS]
         if totals:
             scatter = scatter.merged(totals[0]) if scatter else totals[0]
             sums[totals[1]] += totals[2]
     vectors = np.concatenate([rows.pop(number) for number in range(len(parts))])
     if scatter:
-        return Digest(Moments.of(scatter, counts, sums), vectors, scatter.mean, None, hashes)
+        return TrainingData(Moments.of(scatter, counts, sums), vectors, scatter.mean, None, hashes)
     vectors -= (mean := vectors.mean(axis=0))
     span, inside = np.linalg.qr(vectors.T)
     moments = Moments.of(Scatter.of(inside.T), counts, class_sums(inside.T, labels)[1])
-    return Digest(moments, inside.T[wanted], mean, span, hashes)
+    return TrainingData(moments, inside.T[wanted], mean, span, hashes)
 
 
-def _digest_part(
+def _read_part(
     samples: Samples, prepare: Preprocessing, rows: slice, labels: np.ndarray | None, kept: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, tuple[Scatter, np.ndarray, np.ndarray] | None]:
+    """The samples marked in ``kept``, every sample's hash and, given labels, the scatter, the classes and their sums."""
     classes, place = np.unique([] if labels is None else labels, return_inverse=True)
     sums, scatter, hashes, chosen = np.zeros((len(classes), prepare.width)), None, [], []
     for at, values in slabs(samples, rows):

@@ -1,108 +1,99 @@
-"""From labelled samples to a model."""
+"""Train models from labelled samples. The command, the estimator and the evaluation all come through here.
 
-from dataclasses import asdict, dataclass
+Training reads the samples, settles the dimensions, learns the threshold by cross-validation, and then fits the
+transform to all of the samples.
+"""
+
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
+from distributed import Client
 
 from riskscale.errors import InputError, whole_number
-from riskscale.options.tbt import DEFAULT_METHOD, DEFAULT_ROUNDS, METHODS
-from riskscale.tbt.balance import Search
-from riskscale.tbt.methods import Recipe, converged, fit
+from riskscale.options.tbt import FitOptions
+from riskscale.tbt.balance import Search, nearest_centres
+from riskscale.tbt.methods import Recipe, fit
 from riskscale.tbt.model import Model, Preprocessing, Record
 from riskscale.tbt.moments import Moments
-from riskscale.tbt.samples import Engine, Samples, digest
-from riskscale.tbt.tuning import HeldOut, Panel, tune
+from riskscale.tbt.samples import Samples, read_samples
+from riskscale.tbt.tuning import HeldOut, choose_folds, tune
 
 
-@dataclass(frozen=True)
-class Request:
-    """What the user asked for. None leaves a dimension to be chosen."""
-
-    method: str = DEFAULT_METHOD
-    pca: int | None = None
-    dim: int | None = None
-    rounds: int = DEFAULT_ROUNDS
-    seed: int = 0
-
-    @classmethod
-    def of(cls, method: str, pca: int | None, dim: int | None, rounds: int, seed: int) -> "Request":
-        if str(method).lower() not in METHODS:
-            raise InputError(f"The method {method!r} is unknown. Choose one of: {', '.join(METHODS)}.")
-        rounds, seed = whole_number(rounds, "--rounds", 1, 1000), whole_number(seed, "--seed", 0)
-        # Their ranges depend on the samples, and are checked later.
-        pca, dim = (int(n) if isinstance(n, np.integer | float) and n % 1 == 0 else n for n in (pca, dim))
-        return cls(method.lower(), pca, dim, rounds, seed)
-
-    def recipe(self, held_out: HeldOut) -> Recipe:
-        pca, dim = self._dimensions(held_out.moments)
-        if self.method == "damped-tbt":
-            return tune(held_out, self.pca and pca, self.dim and dim)
-        return Recipe(self.method, pca, dim, self.rounds if self.method == "tbt" else 0)
-
-    def _dimensions(self, moments: Moments) -> tuple[int, int]:
-        most, classes = moments.rank, len(moments.counts)
-        limit = "the rank of the samples"
-        if self.method not in ("eigenfaces", "damped-tbt"):
-            most, limit = moments.most_pca, f"{limit}, and their number less that of the classes"
-        pca = most if self.pca is None else whole_number(self.pca, f"--pca (limited by {limit})", 1, most)
-        limit = limit if self.pca is None else "--pca"
-        if self.method == "eigenfaces":
-            most, usual = pca, pca if self.pca else min(pca, classes - 1)
-        else:
-            most = usual = min(pca, classes - 1)
-            limit = "the number of classes, less one" if classes - 1 < pca else limit
-        return pca, usual if self.dim is None else whole_number(self.dim, f"--dim (limited by {limit})", 1, most)
+def recorded_request(options: FitOptions) -> dict[str, Any]:
+    """The options as a model records them."""
+    return {name: getattr(options, name) for name in ("method", "pca", "dim", "rounds", "seed")}
 
 
-@dataclass(frozen=True)
-class Trainer:
-    """The samples, read once. Any number of methods can then be trained."""
+def train(
+    requests: list[FitOptions],
+    samples: Samples,
+    prepare: Preprocessing,
+    labels: np.ndarray,
+    client: Client | None = None,
+    search: Search = nearest_centres,
+    input_fingerprint: str = "",
+) -> Iterator[Model]:
+    """Yield a model for each request, from one pass over the samples. The requests must share a seed.
 
-    engine: Engine
-    samples: Samples
-    prepare: Preprocessing
-    labels: np.ndarray
-    seed: int
-    input_fingerprint: str = ""
-
-    def __post_init__(self) -> None:
-        counts = np.bincount(self.labels)
-        if len(counts) < 2:
-            raise InputError("All samples are of one class (subject). Training needs at least 2 classes.")
-        if counts.max() < 2:
-            raise InputError("No class (subject) has two samples. Training needs at least 2 samples of some class.")
-
-    def train(self, *requests: Request) -> list[Model]:
-        panel = Panel.choose(self.labels, self.seed)
-        found = digest(self.engine, self.samples, self.prepare, self.labels, panel.rows)
-        moments, search = found.moments, self.engine.search
-        if not np.trace(moments.between) > 1e-20 * max(np.trace(moments.scatter.matrix), found.mean @ found.mean):
-            raise InputError("Every class has the same centre, so nothing tells them apart. Check the features.")
-        held_out, models = HeldOut(panel, found.wanted, self.labels[panel.rows], moments), []
-        for request in requests:
-            recipe = request.recipe(held_out)
-            [claims] = held_out.claims(partial(_transforms, recipe, search))
-            threshold, eer = claims.equal_error()
-            training = fit(recipe, moments, search)
-            record = Record(
-                request=asdict(request),
-                recipe=recipe,
-                preprocessing=self.prepare,
-                samples=len(self.labels),
-                classes=len(moments.counts),
-                rounds=tuple(training.rounds),
-                converged=converged(training.rounds) if recipe.method == "tbt" else None,
-                imbalance=training.gaps().imbalance(training.scales),
-                held_out_eer=eer,
-                seed=self.seed,
-                input_fingerprint=self.input_fingerprint,
-            )
-            matrix = training.transform if found.span is None else found.span @ training.transform
-            threshold *= moments.spread(training.transform)
-            models.append(Model(matrix, found.mean, threshold, record, found.fingerprints))
-        return models
+    ``labels`` numbers the classes from 0. Without a ``client``, the samples are read in this process.
+    """
+    counts = np.bincount(labels)
+    if len(counts) < 2:
+        raise InputError("All samples are of one class (subject). Training needs at least 2 classes.")
+    if counts.max() < 2:
+        raise InputError("No class (subject) has two samples. Training needs at least 2 samples of some class.")
+    rows, fold = choose_folds(labels, requests[0].seed)
+    data = read_samples(samples, prepare, labels, rows, client)
+    moments = data.moments
+    if not np.trace(moments.between) > 1e-20 * max(np.trace(moments.scatter.matrix), data.mean @ data.mean):
+        raise InputError("Every class has the same centre, so nothing tells them apart. Check the features.")
+    held_out = HeldOut(fold, data.wanted, labels[rows], moments)
+    for request in requests:
+        recipe = _recipe(request, held_out)
+        [claims] = held_out.claims(partial(_transforms, recipe, search))
+        threshold, eer = claims.equal_error()
+        fitted = fit(recipe, moments, search)
+        record = Record(
+            request=recorded_request(request),
+            recipe=recipe,
+            preprocessing=prepare,
+            samples=len(labels),
+            classes=len(counts),
+            rounds=tuple(fitted.rounds),
+            converged=fitted.converged if recipe.method == "tbt" else None,
+            imbalance=fitted.neighbours().imbalance(fitted.scales),
+            held_out_eer=eer,
+            seed=request.seed,
+            input_fingerprint=input_fingerprint,
+        )
+        matrix = fitted.transform if data.span is None else data.span @ fitted.transform
+        yield Model(matrix, data.mean, threshold * moments.spread(fitted.transform), record, data.fingerprints)
 
 
 def _transforms(recipe: Recipe, search: Search, moments: Moments) -> list[np.ndarray]:
     return [fit(recipe, moments, search).transform]
+
+
+def _recipe(request: FitOptions, held_out: HeldOut) -> Recipe:
+    pca, dim = _dimensions(request, held_out.moments)
+    if request.method == "damped-tbt":
+        return tune(held_out, request.pca and pca, request.dim and dim)
+    return Recipe(request.method, pca, dim, request.rounds if request.method == "tbt" else 0)
+
+
+def _dimensions(request: FitOptions, moments: Moments) -> tuple[int, int]:
+    """Check ``pca`` and ``dim`` against what the samples allow, and fill in those that were not given."""
+    most, classes = moments.rank, len(moments.counts)
+    limit = "the rank of the samples"
+    if request.method not in ("eigenfaces", "damped-tbt"):
+        most, limit = moments.most_pca, f"{limit}, and their number less that of the classes"
+    pca = most if request.pca is None else whole_number(request.pca, f"--pca (limited by {limit})", 1, most)
+    limit = limit if request.pca is None else "--pca"
+    if request.method == "eigenfaces":
+        most, usual = pca, pca if request.pca else min(pca, classes - 1)
+    else:
+        most = usual = min(pca, classes - 1)
+        limit = "the number of classes, less one" if classes - 1 < pca else limit
+    return pca, usual if request.dim is None else whole_number(request.dim, f"--dim (limited by {limit})", 1, most)

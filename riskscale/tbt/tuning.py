@@ -1,63 +1,63 @@
-"""Samples that are held out of a fit in turn, to choose settings and to learn the threshold.
+"""Cross-validation, to choose the settings of damped TBT and to learn every method's threshold.
 
-Choose the settings of damped TBT on held-out samples, a few at a time.
+A transform pulls its own training samples together, so their distances would give far too strict a threshold. Instead,
+a few thousand samples are split into folds. Each fold in turn is subtracted from the moments, a transform is fitted to
+the rest, and the fold's samples are tried against the other folds'.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
 
 import numpy as np
 
-from riskscale.tbt.balance import search_here
+from riskscale.tbt.balance import nearest_centres
 from riskscale.tbt.claims import Claims, distances
-from riskscale.tbt.methods import Recipe, compact, fit, start
+from riskscale.tbt.methods import Recipe, compact, fit, starting_transform
 from riskscale.tbt.moments import Moments
 
-PANEL_CLASSES = 2000
-_PROBES, _MOST_FOLDS, _IMPOSTORS = 2000, 10, 500_000
+_MOST_CLASSES, _PROBES, _MOST_FOLDS, _IMPOSTORS = 2000, 2000, 10, 500_000
+_SHRINKAGES = (0.003, 0.03, 0.3, 3.0)
+_RIDGES = (None, 0.0, 0.3)
+_DAMPINGS = (0.03, 0.1, 0.3, 1.0)
+_DAMPING_TOLERANCE = 0.02  # The least damping is chosen unless its loss is worse than the best by this share.
+_LEAST_DIM, _DIM_TOLERANCE = 32, 0.05  # Axes are dropped only for a clear gain, since identification needs them.
 
 
-@dataclass(frozen=True)
-class Panel:
-    rows: np.ndarray  # Of the input, rising.
-    fold: np.ndarray  # The fold that holds each one out, or -1.
+def choose_folds(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to cross-validate on, in rising order, and the fold that holds each one out, or -1.
 
-    @classmethod
-    def choose(cls, labels: np.ndarray, seed: int) -> Self:
-        """A fold takes at most about a tenth of the samples, so that its fit is like the final one."""
-        rng, counts = np.random.default_rng(seed), np.bincount(labels)
-        classes = rng.permutation(np.flatnonzero(counts > 1))[:PANEL_CLASSES]
-        if len(classes) == 1:  # Then a class with one sample serves as the impostor.
-            classes = np.append(classes, np.flatnonzero(counts == 1)[0])
-        rows = rng.permutation(np.flatnonzero(np.isin(labels, classes)))
-        rows = rows[np.argsort(labels[rows], kind="stable")]
-        place, sizes = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows]), counts[labels[rows]]
-        each = _PROBES // len(classes)
-        held = (place < each) & (sizes > 1)
-        folds = min(_MOST_FOLDS, math.ceil(_MOST_FOLDS * held.sum() / len(labels)))
-        held &= (folds > 1) | (place < sizes - 1)  # No fold may take a whole class.
-        fold, kept = np.where(held, np.cumsum(held) % folds, -1), place <= each
-        order = np.argsort(rows[kept])
-        return cls(rows[kept][order], fold[kept][order])
+    A fold takes at most about a tenth of all samples, so that the fit without it is like the final one.
+    """
+    rng, counts = np.random.default_rng(seed), np.bincount(labels)
+    classes = rng.permutation(np.flatnonzero(counts > 1))[:_MOST_CLASSES]
+    if len(classes) == 1:  # Then a class with one sample serves as the impostor.
+        classes = np.append(classes, np.flatnonzero(counts == 1)[0])
+    rows = rng.permutation(np.flatnonzero(np.isin(labels, classes)))
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    place, sizes = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows]), counts[labels[rows]]
+    each = _PROBES // len(classes)
+    held = (place < each) & (sizes > 1)
+    folds = min(_MOST_FOLDS, math.ceil(_MOST_FOLDS * held.sum() / len(labels)))
+    held &= (folds > 1) | (place < sizes - 1)  # No fold may take a whole class.
+    fold, kept = np.where(held, np.cumsum(held) % folds, -1), place <= each
+    order = np.argsort(rows[kept])
+    return rows[kept][order], fold[kept][order]
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    panel: Panel
+    """The samples that ``choose_folds`` chose."""
+
+    fold: np.ndarray  # The fold that holds each sample out, or -1 if it is only ever a template.
     samples: np.ndarray
     labels: np.ndarray
     moments: Moments  # Of every sample.
 
-    @cached_property
-    def classes(self) -> np.ndarray:
-        return np.unique(self.labels)
-
     def folds(self) -> Iterator[tuple[np.ndarray, Moments]]:
-        for number in np.unique(self.panel.fold[self.panel.fold >= 0]):
-            held = self.panel.fold == number
+        """For each fold, which samples it holds out, and the moments without them."""
+        for number in np.unique(self.fold[self.fold >= 0]):
+            held = self.fold == number
             rest = self.moments.without(self.samples[held], self.labels[held])
             yield held, rest if rest.rank else self.moments  # Samples that are all alike cannot be fitted.
 
@@ -72,21 +72,14 @@ class HeldOut:
     def _claims(self, transform: np.ndarray, held: np.ndarray, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
         points = (self.samples - moments.scatter.mean) @ (transform / (moments.spread(transform) or 1))
         found, same = distances(points[held], points[~held]), self.labels[held, None] == self.labels[~held]
-        step = 1 + int((self.panel.fold >= 0).sum()) * found.shape[1] // _IMPOSTORS
-        while math.gcd(step, found.shape[1]) > 1:  # Or the thinning would always meet the same templates.
+        step = 1 + int((self.fold >= 0).sum()) * found.shape[1] // _IMPOSTORS
+        while math.gcd(step, found.shape[1]) > 1:  # Or taking every step-th pair would skip some templates altogether.
             step += 1
         return found[same], found.ravel()[::step][~same.ravel()[::step]]
 
 
-_SHRINKAGES = (0.003, 0.03, 0.3, 3.0)
-_RIDGES = (None, 0.0, 0.3)
-_DAMPINGS = (0.03, 0.1, 0.3, 1.0)
-_PRICE_OF_BALANCE = 0.02  # The least damping wins unless it costs more than this share of the loss.
-_LEAST_DIM, _PRICE_OF_WIDTH = 32, 0.05  # Axes are dropped only for a clear gain, since identification needs them.
-
-
 def tune(held_out: HeldOut, pca: int | None, dim: int | None) -> Recipe:
-    """First the start and the ridge, then the dimensions that the user left open, then the damping."""
+    """Choose damped TBT's settings: the start and the ridge, then the dimension if it is open, then the damping."""
     moments = held_out.moments
     width = dim or min(len(moments.counts) - 1, pca or moments.rank)
     starts = [Recipe("damped-tbt", pca or moments.rank, width, shrinkage=shrinkage) for shrinkage in _SHRINKAGES]
@@ -96,8 +89,8 @@ def tune(held_out: HeldOut, pca: int | None, dim: int | None) -> Recipe:
     best = _best(held_out, [replace(recipe, ridge=ridge) for recipe in starts for ridge in _RIDGES])
     if dim is None:
         widths = [best.dim >> halvings for halvings in range(6) if not halvings or best.dim >> halvings >= _LEAST_DIM]
-        best = _best(held_out, [replace(best, dim=width) for width in widths], _PRICE_OF_WIDTH)
-    return _best(held_out, [replace(best, damping=damping) for damping in _DAMPINGS], _PRICE_OF_BALANCE)
+        best = _best(held_out, [replace(best, dim=width) for width in widths], _DIM_TOLERANCE)
+    return _best(held_out, [replace(best, damping=damping) for damping in _DAMPINGS], _DAMPING_TOLERANCE)
 
 
 def _best(held_out: HeldOut, recipes: list[Recipe], tolerance: float = 0.0) -> Recipe:
@@ -107,15 +100,15 @@ def _best(held_out: HeldOut, recipes: list[Recipe], tolerance: float = 0.0) -> R
         starts: dict[Recipe, np.ndarray] = {}
         for recipe in recipes:
             if recipe.damping is not None:
-                yield fit(recipe, moments, search_here, held_out.classes).transform
+                yield fit(recipe, moments, nearest_centres, np.unique(held_out.labels)).transform
                 continue
             if (key := replace(recipe, ridge=None)) not in starts:
-                starts = {key: start(recipe, moments)}
+                starts = {key: starting_transform(recipe, moments)}
             yield starts[key] if recipe.ridge is None else compact(moments, starts[key], recipe.ridge)
 
     if len(recipes) == 1:
         return recipes[0]
-    # The EER of a few held-out samples moves in steps. This counts every one, and the hard ones most.
+    # The EER of a few samples is too coarse a loss. This one takes the FAR at every genuine distance instead.
     losses = [
         np.mean(claims.far(np.nextafter(claims.genuine, np.inf)) ** 0.25) for claims in held_out.claims(transforms)
     ]

@@ -163,6 +163,12 @@ def test_evaluation_protocols(tmp_path):
     assert (one.configuration, unseen.configuration) == ("P40L15", "P40L5")
 
 
+def test_one_name_works_like_a_list_of_one(tmp_path):
+    options = {"train_per_subject": 3, "splits": 1, "methods": "PCA-LDA", "configurations": "p8 l4"}
+    [row] = evaluate_tbt(dataset(X, LABELS), tmp_path, **options).rows
+    assert (row.method, row.configuration) == ("pca-lda", "P8L4")
+
+
 def test_nothing_is_overwritten(run, model):
     shutil.copytree(model, "model")
     Path("notes").mkdir()
@@ -185,7 +191,7 @@ def test_apply_does_not_write_over_its_input(run):
     TBT("eigenfaces").fit(X, LABELS).save("square")
     assert run("tbt", "apply", "square", npz(), "applied")[0] == 0
     before = contents("applied")
-    assert_refused(run("tbt", "apply", "square", "./applied/", "applied", "--overwrite"), "the input itself")
+    assert_refused(run("tbt", "apply", "square", "./applied/", "applied", "--overwrite"), "would replace the input")
     assert contents("applied") == before
 
 
@@ -241,7 +247,7 @@ def test_bad_training_input(run, x, labels, flags, causes):
         (X, LABELS, "--hold-out-subjects 19", ["--hold-out-subjects", "from 2 to 18"]),
         (X, LABELS, "--configurations 8x4", ["'8x4'", "P80L39"]),
         (X, LABELS, "--configurations P11L4", ["rank", "from 1 to 10"]),
-        (X, LABELS, "--enrol all", ["'one' or 'mean'"]),
+        (X, LABELS, "--enrol all", ["'all'", "--enrol", "one, mean"]),
         (with_value(np.nan), LABELS, "", ["Sample 37", "not finite"]),
     ],
 )

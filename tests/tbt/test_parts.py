@@ -6,11 +6,11 @@ import scipy.optimize
 
 from riskscale.runtime.location import Location
 from riskscale.tbt import balance
-from riskscale.tbt.balance import Gaps
+from riskscale.tbt.balance import NeighbourDistances
 from riskscale.tbt.claims import Claims
-from riskscale.tbt.graph import Cluster
+from riskscale.tbt.graph import nearest_on_cluster
 from riskscale.tbt.moments import Moments, Scatter, class_sums
-from riskscale.tbt.tuning import Panel
+from riskscale.tbt.tuning import choose_folds
 from tests.tbt import paper
 from tests.tbt.people import people, rates
 
@@ -34,7 +34,7 @@ def centres_and_transform(count, tied):
 def test_the_tiled_search(monkeypatch, count, tile, tied):
     monkeypatch.setattr(balance, "TILE", tile)
     centres, transform = centres_and_transform(count, tied)
-    assert_nearest(balance.search_here(centres, transform), centres @ transform)
+    assert_nearest(balance.nearest_centres(centres, transform), centres @ transform)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_the_tiled_search(monkeypatch, count, tile, tied):
 def test_the_distributed_search(client, tmp_path, monkeypatch, count, tile, tied, scale):
     monkeypatch.setattr(balance, "TILE", tile)
     centres, transform = centres_and_transform(count, tied)
-    assert_nearest(Cluster(client, Location.of(tmp_path)).search(centres * scale, transform), centres @ transform)
+    assert_nearest(nearest_on_cluster(client, Location.of(tmp_path), centres * scale, transform), centres @ transform)
     assert (tmp_path / "centres").is_dir()
 
 
@@ -54,7 +54,7 @@ def test_the_distributed_search_beside_an_outlier(client, tmp_path, monkeypatch)
     centres, transform = centres_and_transform(60, tied=False)
     centres[7] += 1e6
     centres -= centres.mean(axis=0)
-    assert_nearest(Cluster(client, Location.of(tmp_path)).search(centres, transform), centres @ transform)
+    assert_nearest(nearest_on_cluster(client, Location.of(tmp_path), centres, transform), centres @ transform)
 
 
 @pytest.mark.parametrize("levels", [4, 12, 10**6], ids=["mostly ties", "some ties", "no ties"])
@@ -112,8 +112,8 @@ def test_the_damped_balance_against_a_general_optimiser(damping):
         constraints={"type": "eq", "fun": lambda w: np.mean(terms @ w) - 1},
         tol=1e-14,
     )
-    gaps = Gaps.of(centres, np.eye(5), np.array(paper.nearest(centres * scales)))
-    np.testing.assert_allclose(gaps.damped(scales, damping), scales * np.sqrt(best.x), rtol=1e-4)
+    neighbours = NeighbourDistances.of(centres, np.eye(5), np.array(paper.nearest(centres * scales)))
+    np.testing.assert_allclose(neighbours.damped(scales, damping), scales * np.sqrt(best.x), rtol=1e-4)
 
 
 def test_the_damped_balance_is_solved_for_few_uneven_classes():
@@ -121,15 +121,18 @@ def test_the_damped_balance_is_solved_for_few_uneven_classes():
     rng = np.random.default_rng(0)
     for _ in range(300):
         centres = rng.standard_t(3, size=(6, 2)) * 10 ** rng.uniform(-1, 1, 2)
-        gaps, ones = Gaps.of(centres, np.eye(2), balance.search_here(centres, np.eye(2))), np.ones(2)
-        assert gaps.imbalance(gaps.damped(ones, 0.03)) <= gaps.imbalance(ones) + 1e-8
+        neighbours, ones = (
+            NeighbourDistances.of(centres, np.eye(2), balance.nearest_centres(centres, np.eye(2))),
+            np.ones(2),
+        )
+        assert neighbours.imbalance(neighbours.damped(ones, 0.03)) <= neighbours.imbalance(ones) + 1e-8
 
 
 @pytest.mark.parametrize("counts", [[2, 1], [2, 2], [1] * 50 + [2], [3] * 40, [2] * 5000, [5000, 2, 1], [30] * 3000])
-def test_the_panel_is_small_and_no_fold_takes_a_whole_class(counts):
+def test_few_samples_are_held_out_and_no_fold_takes_a_whole_class(counts):
     labels = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
-    panel = Panel.choose(labels, 0)
-    assert 2 <= len(set(labels[panel.rows])) <= 2000
-    assert len(panel.rows) <= 4000 and panel.fold.max() >= 0
-    for fold in set(panel.fold) - {-1}:
-        assert set(labels[panel.rows[panel.fold != fold]]) == set(labels[panel.rows])
+    rows, folds = choose_folds(labels, 0)
+    assert 2 <= len(set(labels[rows])) <= 2000
+    assert len(rows) <= 4000 and folds.max() >= 0
+    for fold in set(folds) - {-1}:
+        assert set(labels[rows[folds != fold]]) == set(labels[rows])
