@@ -155,7 +155,7 @@ def evaluate_tbt(options: EvaluateOptions) -> Evaluation:
 def _requests(options: EvaluateOptions) -> list[FitOptions]:
     """Each method in each configuration, and damped TBT in none."""
     request = partial(FitOptions, rounds=options.rounds, seed=options.seed)
-    sizes = [tuple(map(int, re.findall(r"\d+", text))) for text in options.configurations] or [(None, None)]
+    sizes: list[Any] = [map(int, re.findall(r"\d+", text)) for text in options.configurations] or [(None, None)]
     requests = [request(method=method, pca=pca, dim=dim) for pca, dim in sizes for method in options.methods]
     if "damped-tbt" in options.methods:
         requests.append(request(method="damped-tbt"))

@@ -22,7 +22,7 @@ from riskscale.options import takes
 from riskscale.options.tbt import ApplyOptions, EvaluateOptions, TrainOptions
 from riskscale.runtime.location import Location
 from riskscale.runtime.scratch import cluster_for
-from riskscale.runtime.tasks import run_all
+from riskscale.runtime.tasks import run_all, run_tasks
 from riskscale.tbt import balance
 from riskscale.tbt.model import ROLE, Model, Preprocessing
 from riskscale.tbt.samples import check_finite, slabs, task_rows
@@ -88,8 +88,8 @@ def train_tbt(options: TrainOptions) -> Model:
         replaceable_files(target, ROLE, overwrite=options.overwrite)
         with cluster_for(scratch, data.shared_files, options.workers, options.scheduler) as client:
             labels, samples = class_labels(data), data.variables[data.main].share(scratch / "samples")
-            search = partial(nearest_on_cluster, client, scratch)
-            [model] = train([options], samples, prepare, labels, client, search, data.fingerprint)
+            run, search = partial(run_tasks, client, "Reading samples"), partial(nearest_on_cluster, client, scratch)
+            [model] = train([options], samples, prepare, labels, run, search, data.fingerprint)
         if model.record.converged is False:
             log.warning("TBT did not meet its stopping rule in %d rounds, and the model says so.", options.rounds)
         model.write(draft)

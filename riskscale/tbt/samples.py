@@ -7,22 +7,26 @@ With fewer samples than features (400 images of 10,000 pixels, say), that matrix
 are then gathered instead, and training works in the subspace that they span.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import starmap
+from typing import Any
 
 import numpy as np
-from distributed import Client
 
 from riskscale.data.arrays import StoredArray
 from riskscale.errors import InputError
-from riskscale.runtime.tasks import run_tasks
 from riskscale.tbt.model import FINGERPRINTS, Preprocessing, fingerprints
 from riskscale.tbt.moments import Moments, Scatter, class_sums
 
 MAX_RANK, MAX_GATHERED = 8192, 1 << 28
 _SLAB_VALUES, _TASK_SLABS = 1 << 20, 16
 Samples = StoredArray | np.ndarray
+Run = Callable[..., Iterator[tuple[int, Any]]]
+
+
+def run_here(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> Iterator[tuple[int, Any]]:
+    """What ``run_tasks`` does on a cluster, done in this process."""
+    return enumerate(function(*call) for call in calls)
 
 
 def _slab_rows(samples: Samples) -> int:
@@ -66,9 +70,9 @@ class TrainingData:
 
 
 def read_samples(
-    samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, client: Client | None
+    samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Run
 ) -> TrainingData:
-    """Make the pass, on the client's cluster if there is one. The rows ``wanted`` are also kept whole, for tuning."""
+    """Make the one pass. The rows ``wanted`` are also kept whole, for cross-validation."""
     count, width = len(labels), prepare.width
     gather = count < width
     if min(count, width) > MAX_RANK or (gather and count * width > MAX_GATHERED):
@@ -80,10 +84,7 @@ def read_samples(
     counts, parts = np.bincount(labels), task_rows(samples)
     sums, scatter, hashes, rows = np.zeros((len(counts), 0 if gather else width)), None, np.empty(0, np.uint64), {}
     calls = [(samples, prepare, part, None if gather else labels[part], kept[part]) for part in parts]
-    results = (
-        run_tasks(client, "Reading samples", _read_part, calls) if client else enumerate(starmap(_read_part, calls))
-    )
-    for number, (some_rows, some_hashes, totals) in results:
+    for number, (some_rows, some_hashes, totals) in run(_read_part, calls):
         rows[number], hashes = some_rows, np.union1d(hashes, some_hashes)[:FINGERPRINTS]
         if totals:
             scatter = scatter.merged(totals[0]) if scatter else totals[0]
@@ -100,7 +101,7 @@ def read_samples(
 def _read_part(
     samples: Samples, prepare: Preprocessing, rows: slice, labels: np.ndarray | None, kept: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, tuple[Scatter, np.ndarray, np.ndarray] | None]:
-    """The samples marked in ``kept``, every sample's hash and, given labels, the scatter, the classes and their sums."""
+    """The samples marked in ``kept``, every sample's hash and, given labels, the scatter, classes and class sums."""
     classes, place = np.unique([] if labels is None else labels, return_inverse=True)
     sums, scatter, hashes, chosen = np.zeros((len(classes), prepare.width)), None, [], []
     for at, values in slabs(samples, rows):

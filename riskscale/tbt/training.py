@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from distributed import Client
 
 from riskscale.errors import InputError, whole_number
 from riskscale.options.tbt import FitOptions
@@ -17,7 +16,7 @@ from riskscale.tbt.balance import Search, nearest_centres
 from riskscale.tbt.methods import Recipe, fit
 from riskscale.tbt.model import Model, Preprocessing, Record
 from riskscale.tbt.moments import Moments
-from riskscale.tbt.samples import Samples, read_samples
+from riskscale.tbt.samples import Run, Samples, read_samples, run_here
 from riskscale.tbt.tuning import HeldOut, choose_folds, tune
 
 
@@ -31,13 +30,13 @@ def train(
     samples: Samples,
     prepare: Preprocessing,
     labels: np.ndarray,
-    client: Client | None = None,
+    run: Run = run_here,
     search: Search = nearest_centres,
     input_fingerprint: str = "",
 ) -> Iterator[Model]:
     """Yield a model for each request, from one pass over the samples. The requests must share a seed.
 
-    ``labels`` numbers the classes from 0. Without a ``client``, the samples are read in this process.
+    ``labels`` numbers the classes from 0. ``run`` and ``search`` can send the heavy work to a cluster.
     """
     counts = np.bincount(labels)
     if len(counts) < 2:
@@ -45,7 +44,7 @@ def train(
     if counts.max() < 2:
         raise InputError("No class (subject) has two samples. Training needs at least 2 samples of some class.")
     rows, fold = choose_folds(labels, requests[0].seed)
-    data = read_samples(samples, prepare, labels, rows, client)
+    data = read_samples(samples, prepare, labels, rows, run)
     moments = data.moments
     if not np.trace(moments.between) > 1e-20 * max(np.trace(moments.scatter.matrix), data.mean @ data.mean):
         raise InputError("Every class has the same centre, so nothing tells them apart. Check the features.")
