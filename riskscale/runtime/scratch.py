@@ -1,4 +1,8 @@
-"""Folders through which tasks exchange data. Every worker must reach them, so they lie with the output."""
+"""Scratch folders, through which tasks exchange data, and from which a stopped audit resumes.
+
+Every worker must reach them, so they lie under the output, on the same disk or in the same bucket. An audit's scratch
+folder outlives a failed run, and is then called its *checkpoint*.
+"""
 
 import fnmatch
 import re
@@ -31,6 +35,7 @@ def cluster_for(
 
 
 def trouble_with(files: list[Location], writable: Location | None) -> Exception | None:
+    """On a worker: the error to report if it cannot see ``files`` or write in ``writable``, and otherwise None."""
     remedy = "Every worker needs the same files, or the same credentials, as this process."
     try:
         for file in files:
@@ -45,7 +50,11 @@ def trouble_with(files: list[Location], writable: Location | None) -> Exception 
 
 @contextmanager
 def resumable(checkpoint: Location) -> Iterator[None]:
-    """On bad input, a checkpoint stays only if some of the scan is done. A bad copy in it is not the input's fault."""
+    """Decide what becomes of the checkpoint if the block raises ``InputError``.
+
+    If the error is about a file in the checkpoint, the input is not at fault: its copies are marked to be made again,
+    and the error becomes one that is worth a retry. Otherwise a new checkpoint that holds no finished task is removed.
+    """
     was_new = not checkpoint.folders()
     try:
         yield
@@ -61,8 +70,8 @@ def resumable(checkpoint: Location) -> Iterator[None]:
 
 
 def repair(client: Client, checkpoint: Location) -> None:
-    """Remove each damaged file that a scan would take up."""
-    bundles = [checkpoint / name for name in checkpoint.files() if re.search(r"/(parts/|leaders-)[\d-]+$", name)]
+    """Remove the damaged files of a checkpoint, so that their tasks run again."""
+    bundles = [checkpoint / name for name in checkpoint.files() if re.search(r"/(parts/|best-)[\d-]+$", name)]
     run_all(client, "Checking", _remove_damaged, [(bundles[at : at + 64],) for at in range(0, len(bundles), 64)])
 
 
@@ -73,7 +82,7 @@ def _remove_damaged(bundles: list[Location]) -> None:
 
 
 def once(marker: Location, work: Callable[[], object]) -> None:
-    """Do the work, unless an earlier run has finished it."""
+    """Do the work and write the file ``marker``, unless an earlier run has written it."""
     if not marker.stamp():
         work()
         marker.write(b"")

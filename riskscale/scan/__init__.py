@@ -1,1 +1,13 @@
-"""One pass over every comparison, reduced to a summary whose size does not depend on the gallery."""
+"""One pass over every comparison, reduced to a summary whose size does not depend on the gallery.
+
+A *tester* is an enrolled subject that a probe is compared with, other than the probe's own, which is its *mate*.
+For each probe, the scan counts the testers that score above the mate, and keeps the best few of them.
+
+The matrix of probes × testers is cut into *blocks* of probes and *runs* of testers. A task takes one block against
+one run, and works through it in *tiles* that are small enough for the processor's cache.
+
+    index    who is a probe, a tester and a mate       sources/  where the tiles come from
+    plan     how the work is cut into tasks            kernels/  the compiled loops
+    binning  the edges of the score histogram          parts     one task, and the merging of results
+    graph    the whole scan, from start to summary
+"""

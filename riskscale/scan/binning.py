@@ -1,4 +1,11 @@
-"""Choose the histogram's edges before the scan, from values that do not depend on chunking."""
+"""Choose the bins of the histogram of non-match scores, before the scan.
+
+Every task must use the same edges, so they come from the mated scores and from a *pilot*: the exact scores of up to 256
+probes against 512 testers. Neither depends on how the input is chunked.
+
+The histogram has a bin between each two edges, and one for scores equal to each edge. The forecasts depend on its upper
+tail, so that is counted in full. The rest is sampled.
+"""
 
 import math
 from dataclasses import dataclass
@@ -16,13 +23,13 @@ _LONGEST_STRIDE = 2039
 @dataclass(frozen=True)
 class Binning:
     edges: np.ndarray
-    cut: float
-    stride: int
-    centre: float
+    cut: float  # Every score above this is counted.
+    stride: int  # Of the others, one in this many is.
+    centre: float  # A typical non-match score.
 
 
 def pilot_positions(count: int, run: int) -> np.ndarray:
-    """A few runs, evenly spread: they see the whole input and touch few chunks."""
+    """A few stretches of ``run`` positions, evenly spread, which cover the input while touching few chunks."""
     if count <= _RUNS * run:
         return np.arange(count)
     return (np.linspace(0, count - run, _RUNS).astype(np.int64)[:, None] + np.arange(run)).ravel()
@@ -47,7 +54,7 @@ def choose_binning(mated: np.ndarray, pilot: np.ndarray, thresholds: np.ndarray,
     tail = 1 / max(256, 2 * stride)  # Thousands of sampled scores would still lie above this.
     runs = [part for band in np.array_split(pilot, _RUNS) for part in np.array_split(band, _RUNS, axis=1)]
     tails = [np.quantile(_finite(run), 1 - tail, method="lower") for run in runs if len(_finite(run))]
-    # The median, so that one run of look-alikes cannot lift the cut and thin the tail.
+    # Take the median, so that one group of look-alikes cannot raise the cut and leave the tail short of scores.
     cut = float(np.quantile(tails, 0.5, method="lower")) if tails else -math.inf
     non_match, match = _quantiles(pilot, 512), _quantiles(mated, 2048)
     centre = float(np.median(_finite(pilot))) if tails else 0.0

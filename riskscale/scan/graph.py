@@ -1,7 +1,10 @@
-"""The scan as Dask tasks: find the mated scores, scan blocks of probes against runs of testers, and merge.
+"""The whole scan, as the client runs it: from an input and its index to a ``ScanSummary``.
 
-Tasks exchange data through a scratch folder, never through the graph, and each one can safely run twice.
-The parts that they leave there are the checkpoint.
+There are three batches of Dask tasks. The first finds each probe's mated score, since the others are counted against
+it. The second scans blocks of probes against runs of testers, and the third merges the results.
+
+Tasks exchange data through a scratch folder, never through the Dask graph, and each one can safely run twice. The files
+that they leave there are the checkpoint from which a stopped scan resumes.
 """
 
 import hashlib
@@ -23,15 +26,14 @@ from riskscale.scan.binning import Binning, choose_binning, pilot_positions, pil
 from riskscale.scan.index import Index, Probes, Testers
 from riskscale.scan.kernels.tally import Tally
 from riskscale.scan.parts import Job, collect, probes_file, scan_calls, scan_part
-from riskscale.scan.plan import Plan, plan_tasks, scanned_variables, tile_source
-from riskscale.scan.regroup import regroup
+from riskscale.scan.plan import Plan, plan_tasks, regroup, scanned_variables, tile_source
 from riskscale.scan.sources import TileSource
 from riskscale.scan.sources.candidates import summarise_lists
 from riskscale.scan.sources.stored import oriented, score_types
 from riskscale.summary import ScanSettings, ScanSummary, levels_of
 
 log = logging.getLogger("riskscale")
-_LAYOUT = 2  # Of the parts. Those that were left in another layout are not taken up.
+_LAYOUT = 2  # The version of the parts' format. Parts of another version are not resumed from.
 
 
 def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scratch: Location) -> ScanSummary:
@@ -57,7 +59,7 @@ def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scra
     thresholds = levels_of(settings, types)
     binning = choose_binning(mated, pilot, thresholds, len(probes) * len(testers))
 
-    # The mated and the sampled scores were read afresh, so they also tell if the input has changed unnoticed.
+    # The job's folder is named after scores that were just read, so parts from a changed input are never reused.
     facts = mated.tobytes() + pilot.tobytes() + repr((plan, _LAYOUT)).encode()
     job = Job(source, scratch / "probes", scratch / hashlib.sha256(facts).hexdigest()[:16])
     panel = index.panel(mated, settings.seed)
@@ -77,13 +79,13 @@ def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scra
     if len(calls) < (total := len(plan.blocks) * len(plan.runs)):
         log.info("Resuming: %d of %d tasks were already done.", total - len(calls), total)
     run_all(client, "Scanning", scan_part, calls)
-    return summarise(index, settings, types, mated, has_mate, panel, binning, collect(client, job, plan, in_panel))
+    return _summarise(index, settings, types, mated, has_mate, panel, binning, collect(client, job, plan, in_panel))
 
 
 def _prepare(
     client: Client, source: TileSource, probes: Probes, testers: Testers, plan: Plan, scratch: Location
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mated scores, which probes have one, and a pilot sample. In one batch, fresh workers load side by side."""
+    """The mated scores, which probes have one, and the pilot sample. They share a batch so that no worker is idle."""
     rows, numbers = pilot_positions(len(probes), 64), pilot_positions(len(testers), 128)
     calls: list[tuple[Any, ...]] = [(pilot_scores, source, probes.take(rows), testers.take(numbers), numbers)]
     for block in plan.blocks:
@@ -99,13 +101,14 @@ def _prepare(
 def _prepare_block(
     source: TileSource, probes: Probes, mates: Testers, numbers: np.ndarray, target: Location
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Load a block's probes and save them for the scan's tasks. Returns their mated scores, and which have one."""
     loaded = source.load(probes)
     target.save_arrays({"loaded": loaded, **vars(probes)})
     among_mates = np.where(probes.mate >= 0, np.searchsorted(numbers, probes.mate), -1)
     return source.mated(replace(probes, mate=among_mates), loaded, mates)
 
 
-def summarise(
+def _summarise(
     index: Index,
     settings: ScanSettings,
     score_types: tuple[str, ...],
@@ -125,7 +128,7 @@ def summarise(
         mean, square = (tally.sums / tally.testers[:, None]).T
         std = np.sqrt(np.maximum(square - mean**2, 0))
 
-    # The scores at or below the cut were sampled, but their total is known.
+    # Scores at or below the cut were only sampled. Their number is known, so scale those bins up to it.
     sampled = np.arange(tally.histogram.shape[1]) <= 2 * np.searchsorted(binning.edges, binning.cut) + 1
     pooled = tally.histogram.sum(axis=0)
     weight = np.where(sampled, (tally.testers.sum() - pooled[~sampled].sum()) / max(1, pooled[sampled].sum()), 1)

@@ -1,4 +1,10 @@
-"""Who is who: which rows are probes, which templates make up each tester, and whose mate each one is."""
+"""Who is who: which rows are probes, which templates make up each tester, and which tester is each probe's mate.
+
+For example, features with the subjects ``a a b b c`` and no variable ``enrolled`` enrol each subject's first sample.
+The testers 0, 1 and 2 then have the rows 0, 2 and 4, and the probes are the rows 1 and 3, with the mates 0 and 1.
+
+Ids are turned into numbers here, once, so that the tasks handle only integers.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -84,12 +90,17 @@ class Index:
         return pc.rank(self.tester_id).to_numpy().astype(np.int32) - 1
 
     def ids_at(self, places: np.ndarray) -> np.ndarray:
+        """The ids of the testers at these places in the order of the ids."""
         numbers = np.empty_like(self.place)
         numbers[self.place] = np.arange(len(numbers))
         return ids.to_numpy(self.tester_id.take(numbers[places]))
 
     def folds(self, seed: int) -> np.ndarray:
-        """Deal the first testers in hash order to the folds in turn, which keeps them even. Others get -1."""
+        """Each tester's fold: the random group of testers that it belongs to in backtests, or -1 for none.
+
+        Testers are ordered by a hash of their ids, and the first 100,000 are dealt out in turn, which keeps the folds
+        even.
+        """
         hashed = ids.hashes(self.tester_id, seed)
         taking_part = np.argpartition(hashed, min(FOLD_TESTERS, len(hashed)) - 1)[:FOLD_TESTERS]
         fold = np.full(len(hashed), -1, np.int8)
@@ -98,9 +109,10 @@ class Index:
         return fold
 
     def panel(self, mated: np.ndarray, seed: int) -> np.ndarray:
-        """The probes that are followed fold by fold: a seeded choice among the scored ones, whatever their rows.
+        """The probes whose counts are also kept fold by fold: a seeded sample of those with a mated score.
 
-        A probe goes by its subject and its turn among that subject's probes, in the order of their ids or scores.
+        The choice must not depend on the order of the rows. So a probe is identified by its subject and by its position
+        among that subject's probes, sorted by id or, without ids, by mated score.
         """
         subject = ids.hashes(self.probe_subject, seed)
         order = np.lexsort((mated if self.probe_id is None else ids.hashes(self.probe_id, seed), subject))
@@ -196,6 +208,7 @@ def _assemble(
     probe_id: pa.Array | None,
     template_id: pa.Array | None,
 ) -> Index:
+    """Number the subjects and samples, and group the templates by tester."""
     if blank := pc.sum(pc.equal(template_subject, "")).as_py():
         raise InputError(f"{blank:,} enrolled templates have an empty subject id. Give each one its subject.")
     tester, tester_id = ids.number(template_subject)

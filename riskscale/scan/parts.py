@@ -1,8 +1,17 @@
-"""The tasks that scan a block of probes against a run of testers, and those that merge what they leave."""
+"""One task of the scan, and the merging of what the tasks leave.
 
-from collections.abc import Iterable
+A task scans a block of probes against a run of testers, and saves its tally as a *part*. The files in the job's folder
+are these, and a scan that is resumed skips every task whose part exists:
+
+    rules-BLOCK      what to count for these probes
+    testers-RUN      the templates of these testers
+    best-BLOCK       these probes' best scores so far
+    parts/BLOCK-RUN  one task's tally
+"""
+
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 
 import numpy as np
 from distributed import Client
@@ -10,28 +19,19 @@ from distributed import Client
 from riskscale.runtime.location import Location
 from riskscale.runtime.tasks import run_all, run_tasks
 from riskscale.scan.index import Probes, Testers
-from riskscale.scan.kernels.tally import (
-    BEST,
-    FOLD_BEST,
-    Rules,
-    Tally,
-    empty_tally,
-    hide_mates,
-    merge,
-    merge_best,
-    merge_fold_best,
-    record,
-    sift,
-)
+from riskscale.scan.kernels.tally import BEST, FOLD_BEST, Rules, Tally, merge, merge_best, merge_fold_best
+from riskscale.scan.kernels.tiles import tally_tiles
 from riskscale.scan.plan import Plan
-from riskscale.scan.sources import Tile, TileSource
+from riskscale.scan.sources import TileSource
 from riskscale.summary import FOLDS
 
-FAN_IN = 64
+FAN_IN = 64  # The most files that one task merges.
 
 
 @dataclass(frozen=True)
 class Job:
+    """What every task is given: the source, the folder of loaded probes, and the folder of this scan's files."""
+
     source: TileSource
     probes: Location
     folder: Location
@@ -46,7 +46,7 @@ def probes_file(folder: Location, block: slice) -> Location:
 
 
 def scan_calls(job: Job, plan: Plan) -> list[tuple[Job, int, slice, int, int]]:
-    """Run by run, so that a block's early results are there to spare its later tasks some work."""
+    """The arguments of every ``scan_part``. Each block's first run comes early, so later ones know its best scores."""
     return [
         (job, block, probes, run, first_tester)
         for run, (first_tester, _) in enumerate(plan.runs)
@@ -59,24 +59,27 @@ def scan_part(job: Job, block: int, rows: slice, run: int, first_tester: int) ->
         return
     of_probes, of_testers = probes_file(job.probes, rows).load_arrays(), (job.folder / f"testers-{run}").load_arrays()
     loaded, fold, place = of_probes.pop("loaded"), of_testers.pop("fold"), of_testers.pop("place")
-    probes, testers, board = Probes(**of_probes), Testers(**of_testers), job.folder / f"leaders-{block}"
-    saved = (job.folder / f"rules-{block}").load_arrays()
-    leaders = _leaders(board, saved["panel_row"])
-    for floor, best in (("floor", leaders["scores"]), ("fold_floor", leaders["fold_best"])):
-        saved[floor] = np.nextafter(best[..., -1], -np.inf)
+    probes, testers = Probes(**of_probes), Testers(**of_testers)
+    saved, best_file = (job.folder / f"rules-{block}").load_arrays(), job.folder / f"best-{block}"
+    best = _best_so_far(best_file, saved["panel_row"])
+    saved["floor"] = np.nextafter(best["scores"][..., -1], -np.inf)
+    saved["fold_floor"] = np.nextafter(best["fold_best"][..., -1], -np.inf)
     rules = Rules._make(saved[name] if saved[name].ndim else saved[name].item() for name in Rules._fields)
     tiles = job.source.tiles(probes, loaded, testers)
     tally = tally_tiles(tiles, rules, probes.mate, fold, place, rows.start, first_tester)
     part.save_arrays(tally._asdict())
-    # New leaders grow rare as the scan goes on, so only some of the later runs report theirs.
-    if run % (1 + run // 16) == 0 and run not in (leaders := _leaders(board, rules.panel_row))["runs"]:
-        merge_best(leaders["scores"], np.empty_like(tally.best_tester), tally.best_score, tally.best_tester)
-        merge_fold_best(leaders["fold_best"].reshape(-1), tally.fold_best.reshape(-1))
-        board.save_arrays(leaders | {"runs": np.append(leaders["runs"], run)})
+    # New best scores grow rare as the scan goes on, so only some of the later runs add theirs.
+    if run % (1 + run // 16) == 0 and run not in (best := _best_so_far(best_file, rules.panel_row))["runs"]:
+        merge_best(best["scores"], np.empty_like(tally.best_tester), tally.best_score, tally.best_tester)
+        merge_fold_best(best["fold_best"].reshape(-1), tally.fold_best.reshape(-1))
+        best_file.save_arrays(best | {"runs": np.append(best["runs"], run)})
 
 
-def _leaders(file: Location, panel_row: np.ndarray) -> dict[str, np.ndarray]:
-    """The best scores of some finished runs. They only save work, so it does no harm if a race loses one."""
+def _best_so_far(file: Location, panel_row: np.ndarray) -> dict[str, np.ndarray]:
+    """A block's best scores in some finished runs. A task need not score exactly any pair that is clearly below them.
+
+    They only save work, so it does no harm if two tasks write the file at once and one update is lost.
+    """
     if file.stamp():
         return file.load_arrays()
     fold_best = np.full(((panel_row >= 0).sum(), FOLDS, FOLD_BEST), -np.inf, np.float32)
@@ -92,24 +95,20 @@ def _merge_into(files: list[Location], target: Location) -> None:
 
 
 def merge_levels(job: Job, plan: Plan) -> tuple[list[list[tuple[list[Location], Location]]], list[list[Location]]]:
-    """A tree of merges, level by level, and the few files of each block that are left at its top."""
+    """The ``_merge_into`` calls of each level of a tree, and the files of each block that are left at its top."""
     levels: list[list[tuple[list[Location], Location]]] = []
     files = [[job.parts / f"{block}-{run}" for run in range(len(plan.runs))] for block in range(len(plan.blocks))]
     while len(files[0]) > FAN_IN:
-        calls = [
-            [
-                (own[at : at + FAN_IN], job.folder / f"merged-{len(levels)}-{block}-{at}")
-                for at in range(0, len(own), FAN_IN)
-            ]
-            for block, own in enumerate(files)
-        ]
-        levels.append([call for own in calls for call in own])
-        files = [[target for _, target in own] for own in calls]
+        level, starts = len(levels), range(0, len(files[0]), FAN_IN)
+        targets = [[job.folder / f"merged-{level}-{block}-{at}" for at in starts] for block in range(len(files))]
+        groups = [own[at : at + FAN_IN] for own in files for at in starts]
+        levels.append(list(zip(groups, chain.from_iterable(targets), strict=True)))
+        files = targets
     return levels, files
 
 
 def collect(client: Client, job: Job, plan: Plan, in_panel: np.ndarray) -> Tally:
-    """Lay the blocks' tallies end to end as they arrive, so that the client never holds two copies."""
+    """Merge the parts into one tally. Blocks are copied in as they arrive, so the client never holds two copies."""
     levels, files = merge_levels(job, plan)
     for calls in levels:
         run_all(client, "Merging", _merge_into, calls)
@@ -126,26 +125,3 @@ def collect(client: Client, job: Job, plan: Plan, in_panel: np.ndarray) -> Tally
             first = in_panel[: block.start].sum() if by_panel else block.start
             whole[name][first : first + len(values)] = values
     return Tally(**whole)
-
-
-def tally_tiles(
-    tiles: Iterable[Tile],
-    rules: Rules,
-    mate: np.ndarray,
-    fold: np.ndarray,
-    place: np.ndarray,
-    first_probe: int,
-    first_tester: int,
-) -> Tally:
-    """Scan a block of probes against a run of testers. The last two arguments place them in the whole audit."""
-    tally, pairs = empty_tally(rules), np.empty((2, 0), np.int64)
-    for tile in tiles:
-        top, left = tile.first_probe, first_tester + tile.first_tester
-        hide_mates(tile.screen, mate[top:], left)
-        phase, own = first_probe + top + left, slice(tile.first_tester, tile.first_tester + tile.screen.shape[1])
-        if pairs.shape[1] < tile.screen.size:
-            pairs = np.empty((2, tile.screen.size), np.int64)
-        found = sift(tile.screen, tile.slack, tile.units, top, phase, fold[own], place[own], rules, tally, pairs)
-        rows, columns = pairs[0, :found], pairs[1, :found]
-        record(rows, columns, tile.exact(rows, columns), top, phase, fold[own], place[own], rules, tally)
-    return tally

@@ -1,15 +1,25 @@
-"""How a scan is split into tasks. It does not depend on the cluster, so a checkpoint suits any number of workers."""
+"""What is decided before a scan: its settings, the source of its tiles, the order of the gallery, and its tasks.
 
+For example, 100,000 probes against a billion subjects become about 9,000 tasks, each a block of probes against a run of
+testers. The plan does not depend on the cluster, so a scan can be resumed with any number of workers.
+"""
+
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import dask
 import numpy as np
+from distributed import Client
 
+from riskscale.data.arrays import StoredArray, create_array, write_region
 from riskscale.data.schema import Input
 from riskscale.errors import InputError, whole_number
 from riskscale.options.audit import check_thresholds
 from riskscale.runtime.location import Location
+from riskscale.runtime.scratch import once
+from riskscale.runtime.tasks import run_all
 from riskscale.scan.index import Testers
 from riskscale.scan.kernels.vectors import METRICS
 from riskscale.scan.sources import TileSource
@@ -17,10 +27,12 @@ from riskscale.scan.sources.embeddings import WIDTHS, Embeddings, Quantised
 from riskscale.scan.sources.stored import StoredScores
 from riskscale.summary import ScanSettings
 
-# In comparisons of 128 features, of which a core does about 2^28 a second.
+# The sizes of tasks, in comparisons of 128 features, of which a core does about 2^28 a second.
 _LEAST_TASK, _USUAL_TASK, _LONGEST_TASK = 2**26, 2**31, 2**35
 _FEWEST_TASKS, _MOST_TASKS = 16, 8192
 _LEAST_SCREENED = 2**37  # Multiplications. Fewer would not repay loading the int8 library.
+_MOST_READS = 3  # The gallery is regrouped if the scan would read each of its chunks more often than this.
+_PIECE_VALUES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -41,11 +53,12 @@ def plan_tasks(source: TileSource, probes: int, testers: Testers) -> Plan:
 
 
 def scanned_variables(data: Input) -> list[str]:
-    return [data.main, *["compared"] * (data.kind != "features" and "compared" in data.variables)]
+    has_mask = data.kind != "features" and "compared" in data.variables
+    return [data.main, "compared"] if has_mask else [data.main]
 
 
 def tile_source(data: Input, settings: ScanSettings, comparisons: int, scratch: Location) -> TileSource:
-    """It reads an input that is not a store from a copy in scratch, which the caller must make."""
+    """The source that suits this input. If the input is not a store, the caller must first copy it to ``scratch``."""
     arrays = tuple(data.variables[name].planned(scratch / name) for name in scanned_variables(data))
     if not settings.metric:
         return StoredScores(arrays, settings.sign)
@@ -57,17 +70,14 @@ def tile_source(data: Input, settings: ScanSettings, comparisons: int, scratch: 
     return Embeddings(arrays[0], arrays, METRICS[settings.metric])
 
 
-_METRICS = ("cosine", "euclidean", "dot")
-
-
 def scan_settings(
     data: Input, metric: str | None, higher_is_better: bool | None, thresholds: Sequence[float], seed: int
 ) -> ScanSettings:
     """Check the user's choices against the input, and fill in what the input itself says."""
     if data.kind == "features":
         metric = (metric or "cosine").lower()
-        if metric not in _METRICS:
-            raise InputError(f"The metric {metric!r} is unknown. Choose one of: {', '.join(_METRICS)}.")
+        if metric not in METRICS:
+            raise InputError(f"The metric {metric!r} is unknown. Choose one of: {', '.join(METRICS)}.")
         if higher_is_better == (metric == "euclidean"):
             raise InputError(f"The {metric} metric has the opposite direction. Drop the direction flag for features.")
         higher_is_better = metric != "euclidean"
@@ -81,3 +91,46 @@ def scan_settings(
     if higher_is_better not in (True, False):
         raise InputError(f"higher_is_better must be True or False, not {higher_is_better!r}.")
     return ScanSettings(metric, bool(higher_is_better), check_thresholds(thresholds), whole_number(seed, "--seed", 0))
+
+
+def regroup(client: Client, source: TileSource, testers: Testers, scratch: Location) -> tuple[TileSource, Testers]:
+    """Copy the gallery with each tester's templates together, if the store has them scattered.
+
+    A store that is sorted by camera, say, has a subject's templates in many chunks, and every task would read them all.
+    So each large piece of the gallery is sorted by tester and copied to scratch in small chunks. A run of testers is
+    then one short stretch of each piece. Returns the source and the testers to scan in place of those given.
+    """
+    axis, rows = source.gallery_axis, testers.rows
+    if (np.diff(rows) > 0).all():
+        return source, testers
+    chunk = rows // source.gallery[0].chunks[axis]
+    slabs = [chunk[start : start + source.slab_templates] for start in range(0, len(rows), source.slab_templates)]
+    if sum(len(np.unique(slab)) for slab in slabs) <= _MOST_READS * len(np.unique(chunk)):
+        return source, testers
+
+    shard = list(source.gallery[0].shape)
+    if axis:
+        shard[0] = min(source.gallery[0].chunks[0], source.block_probes)
+    across = math.prod(shard) // shard[axis]
+    inner = max(1, min(256, _PIECE_VALUES // across // 64))
+    shard[axis] = piece = inner * -(-min(len(rows), max(1, _PIECE_VALUES // across)) // inner)
+    chunks = [inner if dim == axis else length for dim, length in enumerate(shard)]
+
+    by_row = np.argsort(rows)
+    order = np.concatenate([np.sort(by_row[start : start + piece]) for start in range(0, len(rows), piece)])
+    copies, calls = [], []
+    for number, array in enumerate(source.gallery):
+        shape = [len(rows) if dim == axis else length for dim, length in enumerate(array.shape)]
+        copies.append(copy := create_array(scratch / f"regrouped-{number}", shape, array.dtype, chunks, shards=shard))
+        bands = [slice(top, top + shard[0]) for top in range(0, shape[0], shard[0])] if axis else [None]
+        for start in range(0, len(rows), piece):
+            calls += [(array, copy, band, start, rows[order[start : start + piece]]) for band in bands]
+    once(scratch / "regrouped.done", partial(run_all, client, "Regrouping", _copy, calls))
+    return replace(source, gallery=tuple(copies)), replace(testers, rows=np.argsort(order))
+
+
+def _copy(array: StoredArray, copy: StoredArray, band: slice | None, start: int, templates: np.ndarray) -> None:
+    if band is None:
+        write_region(copy, (start, *[0] * (len(array.shape) - 1)), array.read(templates))
+    else:
+        write_region(copy, (band.start, start), array.read(band, templates))

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import make_dataclass
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from riskscale import InputError, verify
 from riskscale.cli import main
 from riskscale.data.arrays import StoredArray, create_array, write_region
 from riskscale.runtime.location import Location
-from riskscale.scan.regroup import regroup
+from riskscale.scan.plan import regroup
 
 pytestmark = pytest.mark.filterwarnings("ignore:Combining a `sharding_indexed` codec")
 
@@ -47,7 +46,7 @@ def test_stored_fill_values_are_read_and_absent_ones_are_refused(layout, dtype, 
     np.testing.assert_array_equal(sound.whole(), values)
     np.testing.assert_array_equal(sound.read(slice(3, 5), np.array([0, 3])), values[3:5, [0, 3]])
     for read in (holed.whole, lambda: holed.read(slice(4, 5)), lambda: holed.points(np.array([5]), np.array([2]))):
-        with pytest.raises(InputError, match=r"holed/c/1/0 is missing.*--allow-missing-chunks"):
+        with pytest.raises(InputError, match=r"holed/c/1/0 is missing.*allow_missing_chunks=True"):
             read()
     np.testing.assert_array_equal(stored("meant", empty_chunks=False, allow_missing=True).whole(), values)
 
@@ -108,7 +107,7 @@ def test_a_rectilinear_grid_is_refused_by_name(command, switched_on, scores, wri
 def test_interleaved_testers_are_regrouped_into_shards_that_read_back(client, tmp_path):
     features = np.random.default_rng(0).normal(size=(64, 3)).astype("f4")
     write_region(array := create_array(Location.of(tmp_path / "in"), features.shape, "f4", (4, 3)), (0, 0), features)
-    source = SimpleNamespace(gallery=(array,), gallery_axis=0, slab_templates=4, with_gallery=lambda copies: copies)
+    source = make_dataclass("Source", ["gallery", "gallery_axis", "slab_templates"])((array,), 0, 4)
     testers = make_dataclass("Testers", ["rows"])(np.arange(64).reshape(16, 4).T.ravel())
-    [copy], moved = regroup(client, source, testers, Location.of(tmp_path / "scratch"))
-    np.testing.assert_array_equal(copy.read(moved.rows), features[testers.rows])
+    regrouped, moved = regroup(client, source, testers, Location.of(tmp_path / "scratch"))
+    np.testing.assert_array_equal(regrouped.gallery[0].read(moved.rows), features[testers.rows])

@@ -1,4 +1,8 @@
-"""The compiler options, in one place."""
+"""All of the numba code. This file has the decorators that compile it, so that the options are set in one place.
+
+``tiles`` counts the scores of a tile into a ``tally``, ``vectors`` scores embeddings, ``lanes`` has the SIMD operations
+that they use, and ``int8`` multiplies quantised embeddings.
+"""
 
 from collections.abc import Callable
 from typing import Any

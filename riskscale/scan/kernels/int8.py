@@ -1,4 +1,8 @@
-"""Exact products of 8-bit integers, from ONNX Runtime, and whether this processor does them quickly."""
+"""Matrix products of 8-bit integers, which on many processors are twice as fast as float32.
+
+NumPy has no fast integer product, so ONNX Runtime does it, with a model of a single ``MatMulInteger`` node. Some
+processors overflow on large values, and some gain nothing: ``exact_level`` and ``is_fast`` test this one.
+"""
 
 import os
 import platform
@@ -13,7 +17,7 @@ from llvmlite import binding as llvm
 
 from riskscale.runtime.cluster import restore_environment
 
-# Without VNNI, two products are added in 16 bits, which holds 2 × 180 × 90 but not 2 × 254 × 127.
+# Without the VNNI instructions, two products are added in 16 bits. That holds 2 × 180 × 90, but not 2 × 254 × 127.
 _LEVELS = (127, 90)
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _CPU_INFO = Path("/proc/cpuinfo")
@@ -68,7 +72,7 @@ def product(left: np.ndarray, right: np.ndarray, zero: int, out: np.ndarray) -> 
 
 @cache
 def exact_level() -> int:
-    """The greatest magnitude whose products come out exactly here, or 0."""
+    """The greatest magnitude of integers whose products are exact on this processor, or 0 if there is none."""
     signs = np.random.default_rng(0).choice([-1, 1], (2, 48, 200))
     signs[:, 0], signs[:, 1] = 1, -1
     for level in _LEVELS:

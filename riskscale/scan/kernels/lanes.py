@@ -1,11 +1,16 @@
-"""Sixteen floats at a time, for use inside kernels.
+"""SIMD operations on sixteen floats (*lanes*) at a time, for use inside numba kernels.
 
-The compiler will not turn a comparison into a bit mask by itself, nor vectorise a sum whose order is fixed.
-These few operations say both outright, in LLVM's portable vector types. None of them checks bounds.
+    values = load(row, 32)  # row[32:48]
+    mask = values > fill(threshold)  # A uint16, with one bit for each lane.
+
+The compiler will not turn a comparison into a bit mask by itself, nor vectorise a sum whose order is fixed, so these
+functions emit LLVM's portable vector instructions directly. Each returns its numba signature and a function that
+generates its code. None of them checks bounds.
 """
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -41,7 +46,7 @@ def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
-    """From this flat position of a contiguous array."""
+    """The sixteen values from this flat position of a contiguous array."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, array, *values), align=1)
@@ -72,6 +77,8 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def fill(_: Any, value: Any) -> Any:
+    """The value in every lane."""
+
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         empty = ir.Constant(context.get_value_type(Lanes(value)), None)
         return _shuffle(builder, builder.insert_element(empty, values[0], _INDEX(0)), empty, [0] * LANES)
@@ -81,6 +88,8 @@ def fill(_: Any, value: Any) -> Any:
 
 @intrinsic
 def widen(_: Any, lanes: Any) -> Any:
+    """The same values in float64."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         wide = context.get_value_type(signature.return_type)
         return values[0] if lanes.dtype == types.float64 else builder.fpext(values[0], wide)
@@ -90,7 +99,7 @@ def widen(_: Any, lanes: Any) -> Any:
 
 @intrinsic
 def root(_: Any, lanes: Any) -> Any:
-    """The square root of each lane that is positive, and 0 for the others but NaN."""
+    """The square root of each lane. A negative lane gives 0, and NaN stays NaN."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         [value] = values
@@ -103,7 +112,7 @@ def root(_: Any, lanes: Any) -> Any:
 
 @intrinsic
 def total(_: Any, lanes: Any) -> Any:
-    """The sum, by halves: the same on every processor."""
+    """The sum of the lanes, added in an order that is the same on every processor."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         [value] = values
@@ -115,8 +124,8 @@ def total(_: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def with_entrant(_: Any, falling: Any, entrant: Any) -> Any:
-    """The largest sixteen of a falling list and one more value, which fills ``entrant``. NaN changes nothing."""
+def insert_sorted(_: Any, descending: Any, value: Any) -> Any:
+    """Insert a value, given as ``fill(value)``, into a descending list, and drop the least. NaN changes nothing."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         kept, new = values
@@ -124,29 +133,16 @@ def with_entrant(_: Any, falling: Any, entrant: Any) -> Any:
         lesser = builder.select(builder.fcmp_ordered("<", before, new), before, new)
         return builder.select(builder.fcmp_ordered(">", lesser, kept), lesser, kept)
 
-    return falling(falling, falling), emit
+    return descending(descending, descending), emit
 
 
-def _comparison(symbol: str) -> Any:
+def _define(symbol: Callable[..., Any], instruction: Callable[..., Any], result: Any = None) -> None:
+    """Make a Python operator on two ``Lanes`` compile to ``instruction(builder, first, second)``."""
+
     @intrinsic
-    def compare(_: Any, first: Any, second: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            return builder.bitcast(builder.fcmp_ordered(symbol, *values), ir.IntType(LANES))
+    def operation(_: Any, first: Any, second: Any) -> Any:
+        return (result or first)(first, first), lambda context, builder, _, values: instruction(builder, *values)
 
-        return types.uint16(first, first), emit
-
-    return compare
-
-
-def _arithmetic(instruction: str) -> Any:
-    @intrinsic
-    def combine(_: Any, first: Any, second: Any) -> Any:
-        return first(first, first), lambda context, builder, _, values: getattr(builder, instruction)(*values)
-
-    return combine
-
-
-def _define(symbol: Callable[..., Any], operation: Any) -> None:
     @overload(symbol)
     def _(first, second):  # type: ignore[no-untyped-def]  # numba wants both signatures alike.
         if isinstance(first, Lanes) and first == second:
@@ -154,12 +150,15 @@ def _define(symbol: Callable[..., Any], operation: Any) -> None:
         return None
 
 
-# A comparison gives a uint16 with one bit a lane.
-_define(operator.gt, _comparison(">"))
-_define(operator.ge, _comparison(">="))
-_define(operator.add, _arithmetic("fadd"))
-_define(operator.sub, _arithmetic("fsub"))
-_define(operator.mul, _arithmetic("fmul"))
+def _bit_mask(comparison: str, builder: Any, first: Any, second: Any) -> Any:
+    return builder.bitcast(builder.fcmp_ordered(comparison, first, second), ir.IntType(LANES))
+
+
+_define(operator.gt, partial(_bit_mask, ">"), types.uint16)
+_define(operator.ge, partial(_bit_mask, ">="), types.uint16)
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
 
 
 @intrinsic

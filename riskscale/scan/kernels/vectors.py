@@ -1,4 +1,8 @@
-"""Kernels on feature vectors: the one exact scoring routine, and the float32 vectors that screen for it."""
+"""Compiled loops on feature vectors.
+
+``exact_scores`` is the definition of a score: float64, summed in a fixed order. It is too slow for every pair, so
+``screening_vectors`` and ``quantise`` prepare float32 and int8 copies, whose matrix product gives approximate scores.
+"""
 
 from typing import NamedTuple
 
@@ -13,7 +17,7 @@ METRICS = {"cosine": COSINE, "euclidean": EUCLIDEAN, "dot": DOT}
 
 @inlined_kernel
 def _total(a: np.ndarray, i: int, b: np.ndarray, j: int, distance: bool) -> float:
-    """The order of this sum is fixed, so that a duplicate template ties on every processor."""
+    """The product of ``a[i]`` and ``b[j]``, or their squared distance. A fixed order makes duplicate templates tie."""
     width, sums = a.shape[1], fill(0.0)
     for step in range(width // LANES):
         x, y = widen(load(a, i * width + step * LANES)), widen(load(b, j * width + step * LANES))
@@ -92,7 +96,7 @@ _TINY = 2.0**-60
 
 
 class Codes(NamedTuple):
-    """A vector is ``step * (code - zero)``, but for a residual no longer than ``residual``."""
+    """Vectors as 8-bit integers. Each is ``step * (code - zero)``, with an error no longer than ``residual``."""
 
     codes: np.ndarray
     step: np.ndarray  # NaN for a vector that cannot be compared.
@@ -101,7 +105,7 @@ class Codes(NamedTuple):
 
 @summing_kernel
 def quantise(vectors: np.ndarray, width: int, level: int, zero: int) -> Codes:
-    """The first ``width`` columns, each row on a scale of its own."""
+    """Round the first ``width`` columns to integers within ``zero`` ± ``level``, each row on a scale of its own."""
     codes, steps = np.empty((len(vectors), width), np.uint8), np.empty(len(vectors), np.float32)
     residuals = np.zeros(len(vectors))
     for i in range(len(vectors)):

@@ -1,59 +1,23 @@
-"""What the scan consumes, wherever the scores come from."""
+"""Where the scan's scores come from: embeddings, which are multiplied, or a stored matrix, which is read.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Protocol, Self
+A source is a small frozen dataclass that travels to the workers. To add one, give it the members below and name it in
+``TileSource``. Candidate lists need no scan, so ``candidates`` summarises them directly.
 
-import numpy as np
+gallery, gallery_axis
+    The arrays that hold the templates, and the axis along which they lie.
+block_probes, slab_templates
+    How many probes a task should take, and how many templates it should hold in memory at once.
+cost
+    The work of one comparison, where 1 is a product of 128 features.
+load(probes)
+    An array of whatever the other methods need of these probes. It is read once, and passed to them as ``loaded``.
+mated(probes, loaded, mates)
+    Each probe's best score against ``mates[probes.mate]``, and whether there was anything to compare.
+tiles(probes, loaded, testers)
+    A ``Tile`` at a time, covering every pair once. Each probe meets the testers in order.
+"""
 
-from riskscale.data.arrays import StoredArray
-from riskscale.scan.index import Probes, Testers
-from riskscale.scan.kernels.tally import Units
+from riskscale.scan.sources.embeddings import Embeddings
+from riskscale.scan.sources.stored import StoredScores
 
-
-@dataclass(frozen=True)
-class Tile:
-    """Quick scores of some probes against some testers, higher being better and NaN meaning no comparison.
-
-    Each is within its row's ``slack`` of the true score, which ``exact(rows, columns)`` gives in float64.
-    The scan asks for that wherever the difference could matter, so no count depends on the tiling.
-    """
-
-    first_probe: int
-    first_tester: int
-    screen: np.ndarray
-    slack: np.ndarray
-    units: Units
-    exact: Callable[[np.ndarray, np.ndarray], np.ndarray]
-
-
-class TileSource(Protocol):
-    @property
-    def gallery(self) -> tuple[StoredArray, ...]:
-        """The arrays that hold templates along ``gallery_axis``."""
-
-    @property
-    def gallery_axis(self) -> int: ...
-
-    @property
-    def block_probes(self) -> int:
-        """How many probes a task should take."""
-
-    @property
-    def slab_templates(self) -> int:
-        """How many templates a task should hold at once."""
-
-    @property
-    def cost(self) -> float:
-        """The work of a comparison, where 1 is a product of 128 features."""
-
-    def with_gallery(self, gallery: tuple[StoredArray, ...]) -> Self: ...
-
-    def load(self, probes: Probes) -> np.ndarray:
-        """Whatever the other methods need of these probes, read once."""
-
-    def mated(self, probes: Probes, loaded: np.ndarray, mates: Testers) -> tuple[np.ndarray, np.ndarray]:
-        """Each probe's best score against ``mates[probes.mate]``, and whether there was anything to compare."""
-
-    def tiles(self, probes: Probes, loaded: np.ndarray, testers: Testers) -> Iterator[Tile]:
-        """Every pair once. Each probe meets the testers in order."""
+TileSource = Embeddings | StoredScores

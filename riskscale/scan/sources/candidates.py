@@ -1,4 +1,8 @@
-"""Summarise candidate lists, which need no scan. Whatever lies beyond a list is marked as unknown."""
+"""Summarise candidate lists: each probe's best few subjects and their scores, as a search engine returns them.
+
+The lists are small, so there is no scan. They do not tell everything: if a list of 20 lacks the probe's mate, its rank
+is known only to be worse than 20. Such a probe is marked ``censored``.
+"""
 
 import numpy as np
 

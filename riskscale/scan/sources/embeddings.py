@@ -1,15 +1,14 @@
-"""Tiles from embeddings: a float32 matrix product made in cache and never stored.
+"""Tiles from embeddings. Each tile is one matrix product, which is counted while it is in cache and never stored.
 
-Tiles from embeddings, screened by an int8 product whose error is bounded by the quantisation's residuals.
-
-With a = â + r and b = b̂ + s, a·b − â·b̂ is r·b + â·s, and so at most ‖r‖‖b‖ + ‖â‖‖s‖ in size.
+``Embeddings`` multiplies in float32, and ``Quantised`` in int8, which is faster but rougher. Both give a proven bound
+on each score's error, so the scan knows which pairs to score again exactly, and both lead to the same counts.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from riskscale.data.arrays import StoredArray
 from riskscale.scan.index import Probes, Testers
 from riskscale.scan.kernels import int8
 from riskscale.scan.kernels.lanes import LANES
-from riskscale.scan.kernels.tally import Units
+from riskscale.scan.kernels.tally import Tile, Units
 from riskscale.scan.kernels.vectors import (
     COSINE,
     DOT,
@@ -29,29 +28,28 @@ from riskscale.scan.kernels.vectors import (
     quantise,
     screening_vectors,
 )
-from riskscale.scan.sources import Tile
 
-# Rows that are a power of two apart compete for the same sets of the cache, which slows the product.
+# The width avoids a power of two: rows that far apart compete for the same lines of cache, which slows the product.
 TILE_PROBES, TILE_TEMPLATES = 1024, 2048 + LANES
 _SLAB_VALUES = 1 << 22
+WIDTHS = range(96, 16385)  # For int8. With fewer features it saves no time, and with more it could overflow int32.
+MOST_RESCORED = 0.035  # If int8 leaves more than this share of the pairs to be scored exactly, float32 is quicker.
+_PROBES, _TEMPLATES = range(2)  # The sides of a product.
 
 
 class Screening(NamedTuple):
+    """Probes or templates, made ready for the approximate product."""
+
     vectors: np.ndarray
     lengths: np.ndarray
-
-
-Multiply = Callable[[slice, np.ndarray], np.ndarray]  # Some probes by the templates, into a buffer.
-# Given the probes and then some templates: how to multiply them, and each probe's error beyond float32's own.
-Product = Callable[[Screening], Callable[[Screening], tuple[Multiply, np.ndarray | float]]]
-
-
-def _float32_product(left: Screening) -> Callable[[Screening], tuple[Multiply, float]]:
-    return lambda right: (lambda rows, out: np.matmul(left.vectors[rows], right.vectors.T, out=out), 0.0)
+    int8: Any = None  # Only ``Quantised`` has these two: the vectors as ``Codes``,
+    half_squares: Any = None  # and the terms that turn their product into a distance.
 
 
 @dataclass(frozen=True)
 class Embeddings:
+    """``samples`` holds the probes. ``gallery`` is the same array, or a copy of it that is sorted by tester."""
+
     samples: StoredArray
     gallery: tuple[StoredArray, ...]
     metric: int
@@ -74,9 +72,6 @@ class Embeddings:
     @property
     def _width(self) -> int:
         return math.prod(self.samples.shape[1:])
-
-    def with_gallery(self, gallery: tuple[StoredArray, ...]) -> Self:
-        return replace(self, gallery=gallery)
 
     def load(self, probes: Probes) -> np.ndarray:
         return self._vectors(self.samples, probes.rows)
@@ -101,9 +96,6 @@ class Embeddings:
         return best, compared
 
     def tiles(self, probes: Probes, loaded: np.ndarray, testers: Testers) -> Iterator[Tile]:
-        return self._tiles(loaded, testers, _float32_product)
-
-    def _tiles(self, loaded: np.ndarray, testers: Testers, product: Product) -> Iterator[Tile]:
         probe_norms = norms(loaded, self.metric)
         centre, buffer, last_scale = self._centre(loaded, probe_norms), np.empty(0, np.float32), 0.0
         for first, stop in testers.cuts(self.slab_templates):
@@ -111,25 +103,26 @@ class Embeddings:
             vectors = self._vectors(self.gallery[0], slab.rows)
             slab_norms = norms(vectors, self.metric)
             if (scale := self._scale(np.concatenate([probe_norms, slab_norms]))) != last_scale:
-                left, last_scale = self._screening(loaded, probe_norms, centre, scale, 0), scale
-                against, units = product(left), self._units(scale)
+                left, last_scale = self._screening(loaded, probe_norms, centre, scale, _PROBES), scale
             for low, high in slab.cuts(TILE_TEMPLATES):
                 starts = slab.starts[low : high + 1]
                 columns = slice(starts[0], starts[-1])
-                right = self._screening(vectors[columns], slab_norms[columns], centre, scale, 1)
-                (multiply, error), width = against(right), len(right.vectors)
-                slack = self._slack(left.lengths, right.lengths.max(), scale) + error
+                right = self._screening(vectors[columns], slab_norms[columns], centre, scale, _TEMPLATES)
+                error, width = self._error(left, right, scale), len(right.vectors)
                 if len(buffer) < TILE_PROBES * width:
                     buffer = np.empty(TILE_PROBES * width, np.float32)
                 for top in range(0, len(loaded), TILE_PROBES):
                     rows = slice(top, top + TILE_PROBES)
                     out = buffer[: len(loaded[rows]) * width].reshape(-1, width)
+                    self._multiply(left, rows, right, out)
                     exact = partial(
                         exact_scores, loaded[rows], probe_norms[rows], vectors, slab_norms, starts, self.metric
                     )
-                    yield Tile(
-                        top, first + low, per_tester(multiply(rows, out), starts - starts[0]), slack[rows], units, exact
-                    )
+                    screen = per_tester(out, starts - starts[0])
+                    yield Tile(top, first + low, screen, error[rows], self._units(scale), exact)
+
+    def _multiply(self, left: Screening, rows: slice, right: Screening, out: np.ndarray) -> None:
+        np.matmul(left.vectors[rows], right.vectors.T, out=out)
 
     def _vectors(self, array: StoredArray, rows: np.ndarray) -> np.ndarray:
         dtype = np.result_type(array.dtype, np.float32).newbyteorder("=")
@@ -143,6 +136,7 @@ class Embeddings:
         return np.median(vectors[some] * self._factors(lengths[some])[:, None], axis=0)
 
     def _factors(self, lengths: np.ndarray) -> np.ndarray:
+        """What to multiply each vector by: 1, or for cosine 1 / length. It is NaN if the vector cannot be compared."""
         return 1 / lengths if self.metric == COSINE else lengths * 0 + 1
 
     def _scale(self, lengths: np.ndarray) -> float:
@@ -162,8 +156,9 @@ class Embeddings:
         half_square_at = -1 if self.metric == DOT else side
         return Screening(*screening_vectors(vectors, self._factors(lengths), centre, scale, half_square_at))
 
-    def _slack(self, probe_lengths: np.ndarray, longest: float, scale: float) -> np.ndarray:
-        """A sum of n float32 products, in any order, errs by at most γ(n) times the sum of their sizes."""
+    def _error(self, left: Screening, right: Screening, scale: float) -> np.ndarray:
+        """Each probe's error bound. A float32 sum of n products errs by at most γ(n) times the sum of their sizes."""
+        probe_lengths, longest = left.lengths, right.lengths.max()
         terms = self._width + 8  # Two more columns, and the rounding of the factors themselves.
         sizes = probe_lengths * longest if self.metric == DOT else (probe_lengths + longest) ** 2 / 2
         float64_error = terms * 2.0**-50 * scale * scale if self.metric == COSINE else 0.0
@@ -171,68 +166,51 @@ class Embeddings:
         return terms / (2**24 - terms) * sizes + float64_error + underflow
 
 
-WIDTHS = range(96, 16385)  # Narrower products cost less than their rescoring; wider ones could overflow int32.
-MOST_RESCORED = 0.035  # Past this share of the pairs, float32 is quicker.
-
-
 @dataclass(frozen=True)
 class Quantised(Embeddings):
+    """Multiplies in int8 if this processor gains by it, and goes over to float32 if too many pairs need rescoring."""
+
     always: bool = False  # Even where it is slower.
 
     def tiles(self, probes: Probes, loaded: np.ndarray, testers: Testers) -> Iterator[Tile]:
         done = 0
         if (self.always or int8.is_fast()) and int8.exact_level():
-            rescored = _Counter()
-            for tile in self._tiles(loaded, testers, self._int8_product):
+            rescored: list[int] = []
+            for tile in super().tiles(probes, loaded, testers):
                 if tile.first_tester > done:
-                    done, share = tile.first_tester, rescored.take() / len(loaded) / (tile.first_tester - done)
+                    done, share = tile.first_tester, sum(rescored) / len(loaded) / (tile.first_tester - done)
+                    rescored.clear()
                     # Many pairs are rescored at the start of any scan, while the lists of best testers fill.
                     if share > MOST_RESCORED * (1 + 32768 / done) and not self.always:
                         break
-                yield replace(tile, exact=rescored.counting(tile.exact))
+                yield replace(tile, exact=partial(_counted, tile.exact, rescored))
             else:
                 return
-        for tile in super().tiles(probes, loaded, testers.span(done, len(testers))):
+        in_float32 = Embeddings(self.samples, self.gallery, self.metric)
+        for tile in in_float32.tiles(probes, loaded, testers.span(done, len(testers))):
             yield replace(tile, first_tester=done + tile.first_tester)
 
-    def _int8_product(self, left: Screening) -> Callable[[Screening], tuple[Multiply, np.ndarray]]:
-        level, width = int8.exact_level(), self._width
-        probes = quantise(left.vectors, width, level, level)
+    def _screening(
+        self, vectors: np.ndarray, lengths: np.ndarray, centre: np.ndarray, scale: float, side: int
+    ) -> Screening:
+        floats, level = super()._screening(vectors, lengths, centre, scale, side), int8.exact_level()
+        rounded = quantise(floats.vectors, self._width, level, level if side == _PROBES else 0)
+        if side == _TEMPLATES:  # The product takes unsigned rows and signed columns.
+            rounded = rounded._replace(codes=np.ascontiguousarray(rounded.codes.view(np.int8).T))
+        halves = np.zeros(len(vectors), "f4") if self.metric == DOT else floats.vectors[:, self._width + side].copy()
+        return floats._replace(int8=rounded, half_squares=halves)
 
-        def shifts(side: Screening, column: int) -> np.ndarray:
-            """The halved squares that turn a product into a distance."""
-            return (
-                side.vectors[:, column].copy() if side.vectors.shape[1] > width else np.zeros(len(side.vectors), "f4")
-            )
+    def _multiply(self, left: Screening, rows: slice, right: Screening, out: np.ndarray) -> None:
+        int8.product(left.int8.codes[rows], right.int8.codes, int8.exact_level(), out.view(np.int32))
+        dequantise(out, left.int8.step[rows], left.half_squares[rows], right.int8.step, right.half_squares)
 
-        own = shifts(left, width)
-
-        def against(right: Screening) -> tuple[Multiply, np.ndarray]:
-            templates, bias = quantise(right.vectors, width, level, 0), shifts(right, -1)
-            codes = np.ascontiguousarray(templates.codes.view(np.int8).T)
-
-            def multiply(rows: slice, out: np.ndarray) -> np.ndarray:
-                int8.product(probes.codes[rows], codes, level, out.view(np.int32))
-                dequantise(out, probes.step[rows], own[rows], templates.step, bias)
-                return out
-
-            error = probes.residual * right.lengths.max() + (left.lengths + probes.residual) * templates.residual.max()
-            return multiply, 1.001 * error + 2.0**-90
-
-        return against
+    def _error(self, left: Screening, right: Screening, scale: float) -> np.ndarray:
+        """If rounding gives a = â + r and b = b̂ + s, then a·b − â·b̂ is r·b + â·s: at most ‖r‖‖b‖ + ‖â‖‖s‖."""
+        residual = left.int8.residual
+        rounding = residual * right.lengths.max() + (left.lengths + residual) * right.int8.residual.max()
+        return super()._error(left, right, scale) + (1.001 * rounding + 2.0**-90)
 
 
-class _Counter:
-    def __init__(self) -> None:
-        self._pairs = 0
-
-    def counting(self, exact: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Callable[..., np.ndarray]:
-        def counted(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-            self._pairs += len(rows)
-            return exact(rows, columns)
-
-        return counted
-
-    def take(self) -> int:
-        pairs, self._pairs = self._pairs, 0
-        return pairs
+def _counted(exact: Callable[..., np.ndarray], counts: list[int], rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    counts.append(len(rows))
+    return exact(rows, columns)

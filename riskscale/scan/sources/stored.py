@@ -1,9 +1,12 @@
-"""Tiles from a stored score matrix, whose values are compared as they are."""
+"""Tiles from a stored matrix of scores, with a row for each probe and a column for each template.
+
+The scores are exact already, so each tile's error is zero. Distances are negated, so that higher is always better. A
+pair that the mask ``compared`` leaves out, or a sample against itself, becomes NaN.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 import numpy as np
 
@@ -11,9 +14,8 @@ from riskscale.data.arrays import StoredArray
 from riskscale.data.schema import Input, as_flags
 from riskscale.errors import InputError
 from riskscale.scan.index import Probes, Testers
-from riskscale.scan.kernels.tally import Units
+from riskscale.scan.kernels.tally import Tile, Units
 from riskscale.scan.kernels.vectors import per_tester
-from riskscale.scan.sources import Tile
 
 _READ_SCORES = 1 << 23
 _TILE_SCORES = 1 << 20
@@ -55,9 +57,6 @@ class StoredScores:
         rows = self.gallery[0].chunks[0]
         return min(16384, rows * max(1, min(4096, _READ_SCORES // self.slab_templates) // rows))
 
-    def with_gallery(self, gallery: tuple[StoredArray, ...]) -> Self:
-        return replace(self, gallery=gallery)
-
     def load(self, probes: Probes) -> np.ndarray:
         return np.empty((len(probes), 0))
 
@@ -85,14 +84,10 @@ class StoredScores:
                     yield Tile(top + row, first, screen, np.zeros(len(screen)), Units(), partial(_pick, screen))
 
     def _read_shape(self, probes: Probes, testers: Testers) -> tuple[int, int]:
-        """One chunk, if plain ones line up with the probes and testers, and otherwise several."""
+        """How much to read at once: one chunk, if it can be read quickly without Zarr, and otherwise several."""
         scores, *masks = self.gallery
-        if (
-            scores.is_plain
-            and not masks
-            and len(testers) == len(testers.rows)
-            and scores.lines_up(probes.rows, testers.rows)
-        ):
+        one_template_each = len(testers) == len(testers.rows)
+        if scores.is_plain and not masks and one_template_each and scores.lines_up(probes.rows, testers.rows):
             return min(scores.chunks[0], self._band), scores.chunks[1]
         return self._band, self.slab_templates
 

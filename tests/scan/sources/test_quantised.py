@@ -43,7 +43,7 @@ def assert_same(dataset, screening, **options):
 @pytest.mark.parametrize("metric", ["cosine", "euclidean", "dot"])
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("screening", ["int8", "float32"])
-def test_every_quick_score_is_within_its_slack(screening, shape, metric):
+def test_every_quick_score_is_within_its_error_bound(screening, shape, metric):
     features, worst = SHAPES[shape](np.random.default_rng(0).normal(size=(200, 4)), np.random.default_rng(1)), []
     array = SimpleNamespace(shape=features.shape, chunks=(64, 4), dtype=features.dtype, read=features.__getitem__)
     kind = partial(embeddings.Quantised, always=True) if screening == "int8" else embeddings.Embeddings
@@ -53,7 +53,7 @@ def test_every_quick_score_is_within_its_slack(screening, shape, metric):
         exact = tile.exact(*np.indices(tile.screen.shape).reshape(2, -1)).reshape(tile.screen.shape)
         exact = tile.units.scale * (exact * abs(exact) if tile.units.squared else exact - tile.units.offset)
         np.testing.assert_array_equal(np.isnan(exact), np.isnan(tile.screen))
-        worst.append(np.nanmax(abs(tile.screen - exact) / tile.slack[:, None]))
+        worst.append(np.nanmax(abs(tile.screen - exact) / tile.error[:, None]))
     assert max(worst) <= 1
     assert shape != "ordinary" or max(worst) > 0.05 + 0.15 * (screening == "int8")
 

@@ -6,7 +6,7 @@ import pytest
 
 from riskscale import run_audit
 from riskscale.scan import binning, index
-from riskscale.scan.kernels import tally
+from riskscale.scan.kernels import tiles
 from riskscale.scan.sources import embeddings, stored
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
 from tests.scan.sources.test_quantised import EXACT, SHAPES
@@ -18,14 +18,14 @@ TESTERS, PROBES = 1500, 40
 @pytest.fixture(autouse=True)
 def rescored(monkeypatch):
     """Shrinks the scan, so that a small input has several tiles and runs, and few of its pairs are scored again."""
-    counts, record = [], tally.record
+    counts, record = [], tiles.record
     monkeypatch.setattr(binning, "SAMPLED_PAIRS", 1000)
     monkeypatch.setattr(index, "PANEL_PROBES", 15)
     monkeypatch.setattr(embeddings, "TILE_TEMPLATES", 300)
     monkeypatch.setattr(embeddings, "TILE_PROBES", 25)
     monkeypatch.setattr(embeddings.Embeddings, "slab_templates", 600)
     monkeypatch.setattr(stored.StoredScores, "slab_templates", 300)
-    monkeypatch.setattr(tally, "record", lambda rows, *others: counts.append(len(rows)) or record(rows, *others))
+    monkeypatch.setattr(tiles, "record", lambda rows, *others: counts.append(len(rows)) or record(rows, *others))
     return counts
 
 
