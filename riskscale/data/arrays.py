@@ -1,6 +1,11 @@
-"""One array of a Zarr store, which a task can read a piece of.
+"""``StoredArray``: one array of a Zarr store, as a small value that a task can be given to read or write a piece of.
 
-Create Zarr arrays with checksums, and write blocks of them.
+    array = create_array(folder / "features", (1000, 128), "f4")
+    write_region(array, (0, 0), vectors)
+    array.read(slice(0, 10))
+
+It carries its own metadata, so a task fetches nothing but chunks. Arrays are written with a checksum on each chunk.
+Reading a lost or corrupt chunk raises an ``InputError`` that names it, where Zarr would return the fill value.
 """
 
 import itertools
@@ -22,6 +27,9 @@ from riskscale.errors import InputError
 from riskscale.runtime.location import Location, storage_errors
 
 Selector = slice | np.ndarray
+CHUNK_BYTES = 4 << 20
+# Left to itself, Zarr skips a chunk that holds only the fill value, and it would look lost.
+_CONFIG: Any = {"write_empty_chunks": True}
 _NOT_CORRUPTION = (InputError, ConnectionError, PermissionError, MemoryError)
 
 
@@ -31,12 +39,12 @@ class _FilledError(Exception):
 
 @dataclass(frozen=True)
 class StoredArray:
-    """Reads never hide a lost or corrupt chunk. ``axes`` gives the stored axis behind each of this one's."""
+    """``axes`` gives the stored axis behind each of this one's, so that a transposed array reads in the usual order."""
 
     location: Location
     metadata: Any
     axes: tuple[int, ...]
-    ours: bool = True
+    ours: bool = True  # Whether riskscale wrote it, in which case no chunk may be absent.
     allow_missing: bool = False
 
     def __post_init__(self) -> None:
@@ -52,7 +60,7 @@ class StoredArray:
         return self.metadata.to_dict()
 
     def resized(self, shape: tuple[int, ...]) -> "StoredArray":
-        """Nothing is written."""
+        """The same array with another shape. Nothing is written."""
         return replace(self, metadata=self._open(shape=shape).metadata)
 
     def _open(self, **changes: Any) -> zarr.Array:
@@ -64,8 +72,11 @@ class StoredArray:
         return self._open()
 
     @cached_property
-    def _twin(self) -> zarr.Array | None:
-        """The same chunks with another fill value. Only where a chunk is absent do the two arrays differ."""
+    def _with_other_fill(self) -> zarr.Array | None:
+        """The same array with another fill value, if ``StrictStore`` cannot see inside its shards.
+
+        The two read differently only where a chunk is absent, which is how such a chunk is found.
+        """
         if self.allow_missing or not hides_chunks(self.document):
             return None
         if self.dtype.kind not in "biufTU":
@@ -98,7 +109,7 @@ class StoredArray:
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether reading exactly one chunk is quicker than reading several."""
+        """Whether ``chunks.read_chunk`` can read it, which makes exactly one chunk the quickest thing to read."""
         return self.location.is_local and bool(self.axes) and chunks.is_plain(self.metadata)
 
     def lines_up(self, *positions: np.ndarray) -> bool:
@@ -126,6 +137,9 @@ class StoredArray:
         return self.read()
 
     def planned(self, scratch: Location) -> "StoredArray":
+        """Other kinds of variable are copied to ``scratch`` for the workers. This one is already where they can read
+        it.
+        """
         return self
 
     share = planned
@@ -158,11 +172,13 @@ class StoredArray:
                 raise group.exceptions[0] from None
 
         values = read(self._array)
-        if self._twin is not None and not np.array_equal(values, read(self._twin), equal_nan=self.dtype.kind == "f"):
+        other = self._with_other_fill
+        if other is not None and not np.array_equal(values, read(other), equal_nan=self.dtype.kind == "f"):
             raise _FilledError
         return values
 
     def _name_corrupt_chunk(self, stored: tuple[Selector, ...]) -> None:
+        """After a read has failed, decode its chunks one by one, and raise an error that names the first bad one."""
         wanted = [np.zeros(length, bool) for length in self.document["shape"]]
         for mask, selector in zip(wanted, stored, strict=True):
             mask[selector] = True
@@ -190,12 +206,6 @@ def _as_slice(selector: Selector) -> Selector:
     return selector
 
 
-CHUNK_BYTES = 4 << 20
-
-# Left to itself, Zarr skips a chunk that holds only the fill value, and it would look lost.
-_CONFIG: Any = {"write_empty_chunks": True}
-
-
 def rows_per_chunk(shape: Sequence[int], dtype: Any) -> int:
     return max(1, CHUNK_BYTES // max(1, np.dtype(dtype).itemsize * math.prod(shape[1:])))
 
@@ -207,7 +217,7 @@ def score_chunks(probes: int, templates: int) -> tuple[int, int]:
 
 
 def create_array(location: Location, *layout: Any, **options: Any) -> StoredArray:
-    """Takes the arguments of ``planned_array``. Chunks that are already there stay, until they are written again."""
+    """Write the metadata of a ``planned_array``. Chunks that are already there stay until they are written again."""
     save_metadata(array := planned_array(location, *layout, **options))
     return array
 
@@ -225,6 +235,7 @@ def planned_array(
     dims: Sequence[str] | None = None,
     shards: Sequence[int] | None = None,
 ) -> StoredArray:
+    """Describe a new array, and write nothing. By default, a chunk is about 4 MiB of whole rows."""
     dtype = np.dtype(dtype)
     chunks = chunks or (rows_per_chunk(shape, dtype), *shape[1:])[: len(shape)]
     if shards is None:
@@ -245,7 +256,7 @@ def planned_array(
 
 def write_region(array: StoredArray, corner: Sequence[int], values: np.ndarray) -> None:
     """Write a block. Two tasks must never write to one chunk or shard: one of the writes would be lost."""
-    path = zarr.storage.StorePath(array.location.zarr_store(read_only=False))
+    path = StorePath(array.location.zarr_store(read_only=False))
     region = tuple(slice(start, start + length) for start, length in zip(corner, values.shape, strict=True))
     with storage_errors(array.location):
         zarr.Array(zarr.AsyncArray(array.metadata, path, _CONFIG))[region] = values

@@ -1,11 +1,13 @@
-"""A Zarr store that will not pass off a lost chunk as the fill value.
+"""Two ways of reading the chunks of a Zarr array, both used by ``StoredArray``.
 
-An array is described by its ``document``, the JSON of the Zarr specification, because Zarr's own classes for
-metadata change between releases.
+``StrictStore`` is the careful way. Zarr reads an absent chunk as the fill value, so a half-copied store would be
+audited as though its scores were zero. This store raises an error instead.
 
-A quick read of one local chunk that is nothing but its values and a checksum, as our own floats are.
+``read_chunk`` is the quick way, for one local chunk of uncompressed floats. Zarr would copy the chunk once more, on one
+thread for the whole process, which takes as long as scanning it.
 
-Zarr copies every chunk once more, on one thread for the whole process, and that costs as much as scanning it.
+An array is described by its ``document``, the JSON of the Zarr specification, because Zarr's own classes for metadata
+change between releases.
 """
 
 import math
@@ -23,6 +25,7 @@ from riskscale.runtime.location import Location, storage_errors
 _ABSENT = 2**64 - 1  # The offset that a shard's index gives to a chunk that was never written.
 SHARDING = "sharding_indexed"
 RAW, CHECKSUM = {"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}
+_FLOATS = {"float16": "<f2", "float32": "<f4", "float64": "<f8"}
 
 
 def lost_chunk(chunk: object, *, ours: bool) -> InputError:
@@ -33,12 +36,12 @@ def lost_chunk(chunk: object, *, ours: bool) -> InputError:
 
 
 def file_shape(document: dict[str, Any]) -> tuple[int, ...]:
-    """Of a chunk, or of a shard if the array has them."""
+    """The shape of what one file holds: a chunk, or a shard if the array has them."""
     return tuple(document["chunks"] if "chunks" in document else document["chunk_grid"]["configuration"]["chunk_shape"])
 
 
 def _last_shard(document: dict[str, Any]) -> dict[str, Any] | None:
-    """The settings of the sharding codec, if each file starts or ends with an index that can be read as it lies."""
+    """The sharding codec's settings, if each file has an index of its chunks that can be read without decoding."""
     last = document.get("codecs", [{}])[-1]
     readable = last.get("name") == SHARDING and list(last["configuration"]["index_codecs"]) in ([RAW], [RAW, CHECKSUM])
     return last["configuration"] if readable else None
@@ -90,6 +93,7 @@ class StrictStore(Store):
             return value
 
     async def _check_shard(self, key: str, shard: dict[str, Any], prototype: BufferPrototype) -> None:
+        """Raise if the shard is shorter than its index says, or lacks a chunk that lies within the array."""
         shape, outer, inner = self._document["shape"], file_shape(self._document), shard["chunk_shape"]
         count = math.prod(outer) // math.prod(inner)
         size = 16 * count + 4 * (len(shard["index_codecs"]) - 1)
@@ -113,16 +117,14 @@ class StrictStore(Store):
     get_partial_values = exists = set = delete = list = list_prefix = list_dir = _unused
 
 
-_FLOATS = {"float16": "<f2", "float32": "<f4", "float64": "<f8"}
-
-
 def is_plain(metadata: Any) -> bool:
+    """Whether each chunk is just little-endian floats and a checksum, as riskscale writes them."""
     document = metadata.to_dict()
     return list(document.get("codecs", ())) == [RAW, CHECKSUM] and str(document["data_type"]) in _FLOATS
 
 
 def read_chunk(folder: str, metadata: Any, selectors: tuple[slice | np.ndarray, ...]) -> np.ndarray | None:
-    """None unless the selectors choose just one chunk and it is sound. Zarr then reads it, or finds the fault."""
+    """The values, if the selectors choose exactly one chunk and it is sound. Otherwise None, to leave it to Zarr."""
     document = metadata.to_dict()
     chunk, position, inside = file_shape(document), [], []
     for selector, step, length in zip(selectors, chunk, document["shape"], strict=True):

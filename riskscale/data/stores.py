@@ -1,6 +1,13 @@
-"""The one way in which riskscale writes a Zarr store: checksummed, versioned, and marked complete last.
+"""Write and open Zarr stores: groups of arrays, such as an input, a model or a scan's summary.
 
-Open a Zarr store (v2 or v3, sharded or not), and check that none of its chunks is lost.
+    with replacing_store(location, "input", overwrite=False) as (draft, scratch):
+        writer = StoreWriter(draft, "input")
+        writer.put("features", ("sample", "feature"), vectors)
+        writer.finish()
+
+A store that riskscale writes carries a *mark*: a group attribute with its role, its format version and its variables.
+The mark is written last, so an unfinished store is never taken for a whole one, and only a marked store is ever
+replaced. ``open_store`` also opens other programs' stores, in Zarr 2 or 3, sharded or not.
 """
 
 import hashlib
@@ -92,7 +99,7 @@ class StoreWriter:
         return self.arrays[name]
 
     def save_shape(self, array: StoredArray) -> None:
-        """Of an array that has grown since it was created."""
+        """Record the new shape of an array that has grown since it was created."""
         self.arrays[array.location.name] = array
         save_metadata(array)
 
@@ -100,11 +107,13 @@ class StoreWriter:
         self.arrays.pop(name).location.remove()
 
     def put(self, name: str, dims: Sequence[str], values: np.ndarray) -> None:
+        """Create an array and write all of it."""
         if values.dtype.kind in "OU":
             values = values.astype(np.dtypes.StringDType())
         write_region(self.create(name, dims, values.shape, values.dtype), (0,) * values.ndim, values)
 
     def finish(self) -> None:
+        """Write the mark, which makes the store complete."""
         mark = {"role": self._role, "format_version": FORMAT_VERSION, "complete": True, "variables": list(self.arrays)}
         group = {"zarr_format": 3, "node_type": "group", "attributes": {**self._attributes, MARK: mark}}
         (self.store / GROUP).write(json.dumps(group, indent=2, allow_nan=False).encode())
@@ -160,6 +169,7 @@ def open_store(store: Location, *, allow_missing: bool = False) -> OpenStore:
 
 
 def _arrays(store: Location, group: zarr.Group, written: list[str] | None) -> dict[str, zarr.Array]:
+    """The group's arrays. ``written`` lists them if riskscale wrote the store, and then none may be missing."""
     if written is None and (store.can_list or group.metadata.consolidated_metadata):
         arrays = dict(group.arrays())
         # Zarr passes over a folder with no metadata, and an optional variable would silently stop applying.

@@ -1,6 +1,10 @@
-"""Find or start a Dask cluster, and check that its workers can do the job.
+"""Find or start the Dask cluster that a job runs on.
 
-A Dask cluster on this machine, which lasts for one job.
+    with connect(workers=4) as client:
+        results = run_all(client, "Adding", sum, [([1, 2],), ([3, 4],)])
+
+A cluster that is joined must have a worker, and every worker must have this version of riskscale. A cluster that is
+started here listens on 127.0.0.1 only, lasts for one job, and leaves the caller's process as it found it.
 """
 
 import json
@@ -25,7 +29,14 @@ from riskscale.errors import InputError, whole_number
 from riskscale.runtime.tasks import seconds_to_wait, version_mismatch
 
 log = logging.getLogger("riskscale")
-HERE = "threads"  # As a scheduler: this process, even if Dask is set up to use a cluster.
+HERE = "threads"  # Given as the scheduler, it means this process, even if Dask is set up to use a cluster.
+_WAIT_LONGER = "raise --wait (in Python, the Dask setting riskscale.wait)"
+_TLS_SETTINGS = "in Python, the Dask settings ca-file, client.cert and client.key under distributed.comm.tls"
+# By default, Dask's worker processes return each freed tile to the system, and fault in the next one page by page.
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**25}
+_WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+_LOGGERS = [logging.getLogger(f"distributed.{role}") for role in ("scheduler", "worker", "nanny")]
+_starting = threading.Lock()  # Starting a cluster changes the environment for a moment, so only one starts at a time.
 
 
 @contextmanager
@@ -55,40 +66,47 @@ def _joined(scheduler: str) -> Client:
     """``scheduler`` is an address, or the file in which a scheduler writes its own."""
     seconds, path = max(1, seconds_to_wait()), Path(scheduler).expanduser()
     if "://" not in scheduler and (":" not in scheduler or path.exists()):
-        deadline = time.monotonic() + seconds
-        while not (path.is_file() and path.read_bytes().rstrip().endswith(b"}")):
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"No scheduler wrote {path} in {seconds:g} s. Check the path, or raise --wait.")
-            time.sleep(0.2)
-        try:
-            scheduler = json.loads(path.read_bytes())["address"]
-        except (ValueError, KeyError):
-            raise InputError(f"{path} is not the file of a Dask scheduler. Check the path.") from None
+        scheduler = _address_in(path, seconds)
     if scheduler.startswith("tls://") and not dask.config.get("distributed.comm.tls.ca-file", None):
-        raise InputError(f"{scheduler} needs certificates. Pass --tls-ca-file, --tls-cert and --tls-key.")
+        flags = "'--tls-ca-file', '--tls-cert' and '--tls-key'"  # Quoted, since no Python argument has these names.
+        raise InputError(f"{scheduler} needs certificates. Give {flags} ({_TLS_SETTINGS}).")
     try:
         return Client(scheduler, set_as_default=False, timeout=seconds)
     except (ValueError, TypeError, RuntimeError, ssl.SSLError, FatalCommClosedError) as error:
         cause = error.__cause__ or error
         raise InputError(
-            f"Cannot use the scheduler {scheduler}: {cause}. Check its address and the TLS flags."
+            f"Cannot use the scheduler {scheduler}: {cause}. Check its address and the TLS flags ({_TLS_SETTINGS})."
         ) from None
     except OSError as error:
         raise ConnectionError(f"Cannot reach the scheduler {scheduler}: {error.__cause__ or error}") from None
 
 
+def _address_in(path: Path, seconds: float) -> str:
+    """Wait for a scheduler to write its file. Dask's own ``scheduler_file=`` would wait for ever."""
+    deadline = time.monotonic() + seconds
+    while not (path.is_file() and path.read_bytes().rstrip().endswith(b"}")):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"No scheduler wrote {path} in {seconds:g} s. Check the path, or {_WAIT_LONGER}.")
+        time.sleep(0.2)
+    try:
+        return json.loads(path.read_bytes())["address"]
+    except (ValueError, KeyError):
+        raise InputError(f"{path} is not the file of a Dask scheduler. Check the path.") from None
+
+
 def _with_workers(client: Client) -> Client:
+    """Wait until the cluster has a worker, and check the version on each."""
     if not client.nthreads():
         log.info("Waiting up to %g s for a worker.", seconds := seconds_to_wait())
         try:
             client.wait_for_workers(1, timeout=max(seconds, 0.01))
         except TimeoutError:
-            raise TimeoutError(f"No worker joined the cluster in {seconds:g} s. Start some, or raise --wait.") from None
+            raise TimeoutError(
+                f"No worker joined the cluster in {seconds:g} s. Start some, or {_WAIT_LONGER}."
+            ) from None
     for worker, found in client.run(_version, on_error="return").items():
         if found != version.__version__ and not isinstance(found, OSError):
-            raise version_mismatch(
-                f"The worker {worker}", found if isinstance(found, str) else None, version.__version__
-            )
+            raise version_mismatch(f"The worker {worker}", found, version.__version__)
     return client
 
 
@@ -101,13 +119,6 @@ def ask_workers(client: Client, trouble: Callable[[], Exception | None]) -> None
     for worker, found in client.run(trouble, on_error="ignore").items():
         if found:
             raise type(found)(f"The worker {worker} {found}")
-
-
-# By default, Dask's worker processes return each freed tile to the system, and fault in the next one page by page.
-_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**25}
-_WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
-_LOGGERS = [logging.getLogger(f"distributed.{role}") for role in ("scheduler", "worker", "nanny")]
-_starting = threading.Lock()  # Or one job could take the settings of another for those of the caller.
 
 
 class _Worker(Worker):
@@ -125,7 +136,7 @@ class _Worker(Worker):
 
 
 def restore_environment(before: dict[str, str | None]) -> None:
-    """None stands for a variable that was not set."""
+    """Put environment variables back as they were. None stands for one that was not set."""
     for name, value in before.items():
         if value is None:
             os.environ.pop(name, None)
@@ -175,7 +186,7 @@ def _start(workers: int | None, stack: ExitStack) -> LocalCluster:
                 silence_logs=logging.ERROR,
             )
         finally:
-            restore_environment(environment)  # A library loaded during the job would keep to one thread for good.
+            restore_environment(environment)  # Or a library that the job loads would stay limited to one thread.
             for logger, handler in _log_buffers() - buffers:
                 stack.callback(logger.removeHandler, handler)
     return stack.enter_context(cluster)

@@ -1,4 +1,14 @@
-"""A place on disk or in an object store. Tasks receive its name only, never a connection or a credential."""
+"""``Location``: a file or a folder, on disk or in an object store, with the same methods for both.
+
+    folder = Location.of("s3://bucket/audit")
+    (folder / "result.json").write(b"{}")
+
+A location is only a name, so a task can be given one without a connection or a credential. Each process connects by
+itself, through obstore, with the keys in its own environment.
+
+Local files do not go through obstore's ``LocalStore``. It neither lists nor writes names such as ``run#2``, and its
+errors lack the ``errno`` that tells a full disk from a corrupt file.
+"""
 
 import io
 import json
@@ -51,33 +61,19 @@ class Location:
 
     @classmethod
     def of(cls, path: PathLike) -> "Location":
+        """Check a path or a URL from a user, and make it absolute."""
         text = os.fspath(path)
         if not text:
             raise InputError("A path is empty. Name a file or a folder.")
         if "://" not in text:
             return cls(str(Path(text).expanduser().resolve()))
         scheme, _, rest = text.partition("://")
-        scheme, (host, slash, key) = scheme.lower(), rest.partition("/")
-        if scheme == "file":
+        if (scheme := scheme.lower()) == "file":
+            host, slash, key = rest.partition("/")
             if host not in ("", "localhost"):
                 raise InputError("A file URL names no host. Start it with file:///, or give a path.")
             return cls.of(unquote(slash + key))
-        if scheme not in _SCHEMES:
-            raise InputError(f"{scheme}:// is not supported. Use a path or one of: {', '.join(_SCHEMES)}.")
-        url = f"{scheme}://{rest.rstrip('/')}"
-        web = url.startswith(_WEB)
-        if re.search(":.*@", host) or re.search(r"\?" if web else r"\?.*=", rest):
-            raise InputError("A URL may not hold a password or a query. Put credentials in the environment.")
-        try:
-            parts = urlsplit(f"//{host}")
-            sound = parts.hostname and parts.port != 0 and parts.netloc == host and " " not in host
-        except ValueError:
-            sound = False
-        # The library would drop a fragment and resolve dots, and so reach some other object.
-        if not sound or re.search(r"[\x00-\x1f]|//|" + ("#" if web else r"/\.\.?(/|$)"), rest.rstrip("/")):
-            shown = text.rpartition("@")[2]  # What comes before it could be a password with a slash in it.
-            raise InputError(f"The URL {shown!r} is malformed. Write it as {scheme}://NAME/FOLDER/FILE.")
-        return cls(url)
+        return cls(_checked_url(scheme, rest))
 
     def __str__(self) -> str:
         return self.url
@@ -113,7 +109,7 @@ class Location:
             return None
 
     def read_scratch(self, start: int = 0, stop: int | None = None) -> bytes:
-        """Some or all of a file that another task has written."""
+        """Some or all of a file that another task has written. Unlike ``read``, it fails if the file is missing."""
         try:
             if self.is_local:
                 with Path(self.url).open("rb") as file:
@@ -145,7 +141,7 @@ class Location:
             yield copy
 
     def _pieces(self) -> Iterator[bytes]:
-        """A big file comes by ranges, because the library allows one request only a few minutes."""
+        """A big file comes by ranges, because obstore allows one request only a few minutes."""
         with self._object() as (store, key):
             first = store.head(key)
             if (size := first["size"]) > _RANGE_BYTES:
@@ -228,13 +224,12 @@ class Location:
     def files(self) -> dict[str, str]:
         """The stamp of every file below this folder, by relative name."""
         if self.is_local:
-            stamps = {
-                path.relative_to(self.url).as_posix(): Location(str(path)).stamp() for path in Path(self.url).rglob("*")
-            }
+            paths = Path(self.url).rglob("*")
+            stamps = {path.relative_to(self.url).as_posix(): Location(str(path)).stamp() for path in paths}
             return {name: stamp for name, stamp in stamps.items() if stamp}
         with storage_errors(self):
             items = [item for batch in _object_store(self.url).list() for item in batch]
-        # Consoles mark a folder with an empty object "name/", which the library lists without its slash.
+        # Consoles mark a folder with an empty object "name/", which obstore lists without its slash.
         folders = {""} | {item["path"].rpartition("/")[0] for item in items}
         return {
             item["path"]: _stamp(item)
@@ -276,7 +271,7 @@ class Location:
                     Path(folder).rmdir()
 
     def save_arrays(self, arrays: Mapping[str, Any]) -> None:
-        """Write a checksummed bundle of arrays, for scratch use. Lists of best testers are mostly empty, and shrink."""
+        """Write named arrays to one scratch file, compressed and with a checksum."""
         arrays, buffer = {name: np.asarray(values) for name, values in arrays.items()}, io.BytesIO()
         buffer.write(json.dumps(list(arrays)).encode() + b"\n")
         for values in arrays.values():
@@ -284,6 +279,7 @@ class Location:
         self.write(_BUNDLES.encode(buffer.getbuffer()))
 
     def load_arrays(self) -> dict[str, np.ndarray]:
+        """Read what ``save_arrays`` wrote. A damaged file is removed, so that a retry makes it again."""
         try:
             buffer = io.BytesIO(_BUNDLES.decode(self.read_scratch()))
         except (RuntimeError, ValueError):
@@ -298,6 +294,26 @@ class Location:
         folder, _, key = self.url.rpartition("/")
         with storage_errors(self):
             yield _object_store(folder), unquote(key) if self.url.startswith(_WEB) else key
+
+
+def _checked_url(scheme: str, rest: str) -> str:
+    """Refuse a URL that holds a secret, or that obstore would take to mean some other object."""
+    if scheme not in _SCHEMES:
+        raise InputError(f"{scheme}:// is not supported. Use a path or one of: {', '.join(_SCHEMES)}.")
+    url, host = f"{scheme}://{rest.rstrip('/')}", rest.partition("/")[0]
+    web = url.startswith(_WEB)
+    if re.search(":.*@", host) or re.search(r"\?" if web else r"\?.*=", rest):
+        raise InputError("A URL may not hold a password or a query. Put credentials in the environment.")
+    try:
+        parts = urlsplit(f"//{host}")
+        sound = parts.hostname and parts.port != 0 and parts.netloc == host and " " not in host
+    except ValueError:
+        sound = False
+    # obstore would drop a fragment (#) and resolve dots.
+    if not sound or re.search(r"[\x00-\x1f]|//|" + ("#" if web else r"/\.\.?(/|$)"), rest.rstrip("/")):
+        shown = url.rpartition("@")[2]  # What comes before it could be a password with a slash in it.
+        raise InputError(f"The URL {shown!r} is malformed. Write it as {scheme}://NAME/FOLDER/FILE.")
+    return url
 
 
 @contextmanager
@@ -319,14 +335,14 @@ def _object_store(url: str) -> Any:
 
 @lru_cache(256)
 def _connection(url: str, environment: tuple[tuple[str, str], ...]) -> Any:
-    """The library reads the environment itself. It is an argument so that a change makes a new connection."""
+    """A cached client. obstore reads the environment itself: it is an argument so that a change misses the cache."""
     scheme, _, rest = url.partition("://")
     options: Any = {"allow_http": True} if scheme == "http" else None
     if prefix := _VARIABLE_PREFIXES.get(scheme):
         bucket, slash, key = rest.partition("/")
         url = f"{scheme}://{bucket}{slash}{quote(os.fsencode(key))}"
         if any("ENDPOINT" in name and value.startswith("http:") for name, value in environment):
-            # Once it is given one option for its client, the library drops all that the environment holds.
+            # Once it is given one option for its client, obstore drops all that the environment holds.
             options = {"allow_http": True} | {
                 name.removeprefix(prefix).lower(): value
                 for name, value in environment

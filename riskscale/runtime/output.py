@@ -1,8 +1,12 @@
-"""How every command replaces its output, on a disk or in an object store.
+"""Replace a command's output safely, on a disk or in an object store, even if the run is killed half way.
 
-An output is a folder with one *marker* file that says it is finished: ``zarr.json`` for a store, ``result.json`` for
-an audit. A run writes the whole new output as a *draft*, in a folder of its own below the output. To publish it, the
-run points the marker at the draft, copies the draft's files into place, and copies the draft's own marker last.
+    with Output(folder, "result.json").replacing(check) as (draft, scratch):
+        (draft / "result.json").write(content)
+
+An output is a folder with one *marker* file that says it is finished: ``zarr.json`` for a store, ``result.json`` for an
+audit. A run writes the whole new output as a *draft*, in a folder of its own below the output. An object store cannot
+rename a folder, so publishing takes three steps: replace the marker by a pointer to the draft, copy the draft's files
+into place, and copy the draft's own marker last.
 
 - Readers follow the pointer, so they always find a whole output. The next run completes a copy that was cut short.
 - A lock makes runs take turns. A run that stops renewing the lock is taken for dead, and its draft is removed.
@@ -27,6 +31,7 @@ from riskscale.runtime.location import Location
 log = logging.getLogger("riskscale")
 WORK, DRAFTS = ".riskscale-work", "drafts"
 RENEW_SECONDS, DEAD_SECONDS = 2.0, 10.0  # Google's storage allows one write a second to an object.
+# While a draft is being copied into place, the output's marker file holds this.
 _POINTER = '{"being_replaced_by_draft": "%s"}'
 
 
@@ -71,7 +76,7 @@ class Output:
         if self.current() == self.location:
             check()  # Before anything at all is written, and again once it is this run's turn.
         run = self._drafts / uuid4().hex
-        with self.leaving_no_empty_folder(), _turn(self._drafts / "lock"):
+        with self.leaving_no_empty_folder(), _locked(self._drafts / "lock"):
             try:
                 (run / "alive").write(b"")
                 self._clear_other_runs(run)
@@ -94,6 +99,7 @@ class Output:
 
     @contextmanager
     def leaving_no_empty_folder(self) -> Iterator[None]:
+        """Afterwards, remove the local folders that the block made, if they are empty."""
         drafts = Path(self._drafts.url)
         made = [drafts, drafts.parent, *(path for path in drafts.parents if not path.exists())]
         try:
@@ -108,6 +114,7 @@ class Output:
         return self.location / WORK / DRAFTS
 
     def _check_alive(self, run: Location, *, quietly: bool = False) -> None:
+        """Raise if another run has taken this one for dead, which it shows by removing the file ``alive``."""
         alive = True
         with suppress(*[OSError] * quietly):  # An outage must not hide the error that is being reported.
             alive = bool((run / "alive").stamp())
@@ -115,6 +122,7 @@ class Output:
             raise OSError(f"Another run took over {self.location} while this one was stalled. Its output is kept.")
 
     def _clear_other_runs(self, run: Location) -> None:
+        """With the lock held, any other run is dead. Finish what it was publishing, and remove its draft."""
         others = [self._drafts / name for name in self._drafts.folders() if name != run.name]
         for other in others:  # From here on, none of them can begin to publish.
             (other / "alive").remove()
@@ -143,7 +151,7 @@ class Output:
         self._copy_into_place(run, run)
 
     def _copy_into_place(self, author: Location, run: Location) -> None:
-        """It can be repeated, by the run that wrote the draft or by a later one."""
+        """Remove the old output's obsolete files, and copy ``author``'s draft over it. It is safe to repeat."""
         obsolete = self.files().intersection(json.loads((author / "obsolete").read_scratch()))
 
         def remove(name: str) -> None:
@@ -163,8 +171,12 @@ class Output:
 
 
 @contextmanager
-def _turn(lock: Location) -> Iterator[None]:
-    """Hold the lock, and keep rewriting it. Others wait until it is gone or stops changing, so no clocks need agree."""
+def _locked(lock: Location) -> Iterator[None]:
+    """Hold a lock file, and keep rewriting it to show that this run is alive.
+
+    Others wait until it is gone or stops changing, so no clocks need agree. The operating system's locks would not do:
+    they do not exist in an object store, and a stalled process would hold one for ever.
+    """
     name, seen, since, stop = uuid4().bytes, None, time.monotonic(), threading.Event()
     while not lock.create(name):
         if seen is None:

@@ -1,4 +1,10 @@
-"""Run batches of independent tasks on a Dask cluster whose workers, or whose scheduler, may go away."""
+"""Run a batch of independent calls on a Dask cluster, and report their progress.
+
+    run_all(client, "Adding", sum, [([1, 2],), ([3, 4],)])  # [3, 7]
+
+Dask's own ``gather`` and ``as_completed`` wait for ever if the workers are gone or paused. These functions end with an
+error that says what happened, so that a batch job fails and can be retried. A task may run twice if its worker dies.
+"""
 
 import logging
 import pickle
@@ -27,21 +33,23 @@ _BATCH_BYTES = 1 << 22
 
 
 def seconds_to_wait() -> float:
-    """For a scheduler to answer, and for a cluster to have a worker that can work."""
+    """How long to wait for a scheduler to answer, or for a cluster to have a worker that can work."""
     return float(dask.config.get("riskscale.wait", 120))
 
 
-def version_mismatch(who: str, found: str | None, wanted: str) -> InputError:
-    has = f"has riskscale {found}" if found else "cannot import riskscale"
+def version_mismatch(who: str, found: object, wanted: str) -> InputError:
+    """``found`` is the worker's version, or the error with which it failed to give one."""
+    has = f"has riskscale {found}" if isinstance(found, str) else "cannot import riskscale"
     return InputError(f"{who} {has}, and this is {wanted}. Install the same version everywhere.")
 
 
 def payloads(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> Iterator[bytes]:
-    """As bytes, a call is opaque to the scheduler, which would otherwise unpack it and search it for futures."""
+    """Pickle each call. The scheduler passes bytes straight on, where it would search arguments for futures."""
     return (pickle.dumps((function, call), pickle.HIGHEST_PROTOCOL) for call in calls)
 
 
 def submit(client: Client, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Future]:
+    """Hand the calls to the scheduler, in messages of a few megabytes."""
     futures: list[Future] = []
     name, batch, size = f"{function.__name__}-{uuid4().hex}", [], 0
     for number, payload in enumerate(payloads(function, calls), 1):
@@ -68,7 +76,7 @@ def run_tasks(
     try:
         progress.info("%s: %d of %d", stage, 0, len(calls))
         while waiting:
-            if (future := _next(client, finished)) not in waiting:
+            if (future := _next_finished(client, finished)) not in waiting:
                 continue
             try:
                 result = future.result(timeout=5)
@@ -90,7 +98,8 @@ def run_tasks(
             future.release()
 
 
-def _next(client: Client, finished: "queue.SimpleQueue[Future]") -> Future:
+def _next_finished(client: Client, finished: "queue.SimpleQueue[Future]") -> Future:
+    """Wait for a task to finish, and check every second that the cluster can still work."""
     last_worked, announced = time.monotonic(), False
     while True:
         with suppress(queue.Empty):
@@ -125,6 +134,7 @@ def run_all(client: Client, stage: str, function: Callable[..., T], calls: Seque
 
 
 def _run(payload: bytes, wanted: str) -> Any:
+    """What a worker runs for each call."""
     if version.__version__ != wanted:
         return version_mismatch("A worker that joined late", version.__version__, wanted)
     try:
@@ -136,7 +146,10 @@ def _run(payload: bytes, wanted: str) -> Any:
 
 
 class _OneBlasThread:
-    """Hold BLAS to one thread while any task runs: Dask already has a task on every core."""
+    """Hold BLAS to one thread while any task runs, since Dask already has a task on every core.
+
+    Tasks overlap in threads, so the first to start saves the caller's limits and the last to finish restores them.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -144,8 +157,10 @@ class _OneBlasThread:
 
     def __enter__(self) -> None:
         with self._lock:
-            limits = threadpool_limits(1, user_api="blas")  # In every thread, since some builds keep a limit for each.
-            OpenBLASController.clear_controlling_thread()  # Or any other thread's change would be ignored.
+            limits = threadpool_limits(
+                1, user_api="blas"
+            )  # For every task, as some builds keep a limit for each thread.
+            OpenBLASController.clear_controlling_thread()  # Or OpenBLAS would ignore changes from other threads.
             if not self._tasks:
                 self._limits = limits
             self._tasks += 1

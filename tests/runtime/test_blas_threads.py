@@ -9,7 +9,7 @@ import pytest
 PROGRAM = """
 from concurrent.futures import ThreadPoolExecutor
 import numpy, threadpoolctl
-from riskscale.tasks import _one_blas_thread as limit
+from riskscale.runtime.tasks import _one_blas_thread as limit
 
 def threads():
     return max((one["num_threads"] for one in threadpoolctl.threadpool_info() if one["user_api"] == "blas"), default=0)

@@ -8,8 +8,8 @@ from tests.services import PATIENCE, ROOT, environment
 PROGRAM = """
 import copy, logging, os, sys
 import dask
-from riskscale.cluster import connect
-from riskscale.scan import int8
+from riskscale.runtime.cluster import connect
+from riskscale.scan.kernels import int8
 
 def state():
     loggers = {name: each for name, each in logging.root.manager.loggerDict.items() if isinstance(each, logging.Logger)}
