@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from riskscale.models.binomial import within_rank
-from riskscale.searches import hits
+from riskscale.searches import Histogram, hits
 
 
 @settings(max_examples=100)
@@ -37,3 +37,8 @@ def test_a_small_gallery_drawn_from_a_vast_one(size, rank):
         for a, t in zip(above, tied, strict=True)
     ]
     assert hits(above, tied, np.full(6, testers), size, rank) == pytest.approx(expected, abs=2e-6)
+
+
+def test_ties_count_half_in_the_pooled_tail():
+    histogram = Histogram(np.array([1.0, 2.0]), np.array([10, 40, 20, 30, 0.0]))
+    assert histogram.share_above(np.array([1, 1.5, 2, 3])) == pytest.approx([0.7, 0.4, 0.15, 0])
