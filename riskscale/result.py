@@ -342,7 +342,7 @@ class Result(Forecasts):
         return all(verdict.passed for verdict in self.gates)
 
     def _outline(self) -> list[tables.Block]:
-        return [tables.headline(self), *super()._outline(), *tables.gates(self)]
+        return [*tables.doubts(self), tables.headline(self), *super()._outline(), *tables.gates(self)]
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,10 @@ class ScanSummary:
     fold_non_matches: np.ndarray = _variable("fold", "bin")
 
     score_types: tuple[str, ...] = ()  # Of stored scores.
+    left_out: int = 0  # Mated probes that --ignore-same left without a mate. They were not scanned.
+    square_norm: np.ndarray | None = _variable(
+        "probe", default=None
+    )  # For the dot product: a probe's score with itself.
 
     def level(self, threshold: float) -> float:
         """What these scores are compared with, for a threshold in their direction."""
@@ -114,7 +118,7 @@ class ScanSummary:
     def write(self, store: Location) -> None:
         header = {each.name: getattr(self, each.name) for each in fields(self) if not each.metadata}
         writer = StoreWriter(store, ROLE, msgspec.to_builtins(header))
-        for variable in (each for each in fields(self) if each.metadata):
+        for variable in (each for each in fields(self) if each.metadata and getattr(self, each.name) is not None):
             values = _turned(getattr(self, variable.name), variable, self.settings)
             writer.put(variable.name, variable.metadata["dims"], values)
         writer.put("threshold", ("threshold",), np.array(self.settings.thresholds, np.float64))

@@ -26,6 +26,8 @@ class Table:
 
 
 Block: TypeAlias = Table | str
+# The warnings that put every figure in doubt. They are shown before any figure.
+DOUBTS = ("worse-than-chance", "no-better-than-chance", "copied-probes", "junk-label", "similar-ids")
 
 
 def as_text(blocks: Iterable[Block]) -> str:
@@ -52,6 +54,10 @@ def as_html(block: Block) -> str:
 def printable(text: str) -> str:
     """A user's text may hold control characters, which a terminal would obey."""
     return text if text.isprintable() else repr(text)
+
+
+def doubts(found: Forecasts) -> list[str]:
+    return [f"CHECK THE INPUT: {notice.message}" for notice in found.warnings if notice.code in DOUBTS]
 
 
 def headline(result: Result) -> str:

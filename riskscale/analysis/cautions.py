@@ -7,6 +7,7 @@ from riskscale.analysis.base import Analysis, question
 from riskscale.analysis.estimator import fitted
 from riskscale.analysis.open_set import open_set, operating_points
 from riskscale.analysis.owners import at_risk, searchable
+from riskscale.analysis.sense import checks_of_sense
 from riskscale.errors import CannotFitError, Notice
 from riskscale.models.recommended import ENOUGH_MISSES, Recommended
 from riskscale.models.tail import LEAST_DEPTH, lists_suffice
@@ -22,6 +23,7 @@ _MOST_SPREAD, _MOST_RATIO = 0.15, 4
 def warnings(analysis: Analysis) -> tuple[Notice, ...]:
     searches = analysis.probes.searches
     return (
+        *checks_of_sense(analysis.probes),
         *analysis.probes.notices(),
         *_about_lists(searches),
         *_about_fits(searches, analysis.models),

@@ -79,11 +79,11 @@ class ProbeSet:
     def counts(self) -> Counts:
         s = self.summary
         return Counts(
-            probes=len(s.has_mate),
-            mated_probes=int(s.has_mate.sum()),
+            probes=len(s.has_mate) + s.left_out,
+            mated_probes=int(s.has_mate.sum()) + s.left_out,
             non_mated_probes=int((~s.has_mate).sum()),
             failed_probes=int(self.failed.sum()),
-            left_out_probes=int((s.has_mate & ~self.counted).sum()),
+            left_out_probes=int((s.has_mate & ~self.counted).sum()) + s.left_out,
             owners=len(np.unique(self.owner[s.has_mate])),
             gallery_size=self.size,
             comparisons=int(s.testers.sum() + (~np.isnan(s.mated_score)).sum()),
@@ -104,8 +104,11 @@ class ProbeSet:
                 f"that it met, and the measured gallery size is the least of those, plus one: {counts.gallery_size:,}."
             )
             notices.append(Notice("missing-comparisons", message))
-        if counts.left_out_probes:
-            message = f"{counts.left_out_probes:,} mated probes met far fewer testers than the rest, and are left out."
+        if s.left_out:
+            message = f"{s.left_out:,} probes have no mate but those that --ignore-same rules out, and are left out."
+            notices.append(Notice("no-other-mate", message))
+        if short := counts.left_out_probes - s.left_out:
+            message = f"{short:,} mated probes met far fewer testers than the rest, and are left out."
             notices.append(Notice("few-testers", message))
         if not s.histogram.is_known:
             message = (
@@ -113,9 +116,4 @@ class ProbeSet:
                 "EER, backtests, and the ranks, sizes and models that need more than the lists hold are withheld."
             )
             notices.append(Notice("candidate-lists", message))
-        if (risk := float(np.mean((s.above + s.tied / 2)[self.usable] / s.testers[self.usable]))) > 0.5:
-            flag = "--lower-is-better" if s.settings.higher_is_better else "--higher-is-better"
-            remedy = "Check the subject ids." if s.settings.metric else f"If the direction is wrong, pass {flag}."
-            message = f"Mated scores are worse than chance: {risk:.0%} of testers beat the mate. {remedy}"
-            notices.append(Notice("worse-than-chance", message))
         return notices

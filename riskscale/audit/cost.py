@@ -9,7 +9,7 @@ import numpy as np
 from dask.system import CPU_COUNT
 from threadpoolctl import threadpool_limits
 
-from riskscale.data.importing.direct import opened_input
+from riskscale.audit.run import opened_inputs
 from riskscale.options import takes
 from riskscale.options.audit import PlanOptions
 from riskscale.result import Document
@@ -57,11 +57,11 @@ def plan(options: PlanOptions) -> Cost:
     cores = options.cores or CPU_COUNT
     with (
         tempfile.TemporaryDirectory() as folder,
-        opened_input(
-            options.input, Location.of(folder) / "input", options.allow_missing_chunks, None, HERE, read_large=False
+        opened_inputs(
+            options.input, options, Location.of(folder), workers=None, scheduler=HERE, read_large=False
         ) as data,
     ):
-        index, main = build_index(data), data.variables[data.main]
+        index, main = build_index(data, options), data.variables[data.main]
         probes, templates = len(index.probes), len(index.testers.rows)
         size = math.prod(main.shape) * main.dtype.itemsize
         comparisons, read, tasks, held, each = math.prod(main.shape), size, 0, 0.0, _SCAN

@@ -2,7 +2,7 @@
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 
 import msgspec
@@ -12,7 +12,7 @@ from riskscale.analysis.probes import ProbeSet
 from riskscale.data.stores import read_mark, replaceable_files
 from riskscale.errors import InputError, check_format_version
 from riskscale.options import PathLike
-from riskscale.options.audit import with_later_defaults
+from riskscale.options.audit import Selection, with_later_defaults
 from riskscale.result import FORMAT_VERSION, Provenance, Result
 from riskscale.runtime.location import Location
 from riskscale.runtime.output import DRAFTS, WORK, Output
@@ -48,13 +48,13 @@ class AuditFolder:
 
     def result(self) -> Result:
         path = self.output.current() / RESULT
-        content = path.read()
-        if content is None:
+        text = path.read()
+        if text is None:
             raise InputError(f"There is no finished audit in {self.location}: it has no {RESULT}. Run one first.")
         try:
-            fields = msgspec.json.decode(content, type=dict)
-            check_format_version(fields.get("format_version", 0), FORMAT_VERSION, path)
-            result = msgspec.convert(fields, Result)
+            content = msgspec.json.decode(text, type=dict)
+            check_format_version(content.get("format_version", 0), FORMAT_VERSION, path)
+            result = msgspec.convert(content, Result)
         except msgspec.MsgspecError as error:
             raise InputError(f"{path} is damaged, or is not a riskscale result ({error}). Move it away.") from None
         return self._linked(result)
@@ -108,7 +108,7 @@ class AuditFolder:
 
     def checkpoint(self, audit: Provenance, settings: ScanSettings) -> Location:
         """A folder for this very input and scan, so that no other's work is ever taken up."""
-        options = [audit.settings[name] for name in ("transform", "allow_missing_chunks")]
+        options = [audit.settings.get(name) for name in ("transform", *(each.name for each in fields(Selection)))]
         facts = msgspec.json.encode([audit.fingerprint, audit.version, settings, options])
         return self.scratch / hashlib.sha256(facts).hexdigest()[:24]
 

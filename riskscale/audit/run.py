@@ -1,6 +1,8 @@
 """Run an audit: open the input, scan it on a cluster, answer the questions, and publish the folder."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -15,14 +17,15 @@ from riskscale.audit.finished import announced
 from riskscale.audit.folder import OWNERS, REPORT, AuditFolder, earlier_audits
 from riskscale.data import ids
 from riskscale.data.importing.direct import opened_input
-from riskscale.data.inputs import locations, open_input
-from riskscale.data.schema import VARIABLES, Input
+from riskscale.data.inputs import Source, locations, open_input
+from riskscale.data.joined import join
+from riskscale.data.schema import Input
 from riskscale.data.simulate import simulate
 from riskscale.data.stores import read_mark
 from riskscale.errors import InputError
 from riskscale.models import ALWAYS
 from riskscale.options import takes
-from riskscale.options.audit import AuditOptions, DemoOptions, as_recorded
+from riskscale.options.audit import AuditOptions, DemoOptions, Selection, as_recorded
 from riskscale.report.page import page
 from riskscale.result import Provenance, Result
 from riskscale.runtime.location import DamagedScratchError, Location
@@ -30,6 +33,7 @@ from riskscale.runtime.scratch import cluster_for, once, repair, resumable
 from riskscale.scan.graph import scan
 from riskscale.scan.index import Index, build_index, note_training
 from riskscale.scan.plan import scan_settings
+from riskscale.scan.selection import attribute
 from riskscale.summary import ScanSettings, ScanSummary
 from riskscale.tbt.graph import sample_shape, write_transformed
 from riskscale.tbt.model import Model
@@ -62,13 +66,12 @@ def run_audit(options: AuditOptions) -> Result:
     >>> result = riskscale.run_audit("embeddings.npz", "audit", sizes=1e6, by="camera")
     >>> result.rate(1e6)
     """
-    folder, cluster = AuditFolder(Location.of(options.out)), (options.workers, options.scheduler)
+    folder = AuditFolder(Location.of(options.out))
     folder.output.check_place()
     with folder.output.leaving_no_empty_folder():
         folder.output.finish_copying()
-        with opened_input(
-            options.input, folder.scratch, options.allow_missing_chunks, *cluster, options.higher_is_better
-        ) as data:
+        how = {"workers": options.workers, "scheduler": options.scheduler, "higher_is_better": options.higher_is_better}
+        with opened_inputs(options.input, options, folder.scratch, **how) as data:
             return announced(_audit(data, folder, options))
 
 
@@ -104,9 +107,11 @@ def _audit(data: Input, folder: AuditFolder, options: AuditOptions) -> Result:
         folder.tidy(only=scratch)  # The run that finished it may have been killed before it could.
         return recorded
 
-    folder.replaceable_files(inputs := locations(options.input, options.transform))
-    index = build_index(data)
-    groupings = [_grouping(data, index, attribute) for attribute in options.by]
+    folder.replaceable_files(
+        inputs := locations(options.input, options.probes, *options.distractors, options.transform)
+    )
+    index = build_index(data, options)
+    groupings = [_grouping(data, index, name) for name in options.by]
     earlier = earlier_audits(folder.location, options.previous, options.baseline) if options.gates.no_drop else []
     try:
         summary = _scan(data, index, settings, scratch, options)
@@ -128,6 +133,21 @@ def _audit(data: Input, folder: AuditFolder, options: AuditOptions) -> Result:
         raise
     folder.tidy()
     return result
+
+
+@contextmanager
+def opened_inputs(source: Source, rules: Selection, scratch: Location, **how: Any) -> Iterator[Input]:
+    """The input, joined with any probes and distractors. ``how`` is for ``opened_input``."""
+    with ExitStack() as opened:
+
+        def one(source: Source, unlabelled: bool = False) -> Input:
+            return opened.enter_context(
+                opened_input(source, scratch, rules.allow_missing_chunks, **how, unlabelled=unlabelled)
+            )
+
+        data, probes = one(source), None if rules.probes is None else one(rules.probes)
+        distractors = [one(each, unlabelled=True) for each in rules.distractors]
+        yield join(data, distractors, probes) if probes or distractors else data
 
 
 def _settle(data: Input, options: AuditOptions) -> tuple[ScanSettings, Provenance]:
@@ -176,21 +196,14 @@ def _scan(data: Input, index: Index, settings: ScanSettings, scratch: Location, 
 
 
 def _grouping(data: Input, index: Index, asked: str) -> Grouping:
-    rows = (data.sizes["sample" if data.kind == "features" else "probe"],)
-    known = [name for name, variable in data.variables.items() if name not in VARIABLES and variable.shape == rows]
-    known = [name for name in known if "gallery" not in data.variables[name].dims]
-    found = [name for name in known if name == asked] or [name for name in known if name.lower() == asked.lower()]
-    if len(found) != 1:
-        raise InputError(f"--by {asked!r} is not an attribute of the probes. They have: {', '.join(known) or 'none'}.")
-    values = data.variables[found[0]].whole()[index.probes.rows]
+    name, values = attribute(data, asked, "probe", "--by")
+    values = values[index.probes.rows]
     if values.dtype.kind == "O":
         values = np.where(np.equal(values, np.array(None)) | (values != values), "", values).astype(str)
     distinct, of_probe = np.unique(values, return_inverse=True)
     if len(distinct) > MAX_GROUPS:
-        raise InputError(
-            f"'{found[0]}' has {len(distinct):,} values, and --by takes {MAX_GROUPS}. Put them into bands."
-        )
-    text = ids.to_numpy(ids.as_text(distinct, found[0])) if distinct.dtype.kind == "S" else distinct
+        raise InputError(f"'{name}' has {len(distinct):,} values, and --by takes {MAX_GROUPS}. Put them into bands.")
+    text = ids.to_numpy(ids.as_text(distinct, name)) if distinct.dtype.kind == "S" else distinct
     if text.dtype.kind == "M":
         text = np.where(np.isnat(text), "", np.datetime_as_string(text, "auto"))
-    return Grouping(found[0], [str(name) if name == name and str(name) else "(missing)" for name in text], of_probe)
+    return Grouping(name, [str(x) if x == x and str(x) else "(missing)" for x in text], of_probe)

@@ -46,6 +46,7 @@ def _command(name: str, function: str, struct: Any, summary: str, *, json: bool 
 @_command("audit", "run_audit", AuditOptions, "scan scores or embeddings, and forecast accuracy", json=True)
 @_command("demo", "demo", DemoOptions, "simulate a population and audit it")
 def _audit(result: Any, options: Any) -> Iterator[Block]:
+    yield from tables.doubts(result)
     yield tables.headline(result)
     yield from tables.answers(result, getattr(options, "models", ()))
     for cohorts in result.cohorts:
@@ -57,6 +58,7 @@ def _audit(result: Any, options: Any) -> Iterator[Block]:
 
 @_command("predict", "predict", PredictOptions, "ask a finished audit new questions, without a rescan", json=True)
 def _predict(forecasts: Any, options: Any) -> Iterator[Block]:
+    yield from tables.doubts(forecasts)
     yield from tables.answers(forecasts, options.models)
 
 

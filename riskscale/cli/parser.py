@@ -10,7 +10,7 @@ from typing import Any
 
 from riskscale.cli.commands import COMMANDS, Command
 from riskscale.errors import InputError, known_key
-from riskscale.options import ImageSize, Names, Numbers, OnCluster, Writes, described, flag_of, option, several
+from riskscale.options import ImageSize, Names, Numbers, OnCluster, Sources, Writes, described, flag_of, option, several
 from riskscale.options.data import Roles
 from riskscale.version import __version__
 
@@ -119,6 +119,8 @@ def _add_flag(parser: ArgumentParser, option: Field[Any]) -> None:
     elif option.type in _SWITCHES:
         action = "store_true" if option.type is bool else BooleanOptionalAction
         parser.add_argument(flag_of(option.name), action=action, help=help)
+    elif option.type == Sources:
+        parser.add_argument(flag_of(option.name), action="extend", nargs="+", metavar=traits["metavar"], help=help)
     elif not traits.get("file_only"):
         flags = [flag_of(option.name), *traits.get("alias", "").split()]
         parser.add_argument(*flags, type=_READERS.get(option.type, str), metavar=traits["metavar"], help=help)
@@ -168,6 +170,8 @@ def _as_if_typed(kind: Any, value: Any) -> Any:
         raise ArgumentTypeError("it must be true or false" if kind in _SWITCHES else "it cannot be true or false")
     if kind in _SWITCHES or (kind in (Numbers, Names) and value == []):
         return value
+    if kind == Sources and isinstance(value, list):
+        return [_as_if_typed(str, each) for each in value]
     if kind not in _READERS and not isinstance(value, str):
         raise ArgumentTypeError("it must be text, in quotes")
     if isinstance(value, dict):

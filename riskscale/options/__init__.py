@@ -21,6 +21,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 # The command line reads a flag by its type. A caller may give one value or several, and a check makes a tuple of them.
 Numbers: TypeAlias = Annotated[Any, "numbers"]
 Names: TypeAlias = Annotated[Any, "names"]
+Sources: TypeAlias = Annotated[Any, "sources"]
 ImageSize: TypeAlias = tuple[int, int] | None
 
 
@@ -39,7 +40,8 @@ def argument(help: str, metavar: str) -> Any:
 
 
 def an_input() -> Any:
-    return argument("a Zarr store, an .npz, a file that imports without options or, in Python, a Dataset", "INPUT")
+    help = "a Zarr store, an .npz or a file that imports without options; in Python, also a Dataset or two arrays"
+    return argument(help, "INPUT")
 
 
 def an_output(help: str, metavar: str) -> Any:

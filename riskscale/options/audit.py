@@ -1,6 +1,7 @@
 """The options of ``audit``, and of the commands that read finished audits."""
 
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Real
@@ -17,6 +18,7 @@ from riskscale.options import (
     PathLike,
     Reads,
     Seeded,
+    Sources,
     Writes,
     an_input,
     an_output,
@@ -86,8 +88,32 @@ class Questions(Options):
     )
 
 
+def _sources(given: Any, _: str) -> list[Any]:
+    """In Python, a tuple of features and their subjects is one source, and any other tuple or list is several."""
+    is_pair = isinstance(given, tuple) and len(given) == 2 and hasattr(given[0], "ndim")
+    is_pair = is_pair and getattr(given[1], "ndim", 1) == 1 and not isinstance(given[1], str | os.PathLike)
+    return list(given) if isinstance(given, list | tuple) and not is_pair else [given]
+
+
+def _labels(given: Any, _: str) -> tuple[str, ...]:
+    return tuple(sorted({str(label) for label in several(given)}))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection(Reads):
+    """Which samples are searched, and against which."""
+
+    probes: Any = option("features to search with; every sample of the input is then enrolled", "FILE", recorded=False)
+    distractors: Sources = option(
+        "features of other people, to enrol too; they need no labels", "FILE", (), check=_sources, recorded=False
+    )
+    ignore_same: str | None = option("a probe does not meet its own templates that share this attribute", "ATTRIBUTE")
+    leave_out: Names = option("leave out every sample with these labels, such as -1", "LABEL,...", (), check=_labels)
+    as_distractors: Names = option("enrol each sample with these labels as a stranger", "LABEL,...", (), check=_labels)
+
+
 @dataclass(frozen=True)
-class AuditOptions(Writes, Reads, Seeded, Questions):
+class AuditOptions(Writes, Selection, Seeded, Questions):
     input: Any = an_input()
     out: PathLike = an_output("the folder for the audit", "DIR")
     _: KW_ONLY
@@ -153,7 +179,7 @@ class HistoryOptions(Options):
 
 
 @dataclass(frozen=True)
-class PlanOptions(Reads):
+class PlanOptions(Selection):
     input: Any = an_input()
     _: KW_ONLY
     cores: int | None = option(

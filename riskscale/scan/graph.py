@@ -9,6 +9,7 @@ that they leave there are the checkpoint from which a stopped scan resumes.
 
 import hashlib
 import logging
+import math
 import operator
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,7 @@ from riskscale.runtime.tasks import run_all
 from riskscale.scan.binning import Binning, choose_binning, pilot_positions, pilot_scores
 from riskscale.scan.index import Index, Probes, Testers
 from riskscale.scan.kernels.tally import Tally
+from riskscale.scan.labels import crowded_labels, junk_labels, median_score, pairs_within, similar_ids
 from riskscale.scan.parts import Job, collect, probes_file, scan_calls, scan_part
 from riskscale.scan.plan import Plan, plan_tasks, regroup, scanned_variables, tile_source
 from riskscale.scan.sources import TileSource
@@ -38,15 +40,20 @@ _LAYOUT = 2  # The version of the parts' format. Parts of another version are no
 
 def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scratch: Location) -> ScanSummary:
     if data.kind == "candidates":
-        return summarise_lists(data, index, settings)
+        unknown = dict.fromkeys(crowded_labels(index), math.nan)
+        return summarise_lists(data, _warned(index, unknown, np.zeros(len(index.probes)), np.empty(0)), settings)
     for name in scanned_variables(data):
         once(scratch / f"{name}.done", partial(data.variables[name].share, scratch / name))
     source = tile_source(data, settings, len(index.probes) * len(index.testers), scratch)
+    crowded = crowded_labels(index) if data.kind != "owner-tester" else {}
+    pairs = [(source, *pairs_within(index, label, data.kind == "features")) for label in crowded]
+    within = dict(zip(crowded, run_all(client, "Checking labels", median_score, pairs), strict=True))
     source, testers = regroup(client, source, index.testers, scratch)
     probes = index.probes
     plan = plan_tasks(source, len(probes), testers)
 
-    mated, has_mate, pilot = _prepare(client, source, probes, testers, plan, scratch)
+    mated, has_mate, square_norm, pilot = _prepare(client, source, index, testers, plan, scratch)
+    index = _warned(index, within, mated, pilot)
     if data.kind == "owner-tester":
         mated = oriented(data.variables["mated_scores"].whole(), settings.sign).astype(np.float64)
         has_mate[:] = True
@@ -79,33 +86,45 @@ def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scra
     if len(calls) < (total := len(plan.blocks) * len(plan.runs)):
         log.info("Resuming: %d of %d tasks were already done.", total - len(calls), total)
     run_all(client, "Scanning", scan_part, calls)
-    return _summarise(index, settings, types, mated, has_mate, panel, binning, collect(client, job, plan, in_panel))
+    summary = _summarise(index, settings, types, mated, has_mate, panel, binning, collect(client, job, plan, in_panel))
+    return replace(summary, square_norm=square_norm if settings.metric == "dot" else None)
+
+
+def _warned(index: Index, within: dict[str, float], mated: np.ndarray, non_matches: np.ndarray) -> Index:
+    junk = junk_labels(index, within, mated, non_matches) if within else ()
+    return replace(index, notices=(*index.notices, *junk, *similar_ids(index)))
 
 
 def _prepare(
-    client: Client, source: TileSource, probes: Probes, testers: Testers, plan: Plan, scratch: Location
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mated scores, which probes have one, and the pilot sample. They share a batch so that no worker is idle."""
+    client: Client, source: TileSource, index: Index, testers: Testers, plan: Plan, scratch: Location
+) -> tuple[np.ndarray, ...]:
+    """What ``_prepare_block`` returns, for all the probes, and the pilot sample. One batch keeps every worker busy."""
+    probes = index.probes
     rows, numbers = pilot_positions(len(probes), 64), pilot_positions(len(testers), 128)
     calls: list[tuple[Any, ...]] = [(pilot_scores, source, probes.take(rows), testers.take(numbers), numbers)]
+    of_probes, of_templates = index.occasions or (probes.sample, testers.sample)
     for block in plan.blocks:
         some = probes.take(block)
         numbers = np.unique(some.mate[some.mate >= 0])
-        target = probes_file(scratch / "probes", block)
-        calls.append((_prepare_block, source, some, testers.take(numbers), numbers, target))
+        searching = Probes(
+            some.rows, of_probes[block], np.where(some.mate >= 0, np.searchsorted(numbers, some.mate), -1)
+        )
+        mates = replace(testers, sample=of_templates).take(numbers)
+        calls.append((_prepare_block, source, some, searching, mates, probes_file(scratch / "probes", block)))
     pilot, *blocks = run_all(client, "Finding mates", operator.call, calls)
-    mated, has_mate = zip(*blocks, strict=True)
-    return np.concatenate(mated), np.concatenate(has_mate), pilot
+    return *map(np.concatenate, zip(*blocks, strict=True)), pilot
 
 
 def _prepare_block(
-    source: TileSource, probes: Probes, mates: Testers, numbers: np.ndarray, target: Location
-) -> tuple[np.ndarray, np.ndarray]:
-    """Load a block's probes and save them for the scan's tasks. Returns their mated scores, and which have one."""
+    source: TileSource, probes: Probes, searching: Probes, mates: Testers, target: Location
+) -> tuple[np.ndarray, ...]:
+    """Load a block's probes and save them for the scan. ``searching`` is the same probes, as ``mates`` see them.
+
+    Returns their mated scores, which of them have one, and the squared length of each one's vector.
+    """
     loaded = source.load(probes)
     target.save_arrays({"loaded": loaded, **vars(probes)})
-    among_mates = np.where(probes.mate >= 0, np.searchsorted(numbers, probes.mate), -1)
-    return source.mated(replace(probes, mate=among_mates), loaded, mates)
+    return *source.mated(searching, loaded, mates), np.einsum("ij,ij->i", loaded, loaded, dtype=np.float64)
 
 
 def _summarise(
@@ -159,6 +178,7 @@ def _summarise(
         fold_best_score=tally.fold_best.astype(np.float64) + binning.centre,
         fold_non_matches=tally.histogram[:-1] * weight,
         score_types=score_types,
+        left_out=index.left_out,
     )
 
 

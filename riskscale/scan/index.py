@@ -16,8 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.data import ids
+from riskscale.data.joined import enrolled_samples
 from riskscale.data.schema import Input
 from riskscale.errors import InputError, Notice
+from riskscale.options.audit import Selection
+from riskscale.scan.selection import Samples, left_without_mate, occasions, without_labels
 from riskscale.summary import DRAWS
 
 FOLD_TESTERS = 100_000
@@ -78,6 +81,9 @@ class Index:
     probe_id: pa.Array | None
     tester_id: pa.Array
     notices: tuple[Notice, ...] = ()
+    # A probe does not meet a template of its own subject if these numbers are equal. By default they are ``sample``.
+    occasions: tuple[np.ndarray, np.ndarray] | None = None
+    left_out: int = 0  # Probes that ``ignore_same`` left without a mate. They are not among ``probes``.
 
     def probe_names(self) -> dict[str, np.ndarray]:
         """Without sample ids, a probe goes by its row."""
@@ -121,8 +127,20 @@ class Index:
         return np.sort(order[np.argsort(ids.mix(subject[order] + turn.astype(np.uint64)))[:PANEL_PROBES]])
 
 
-def build_index(data: Input) -> Index:
-    index = _index_features(data) if data.kind == "features" else _index_scores(data)
+def build_index(data: Input, rules: Selection | None = None) -> Index:
+    rules = rules or Selection()
+    probes, templates = without_labels(data, *(_of_features if data.kind == "features" else _of_scores)(data), rules)
+    if not len(probes.rows) or not len(templates.rows):
+        raise InputError(
+            f"No probe has a mate: {'every' if len(templates.rows) else 'no'} sample is enrolled. Some subject needs "
+            "both an enrolled sample and another one; see --probes, or the variable 'enrolled'."
+        )
+    index = (
+        _assemble(probes, templates)
+        if rules.ignore_same is None
+        else _ignoring(data, probes, templates, rules.ignore_same)
+    )
+    index = _with_ids_checked(data, index)
     if data.kind != "owner-tester":
         if not (index.probes.mate >= 0).any():
             raise InputError(
@@ -149,49 +167,47 @@ def _text(data: Input, name: str) -> pa.Array | None:
     return ids.as_text(data.variables[name].whole(), name) if name in data.variables else None
 
 
-def _index_features(data: Input) -> Index:
+def _of_features(data: Input) -> tuple[Samples, Samples]:
     subject = ids.as_text(data.variables["subject"].whole(), "subject")
-    if "enrolled" in data.variables:
-        enrolled = data.flags("enrolled")
-    else:
-        numbers = ids.number(subject)[0]
-        enrolled = np.concatenate([[True], numbers[1:] > np.maximum.accumulate(numbers)[:-1]])
-    probes, templates = np.flatnonzero(~enrolled), np.flatnonzero(enrolled)
-    if not len(probes) or not len(templates):
-        raise InputError(
-            f"No probe has a mate: {'every' if len(templates) else 'no'} sample is enrolled. Some subject needs "
-            "both an enrolled sample and another one; see the variable 'enrolled'."
-        )
-    sample = _text(data, "sample_id")
-    samples = (None, None) if sample is None else (sample.take(probes), sample.take(templates))
-    index = _assemble(probes, subject.take(probes), templates, subject.take(templates), *samples)
-    if _shared_across_subjects(index):
-        raise InputError("One 'sample_id' belongs to two different subjects. Give each sample an id of its own.")
-    return index
-
-
-def _index_scores(data: Input) -> Index:
-    probes, templates = np.arange(data.sizes["probe"]), np.arange(data.sizes["gallery"])
-    probe_subject, probe_id = _text(data, "probe_subject"), _text(data, "probe_id")
-    gallery_subject, gallery_id = _text(data, "gallery_subject"), _text(data, "gallery_id")
-    index = _assemble(
-        probes,
-        ids.as_text(probes, "probe") if probe_subject is None else probe_subject,
-        templates,
-        ids.as_text(templates, "gallery") if gallery_subject is None else gallery_subject,
-        probe_id,
-        gallery_id,
+    every, enrolled = (
+        Samples(np.arange(len(subject)), subject, _text(data, "sample_id")),
+        enrolled_samples(data, subject),
     )
+    return every.take(np.flatnonzero(~enrolled)), every.take(np.flatnonzero(enrolled))
+
+
+def _of_scores(data: Input) -> tuple[Samples, Samples]:
+    def side(name: str) -> Samples:
+        rows, subject = np.arange(data.sizes[name]), _text(data, f"{name}_subject")
+        return Samples(rows, ids.as_text(rows, name) if subject is None else subject, _text(data, f"{name}_id"))
+
+    return side("probe"), side("gallery")
+
+
+def _ignoring(data: Input, probes: Samples, templates: Samples, attribute: str) -> Index:
+    of_probes, of_templates = occasions(data, probes, templates, attribute)
+    if not len(kept := np.flatnonzero(~left_without_mate(probes, templates, of_probes, of_templates))):
+        raise InputError(
+            f"Every probe has the same {attribute} as all of its mates. Enrol others, or drop --ignore-same."
+        )
+    index = _assemble(probes.take(kept), templates)
+    in_order = of_templates[np.searchsorted(templates.rows, index.testers.rows)]
+    return replace(index, occasions=(of_probes[kept], in_order), left_out=len(probes.rows) - len(kept))
+
+
+def _with_ids_checked(data: Input, index: Index) -> Index:
     notices = []
     if data.kind == "owner-tester":
-        if probe_subject is not None and gallery_subject is not None and (index.probes.mate >= 0).any():
+        if {"probe_subject", "gallery_subject"} <= data.variables.keys() and (index.probes.mate >= 0).any():
             message = (
                 "Some owners' ids are also in 'gallery_subject'. With 'mated_scores', every column counts as a "
                 "tester; if those columns are the mates, remove 'mated_scores'."
             )
             notices.append(Notice("owner-among-testers", message))
-        index = replace(index, probes=replace(index.probes, mate=np.full(len(probes), -1)))
+        index = replace(index, probes=replace(index.probes, mate=np.full(len(index.probes), -1)))
     elif shared := _shared_across_subjects(index):
+        if data.kind == "features":
+            raise InputError("One 'sample_id' belongs to two different subjects. Give each sample an id of its own.")
         message = (
             f"{shared:,} templates have the id of another subject's probe, and were not compared with it. "
             "If 'probe_id' and 'gallery_id' are numbered separately, remove them."
@@ -200,29 +216,22 @@ def _index_scores(data: Input) -> Index:
     return replace(index, notices=tuple(notices))
 
 
-def _assemble(
-    probes: np.ndarray,
-    probe_subject: pa.Array,
-    templates: np.ndarray,
-    template_subject: pa.Array,
-    probe_id: pa.Array | None,
-    template_id: pa.Array | None,
-) -> Index:
+def _assemble(probes: Samples, templates: Samples) -> Index:
     """Number the subjects and samples, and group the templates by tester."""
-    if blank := pc.sum(pc.equal(template_subject, "")).as_py():
+    if blank := pc.sum(pc.equal(templates.subject, "")).as_py():
         raise InputError(f"{blank:,} enrolled templates have an empty subject id. Give each one its subject.")
-    tester, tester_id = ids.number(template_subject)
+    tester, tester_id = ids.number(templates.subject)
     order = np.argsort(tester, kind="stable")
     starts = np.concatenate([[0], np.cumsum(np.bincount(tester))])
-    probe_sample, template_sample = np.full(len(probes), -1, np.int32), np.full(len(templates), -2, np.int32)
-    if probe_id is not None and template_id is not None:
-        probe_sample, distinct = ids.number(probe_id)
-        template_sample = pc.index_in(template_id, value_set=distinct).fill_null(-2).to_numpy()[order]
+    probe_sample, template_sample = np.full(len(probes.rows), -1, np.int32), np.full(len(order), -2, np.int32)
+    if probes.id is not None and templates.id is not None:
+        probe_sample, distinct = ids.number(probes.id)
+        template_sample = pc.index_in(templates.id, value_set=distinct).fill_null(-2).to_numpy()[order]
     return Index(
-        Probes(probes, probe_sample, ids.find(probe_subject, tester_id)),
-        Testers(templates[order], starts, template_sample),
-        probe_subject,
-        probe_id,
+        Probes(probes.rows, probe_sample, ids.find(probes.subject, tester_id)),
+        Testers(templates.rows[order], starts, template_sample),
+        probes.subject,
+        probes.id,
         tester_id,
     )
 

@@ -1,0 +1,99 @@
+"""Look for two signs that the labels do not say who is who: a label that is nobody, and one id spelt in two ways."""
+
+import logging
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from unicodedata import normalize
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskscale.errors import Notice
+from riskscale.scan.index import Index, Probes, Testers
+from riskscale.scan.sources import TileSource
+
+log = logging.getLogger("riskscale")
+_MOST_LABELS, _LEAST_SAMPLES, _FAR_MORE, _PAIRS = 3, 8, 3, 128
+_NOBODY = re.compile(
+    r"-\d+|0+|unknown|unlabell?ed|none|null|nan|n/?a|junk|other|distractors?|background|", re.IGNORECASE
+)
+
+
+def similar_ids(index: Index) -> Iterator[Notice]:
+    """Ids such as "Zoë" and "zoë", or "ë" as one character and as two, count as different people."""
+    every = pa.concat_arrays([index.tester_id, pc.unique(index.probe_subject.filter(index.probes.mate < 0))])
+    folded = pc.utf8_lower(every)
+    if not pc.all(pc.string_is_ascii(every)).as_py():
+        folded = pa.array([normalize("NFKC", name).casefold() for name in every.to_pylist()], every.type)
+    changed = pc.not_equal(every, folded)
+    if not pc.any(changed).as_py():
+        return
+    spellings = pa.table({"id": every, "folded": folded}).filter(pc.is_in(folded, folded.filter(changed)))
+    groups = spellings.group_by("folded", use_threads=False).aggregate([("id", "distinct")])["id_distinct"]
+    if len(groups := groups.filter(pc.greater(pc.list_value_length(groups), 1))):
+        message = (
+            f"{len(groups):,} subject ids are spelt in more than one way, by letter case or Unicode form, and each "
+            "spelling counts as another person. If they are one person, spell the id in one way."
+        )
+        log.warning("For example, %s.", " and ".join(map(ascii, groups[0].as_py()[:2])))
+        yield Notice("similar-ids", message)
+
+
+def crowded_labels(index: Index) -> dict[str, int]:
+    """The labels, if any, that have far more samples than the rest, each with its number of samples."""
+    counts = Counter(index.probe_subject.to_pylist())
+    templates = np.diff(index.testers.starts)
+    having = np.union1d(
+        np.argsort(-templates, kind="stable")[: _MOST_LABELS + 1], index.probes.mate[index.probes.mate >= 0]
+    )
+    counts.update(dict(zip(index.tester_id.take(having).to_pylist(), templates[having].tolist(), strict=True)))
+    top = counts.most_common(_MOST_LABELS + 1)
+    for crowded in range(len(top) - 1, 0, -1):
+        if top[crowded - 1][1] >= max(_LEAST_SAMPLES, _FAR_MORE * top[crowded][1]):
+            return dict(top[:crowded])
+    return {}
+
+
+def pairs_within(index: Index, label: str, is_features: bool) -> tuple[Probes, Testers]:
+    """Random pairs of a label's samples, as probes that each have one mate. In scores there may be none."""
+    probes = index.probes.take(np.flatnonzero(pc.equal(index.probe_subject, label)))
+    own = index.testers.take(np.flatnonzero(pc.equal(index.tester_id, label)))
+    left, right = np.array([probes.rows, probes.sample]), np.array([own.rows, own.sample])
+    if is_features:  # Any two samples can be compared, so long as they are not the same row.
+        left = right = np.tile(np.concatenate([probes.rows, own.rows]), (2, 1))
+    count, rng = _PAIRS if left.size and right.size else 0, np.random.default_rng(0)
+    left, right = (side[:, rng.integers(max(1, side.shape[1]), size=count)] for side in (left, right))
+    return Probes(left[0], left[1], np.arange(count)), Testers(right[0], np.arange(count + 1), right[1])
+
+
+def median_score(source: TileSource, probes: Probes, mates: Testers) -> float:
+    return _median(source.mated(probes, source.load(probes), mates)[0]) if len(probes) else math.nan
+
+
+def junk_labels(
+    index: Index, within: Mapping[str, float], mated: np.ndarray, non_matches: np.ndarray
+) -> Iterator[Notice]:
+    """``within`` has the median score among each crowded label's samples, or NaN if that cannot be known.
+
+    The samples are not alike if it is nearer to a typical non-match than to a typical mated score of other subjects.
+    """
+    others = ~np.asarray(pc.is_in(index.probe_subject, pa.array(list(within), pa.large_string())))
+    halfway = (_median(mated[others]) + _median(non_matches)) / 2
+    for label, samples in crowded_labels(index).items():
+        if within[label] < halfway or (math.isnan(within[label] + halfway) and _NOBODY.fullmatch(label)):
+            # A label that is not a mark for nobody may be a real id, and the report may have to leave ids out.
+            name = f"The label {label!r}" if _NOBODY.fullmatch(label) else "One label"
+            log.warning("The label %r does not look like one person.", label)
+            yield Notice(
+                "junk-label",
+                f"{name} has {samples:,} samples, far more than the others, and they do not look like one person. "
+                "If it marks bad or unknown samples, pass it to --leave-out, or to --as-distractors to enrol each "
+                "sample as a stranger.",
+            )
+
+
+def _median(scores: np.ndarray) -> float:
+    return float(np.median(scores[np.isfinite(scores)])) if np.isfinite(scores).any() else math.nan

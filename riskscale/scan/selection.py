@@ -1,0 +1,118 @@
+"""Apply the user's rules on who takes part: labels that are nobody, and mates that a probe may not meet."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskscale.data import ids
+from riskscale.data.joined import as_labels
+from riskscale.data.schema import VARIABLES, Input
+from riskscale.errors import InputError
+from riskscale.options.audit import Selection
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The probes, or the templates, by their rows in the input."""
+
+    rows: np.ndarray
+    subject: pa.Array
+    id: pa.Array | None
+
+    def take(self, chosen: np.ndarray) -> Self:
+        return type(self)(
+            self.rows[chosen], self.subject.take(chosen), None if self.id is None else self.id.take(chosen)
+        )
+
+    def labelled(self, labels: Sequence[str]) -> np.ndarray:
+        return np.asarray(pc.is_in(self.subject, pa.array(labels, pa.large_string())))
+
+
+def attribute(data: Input, asked: str, side: str, flag: str) -> tuple[str, np.ndarray]:
+    """The name and the values of an attribute of the ``side`` "probe" or "gallery". Letter case does not matter.
+
+    In scores, the gallery's ``camera`` is the variable ``gallery_camera``. The probes' may have the prefix or not.
+    """
+    rows, known = (data.sizes["sample" if data.kind == "features" else side],), {}
+    for name, variable in data.variables.items():
+        of_gallery = "gallery" in variable.dims or name.startswith("gallery_")
+        if (
+            name not in VARIABLES
+            and variable.shape == rows
+            and (data.kind == "features" or of_gallery == (side == "gallery"))
+        ):
+            known[name] = variable
+    spellings = asked, f"{side}_{asked.removeprefix('probe_')}"
+    found = [name for name in spellings if name in known][:1]
+    found = found or [name for name in known if name.lower() in map(str.lower, spellings)]
+    if len(found) != 1:
+        whose = "probes" if side == "probe" else f"templates (gallery_{asked})"
+        raise InputError(
+            f"{flag} {asked!r} is not an attribute of the {whose}. They have: {', '.join(known) or 'none'}."
+        )
+    return found[0], known[found[0]].whole()
+
+
+def without_labels(data: Input, probes: Samples, templates: Samples, rules: Selection) -> tuple[Samples, Samples]:
+    """Drop the samples of ``leave_out``, and make a subject of each sample of ``as_distractors``."""
+    if not (labels := (*rules.leave_out, *rules.as_distractors)):
+        return probes, templates
+    _need_pairs(data, "--leave-out" if rules.leave_out else "--as-distractors")
+    for label in labels:
+        if labels.count(label) > 1:
+            raise InputError(f"The label {label!r} is in both --leave-out and --as-distractors. Choose one.")
+        if not (probes.labelled([label]).any() or templates.labelled([label]).any()):
+            raise InputError(
+                f"No sample has the label {label!r}, and a label is like {probes.subject[0].as_py()!r}. Check it."
+            )
+    sides = [templates.take(np.flatnonzero(~templates.labelled(labels)))]
+    for side in (templates, probes) if data.kind == "features" else (templates,):  # A row of scores cannot be enrolled.
+        some = side.take(np.flatnonzero(side.labelled(rules.as_distractors)))
+        names = pc.binary_join_element_wise(
+            some.subject, ids.as_text(some.rows, "row"), pa.scalar(" #", pa.large_string())
+        )
+        sides.append(replace(some, subject=names))
+    joined = Samples(
+        np.concatenate([side.rows for side in sides]),
+        pa.concat_arrays([side.subject for side in sides]),
+        None if templates.id is None else pa.concat_arrays([side.id for side in sides]),
+    )
+    return probes.take(np.flatnonzero(~probes.labelled(labels))), joined.take(np.argsort(joined.rows))
+
+
+def occasions(data: Input, probes: Samples, templates: Samples, asked: str) -> tuple[np.ndarray, np.ndarray]:
+    """A number for each probe and each template, which is the same where the attribute is.
+
+    For example, with ``camera`` each camera gets a number. A sample without a value gets one of its own.
+    """
+    _need_pairs(data, "--ignore-same")
+    sides = {"probe": probes, "gallery": templates}
+    values = [as_labels(attribute(data, asked, name, "--ignore-same")[1][side.rows]) for name, side in sides.items()]
+    text = np.concatenate(values)
+    numbers = np.where(text == "", len(text) + np.arange(len(text)), ids.number(ids.as_text(text, asked))[0])
+    of_probes, of_templates = np.split(numbers, [len(probes.rows)])
+    if probes.id is not None and templates.id is not None:  # A sample that is on both sides still must not meet itself.
+        itself = pc.index_in(templates.id, probes.id).fill_null(-1).to_numpy()
+        of_templates = np.where(itself >= 0, of_probes[itself], of_templates)
+    return of_probes, of_templates
+
+
+def left_without_mate(
+    probes: Samples, templates: Samples, of_probes: np.ndarray, of_templates: np.ndarray
+) -> np.ndarray:
+    """The probes whose subject is enrolled, but only on the probe's own occasion."""
+    subject, distinct = ids.number(templates.subject)
+    least, most = np.full(len(distinct) + 1, np.iinfo(np.int64).max), np.full(len(distinct) + 1, -1)
+    np.minimum.at(least, subject, of_templates)
+    np.maximum.at(most, subject, of_templates)
+    mate = ids.find(probes.subject, distinct)
+    return (least[mate] == of_probes) & (most[mate] == of_probes)
+
+
+def _need_pairs(data: Input, flag: str) -> None:
+    if data.kind not in ("features", "scores"):
+        raise InputError(f"{flag} needs features, or a whole matrix of scores with the mates in it. Drop it.")
