@@ -9,7 +9,7 @@ Ids are turned into numbers here, once, so that the tasks handle only integers.
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -85,7 +85,7 @@ class Index:
     occasions: tuple[np.ndarray, np.ndarray] | None = None
     left_out: int = 0  # Probes that ``ignore_same`` left without a mate. They are not among ``probes``.
 
-    def probe_names(self) -> dict[str, np.ndarray]:
+    def probe_names(self) -> dict[str, Any]:
         """Without sample ids, a probe goes by its row."""
         sample = ids.as_text(self.probes.rows, "row") if self.probe_id is None else self.probe_id
         return {"probe_subject": ids.to_numpy(self.probe_subject), "probe_id": ids.to_numpy(sample)}
