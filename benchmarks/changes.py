@@ -64,7 +64,7 @@ def comparisons() -> None:
 
     def audit(world: World, probe: int, owners: np.ndarray, gallery: np.ndarray) -> Analysis:
         counts = {"above": world.counts(probe, owners, gallery), "testers": np.full(OWNERS, len(gallery))}
-        return Analysis(ProbeSet.of(replace(blank.summary, **counts)), bias_per_decade=0)
+        return Analysis(ProbeSet.of(replace(blank.summary, **counts)))
 
     same, worse = world_with(0.85), world_with(0.82)
     cases = {

@@ -11,6 +11,7 @@ from riskscale.version import __version__
 
 if TYPE_CHECKING:
     from riskscale import plots
+    from riskscale.analysis.sample_size import sample_size
     from riskscale.audit.cost import plan
     from riskscale.audit.finished import build_report, compare, history, predict, read_result
     from riskscale.audit.run import demo, run_audit
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from riskscale.tbt.graph import apply_tbt, train_tbt
 
 _NAMES_IN = {
+    "analysis.sample_size": ["sample_size"],
     "audit.cost": ["plan"],
     "audit.finished": ["build_report", "compare", "history", "predict", "read_result"],
     "audit.run": ["demo", "run_audit"],

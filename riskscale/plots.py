@@ -1,5 +1,31 @@
 """Every figure, as a function that draws on Matplotlib axes and returns them."""
 
-from riskscale.report.figures import backtest, cmc, cohorts, comparison, det, history, open_set, risk, scaling, scores
+from riskscale.report.figures import (
+    backtest,
+    cmc,
+    cohorts,
+    comparison,
+    det,
+    false_candidates,
+    fnir,
+    history,
+    open_set,
+    risk,
+    scaling,
+    scores,
+)
 
-__all__ = ["backtest", "cmc", "cohorts", "comparison", "det", "history", "open_set", "risk", "scaling", "scores"]
+__all__ = [
+    "backtest",
+    "cmc",
+    "cohorts",
+    "comparison",
+    "det",
+    "false_candidates",
+    "fnir",
+    "history",
+    "open_set",
+    "risk",
+    "scaling",
+    "scores",
+]

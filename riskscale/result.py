@@ -3,13 +3,14 @@
 A field that is added needs a default, which stands for it in the results that were written without it.
 """
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from riskscale import tables
 from riskscale.errors import InputError, Notice, whole_number
+from riskscale.frames import data_frame
 from riskscale.options.gates import MAX_RANK, MAX_SIZE
 
 if TYPE_CHECKING:
@@ -90,6 +91,7 @@ class OpenSetRates:
     fnir: float | None
     fnir_low: float | None
     fnir_high: float | None
+    false_alarms_seen: int | None = None  # In the audit itself. With none, only fpir_high rests on a count.
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,46 @@ class Backtest:
 
 
 @dataclass(frozen=True)
+class OpenSetBacktest:
+    """How the rates at a target FPIR in the measured gallery were forecast from only some testers, on average."""
+
+    model: str
+    testers: int
+    size: int
+    threshold: float  # It gives the target in the measured gallery.
+    fpir: float
+    forecast: float  # Of FPIR at that threshold.
+    target_fpir: float
+    fnir: float
+    fnir_forecast: float  # At the threshold that was forecast to give the target.
+
+
+@dataclass(frozen=True)
+class OpenSetCapacity:
+    """The largest gallery that keeps FNIR within a target at a target FPIR. None if no gallery is known to."""
+
+    target_fpir: float
+    target_fnir: float
+    size: int | None
+    safe_size: int | None  # By the high end of FNIR's interval.
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The false alarms from some searches without a mate at one size, or from an enrolment that ends at that size."""
+
+    kind: str  # "searches" or "enrolment".
+    size: int
+    threshold: float | None
+    false_alarms: float | None
+    low: float | None
+    high: float | None
+    searches: int
+    target_fpir: float | None = None  # What the threshold was chosen for, if it was not given.
+    review_budget: int | None = None
+
+
+@dataclass(frozen=True)
 class Group:
     name: str
     owners: int
@@ -146,6 +188,25 @@ class Disparity:
     ratio: float
     low: float
     high: float
+    # The rest need two groups to judge.
+    over_geometric_mean: float | None = None  # The worst group's rate, over the geometric mean of all the groups'.
+    gini: float | None = None  # From 0 if the groups' rates are equal to 1 if one group has all the errors.
+    best_group: str | None = None
+    over_best: float | None = None  # None if the best group has no errors.
+    over_best_low: float | None = None  # These two allow for the number of groups.
+    over_best_high: float | None = None
+
+
+@dataclass(frozen=True)
+class FalseCandidates:
+    """The false alarms of one group of probes in which the best candidate is of one group of the gallery."""
+
+    probe_group: str
+    candidate_group: str
+    searches: int
+    false_alarms: int
+    fpir: float
+    gallery_share: float  # Of the candidate's group.
 
 
 @dataclass(frozen=True)
@@ -155,6 +216,7 @@ class Cohorts:
     threshold: float | None  # Shared by every group.
     groups: tuple[Group, ...]
     disparities: tuple[Disparity, ...]
+    false_candidates: tuple[FalseCandidates, ...] = ()  # Empty if the enrolled subjects' groups are not known.
 
 
 @dataclass(frozen=True)
@@ -164,6 +226,7 @@ class OwnerAtRisk:
     risk: float | None
     rank1_rate: float | None
     confusers: tuple[str, ...]
+    expected_miss_rate: float | None = None  # Its own miss rate, shrunk towards everyone's.
 
 
 @dataclass(frozen=True)
@@ -191,6 +254,8 @@ class AtRisk:
     confusers: tuple[Confuser, ...]
     suspected_duplicates: tuple[Duplicate, ...]
     suspected_duplicate_count: int
+    owner_correlation: float | None = None  # Between the misses of two searches for one owner.
+    owner_p_value: float | None = None  # The chance of owners differing as much by luck alone.
 
 
 @dataclass(frozen=True)
@@ -209,6 +274,7 @@ class Curves:
     non_match_scores: Curve
     det: Curve  # FNMR against FMR.
     open_set: Curve  # FNIR against FPIR, at the measured size.
+    operating_points: tuple[OperatingPoint, ...] = ()  # Over a range of sizes.
 
 
 @dataclass(frozen=True)
@@ -218,6 +284,8 @@ class Verdict:
     limit: float
     value: float | None  # The cautious end of the interval.
     message: str
+    basis: str | None = None  # "count" or "forecast".
+    conclusive: bool = True  # False if the data could not tell.
 
 
 @dataclass(frozen=True)
@@ -261,7 +329,7 @@ class Document:
         >>> result.table("predictions").query("model == 'recommended'")
         >>> result.table("cohorts.groups.predictions")
         """
-        return tables.data_frame(self, name)
+        return data_frame(self, name)
 
 
 @dataclass(frozen=True, repr=False)
@@ -274,6 +342,10 @@ class Forecasts(Document):
     capacities: tuple[Capacity, ...]
     backtests: tuple[Backtest, ...]
     warnings: tuple[Notice, ...]
+    _: KW_ONLY
+    open_set_backtests: tuple[OpenSetBacktest, ...] = ()
+    open_set_capacities: tuple[OpenSetCapacity, ...] = ()
+    workloads: tuple[Workload, ...] = ()
 
     def rate(self, size: float, rank: int = 1) -> float | None:
         """The recommended identification rate: measured up to the audited gallery's size, and forecast beyond it.
@@ -315,7 +387,7 @@ class Forecasts(Document):
 
     def _outline(self) -> list[tables.Block]:
         codes = ", ".join(dict.fromkeys(notice.code for notice in self.warnings))
-        return [tables.rates(self, ["recommended"]), *([f"Warnings: {codes}"] if codes else [])]
+        return [tables.overview(self), *([f"Warnings: {codes}"] if codes else [])]
 
 
 @dataclass(frozen=True, repr=False)
@@ -358,6 +430,9 @@ class Difference:
     low: float
     high: float
     verdict: str  # "worse", "better" or "no significant change".
+    figure: str = "rate"  # Or "fnir", at `target_fpir`; or "fpir", at `threshold`.
+    target_fpir: float | None = None
+    threshold: float | None = None
 
 
 @dataclass(frozen=True)
@@ -376,6 +451,7 @@ class Comparison(Document):
     new_size: int
     old_curve: tuple[Prediction, ...]
     new_curve: tuple[Prediction, ...]
+    open_set_differences: tuple[Difference, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -389,9 +465,25 @@ class Entry:
     low: float | None
     high: float | None
     change: Difference | None  # Since the entry before.
+    fnir: float | None = None  # At the history's target FPIR.
+    fnir_low: float | None = None
+    fnir_high: float | None = None
+    fpir: float | None = None  # At the history's threshold.
+    fpir_low: float | None = None
+    fpir_high: float | None = None
+    open_set_changes: tuple[Difference, ...] = ()
 
 
 @dataclass(frozen=True)
 class History(Document):
     size: int
     audits: tuple[Entry, ...]
+    target_fpir: float | None = None
+    threshold: float | None = None
+
+
+@dataclass(frozen=True)
+class SampleSize(Document):
+    searches: int
+    owners: int  # Different people.
+    to_pass_gate: int

@@ -48,6 +48,14 @@ class Histogram:
         bins = 2 * below + on_edge
         return part * self._from_bin[bins] + (1 - part) * self._from_bin[bins + 1]
 
+    def share_reaching(self, scores: np.ndarray) -> np.ndarray:
+        """The share of non-matches at or above each score. Within a bin, scores are taken to be evenly spread."""
+        above = np.searchsorted(self.edges, scores)
+        ends = np.clip(np.r_[self.edges[0], self.edges, self.edges[-1]], -1e300, 1e300)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            part = np.clip(np.nan_to_num((ends[above + 1] - scores) / (ends[above + 1] - ends[above])), 0, 1)
+        return part * self._from_bin[2 * above] + (1 - part) * self._from_bin[2 * above + 1]
+
     def points(self) -> tuple[np.ndarray, np.ndarray]:
         """The middle of each bin that holds scores, and their number. The two outer bins sit at their edges."""
         self._require()

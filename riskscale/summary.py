@@ -106,6 +106,9 @@ class ScanSummary:
     square_norm: np.ndarray | None = _variable(
         "probe", default=None
     )  # For the dot product: a probe's score with itself.
+    # Rising scores, and each probe's testers at or above them. They give FPIR where the lists of best testers end.
+    ladder: np.ndarray | None = _variable("level", score=True, default=None)
+    ladder_counts: np.ndarray | None = _variable("probe", "level", default=None)
 
     def level(self, threshold: float) -> float:
         """What these scores are compared with, for a threshold in their direction."""

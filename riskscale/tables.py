@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any, TypeAlias, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from riskscale.errors import InputError
-from riskscale.wording import interval, percent, points
+from riskscale.wording import (
+    FIGURES,
+    bound,
+    change_in_points,
+    count,
+    decimals_for,
+    figure_of,
+    interval,
+    percent,
+    points,
+    rounded,
+    score,
+)
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from riskscale.result import Cohorts, Comparison, Difference, Forecasts, History, OpenSetRates, Result
+    from riskscale.result import AtRisk, Cohorts, Comparison, Difference, Forecasts, History, OpenSetRates, Result
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,7 @@ class Table:
     note: str = ""  # For the report, whose reader may not know the words.
 
 
+_MOST_COLUMNS = 12
 Block: TypeAlias = Table | str
 # The warnings that put every figure in doubt. They are shown before any figure.
 DOUBTS = ("worse-than-chance", "no-better-than-chance", "copied-probes", "junk-label", "similar-ids")
@@ -67,7 +77,13 @@ def headline(result: Result) -> str:
     return (
         f"{counts.mated_probes:,} mated probes of {counts.owners:,} owners ({counts.failed_probes:,} failed), "
         f"{counts.non_mated_probes:,} non-mated; gallery of {counts.gallery_size:,}\n"
-    ) + "; ".join([f"Measured: rank 1 {percent(first.rate)}{ties}", f"EER {percent(result.measured.eer)}", *fits])
+    ) + "; ".join(
+        [
+            f"Measured: rank 1 {rounded(first.rate, first.low, first.high)}{ties}",
+            f"EER {percent(result.measured.eer)}",
+            *fits,
+        ]
+    )
 
 
 def gates(result: Result) -> list[str]:
@@ -77,8 +93,35 @@ def gates(result: Result) -> list[str]:
 def answers(found: Forecasts, asked: Iterable[str] = ()) -> list[Table]:
     """Every table that has rows. A new question's table goes in this list, and so appears in all three places."""
     models = list(dict.fromkeys(["recommended", "weibull", "binomial", *asked]))
-    tables = [rates(found, models), *_open_set(found), _capacities(found), _backtests(found, models)]
+    tables = [
+        overview(found),
+        *_open_set(found),
+        _workloads(found),
+        _open_set_capacities(found),
+        _capacities(found),
+        rates(found, models),
+        _backtests(found, models),
+        _open_set_backtests(found),
+    ]
     return [table for table in tables if table.rows]
+
+
+def overview(found: Forecasts) -> Table:
+    """FNIR at each target FPIR beside the identification rate, at the first rank that was asked for."""
+    rank, measured = found.predictions[0].rank, {p.size for p in found.predictions if p.model == "exact"}
+    fnir = {(p.target_fpir, p.size): p.rates for p in found.operating_points if p.rank == rank}
+    targets, rows = list(dict.fromkeys(target for target, _ in fnir)), []
+    for p in found.predictions:
+        if (p.model, p.rank) == ("recommended", rank):
+            misses = [_errors(row)[1] if (row := fnir[target, p.size]) else "-" for target in targets]
+            basis = "measured" if p.size in measured else "forecast"
+            rows.append([f"{p.size:,}", basis, *misses, interval(p.rate, p.low, p.high)])
+    header = ["gallery", "", *(f"FNIR at FPIR {100 * target:g}%" for target in targets), f"found at rank {rank}"]
+    note = (
+        "FPIR is the share of searches for a stranger that return someone: false alarms. "
+        "FNIR is the share of searches for an enrolled person that do not return them: misses."
+    )
+    return Table(header, rows, "Misses at a fixed rate of false alarms, with 95% intervals", note)
 
 
 def rates(found: Forecasts, models: list[str]) -> Table:
@@ -88,27 +131,69 @@ def rates(found: Forecasts, models: list[str]) -> Table:
         basis = "measured" if (rank, size, "exact") in by_case else "forecast"
         cells = [interval(first.rate, first.low, first.high), *(percent(p.rate if p else None) for p in others)]
         rows.append([f"{size:,}", str(rank), basis, *cells])
-    return Table(["gallery", "rank", "", f"{models[0]} (95% interval)", *models[1:]], rows, "Identification rates")
+    return Table(
+        ["gallery", "rank", "", f"{models[0]} (95% interval)", *models[1:]], rows, "Identification rates, by model"
+    )
 
 
 def _errors(row: OpenSetRates) -> list[str]:
-    return [interval(row.fpir, row.fpir_low, row.fpir_high), interval(row.fnir, row.fnir_low, row.fnir_high)]
+    fpir = interval(row.fpir, row.fpir_low, row.fpir_high)
+    if row.false_alarms_seen == 0 and row.fpir_high is not None:
+        fpir = f"none seen; {bound(row.fpir_high)}"
+    return [fpir, interval(row.fnir, row.fnir_low, row.fnir_high)]
 
 
 def _open_set(found: Forecasts) -> Iterator[Table]:
     def cells(case: Any, row: OpenSetRates | None) -> list[str]:
-        figures = [f"{row.threshold:.9g}", *_errors(row)] if row else ["out of reach", "-", "-"]
+        figures = [score(row.threshold), *_errors(row)] if row else ["out of reach", "-", "-"]
         return [f"{case.size:,}", str(case.rank), *figures]
 
-    header = ["gallery", "rank", "threshold", "FPIR", "FNIR"]
-    note = (
-        "FPIR is the share of searches for a stranger that return someone. "
-        "FNIR is the share of searches for an enrolled person that do not find them."
-    )
+    header, rank = ["gallery", "rank", "threshold", "FPIR", "FNIR"], found.predictions[0].rank
+    rows = [[f"{100 * p.target_fpir:g}%", *cells(p, p.rates)] for p in found.operating_points if p.rank == rank]
+    note = "Where the audit saw no false alarm, its counts give only a bound, and the threshold is extrapolated."
+    yield Table(["target FPIR", *header], rows, "Thresholds for those rates of false alarms", note)
     rows = [[row.model, *cells(row, row)] for row in found.open_set if row.model != "exact"]
-    yield Table(["model", *header], rows, "False alarms and misses at a threshold", note)
-    rows = [[f"{100 * point.target_fpir:g}%", *cells(point, point.rates)] for point in found.operating_points]
-    yield Table(["target FPIR", *header], rows, "Thresholds for a target FPIR", note)
+    yield Table(["model", *header], rows, "False alarms and misses at the given thresholds")
+
+
+def _workloads(found: Forecasts) -> Table:
+    rows = []
+    for each in found.workloads:
+        work = f"{each.searches:,} {'searches' if each.kind == 'searches' else 'enrolments'}"
+        purpose = f"FPIR {100 * each.target_fpir:g}%" if each.target_fpir else ""
+        purpose = f"{each.review_budget:,} reviews" if each.review_budget else purpose
+        expected = "-" if each.false_alarms is None else count(each.false_alarms)
+        limits = "" if each.low is None or each.high is None else f" ({count(each.low)} to {count(each.high)})"
+        threshold = "out of reach" if each.threshold is None else score(each.threshold)
+        rows.append([work, f"{each.size:,}", threshold, purpose, expected + limits])
+    return Table(["work", "gallery", "threshold", "chosen for", "false alarms"], rows, "Workload")
+
+
+def _open_set_capacities(found: Forecasts) -> Table:
+    rows = [
+        [
+            *(f"{100 * x:g}%" for x in (c.target_fnir, c.target_fpir)),
+            *(f"{n:,}" if n else "none" for n in (c.size, c.safe_size)),
+        ]
+        for c in found.open_set_capacities
+    ]
+    header = ["target FNIR", "at FPIR", "largest gallery", "by the interval's high end"]
+    return Table(header, rows, "Capacity at a fixed rate of false alarms")
+
+
+def _open_set_backtests(found: Forecasts) -> Table:
+    rows = [
+        [
+            f"{test.testers:,} testers",
+            *(percent(x, 1) for x in (test.fpir, test.forecast, test.fnir, test.fnir_forecast)),
+        ]
+        for test in found.open_set_backtests
+    ]
+    return Table(
+        ["from", "FPIR", "forecast", "FNIR", "forecast"],
+        rows,
+        "Backtest: measured error rates, and their mean forecasts",
+    )
 
 
 def _capacities(found: Forecasts) -> Table:
@@ -116,7 +201,7 @@ def _capacities(found: Forecasts) -> Table:
         [f"{100 * c.target_rate:g}%", str(c.rank), *(f"{n:,}" if n else "none" for n in (c.size, c.safe_size))]
         for c in found.capacities
     ]
-    return Table(["target rate", "rank", "largest gallery", "by the interval's low end"], rows, "Capacity")
+    return Table(["target rate", "rank", "largest gallery", "by the interval's low end"], rows, "Capacity by rank")
 
 
 def _backtests(found: Forecasts, models: list[str]) -> Table:
@@ -136,87 +221,79 @@ def groups(cohorts: Cohorts) -> Table:
         errors = [cell for row in group.open_set if row.size == cohorts.size for cell in _errors(row)]
         note = "too small to judge" if group.too_small else ""
         rows.append([group.name, f"{group.owners:,}", *found, *(errors or "--"), note])
-    fpir = "FPIR" if cohorts.threshold is None else f"FPIR at {cohorts.threshold:.9g}"
+    fpir = "FPIR" if cohorts.threshold is None else f"FPIR at {score(cohorts.threshold)}"
     return Table([cohorts.attribute, "owners", *(f"rank 1 at {size:,}" for size in sizes), fpir, "FNIR", ""], rows)
 
 
-def disparities(cohorts: Cohorts) -> list[str]:
-    return [
-        f"Worst {'miss rate' if d.figure == 'miss' else d.figure.upper()}: {printable(cohorts.attribute)} "
-        f"{printable(d.group)}, {d.ratio:.2f} times the overall one ({d.low:.2f} to {d.high:.2f})"
-        for d in cohorts.disparities
-        if d.size == cohorts.size
-    ]
+def disparities(cohorts: Cohorts) -> Table:
+    def times(ratio: float | None) -> str:
+        return "-" if ratio is None else f"{ratio:.2f}"
+
+    rows, sizes = [], (cohorts.size, cohorts.groups[0].predictions[-1].size)
+    for d in (d for d in cohorts.disparities if d.size in sizes):
+        most = "any" if d.over_best_high is None else times(d.over_best_high)
+        over_best = "-" if d.best_group is None else f"{times(d.over_best)} ({times(d.over_best_low)} to {most})"
+        spread = [over_best, *map(times, (d.ratio, d.over_geometric_mean, d.gini))]
+        rows.append([FIGURES[d.figure].removeprefix("the "), f"{d.size:,}", d.group, d.best_group or "-", *spread])
+    header = ["", "gallery", "worst", "best", "worst / best", "/ overall", "/ geometric mean", "Gini"]
+    note = "The range of worst / best allows for the number of groups. If it starts at 1, the gap may be chance."
+    return Table(header, rows, "How far apart the groups are", note)
+
+
+def false_candidates(cohorts: Cohorts) -> Table:
+    rows: dict[str, list[str]] = {}
+    for cell in cohorts.false_candidates:
+        rows.setdefault(cell.probe_group, [cell.probe_group]).append(f"{cell.false_alarms:,}")
+    columns = dict.fromkeys(cell.candidate_group for cell in cohorts.false_candidates)
+    title = "False alarms, by the probe's group (rows) and the false candidate's (columns)"
+    return Table([cohorts.attribute, *columns], list(rows.values()) if len(columns) <= _MOST_COLUMNS else [], title)
+
+
+def owners_differ(people: AtRisk) -> str:
+    if people.owner_p_value is None:
+        return (
+            "The data cannot tell whether some owners are missed more than others: that takes several probes of each."
+        )
+    verdict = "Some owners are" if people.owner_p_value <= 0.05 else "There is no clear sign that some owners are"
+    return f"{verdict} missed more often than chance would explain (p = {people.owner_p_value:.2g})."
 
 
 def _change(change: Difference | None) -> list[str]:
-    if change is None:
-        return ["", ""]
-    return [f"{points(change.difference)} ({points(change.low)} to {points(change.high)})", change.verdict]
+    return ["", ""] if change is None else [change_in_points(change), change.verdict]
 
 
 def differences(found: Comparison) -> Table:
-    rows = [
-        [
-            f"{d.size:,}",
-            str(d.rank),
-            "measured" if d.measured else "forecast",
-            percent(d.old),
-            percent(d.new),
-            *_change(d),
-        ]
-        for d in found.differences
-    ]
-    return Table(["gallery", "rank", "", "old", "new", "change in points (95% interval)", ""], rows)
-
-
-def trend(found: History) -> Table:
     rows = []
-    for audit in found.audits:
-        facts = [
-            audit.name,
-            audit.finished[:10],
-            f"{audit.gallery_size:,}",
-            interval(audit.rate, audit.low, audit.high),
-        ]
-        rows.append([*facts, *_change(audit.change), "" if audit.passed else "failed a gate"])
-    return Table(["audit", "finished", "gallery", f"rank 1 at {found.size:,}", "change in points", "", ""], rows)
+    for d in (*found.open_set_differences, *found.differences):
+        rates = [percent(rate, decimals_for(d.low, d.high)) for rate in (d.old, d.new)]
+        rows.append(
+            [
+                f"{d.size:,}",
+                figure_of(d).removeprefix("the "),
+                "measured" if d.measured else "forecast",
+                *rates,
+                *_change(d),
+            ]
+        )
+    return Table(["gallery", "", "", "old", "new", "change in points (95% interval)", ""], rows)
 
 
-def data_frame(document: object, name: str) -> pd.DataFrame:
-    """See ``Result.table``."""
-    import pandas as pd
+def trends(found: History) -> Iterator[Table]:
+    """A table for each figure that is followed."""
 
-    lists = dict(_lists_in(type(document)))
-    found = [name] if name in lists else [path for path in lists if path.endswith(f".{name}")]
-    if len(found) != 1:
-        raise InputError(f"{name!r} is not the name of one list of rows. Choose from: {', '.join(found or lists)}.")
-    rows: list[tuple[dict[str, Any], Any]] = [({}, document)]  # Each value, with the columns of the rows that hold it.
-    for step in found[0].split("."):
-        rows = [(outer, getattr(value, step)) for outer, value in rows]
-        if rows and isinstance(rows[0][1], tuple):
-            rows = [(outer | _columns(row), row) for outer, value in rows for row in value]
-    empty = [each.name for each in fields(lists[found[0]])]
-    return pd.DataFrame([columns for columns, _ in rows], columns=None if rows else empty)
+    def table(figure: str, name: str, fields: tuple[str, str, str]) -> Table:
+        rows = []
+        for audit in found.audits:
+            change = next(
+                (each for each in (audit.change, *audit.open_set_changes) if each and each.figure == figure), None
+            )
+            facts = [audit.name, audit.finished[:10], f"{audit.gallery_size:,}"]
+            estimate = interval(*(getattr(audit, field) for field in fields))
+            rows.append([*facts, estimate, *_change(change), "" if audit.passed else "failed a gate"])
+        return Table(["audit", "finished", "gallery", f"{name} at {found.size:,}", "change in points", "", ""], rows)
 
-
-def _lists_in(kind: type, prefix: str = "") -> Iterator[tuple[str, type]]:
-    """The path of each list of rows in a dataclass, and the type of its rows."""
-    for name, hint in get_type_hints(kind).items():
-        inner = get_args(hint)[0] if get_origin(hint) is tuple else hint
-        if is_dataclass(inner) and isinstance(inner, type):
-            if inner is not hint:
-                yield prefix + name, inner
-            yield from _lists_in(inner, f"{prefix}{name}.")
-
-
-def _columns(row: Any) -> dict[str, Any]:
-    """The fields of a single row within this one get dotted names, such as an operating point's ``rates.fnir``."""
-    columns = {}
-    for name, hint in get_type_hints(type(row)).items():
-        value, inner = getattr(row, name), next(filter(is_dataclass, get_args(hint)), None)
-        if inner is None:
-            columns[name] = value
-        elif get_origin(hint) is not tuple:
-            columns |= {f"{name}.{each.name}": getattr(value, each.name, None) for each in fields(inner)}
-    return columns
+    if found.target_fpir is not None:
+        yield table("fnir", f"FNIR at FPIR {100 * found.target_fpir:g}% and", ("fnir", "fnir_low", "fnir_high"))
+    if found.threshold is not None:
+        yield table("fpir", f"FPIR at threshold {score(found.threshold)} and", ("fpir", "fpir_low", "fpir_high"))
+    yield table("rate", "rank 1", ("rate", "low", "high"))

@@ -10,7 +10,8 @@ import numpy as np
 from riskscale.analysis.estimator import rate_of
 from riskscale.analysis.intervals import probit
 from riskscale.analysis.probes import ProbeSet
-from riskscale.result import Backtest
+from riskscale.models.pooled_tail import PooledTail
+from riskscale.result import Backtest, OpenSetBacktest
 from riskscale.searches import Histogram, NonMatches, Searches
 from riskscale.summary import DRAWS
 
@@ -28,6 +29,45 @@ class Backtests:
             errors = share * (np.array(forecasts) - self._truth)
             bias, rmse = (float(errors.mean()), math.sqrt((errors**2).mean())) if forecasts else (None, None)
             yield Backtest(name, _testers(draws), size, len(forecasts), share * self._truth, bias, rmse)
+
+    def of_open_set(self, target: float) -> Iterator[OpenSetBacktest]:
+        """At the threshold that gives the target FPIR in the measured gallery, among the probes that take part."""
+        summary, probes = self.probes.summary, self.probes.summary.panel_probe[self._panel]
+        if target * len(probes) < 3 or not self._parts:
+            return
+        peaks, testers = np.sort(summary.best_score[probes, 0]), float(summary.testers[probes].mean())
+        threshold = float(np.nextafter(peaks[-1 - int(target * len(peaks))], np.inf))
+        threshold = float(np.min(peaks[peaks >= threshold], initial=np.inf))
+        if not math.isfinite(threshold):  # More searches than the target allows tie at the best score.
+            return
+
+        def fnir(threshold: float) -> float:
+            return 1 - self.probes.share * float(np.mean(self._hits * (summary.mated_score[probes] >= threshold)))
+
+        def threshold_by(tail: PooledTail) -> float:
+            return tail.threshold_where(lambda each: tail.fpir(each, testers / tail.testers) <= target)
+
+        for draws in self._parts:
+            if tails := [tail for draw in draws if (tail := draw.non_matches.once(PooledTail.fit)).line]:
+                yield OpenSetBacktest(
+                    model="recommended",
+                    testers=_testers(draws),
+                    size=self.probes.size,
+                    threshold=summary.settings.sign * threshold,
+                    fpir=float(np.mean(peaks >= threshold)),
+                    forecast=float(np.mean([tail.fpir(threshold, testers / tail.testers) for tail in tails])),
+                    target_fpir=target,
+                    fnir=fnir(threshold),
+                    fnir_forecast=float(np.mean([fnir(threshold_by(tail)) for tail in tails])),
+                )
+
+    @cached_property
+    def fpir_bias_per_decade(self) -> float:
+        """How far the forecast of an FPIR of 10% strayed: the logarithm of the ratio, for each decade of growth."""
+        for test in self.of_open_set(0.1):
+            if test.size > 2 * test.testers:
+                return math.log(max(test.forecast, 0.001) / test.fpir) / math.log10(test.size / test.testers)
+        return 0.0
 
     @property
     def reach(self) -> float:
@@ -50,10 +90,14 @@ class Backtests:
         return np.flatnonzero(self.probes.usable[self.probes.summary.panel_probe])
 
     @cached_property
-    def _truth(self) -> float:
-        """The measured rate of the probes that take part (the panel), so that their choice adds no error."""
+    def _hits(self) -> np.ndarray:
+        """At rank 1, of the probes that take part (the panel). They are the truth, so their choice adds no error."""
         searches, places = self.probes.searches, np.cumsum(self.probes.usable) - 1
-        return float(searches.hits(searches.size, 1)[places[self.probes.summary.panel_probe[self._panel]]].mean())
+        return searches.hits(searches.size, 1)[places[self.probes.summary.panel_probe[self._panel]]]
+
+    @cached_property
+    def _truth(self) -> float:
+        return float(self._hits.mean())
 
     @cached_property
     def _parts(self) -> list[list[Searches]]:

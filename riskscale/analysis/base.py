@@ -12,7 +12,7 @@ import numpy as np
 from riskscale.analysis.backtests import Backtests
 from riskscale.analysis.estimator import Estimator, Trials
 from riskscale.analysis.probes import ProbeSet
-from riskscale.analysis.thresholds import OpenSet
+from riskscale.analysis.thresholds import USUAL_FPIRS, OpenSet
 from riskscale.models import ALWAYS
 from riskscale.options.audit import Questions
 from riskscale.options.gates import Gates
@@ -35,6 +35,9 @@ class Grouping:
     attribute: str
     names: list[str]
     of_probe: np.ndarray
+    # The same for the enrolled subjects, if known: each group's share of them, and a function from ids to groups.
+    gallery_shares: dict[str, float] = field(default_factory=dict)
+    of_testers: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Analysis(Memoised):
     gates: Gates = field(default_factory=Gates)
     # For the gate no_drop: each earlier audit's name, and a function that loads it or, if its scan is lost, gives None.
     earlier: Sequence[tuple[str, Callable[[], "Analysis | None"]]] = ()
-    bias_per_decade: float | None = None  # By default, from these probes' own backtests.
+    whole: "Analysis | None" = None  # If these probes are one group of an audit: the audit, whose backtests then serve.
 
     def answers(self, kind: type[T], **others: Any) -> T:
         """``Forecasts`` or a whole ``Result``, with ``others`` for the fields that are not questions."""
@@ -63,20 +66,24 @@ class Analysis(Memoised):
         return self.asked.sizes or (measured, *(10 ** (len(str(measured)) + step) for step in range(3)))
 
     @property
+    def target_fpirs(self) -> tuple[float, ...]:
+        """By default, those of the usual targets that there are enough searches to show."""
+        return self.asked.target_fpirs or tuple(filter(self.open_set.can_show, USUAL_FPIRS))
+
+    @property
     def models(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*ALWAYS, *self.asked.models]))
 
     @cached_property
     def backtests(self) -> Backtests:
-        return Backtests(self.probes)
+        return self.whole.backtests if self.whole else Backtests(self.probes)
 
     @cached_property
     def estimator(self) -> Estimator:
         probes = self.probes
         trials = Trials.of(probes.searches, probes.owner[probes.counted], probes.usable[probes.counted])
-        bias = self.backtests.bias_per_decade if self.bias_per_decade is None else self.bias_per_decade
-        return Estimator(trials, probes.summary.settings.seed, bias)
+        return Estimator(trials, probes.summary.settings.seed, self.backtests.bias_per_decade)
 
     @cached_property
     def open_set(self) -> OpenSet:
-        return OpenSet(self.probes, self.estimator)
+        return OpenSet(self.probes, self.estimator, self.backtests.fpir_bias_per_decade)

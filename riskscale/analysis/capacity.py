@@ -1,4 +1,4 @@
-"""How large may the gallery grow before a rate falls below a target?"""
+"""How large may the gallery grow before a rate falls below a target, or FNIR rises above one?"""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -6,8 +6,9 @@ from itertools import product
 
 from riskscale.analysis.base import Analysis, question
 from riskscale.analysis.estimator import Estimator
+from riskscale.analysis.thresholds import OpenSet
 from riskscale.options.gates import MAX_SIZE
-from riskscale.result import Capacity
+from riskscale.result import Capacity, OpenSetCapacity
 
 # Every size of three significant digits.
 _SIZES = [*range(2, 100), *(digits * 10**power for power in range(10) for digits in range(100, 1000)), MAX_SIZE]
@@ -43,4 +44,25 @@ def _capacity(estimator: Estimator, target: float, rank: int) -> Capacity | None
         rank,
         largest(lambda size: estimator.rate("recommended", size, rank)),
         largest(lambda size: estimator.estimate("recommended", size, rank).low),
+    )
+
+
+@question
+def open_set_capacities(analysis: Analysis) -> tuple[OpenSetCapacity, ...]:
+    """At rank 1. A size whose FNIR is not known does not count as meeting the target."""
+    sizes = sorted({*_SIZES, analysis.probes.size})
+    if analysis.probes.searches.censored:  # Candidate lists seldom give the rates in a smaller gallery.
+        sizes = sizes[sizes.index(analysis.probes.size) :]
+
+    def largest(fpir: float, fnir: float, figure: str) -> int | None:
+        def fails(size: int) -> bool:
+            found = getattr(analysis.open_set.once(OpenSet.operating_point, fpir, size, 1).rates, figure, None)
+            return found is None or found > fnir + 1e-12
+
+        passing = bisect_left(sizes, True, key=fails)
+        return sizes[passing - 1] if passing else None
+
+    return tuple(
+        OpenSetCapacity(fpir, fnir, largest(fpir, fnir, "fnir"), largest(fpir, fnir, "fnir_high"))
+        for fpir, fnir in product(analysis.target_fpirs, analysis.asked.target_fnirs)
     )

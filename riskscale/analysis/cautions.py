@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 from riskscale.analysis.backtests import LEAST_TESTERS, Backtests
 from riskscale.analysis.base import Analysis, question
+from riskscale.analysis.confusers import searchable
 from riskscale.analysis.estimator import fitted
-from riskscale.analysis.open_set import open_set, operating_points
-from riskscale.analysis.owners import at_risk, searchable
+from riskscale.analysis.open_set import open_set, open_set_backtests, operating_points
+from riskscale.analysis.owners import at_risk
 from riskscale.analysis.sense import checks_of_sense
 from riskscale.errors import CannotFitError, Notice
 from riskscale.models.recommended import ENOUGH_MISSES, Recommended
 from riskscale.models.tail import LEAST_DEPTH, lists_suffice
 from riskscale.options.audit import AuditOptions
 from riskscale.searches import Searches
+from riskscale.wording import percent
 
 _LEAST_R2 = 0.9
 _MOST_BIAS = 0.03
@@ -49,12 +51,33 @@ def _about_thresholds(analysis: Analysis) -> Iterator[Notice]:
             "Some searches have more testers above a threshold than the scan listed, so FPIR in a smaller gallery "
             "is given only as bounds. For the exact rate, pass the threshold to 'audit --thresholds'.",
         )
-    if any(point.rates is None for point in points):
+    searches, people = len(analysis.open_set.alarms.owner), int(analysis.open_set.alarms.owner.max()) + 1
+    pilot = f"{searches:,} searches of {people:,} different people"
+    if analysis.asked.target_fpirs and any(point.rates is None for point in points):
         yield Notice(
             "target-out-of-reach",
-            f"With {analysis.probes.for_fpir.sum():,} searches, no threshold can be shown to meet some of the target "
-            "FPIRs. Audit more probes, or raise the target.",
+            f"With {pilot}, no threshold can be shown to meet some of the target FPIRs. Audit more people, or raise "
+            "the target; 'riskscale sample-size' says how many it takes.",
         )
+    forecasts = [point for point in points if point.rates and point.size > analysis.probes.size]
+    if forecasts:
+        point = min(forecasts, key=lambda each: each.target_fpir / each.size)
+        if (expected := point.target_fpir * searches * analysis.probes.size / point.size) < 1:
+            yield Notice(
+                "few-false-alarms",
+                f"At the threshold for an FPIR of {100 * point.target_fpir:g}% among {point.size:,}, this audit's "
+                f"{pilot} would raise only {expected:.1g} false alarms. So that threshold is extrapolated, and rare "
+                f"look-alikes could spoil it. Checking it takes {3 / expected:,.0f} times as many comparisons, "
+                "among more people.",
+            )
+    for test in analysis.once(open_set_backtests) if forecasts else ():
+        if not 0.5 <= test.forecast / test.fpir <= 2:
+            yield Notice(
+                "poor-fit",
+                f"Given only {test.testers:,} testers, a measured FPIR of {percent(test.fpir)} was forecast as "
+                f"{percent(test.forecast)}, and FNIR there was out by "
+                f"{100 * (test.fnir_forecast - test.fnir):+.1f} points. It may err so again.",
+            )
 
 
 def _about_lists(searches: Searches) -> Iterator[Notice]:
@@ -90,7 +113,8 @@ def _about_forecast(searches: Searches, backtests: Backtests, size: int) -> Iter
         yield Notice(
             "few-misses",
             f"Only {searches.misses:.3g} of {searches.probes:,.0f} scored probes missed at rank 1, so forecasts rest "
-            "on the tail of the scores and cannot foresee rarer failures. More probes or a larger gallery would help.",
+            "on the tail of the scores and cannot foresee rarer failures. "
+            "More people would help; more probes of the same ones hardly do.",
         )
     if size <= searches.size or not isinstance(model, Recommended):
         return

@@ -1,43 +1,133 @@
 """What changed between two audits? They are compared at one gallery size, so growth is not taken for decay."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy.special import ndtri
 
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.curves import curve_sizes, scaling
+from riskscale.analysis.false_alarms import FalseAlarms
+from riskscale.analysis.intervals import Z95, Estimate
 from riskscale.analysis.probes import ProbeSet
+from riskscale.analysis.thresholds import OpenSet
 from riskscale.data import ids
 from riskscale.errors import InputError
+from riskscale.options.audit import CompareOptions
 from riskscale.result import Comparison, Crossing, Difference
 
 _APART = 0.002  # Curves that never part by more than this do not cross; they coincide.
 
 
-def comparison(old: Analysis, new: Analysis, sizes: tuple[int, ...] | None, ranks: tuple[int, ...]) -> Comparison:
-    sizes = sizes or (min(old.probes.size, new.probes.size),)
+def comparison(old: Analysis, new: Analysis, asked: CompareOptions) -> Comparison:
+    sizes = asked.sizes or (min(old.probes.size, new.probes.size),)
     largest = max(*sizes, 1000 * max(old.probes.size, new.probes.size))
+    targets = asked.target_fpirs or usual_target(old, new)
+    thresholds = deployed_thresholds(old, new) if asked.thresholds is None else asked.thresholds
+    if asked.thresholds and not _same_scale(old, new):
+        raise InputError("The audits differ in metric or direction, so no threshold suits both. Drop --thresholds.")
     return Comparison(
-        tuple(difference(old, new, size, rank) for size in sizes for rank in ranks),
+        tuple(difference(old, new, size, rank) for size in sizes for rank in asked.ranks),
         int((_pairing(old.probes, new.probes) >= 0).sum()),
         tuple(_crossings(old, new, largest)),
         old.probes.size,
         new.probes.size,
-        *(scaling(each.estimator, curve_sizes(each.probes.size, largest)) for each in (old, new)),
+        scaling(old.estimator, curve_sizes(old.probes.size, largest)),
+        scaling(new.estimator, curve_sizes(new.probes.size, largest)),
+        open_set_differences=tuple(
+            found for size in sizes for found in open_set_differences(old, new, size, targets, thresholds)
+        ),
     )
 
 
-def _owners(probes: ProbeSet) -> np.ndarray:
-    """The owners' ids, in the order in which ``Trials`` numbers them."""
-    counted = np.flatnonzero(probes.counted)
-    return probes.summary.probe_subject[counted[np.unique(probes.owner[counted], return_index=True)[1]]]
+def usual_target(*audits: Analysis) -> tuple[float, ...]:
+    """An FPIR of 1% or, if an audit has too few searches for that, 10% or none."""
+    return tuple(target for target in (0.01, 0.1) if all(each.open_set.can_show(target) for each in audits))[:1]
 
 
-def _pairing(old: ProbeSet, new: ProbeSet) -> np.ndarray:
-    return ids.find(*(ids.as_text(_owners(probes), "owner") for probes in (old, new)))
+def deployed_thresholds(old: Analysis, new: Analysis) -> tuple[float, ...]:
+    """Those that the new audit was run with, or else the old one."""
+    thresholds = new.probes.summary.settings.thresholds or old.probes.summary.settings.thresholds
+    return thresholds if _same_scale(old, new) else ()
+
+
+def _same_scale(old: Analysis, new: Analysis) -> bool:
+    before, after = (each.probes.summary.settings for each in (old, new))
+    return (before.metric, before.sign) == (after.metric, after.sign)
+
+
+def open_set_differences(
+    old: Analysis,
+    new: Analysis,
+    size: int,
+    targets: Iterable[float],
+    thresholds: Iterable[float],
+    chance: float = 0.025,
+) -> Iterator[Difference]:
+    """FNIR at each target FPIR and FPIR at each threshold, where both audits give them.
+
+    ``chance`` is how often an unchanged system would be called worse.
+    """
+    cases: list[dict[str, Any]] = [{"figure": "fnir", "target_fpir": target} for target in targets]
+    cases += [{"figure": "fpir", "threshold": threshold} for threshold in thresholds]
+    for case in cases:
+        before, after = (open_set_estimate(each, size, **case) for each in (old, new))
+        if before.rate is not None and after.rate is not None:
+            deviation = None
+            if size <= min(old.probes.size, new.probes.size):
+                errors = (_open_set_errors(each, size, **case) for each in (old, new))
+                deviation = paired_deviation(
+                    next(errors), next(errors), _pairing(old.probes, new.probes, everyone=True)
+                )
+            yield _judged(size, 1, before, after, deviation, chance, **case)
+
+
+def open_set_estimate(
+    analysis: Analysis, size: int, figure: str, target_fpir: float = 0, threshold: float = 0
+) -> Estimate:
+    if figure == "fpir":
+        return analysis.open_set.alarms.fpir(analysis.probes.summary.settings.sign * threshold, size)
+    row = analysis.open_set.once(OpenSet.operating_point, target_fpir, size, 1).rates
+    return Estimate(row.fnir, row.fnir_low, row.fnir_high) if row else Estimate(None, None, None)
+
+
+def _open_set_errors(
+    analysis: Analysis, size: int, figure: str, target_fpir: float = 0, threshold: float = 0
+) -> np.ndarray:
+    """Each subject's part of the error in the figure."""
+    probes, open_set, alarms = analysis.probes, analysis.open_set, analysis.open_set.alarms
+
+    def parts(among: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.bincount(probes.owner[among], values - values.mean(), probes.owner.max() + 1) / len(values)
+
+    if figure == "fpir":
+        return parts(probes.for_fpir, alarms.chances(probes.summary.settings.sign * threshold, size)[0])
+    # A subject adds to FNIR by its misses, and also by its false alarms, which push the threshold up.
+    threshold = alarms.once(FalseAlarms.threshold_for, target_fpir, size) or 0.0
+    missed = np.ones(len(probes.owner))
+    missed[probes.usable] -= open_set.found(probes.summary.level(threshold), size, 1)
+    by_alarms = parts(probes.for_fpir, alarms.chances(threshold, size)[0])
+    lenient, strict = (
+        open_set.fnir(end, size, 1).rate or 0 for end in alarms.threshold_range(target_fpir, size, threshold)
+    )
+    slope = (strict - lenient) / (2 * Z95 * max(float(np.linalg.norm(by_alarms)), 1 / len(alarms.owner)))
+    return parts(probes.counted, missed[probes.counted]) + slope * by_alarms
+
+
+def _pairing(old: ProbeSet, new: ProbeSet, *, everyone: bool = False) -> np.ndarray:
+    """For each old owner, its number in the new audit or -1. With ``everyone``, subjects without a mate count too."""
+
+    def subjects(probes: ProbeSet) -> pa.Array:
+        rows = np.flatnonzero(probes.counted | everyone)
+        return ids.as_text(
+            probes.summary.probe_subject[rows[np.unique(probes.owner[rows], return_index=True)[1]]], "owner"
+        )
+
+    return ids.find(subjects(old), subjects(new))
 
 
 def _shares_of_error(analysis: Analysis, size: int, rank: int) -> np.ndarray:
@@ -55,20 +145,34 @@ def paired_deviation(old: np.ndarray, new: np.ndarray, pairing: np.ndarray) -> f
     return math.sqrt(max(0.0, old @ old + new @ new - 2 * together) + 1 / len(old) / len(new))
 
 
-def difference(old: Analysis, new: Analysis, size: int, rank: int, among: int = 1) -> Difference:
-    """If this is one ``among`` several comparisons, a measured interval is widened so that all hold together."""
-    before, after = (np.array(each.estimator.estimate("recommended", size, rank), float) for each in (old, new))
-    if np.isnan(change := float(after[0] - before[0])):
+def difference(old: Analysis, new: Analysis, size: int, rank: int, chance: float = 0.025) -> Difference:
+    """In the identification rate. ``chance`` is how often an unchanged system would be called worse."""
+    before, after = (each.estimator.estimate("recommended", size, rank) for each in (old, new))
+    if before.rate is None or after.rate is None:
         raise InputError(f"One of the audits has no rank-{rank} rate at a size of {size:,}. Choose another size.")
-    if measured := size <= min(old.probes.size, new.probes.size):
+    deviation = None
+    if size <= min(old.probes.size, new.probes.size):
         errors = _shares_of_error(old, size, rank), _shares_of_error(new, size, rank)
-        down = up = -float(ndtri(0.025 / among)) * paired_deviation(*errors, _pairing(old.probes, new.probes))
+        deviation = paired_deviation(*errors, _pairing(old.probes, new.probes))
+    return _judged(size, rank, before, after, deviation, chance)
+
+
+def _judged(
+    size: int, rank: int, old: Any, new: Any, deviation: float | None, chance: float, **case: Any
+) -> Difference:
+    """Without the ``deviation`` of a measured difference, the two estimates' intervals are combined."""
+    change = new.rate - old.rate
+    if deviation is None:
+        down, up = (
+            math.hypot(new.rate - new.low, old.high - old.rate),
+            math.hypot(new.high - new.rate, old.rate - old.low),
+        )
     else:
-        down = math.hypot(after[0] - after[1], before[2] - before[0])
-        up = math.hypot(after[2] - after[0], before[0] - before[1])
+        down = up = -float(ndtri(chance)) * deviation
     low, high = max(-1.0, change - down), min(1.0, change + up)
-    verdict = "worse" if high < 0 else "better" if low > 0 else "no significant change"
-    return Difference(size, rank, measured, float(before[0]), float(after[0]), change, low, high, verdict)
+    fell, rose = ("better", "worse") if case else ("worse", "better")  # FNIR and FPIR are rates of errors.
+    verdict = fell if high < 0 else rose if low > 0 else "no significant change"
+    return Difference(size, rank, deviation is not None, old.rate, new.rate, change, low, high, verdict, **case)
 
 
 def _crossings(old: Analysis, new: Analysis, largest: int) -> Iterator[Crossing]:

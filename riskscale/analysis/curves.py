@@ -1,12 +1,14 @@
 """The points behind the figures, few enough to keep in the result."""
 
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 
 from riskscale.analysis.base import Analysis, question
 from riskscale.analysis.estimator import Estimator
 from riskscale.analysis.probes import ProbeSet
+from riskscale.analysis.thresholds import OpenSet
 from riskscale.errors import CannotFitError
 from riskscale.models.risk import risk_points
 from riskscale.result import Curve, Curves, Prediction
@@ -39,9 +41,13 @@ def curves(analysis: Analysis) -> Curves:
     if summary.histogram.is_known:
         fmr, fnmr = summary.histogram.error_rates(summary.mated_score[summary.has_mate])
         det, (mated, non_match) = _thinned(fmr[::-1], fnmr[::-1]), _distributions(probes)
-    return Curves(
-        (*scaling(estimator, sizes), *others), risk, mated, non_match, det, _thinned(*analysis.open_set.curve())
+    points = tuple(
+        analysis.open_set.once(OpenSet.operating_point, target, size, 1)
+        for target, size in product(analysis.target_fpirs, sorted({*sizes[::2], probes.size, sizes[-1]}))
+        if size >= probes.size / 100  # Smaller galleries are slow to count, and of little interest.
     )
+    trade_off = _thinned(*analysis.open_set.curve())
+    return Curves((*scaling(estimator, sizes), *others), risk, mated, non_match, det, trade_off, points)
 
 
 def _curve(x: np.ndarray, y: np.ndarray) -> Curve:

@@ -1,69 +1,115 @@
 """Does the audit pass its gates? Each is judged on the cautious end of an interval, and fails if there is none."""
 
-from collections.abc import Iterator
+from typing import Any
 
 from riskscale.analysis.base import Analysis, question
-from riskscale.analysis.changes import difference
+from riskscale.analysis.changes import deployed_thresholds, difference, open_set_differences, usual_target
 from riskscale.analysis.cohorts import cohorts
-from riskscale.options.gates import Gates
-from riskscale.result import Verdict
-from riskscale.wording import points
+from riskscale.options.gates import GreatestFnir, GreatestFpir, LeastRate
+from riskscale.result import Cohorts, Difference, Verdict
+from riskscale.wording import FIGURES, change_in_points, figure_of, score
+
+_CHANCE_OF_RANK_1, _CHANCE_OF_OPEN_SET = 0.025, 0.01  # How often an unchanged system may fail no_drop, by each.
 
 
 @question
 def gates(analysis: Analysis) -> tuple[Verdict, ...]:
-    return tuple(_judge(analysis.gates, analysis))
+    asked = analysis.gates
+    verdicts = [_least_rate(analysis, gate) for gate in asked.least_rate]
+    verdicts += [_greatest_fpir(analysis, gate) for gate in asked.greatest_fpir]
+    verdicts += [_greatest_fnir(analysis, gate) for gate in asked.greatest_fnir]
+    if asked.greatest_cohort_ratio:
+        verdicts += [_greatest_cohort_ratio(each, asked.greatest_cohort_ratio) for each in analysis.once(cohorts)]
+    return (*verdicts, *([_no_drop(analysis)] if asked.no_drop else []))
 
 
-def _judge(gates: Gates, analysis: Analysis) -> Iterator[Verdict]:
-    for least in gates.least_rate:
-        low = analysis.estimator.estimate("recommended", least.size, least.rank).low
-        message = f"The rank-{least.rank} rate at {least.size:,} must be at least {100 * least.rate:g}%, and "
-        message += "is not known." if low is None else f"may be as low as {low:.3%}."
-        yield Verdict("least_rate", low is not None and low >= least.rate, least.rate, low, message)
-    for most in gates.greatest_fpir:
-        high = analysis.open_set.alarms.fpir(analysis.probes.summary.settings.sign * most.threshold, most.size).high
-        message = (
-            f"FPIR at {most.size:,} and a threshold of {most.threshold:g} must be at most {100 * most.fpir:g}%, and "
-        )
-        message += "is not known." if high is None else f"may be as high as {high:.3%}."
-        yield Verdict("greatest_fpir", high is not None and high <= most.fpir, most.fpir, high, message)
-    for each in analysis.once(cohorts) if gates.greatest_cohort_ratio else ():
-        key, limit = ("miss", analysis.probes.size), gates.greatest_cohort_ratio or 0
-        high = next((found.high for found in each.disparities if (found.figure, found.size) == key), None)
-        message = f"No group by {each.attribute} may miss over {limit:g} times as often as all do, and "
+def _verdict(analysis: Analysis, gate: str, what: str, size: int, limit: float, value: float | None) -> Verdict:
+    is_least, basis = gate == "least_rate", "count" if size <= analysis.probes.size else "forecast"
+    message = f"{what} must be at {'least' if is_least else 'most'} {100 * limit:g}%. "
+    if value is None:
+        return Verdict(gate, False, limit, None, message + "It is not known.", basis, conclusive=False)
+    message += f"Judged on a {basis}, the {'low' if is_least else 'high'} end of its interval is {value:.3%}."
+    return Verdict(gate, value >= limit if is_least else value <= limit, limit, value, message, basis)
+
+
+def _least_rate(analysis: Analysis, gate: LeastRate) -> Verdict:
+    low = analysis.estimator.estimate("recommended", gate.size, gate.rank).low
+    return _verdict(analysis, "least_rate", f"The rank-{gate.rank} rate at {gate.size:,}", gate.size, gate.rate, low)
+
+
+def _greatest_fpir(analysis: Analysis, gate: GreatestFpir) -> Verdict:
+    high = analysis.open_set.alarms.fpir(analysis.probes.summary.settings.sign * gate.threshold, gate.size).high
+    what = f"FPIR at {gate.size:,} and a threshold of {score(gate.threshold)}"
+    return _verdict(analysis, "greatest_fpir", what, gate.size, gate.fpir, high)
+
+
+def _greatest_fnir(analysis: Analysis, gate: GreatestFnir) -> Verdict:
+    if gate.threshold is None:
+        row = analysis.open_set.operating_point(gate.fpir or 0, gate.size, gate.rank).rates
+        where = f"an FPIR of {100 * (gate.fpir or 0):g}%"
+    else:
+        row = analysis.open_set.row(analysis.probes.summary.settings.sign * gate.threshold, gate.size, gate.rank)
+        where = f"a threshold of {score(gate.threshold)}"
+    high = row.fnir_high if row else None
+    return _verdict(analysis, "greatest_fnir", f"FNIR at {gate.size:,} and {where}", gate.size, gate.fnir, high)
+
+
+def _greatest_cohort_ratio(found: Cohorts, limit: float) -> Verdict:
+    """It fails only if a gap beyond the limit is shown. Among many groups, chance alone puts some two far apart."""
+    gaps: list[Any] = [each for each in found.disparities if each.size == found.size and each.best_group is not None]
+    message = f"No group by {found.attribute} may have over {limit:g} times the errors of another. Judged on a count, "
+    if sum(not group.too_small for group in found.groups) < 2:
+        message += "the data cannot tell: fewer than two groups have enough owners."
+        return Verdict("greatest_cohort_ratio", False, limit, None, message, "count", conclusive=False)
+    widest = max(gaps, key=lambda gap: gap.over_best_low, default=None)
+    if widest and widest.over_best_low > limit:
+        message += f"{FIGURES[widest.figure]} in one group is at least {widest.over_best_low:.2f} times that in "
+        message += f"another. It is highest for {widest.group!r}, and lowest for {widest.best_group!r}."
+        return Verdict("greatest_cohort_ratio", False, limit, widest.over_best_low, message, "count")
+    unsure = [FIGURES[gap.figure] for gap in gaps if gap.over_best_high is None or gap.over_best_high > limit]
+    message += "no such gap is shown"
+    if unsure or not gaps:
         message += (
-            "there are too few owners or misses to tell."
-            if high is None
-            else f"one may miss {high:.2f} times as often."
+            f", but the data cannot tell for {' or '.join(unsure) or 'lack of errors'}. That would take more owners"
         )
-        yield Verdict("greatest_cohort_ratio", high is not None and high <= limit, limit, high, message)
-    if gates.no_drop:
-        yield _no_drop(analysis)
+    value = widest.over_best_low if widest else None
+    return Verdict("greatest_cohort_ratio", True, limit, value, f"{message}.", "count", bool(gaps) and not unsure)
 
 
 def _no_drop(analysis: Analysis) -> Verdict:
-    """Compare with each earlier audit, and report the one since which a drop is best shown."""
+    """Compare with each earlier audit, and report for each figure the one since which a drop is best shown."""
     if not (earlier := analysis.earlier):
-        return Verdict("no_drop", True, 0, None, "There is no earlier audit to compare with.")
-    changes = {}
-    for name, load in earlier:
-        if not (before := load()):
-            continue
-        size = min(before.probes.size, analysis.probes.size)
-        if all(each.estimator.rate("recommended", size, 1) is not None for each in (before, analysis)):
-            changes[name] = difference(before, analysis, size, 1, among=len(earlier))
+        return Verdict("no_drop", True, 0, None, "There is no earlier audit to compare a count with.", "count", False)
+    changes = {name: found for name, load in earlier if (before := load()) and (found := _changes(before, analysis))}
     causes = "a scan.zarr is lost, or candidate lists are too short"
     if not changes:
-        return Verdict("no_drop", False, 0, None, f"Since {earlier[-1][0]}, a drop cannot be judged: {causes}.")
-    name, change = min(changes.items(), key=lambda item: item[1].high)
+        message = f"Since {earlier[-1][0]}, a drop in the counts cannot be judged: {causes}."
+        return Verdict("no_drop", False, 0, None, message, "count", conclusive=False)
+    worst: dict[str, tuple[str, Difference]] = {}
+    every = [(name, change) for name, found in changes.items() for change in found]
+    for name, change in sorted(every, key=lambda pair: pair[1].high if pair[1].figure == "rate" else -pair[1].low):
+        worst.setdefault(change.figure, (name, change))
     best = f", the best of {len(changes)} earlier audits" if len(changes) > 1 else ""
-    message = (
-        f"Since {name}{best}, the rank-1 rate at {change.size:,} has changed by {points(change.difference)} "
-        f"points ({points(change.low)} to {points(change.high)}): {change.verdict}."
-    )
-    if others := [each for each, _ in earlier if each not in changes]:
-        message += f" It could not be compared with {', '.join(others)}: {causes}."
-    if change.verdict == "worse":
-        message += " To accept the new rate, give later audits this one as --baseline."
-    return Verdict("no_drop", change.verdict != "worse", 0, change.high, message)
+    sentences = [
+        f"Since {name}{best}, {figure_of(change)} at {change.size:,} has changed by "
+        f"{change_in_points(change)} points: {change.verdict}."
+        for name, change in (worst[figure] for figure in ("rate", "fnir", "fpir") if figure in worst)
+    ]
+    sentences.append("This was judged on counts.")
+    if others := [name for name, _ in earlier if name not in changes]:
+        sentences.append(f"It could not be compared with {', '.join(others)}: {causes}.")
+    if dropped := any(change.verdict == "worse" for _, change in worst.values()):
+        sentences.append("To accept the new rates, give later audits this one as --baseline.")
+    return Verdict("no_drop", not dropped, 0, worst["rate"][1].high, " ".join(sentences), "count")
+
+
+def _changes(before: Analysis, now: Analysis) -> list[Difference]:
+    """The best of many audits, or the worst of many figures, is partly luck. So the chances are shared among them."""
+    size, audits = min(before.probes.size, now.probes.size), len(now.earlier)
+    if any(each.estimator.rate("recommended", size, 1) is None for each in (before, now)):
+        return []
+    asked = [each for each in now.asked.target_fpirs if before.open_set.can_show(each) and now.open_set.can_show(each)]
+    targets, thresholds = asked or usual_target(before, now), deployed_thresholds(before, now)
+    chance = _CHANCE_OF_OPEN_SET / audits / max(1, len(targets) + len(thresholds))
+    rank_1 = difference(before, now, size, 1, _CHANCE_OF_RANK_1 / audits)
+    return [rank_1, *open_set_differences(before, now, size, targets, thresholds, chance)]

@@ -32,9 +32,9 @@ def effective_trials(rate: float, variance: float, owners: int) -> float:
     return (rate * (1 - rate) + 1 / owners) / (variance + 1 / owners**2) if owners > 1 else 1.0
 
 
-def wilson(rate: float, trials: float) -> Estimate:
+def wilson(rate: float, trials: float, z: float = Z95) -> Estimate:
     """Unlike a percentile interval, it does not shrink to nothing when no miss is seen."""
-    pull = Z95**2 / trials
+    pull = z**2 / trials
     reach = math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
     low, high = ((rate + pull / 2 + sign * reach) / (1 + pull) for sign in (-1, 1))
     return Estimate(rate, max(0.0, min(low, rate)), min(1.0, max(high, rate)))
@@ -56,3 +56,35 @@ def widened(rate: float, trials: float, error: float) -> Estimate:
     centre, low, high = probit(np.array(wilson(rate, trials)))
     low, high = centre - math.hypot(centre - low, Z95 * error), centre + math.hypot(high - centre, Z95 * error)
     return Estimate(rate, min(rate, float(ndtr(low))), max(rate, float(ndtr(high))))
+
+
+def precision(owner: np.ndarray, values: np.ndarray) -> tuple[float, float]:
+    """The mean of each search's value, and its effective trials. ``owner`` numbers the searches' owners from 0."""
+    totals, searches = np.bincount(owner, values), np.bincount(owner)
+    rate = min(1.0, float(values.mean()))
+    return rate, effective_trials(rate, owner_variance(totals, searches), len(totals))
+
+
+def trials_behind(rates: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    """The numbers of trials whose Wilson intervals would reach as far as these do, towards a half."""
+    ends = np.where(rates < 0.5, highs, lows)
+    return np.maximum(Z95**2 * ends * (1 - ends) / np.maximum((ends - rates) ** 2, 1e-300), 1.0)
+
+
+def ratio_limits(rates: np.ndarray, trials: np.ndarray, chance: float) -> tuple[float, float | None]:
+    """The least and the most (None if unbounded) that the highest true rate can be, over the lowest.
+
+    Every ordered pair of rates gets an interval for its ratio, from the two Wilson intervals on a logarithmic scale
+    (Donner and Zou's method). They share the ``chance`` of being wrong, so more groups give wider limits.
+    """
+    z = -float(ndtri(chance / (len(rates) * (len(rates) - 1))))
+    centres = np.log(np.maximum(rates, 0.5 / trials))
+    with np.errstate(divide="ignore"):
+        lows, highs = np.log([wilson(rate, n, z)[1:] for rate, n in zip(rates, trials, strict=True)]).T  # type: ignore[arg-type]
+    down, up, apart = centres - lows, highs - centres, centres[:, None] - centres
+    others = ~np.eye(len(rates), dtype=bool)
+    least, most = (
+        (apart - np.hypot(down[:, None], up))[others].max(),
+        (apart + np.hypot(up[:, None], down))[others].max(),
+    )
+    return max(1.0, math.exp(least)), math.exp(most) if most < 20 else None

@@ -2,17 +2,16 @@
 
 import csv
 import io
-import math
 from typing import Any
 
 import numpy as np
 
 from riskscale.analysis.base import Analysis, question
-from riskscale.analysis.probes import ProbeSet
-from riskscale.result import AtRisk, Confuser, Duplicate, OwnerAtRisk
-from riskscale.searches import NonMatches
+from riskscale.analysis.confusers import nearest_confusers, suspected_duplicates
+from riskscale.result import AtRisk, Confuser, OwnerAtRisk
 
 _LISTED = 20
+_SHUFFLES, _SHUFFLED_PROBES = 499, 20_000
 
 
 @question
@@ -25,10 +24,11 @@ def at_risk(analysis: Analysis) -> AtRisk:
     confusers = [tuple(probes.summary.tester_id[row[row >= 0]].tolist()) for row in nearest[:_LISTED]]
     owners: Any = (head[name] for name in ("owner", "probes", "risk", "rank1_rate"))
     return AtRisk(
-        tuple(map(OwnerAtRisk, *owners, confusers)),
+        tuple(map(OwnerAtRisk, *owners, confusers, head["expected_miss_rate"])),
         tuple(Confuser(str(probes.summary.tester_id[n]), int(times[n])) for n in frequent if times[n] > 1),
         tuple(duplicates[: 5 * _LISTED]),
         len(duplicates),
+        *analysis.once(_owner_effect),
     )
 
 
@@ -62,8 +62,41 @@ def _owner_table(analysis: Analysis) -> tuple[dict[str, np.ndarray], np.ndarray]
     table |= {f"confuser_{place + 1}": names[column] for place, column in enumerate(nearest.T)}
     double = {duplicate.owner: duplicate.tester for duplicate in reversed(duplicates)}
     table["suspected_duplicate"] = np.array([double.get(name, "") for name in owners.tolist()], owners.dtype)
-    order = np.lexsort((table["rank1_rate"], -np.nan_to_num(table["risk"], nan=np.inf)))
+    # An owner's own record counts for more the more probes it has, and the more that owners differ.
+    correlation, counted = analysis.once(_owner_effect)[0] or 0.0, scored + failures
+    usual = 1 - float(np.nansum(table["rank1_rate"] * counted) / counted.sum())
+    weight = counted * correlation / np.maximum(1 + (counted - 1) * correlation, 1e-9)
+    table["expected_miss_rate"] = (usual + weight * (np.nan_to_num(1 - table["rank1_rate"]) - usual)).round(12)
+    worst_first = [table["rank1_rate"], -np.nan_to_num(table["risk"], nan=np.inf), -table["expected_miss_rate"]]
+    order = np.lexsort(worst_first)
     return {name: column[order] for name, column in table.items()}, nearest[order]
+
+
+def _owner_effect(analysis: Analysis) -> tuple[float | None, float | None]:
+    """The correlation between the misses of one owner's searches, and the chance of it if owners did not differ.
+
+    Both are None unless several owners have several probes, some of which miss. The chance is found by
+    shuffling the misses among the probes.
+    """
+    probes, missed = analysis.probes, np.ones(len(analysis.probes.owner))
+    missed[probes.usable] -= probes.searches.hits(probes.size, 1)
+    repeated = probes.counted & (np.bincount(probes.owner, probes.counted)[probes.owner] > 1)
+    order = np.lexsort((missed[repeated], probes.owner[repeated]))[:_SHUFFLED_PROBES]
+    _, starts, sizes = np.unique(probes.owner[repeated][order], return_index=True, return_counts=True)
+    missed = missed[repeated][order]
+    if len(sizes) < 2 or np.ptp(missed) < 1e-9:
+        return None, None
+    missed -= missed.mean()
+
+    def between(values: np.ndarray) -> float:
+        return float((np.add.reduceat(values, starts) ** 2 / sizes).sum())
+
+    # The intraclass correlation, by a one-way analysis of variance.
+    among, within = between(missed) / (len(sizes) - 1), (missed @ missed - between(missed)) / (len(missed) - len(sizes))
+    typical = (len(missed) - sizes @ sizes / len(missed)) / (len(sizes) - 1)
+    correlation = float(np.clip((among - within) / (among + (typical - 1) * within), 0, 1))
+    rng, seen = np.random.default_rng(probes.summary.settings.seed), between(missed) - 1e-9
+    return correlation, (1 + sum(between(rng.permutation(missed)) >= seen for _ in range(_SHUFFLES))) / (1 + _SHUFFLES)
 
 
 def owners_csv(analysis: Analysis) -> bytes:
@@ -84,71 +117,3 @@ def _inert(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from running text as a formula."""
     risky = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r", "'"))
     return f"'{text}" if risky and not (text[0] == "-" and text[1:].isdecimal()) else text
-
-
-NEAREST = 3
-_MATE_LIKE = 0.6  # Of the way from the other testers up to the mated score.
-
-
-def nearest_confusers(probes: ProbeSet, owner: np.ndarray) -> np.ndarray:
-    """For owners numbered from 0, the positions in ``tester_id`` of those that scored best against them, or -1."""
-    summary = probes.summary
-    scores, testers = (values[summary.has_mate, :NEAREST] for values in (summary.best_score, summary.best_tester))
-    owners, scores, testers = (
-        np.broadcast_to(owner[:, None], testers.shape)[testers >= 0],
-        scores[testers >= 0],
-        testers[testers >= 0],
-    )
-    order = np.lexsort((testers, -scores, owners))
-    first = order[np.sort(np.unique(owners[order] << 32 | testers[order], return_index=True)[1])]
-    place = np.arange(len(first)) - np.searchsorted(owners[first], owners[first])
-    nearest = np.full((owner.max() + 1, NEAREST), -1)
-    nearest[owners[first][place < NEAREST], place[place < NEAREST]] = testers[first][place < NEAREST]
-    return nearest
-
-
-def searchable(non_matches: NonMatches) -> tuple[int, np.ndarray]:
-    """How many best scores the search for duplicates uses, and which probes have that many."""
-    depth = non_matches.depth(2, 16)
-    return depth, non_matches.listed >= depth
-
-
-def suspected_duplicates(analysis: Analysis) -> list[Duplicate]:
-    """Testers that may be an owner enrolled again under another id, the strongest first.
-
-    Say that a probe scores 0.8 against its mate, 0.7 against one tester, and under 0.3 against all the rest. That
-    tester is suspect, since it scores as the mate does. It is listed if it is suspect in at least half of the owner's
-    clear probes: those in which the mate, or some tester, is far above the rest.
-    """
-    probes = analysis.probes
-    summary, (depth, deep) = probes.summary, searchable(probes.searches.non_matches)
-    if not len(rows := np.flatnonzero(probes.usable)[deep]):
-        return []
-    suspects, best, mated = 2 if depth >= 8 else 1, summary.best_score[rows, :depth], summary.mated_score[rows, None]
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        # The j-th gap between the best scores is about 1/j of the tail's scale.
-        gaps = -np.diff(best) * np.arange(1, depth)
-        scale = gaps[:, min(suspects, depth - 2) :].mean(axis=1)
-        scale = np.median(scale) if depth == 2 else (scale + np.median(np.nan_to_num(scale))) / 2
-        lead, own = ((x - best[:, suspects, None]) / np.reshape(scale, (-1, 1)) for x in (best[:, :suspects], mated))
-        far = max(3.0, math.log(len(rows)) - 1)
-        copy = (best[:, :suspects] == mated) & (mated % 1 != 0) & (gaps[:, suspects:] > 0).all(axis=1, keepdims=True)
-        suspect = copy | ((lead > far) & (lead > _MATE_LIKE * own) & (own > _MATE_LIKE * far))
-    owner = probes.owner[rows]
-    informative = np.bincount(owner, (own[:, 0] > far) | suspect.any(axis=1))
-    probe, place = np.nonzero(suspect)
-    tester = summary.best_tester[rows[probe], place]
-    order = np.lexsort((-mated[probe, 0], -best[probe, place], tester, owner[probe], -lead[probe, place]))
-    probe, place, tester = probe[order], place[order], tester[order]
-    _, first, count = np.unique(owner[probe] << 32 | tester, return_index=True, return_counts=True)
-    sign = summary.settings.sign
-    return [
-        Duplicate(
-            str(summary.probe_subject[rows[probe[at]]]),
-            str(summary.tester_id[tester[at]]),
-            times,
-            *(float(np.clip(sign * x, -1e308, 1e308)) for x in (best[probe[at], place[at]], mated[probe[at], 0])),
-        )
-        for at, times in sorted(zip(first.tolist(), count.tolist(), strict=True))
-        if 2 * times >= informative[owner[probe[at]]]
-    ]

@@ -1,131 +1,26 @@
-"""FPIR and FNIR at a threshold, and the threshold for a target FPIR.
+"""FNIR at a threshold, and both error rates at the threshold for a target FPIR.
 
-FPIR is worked out as a rank-1 rate is. A search without a mate raises no alarm exactly when a mate that scored the
-threshold would come first, so the same counts and models serve, with the threshold in place of the mated score.
+A mated search succeeds if its mate reaches the threshold and is within the rank. The first does not depend on the
+gallery's size. The second is counted up to the measured size, and follows the closed-set forecast beyond it.
 """
 
 import math
-from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from decimal import ROUND_FLOOR, Context
 from functools import cached_property
 
 import numpy as np
 
-from riskscale.analysis.estimator import Estimator, Trials
+from riskscale.analysis.estimator import Estimator, rate_of
+from riskscale.analysis.false_alarms import FalseAlarms
 from riskscale.analysis.intervals import Estimate, wilson
 from riskscale.analysis.probes import ProbeSet
 from riskscale.models import binomial
 from riskscale.result import OpenSetRates, OperatingPoint
-from riskscale.searches import Memoised, NonMatches, Searches, hits
-from riskscale.summary import levels_of
-
-_CANDIDATE_PROBES = 20_000
-_EXACT = 1e-9  # Bounds closer than this are one number.
-_DIGITS = 9  # With which a threshold is printed.
-
-
-@dataclass(frozen=True)
-class FalseAlarms(Memoised):
-    probes: ProbeSet
-    chosen: np.ndarray  # The probes that serve as searches without a mate.
-    bias_per_decade: float
-
-    @cached_property
-    def non_matches(self) -> NonMatches:
-        return self.probes.non_matches(self.chosen)
-
-    def rate(self, threshold: float, size: int) -> float | None:
-        """None where it is not known: the lists of best testers are cut short, or no model can be fitted."""
-        if size > self.probes.size:
-            return self._forecast(*self.once(FalseAlarms._beyond, threshold), size)
-        least, most = (chances.mean() for chances in self._no_alarm_bounds(threshold, size))
-        return float(1 - most) if most - least < _EXACT else None
-
-    def fpir(self, threshold: float, size: int) -> Estimate:
-        if size > self.probes.size:
-            estimator, joint = self.once(FalseAlarms._beyond, threshold)
-            no_alarm = estimator.estimate("recommended", size, 1)
-            return Estimate(*(None if value is None else joint * value for value in no_alarm)).complement()
-        trials = self._trials(threshold)
-        least, most = (
-            wilson(*trials.precision(chances)).complement() for chances in self._no_alarm_bounds(threshold, size)
-        )
-        return Estimate(self.rate(threshold, size), most.low, least.high)
-
-    def threshold_for(self, target: float, size: int) -> float | None:
-        """The most lenient threshold whose FPIR is within the target, or None if none is known to be."""
-
-        def meets(threshold: float) -> bool:
-            if size > self.probes.size:
-                fpir = self._forecast(*self._beyond(threshold), size)
-                return fpir is not None and fpir <= target
-            return bool(1 - self._no_alarm_bounds(threshold, size)[0].mean() <= target + 1e-12)
-
-        best = self.non_matches.best
-        scores = np.r_[best[:: 1 + len(best) // _CANDIDATE_PROBES].ravel(), best[:, 0], self.probes.searches.mated]
-        scores = np.unique(scores[np.abs(scores) < 1e300])
-        first = bisect_left(scores, True, key=meets)
-        if first == len(scores):
-            return None
-        lenient, strict = float(scores[max(first - 1, 0)]), float(scores[first])
-        # A forecast is smooth, and may cross the target in a wide gap between the scores that were seen.
-        if size > self.probes.size and first and (scores != scores.round()).any():
-            for _ in range(math.ceil(math.log2(1 + 1e4 * (strict - lenient) / (scores[-1] - scores[0])))):
-                between = (lenient + strict) / 2
-                lenient, strict = (lenient, between) if meets(between) else (between, strict)
-        # It must give the same rates once it has been printed and typed in again.
-        for digits in range(1, _DIGITS + 1):
-            if self.probes.summary.level(short := float(f"{strict:.{digits}g}")) == strict:
-                return short
-        short = float(Context(_DIGITS, ROUND_FLOOR).create_decimal(strict))
-        return short if meets(short) else strict
-
-    def _alarms(self, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-        """Each search's count of testers at or above the threshold, and whether the true count may be greater."""
-        summary = self.probes.summary
-        level, counted = summary.level(threshold), levels_of(summary.settings, summary.score_types).tolist()
-        if level in counted and summary.histogram.is_known:
-            counts = summary.accepted[self.chosen, counted.index(level)]
-            return counts, np.zeros(len(counts), bool)
-        counts = np.count_nonzero(self.non_matches.best >= level, axis=1)
-        return counts, (counts == self.non_matches.listed) & (counts < self.non_matches.testers)
-
-    def _no_alarm_bounds(self, threshold: float, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the most that each search's chance of no alarm can be."""
-        counts, cut_short = self._alarms(threshold)
-        chances, mated = np.empty(len(counts)), self.probes.summary.has_mate[self.chosen]
-        for kind, drawn in ((~mated, size), (mated, size - 1)):  # With its mate removed, a probe meets one fewer.
-            chances[kind] = hits(counts[kind], 0 * counts[kind], self.non_matches.testers[kind], drawn + 1, 1)
-        return np.where(cut_short, 0, chances), chances
-
-    @cached_property
-    def _owners(self) -> tuple[np.ndarray, np.ndarray]:
-        owner = np.unique(self.probes.owner[self.chosen], return_inverse=True)[1]
-        return owner, np.bincount(owner)
-
-    def _trials(self, threshold: float) -> Trials:
-        counts, cut_short = self._alarms(threshold)
-        levels = np.full(len(counts), self.probes.summary.level(threshold))
-        return Trials(
-            Searches.of(levels, counts, 0 * counts, self.non_matches, self.probes.size, cut_short), *self._owners
-        )
-
-    def _beyond(self, threshold: float) -> tuple[Estimator, float]:
-        """An estimator of 1 − FPIR, and a factor that joins it to the exact rate at the measured size."""
-        trials, size = self._trials(threshold), self.probes.size
-        modelled = trials.searches.rate(size, 1)
-        joint = min(1.0, float(self._no_alarm_bounds(threshold, size)[1].mean()) / modelled) if modelled else 1.0
-        return Estimator(trials, self.probes.summary.settings.seed, self.bias_per_decade), joint
-
-    @staticmethod
-    def _forecast(estimator: Estimator, joint: float, size: int) -> float | None:
-        no_alarm = estimator.rate("recommended", size, 1)
-        return None if no_alarm is None else 1 - joint * no_alarm
-
+from riskscale.searches import Memoised
 
 _NOTHING = Estimate(None, None, None)
+USUAL_FPIRS = (0.1, 0.01, 0.003)
 
 
 @dataclass(frozen=True)
@@ -134,28 +29,71 @@ class OpenSet(Memoised):
 
     probes: ProbeSet
     closed_set: Estimator
+    bias_per_decade: float = 0.0  # Of FPIR, in backtests.
 
     @cached_property
     def alarms(self) -> FalseAlarms:
-        return FalseAlarms(self.probes, self.probes.for_fpir, self.closed_set.bias_per_decade)
+        return FalseAlarms(self.probes, self.probes.for_fpir, self.bias_per_decade)
 
     @cached_property
     def _true_alarms(self) -> FalseAlarms | None:
         chosen = self.probes.for_fpir & ~self.probes.summary.has_mate
         return replace(self.alarms, chosen=chosen) if chosen.any() else None
 
+    def can_show(self, target: float) -> bool:
+        """With no false alarm at all, it takes about 3 / target searches to show an FPIR within the target."""
+        return bool(target * self.probes.for_fpir.sum() >= 3)
+
     def rates(self, threshold: float, size: int, rank: int, models: tuple[str, ...]) -> Iterator[OpenSetRates]:
-        row = self._row("recommended", threshold, size, rank)
-        yield row
-        if size <= self.probes.size and row.fpir is not None:
-            yield self._row("exact", threshold, size, rank)
+        yield (row := self.row(threshold, size, rank))
+        if self.alarms.is_counted(threshold, size):
+            yield replace(row, model="exact")
         if "grother-phillips" in models and self.probes.summary.histogram.is_known:
-            yield self._row("grother-phillips", threshold, size, rank)
+            yield self._by_the_binomial(row, self.probes.summary.level(threshold))
+
+    def row(self, threshold: float, size: int, rank: int) -> OpenSetRates:
+        fpir, fnir = self.alarms.once(FalseAlarms.fpir, threshold, size), self.fnir(threshold, size, rank)
+        non_mated = self._true_alarms.rate(threshold, size) if self._true_alarms else None
+        shown = self.probes.summary.settings.sign * threshold
+        return OpenSetRates("recommended", size, rank, shown, non_mated, *fpir, *fnir, self.alarms.seen(threshold))
 
     def operating_point(self, target: float, size: int, rank: int) -> OperatingPoint:
+        """The interval of FNIR allows for the threshold being itself an estimate."""
         threshold = self.alarms.once(FalseAlarms.threshold_for, target, size)
-        rates = None if threshold is None else self._row("recommended", threshold, size, rank)
-        return OperatingPoint(target, size, rank, None if rates is None else rates.threshold, rates)
+        if threshold is None:
+            return OperatingPoint(target, size, rank, None, None)
+        row, ends = (
+            self.row(threshold, size, rank),
+            self.alarms.once(FalseAlarms.threshold_range, target, size, threshold),
+        )
+        if row.fnir is not None and row.fnir_low is not None and row.fnir_high is not None:
+            # Where candidate lists leave FNIR at the lenient end unknown, it could be as low as 0.
+            lenient, strict = (self.fnir(end, size, rank).rate or 0.0 for end in ends)
+            low = row.fnir - math.hypot(row.fnir - row.fnir_low, row.fnir - lenient)
+            high = row.fnir + math.hypot(row.fnir_high - row.fnir, strict - row.fnir)
+            row = replace(row, fnir_low=max(0.0, low), fnir_high=min(1.0, high))
+        return OperatingPoint(target, size, rank, row.threshold, row)
+
+    def fnir(self, threshold: float, size: int, rank: int) -> Estimate:
+        searches, level = self.probes.searches, self.probes.summary.level(threshold)
+        # A mate beyond its candidate list may still reach a threshold that the whole list reaches.
+        unlisted = searches.non_matches.best[searches.mated == -np.inf] if searches.censored else np.empty((0, 1))
+        closed = self.closed_set.once(Estimator.estimate, "recommended", size, rank)
+        if closed.rate is None or (rank >= size and not (unlisted < level).any(axis=1).all()):
+            return _NOTHING
+        found = self.found(level, min(size, self.probes.size), rank)
+        rate, trials = self.closed_set.trials.precision(found)
+        if size <= self.probes.size:
+            return wilson(rate, trials).complement()
+        rate, low, high = (
+            float(found @ self._survival(rank, each or 0)) / self.probes.counted.sum() for each in closed
+        )
+        _, least, most = wilson(rate, trials)
+        return Estimate(rate, min(low, least or 0), min(max(high, most or 0), closed.high or 0)).complement()
+
+    def found(self, level: float, size: int, rank: int) -> np.ndarray:
+        """Each scored probe's chance that its mate reaches the level and the rank, up to the measured size."""
+        return self.probes.searches.hits(size, rank) * (self.probes.searches.mated >= level)
 
     def curve(self, points: int = 200) -> tuple[np.ndarray, np.ndarray]:
         """Measured FPIR and rank-1 FNIR over a range of thresholds, at the measured size."""
@@ -166,36 +104,32 @@ class OpenSet(Memoised):
         fnir = 1 - found[np.searchsorted(searches.mated[order], thresholds)] / self.probes.counted.sum()
         return 1 - np.searchsorted(peaks, thresholds) / len(peaks), fnir
 
-    def _row(self, model: str, threshold: float, size: int, rank: int) -> OpenSetRates:
-        level = self.probes.summary.level(threshold)
-        if model == "grother-phillips":
-            no_alarm = binomial.no_alarm(self.alarms.non_matches.histogram, level, size)
-            fpir, non_mated = Estimate(1 - no_alarm, None, None), None
-        else:
-            fpir = self.alarms.once(FalseAlarms.fpir, threshold, size)
-            non_mated = self._true_alarms.rate(threshold, size) if self._true_alarms else None
-        fnir = self._detection(model, level, size, rank).complement()
-        return OpenSetRates(model, size, rank, self.probes.summary.settings.sign * threshold, non_mated, *fpir, *fnir)
+    def _survival(self, rank: int, closed_rate: float) -> np.ndarray:
+        """Each probe's chance of keeping its rank as the gallery grows until the closed-set rate is ``closed_rate``.
 
-    def _detection(self, model: str, threshold: float, size: int, rank: int) -> Estimate:
-        searches = self.probes.searches
-        # A mate beyond its candidate list may still reach a threshold that the whole list reaches.
-        unlisted = searches.non_matches.best[searches.mated == -np.inf] if searches.censored else np.empty((0, 1))
-        if (rank >= size or self.closed_set.unknown_share(model, size, rank)) and not (unlisted < threshold).any(
-            axis=1
-        ).all():
-            return _NOTHING
-        accepted = self.once(OpenSet._accepted, threshold)
-        if accepted is None:
-            return wilson(0, len(self.closed_set.trials.per_owner))
-        found, limit = accepted.estimate(model, size, rank), self.closed_set.estimate(model, size, rank)
-        if found.rate is None or limit.rate is None:
-            return _NOTHING
-        return Estimate(*map(min, found, limit))  # type: ignore[arg-type]  # A threshold never adds a hit.
+        The losses fall on the probes in proportion to how many non-matches reach their mated scores.
+        """
+        exposures, of_probe = self._exposures
+        shares = np.bincount(of_probe, self.probes.searches.hits(self.probes.size, rank)) / self.probes.counted.sum()
+        low, high = -60.0, 60.0
+        for _ in range(45):
+            survival = np.exp(-np.exp(exposures + (middle := (low + high) / 2)))
+            low, high = (middle, high) if shares @ survival > closed_rate else (low, middle)
+        return survival[of_probe]
 
-    def _accepted(self, threshold: float) -> Estimator | None:
-        trials = self.closed_set.trials
-        kept = np.flatnonzero(trials.searches.mated >= threshold)
-        if len(kept) in (0, len(trials.owner)):
-            return self.closed_set if len(kept) else None
-        return replace(self.closed_set, trials=Trials(trials.searches.take(kept), trials.owner[kept], trials.per_owner))
+    @cached_property
+    def _exposures(self) -> tuple[np.ndarray, np.ndarray]:
+        """The logarithms of those counts, in steps, and each probe's step."""
+        return np.unique(
+            np.log(self.alarms.tail.expected(self.probes.searches.mated) + 1e-15).round(2), return_inverse=True
+        )
+
+    def _by_the_binomial(self, row: OpenSetRates, level: float) -> OpenSetRates:
+        searches, trials = self.probes.searches, self.closed_set.trials
+        accepted, detection = searches.mated >= level, 0.0
+        if accepted.any():
+            within_rank = rate_of(searches.weighted(accepted * 1.0), "binomial", row.size, row.rank) or 0.0
+            detection = within_rank * accepted.sum() / self.probes.counted.sum()
+        fnir = wilson(float(detection), trials.precision(self.found(level, self.probes.size, 1))[1]).complement()
+        fpir = 1 - binomial.no_alarm(searches.non_matches.histogram, level, row.size)
+        return OpenSetRates("grother-phillips", row.size, row.rank, row.threshold, None, fpir, None, None, *fnir)

@@ -3,10 +3,10 @@
 import logging
 import re
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from riskscale.analysis.base import Analysis
-from riskscale.analysis.changes import comparison, difference
+from riskscale.analysis.changes import comparison, difference, open_set_differences, open_set_estimate
 from riskscale.analysis.probes import ProbeSet
 from riskscale.audit.folder import REPORT, AuditFolder, audits_under
 from riskscale.errors import InputError
@@ -128,7 +128,7 @@ def compare(options: CompareOptions) -> Comparison:
     if (target := None if options.figure is None else Location.of(options.figure)) and _exists(target):
         raise InputError(f"{target} exists. Choose another --figure.")
     old, new = (AuditFolder(Location.of(folder)).analysis() for folder in (options.old, options.new))
-    found = comparison(old, new, options.sizes, options.ranks)
+    found = comparison(old, new, options)
     _draw("comparison", found, target)
     return found
 
@@ -157,16 +157,34 @@ def history(options: HistoryOptions) -> History:
     if not (audits := audits_under(location := Location.of(options.folder))):
         raise InputError(f"No folder in {location} holds a finished audit. Name the folder above the audits.")
     size, entries = int(options.size or min(result.counts.gallery_size for _, result in audits)), []
+    searches = min(result.counts.probes for _, result in audits)
+    target_fpir = options.target_fpir or next((each for each in (0.01, 0.1) if each * searches >= 3), None)
+    deployed = [result.provenance.settings["thresholds"] for _, result in audits]
+    threshold = (
+        next((each[0] for each in deployed[::-1] if len(each) == 1), None)
+        if options.threshold is None
+        else options.threshold
+    )
     before: Analysis | None = None
     for folder, result in audits:
         analysis, counts = AuditFolder(folder).analysis(), result.counts
         found = analysis.estimator.estimate("recommended", size, 1)
         change = difference(before, analysis, size, 1) if before and found.rate is not None else None
         facts = folder.name, result.provenance.finished, counts.gallery_size, counts.owners, result.passed
-        entries.append(Entry(*facts, *found, change))
+        entries.append(Entry(*facts, *found, change, *_open_set_trend(before, analysis, size, target_fpir, threshold)))
         before = None if found.rate is None else analysis
-    _draw("history", trend := History(size, tuple(entries)), target)
+    _draw("history", trend := History(size, tuple(entries), target_fpir, threshold), target)
     return trend
+
+
+def _open_set_trend(
+    before: Analysis | None, now: Analysis, size: int, target: float | None, threshold: float | None
+) -> list[Any]:
+    """The last fields of an ``Entry``: FNIR and FPIR with their intervals, and the changes in both."""
+    fnir = [None] * 3 if target is None else open_set_estimate(now, size, "fnir", target_fpir=target)
+    fpir = [None] * 3 if threshold is None else open_set_estimate(now, size, "fpir", threshold=threshold)
+    targets, thresholds = ([] if each is None else [each] for each in (target, threshold))
+    return [*fnir, *fpir, tuple(open_set_differences(before, now, size, targets, thresholds)) if before else ()]
 
 
 def _exists(path: Location) -> bool:

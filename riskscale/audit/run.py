@@ -8,14 +8,12 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from riskscale.analysis.base import Analysis, Grouping
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.owners import owners_csv
 from riskscale.analysis.probes import ProbeSet
 from riskscale.audit.finished import announced
 from riskscale.audit.folder import OWNERS, REPORT, AuditFolder, earlier_audits
-from riskscale.data import ids
+from riskscale.audit.groups import grouping
 from riskscale.data.importing.direct import opened_input
 from riskscale.data.inputs import Source, locations, open_input
 from riskscale.data.joined import join
@@ -33,14 +31,12 @@ from riskscale.runtime.scratch import cluster_for, once, repair, resumable
 from riskscale.scan.graph import scan
 from riskscale.scan.index import Index, build_index, note_training
 from riskscale.scan.plan import scan_settings
-from riskscale.scan.selection import attribute
 from riskscale.summary import ScanSettings, ScanSummary
 from riskscale.tbt.graph import sample_shape, write_transformed
 from riskscale.tbt.model import Model
 from riskscale.version import __version__
 
 log = logging.getLogger("riskscale")
-MAX_GROUPS = 200
 
 
 @takes(AuditOptions)
@@ -111,7 +107,7 @@ def _audit(data: Input, folder: AuditFolder, options: AuditOptions) -> Result:
         inputs := locations(options.input, options.probes, *options.distractors, options.transform)
     )
     index = build_index(data, options)
-    groupings = [_grouping(data, index, name) for name in options.by]
+    groupings = [grouping(data, index, name) for name in options.by]
     earlier = earlier_audits(folder.location, options.previous, options.baseline) if options.gates.no_drop else []
     try:
         summary = _scan(data, index, settings, scratch, options)
@@ -156,7 +152,8 @@ def _settle(data: Input, options: AuditOptions) -> tuple[ScanSettings, Provenanc
     if model:
         model.record.preprocessing.check(sample_shape(data))
     metric = options.metric or ("euclidean" if model else None)
-    counted = (*options.thresholds, *(gate.threshold for gate in options.gates.greatest_fpir))
+    gates = (*options.gates.greatest_fpir, *options.gates.greatest_fnir)
+    counted = (*options.thresholds, *(gate.threshold for gate in gates if gate.threshold is not None))
     settings = scan_settings(data, metric, options.higher_is_better, counted, options.seed)
     resolved = {
         "metric": settings.metric,
@@ -193,17 +190,3 @@ def _scan(data: Input, index: Index, settings: ScanSettings, scratch: Location, 
         scratch.discard()
         raise OSError(f"{data.name} changed while it was being scanned. Run the audit again once it is complete.")
     return summary
-
-
-def _grouping(data: Input, index: Index, asked: str) -> Grouping:
-    name, values = attribute(data, asked, "probe", "--by")
-    values = values[index.probes.rows]
-    if values.dtype.kind == "O":
-        values = np.where(np.equal(values, np.array(None)) | (values != values), "", values).astype(str)
-    distinct, of_probe = np.unique(values, return_inverse=True)
-    if len(distinct) > MAX_GROUPS:
-        raise InputError(f"'{name}' has {len(distinct):,} values, and --by takes {MAX_GROUPS}. Put them into bands.")
-    text = ids.to_numpy(ids.as_text(distinct, name)) if distinct.dtype.kind == "S" else distinct
-    if text.dtype.kind == "M":
-        text = np.where(np.isnat(text), "", np.datetime_as_string(text, "auto"))
-    return Grouping(name, [str(x) if x == x and str(x) else "(missing)" for x in text], of_probe)

@@ -15,6 +15,7 @@ from riskscale.options.audit import (
     PlanOptions,
     PredictOptions,
     ReportOptions,
+    SampleSizeOptions,
 )
 from riskscale.options.data import ImportOptions, SimulateOptions, VerifyOptions
 from riskscale.options.tbt import ApplyOptions, EvaluateOptions, TrainOptions
@@ -50,7 +51,10 @@ def _audit(result: Any, options: Any) -> Iterator[Block]:
     yield tables.headline(result)
     yield from tables.answers(result, getattr(options, "models", ()))
     for cohorts in result.cohorts:
-        yield "\n".join([tables.as_text([tables.groups(cohorts)]), *tables.disparities(cohorts)])
+        shown = tables.groups(cohorts), tables.disparities(cohorts), tables.false_candidates(cohorts)
+        yield from (table for table in shown if table.rows)
+    if result.at_risk.owner_p_value is not None:
+        yield tables.owners_differ(result.at_risk)
     if result.gates:
         yield "\n".join(tables.gates(result))
     yield f"The audit is in {options.out}; start with report.html"
@@ -80,8 +84,20 @@ def _compare(found: Any, _: Any) -> Iterator[Block]:
 
 @_command("history", "history", HistoryOptions, "tabulate the audits in a folder, and draw their trend", json=True)
 def _history(found: Any, options: Any) -> Iterator[Block]:
-    yield tables.trend(found)
+    yield from tables.trends(found)
     yield f"The trend is in {options.figure}"
+
+
+@_command("sample-size", "sample_size", SampleSizeOptions, "say how large a pilot must be to show a rate", json=True)
+def _sample_size(found: Any, options: Any) -> Iterator[Block]:
+    figure, kind = ("FNIR", "mated") if options.fpir is None else ("FPIR", "non-mated")
+    errors = f"{100 * options.expected:g}% of them fail" if options.expected else "none of them fails"
+    yield (
+        f"{found.searches:,} {kind} searches show with 95% confidence that {figure} is at most "
+        f"{100 * (options.fpir or options.fnir):g}%, if {errors}.\n"
+        f"They must be of {found.owners:,} different people: more searches of the same people add little.\n"
+        f"To pass a gate at that limit, use {found.to_pass_gate:,}."
+    )
 
 
 @_command("import", "import_data", ImportOptions, "convert scores, embeddings or images to a Zarr store")

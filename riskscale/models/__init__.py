@@ -2,6 +2,7 @@
 
 A model is a function that takes ``Searches`` and returns an object with ``rate(size, rank)``, or that raises
 ``CannotFitError``. To add one, write its file and give it a name in ``MODELS``.
+``pooled_tail`` is the one model of another kind: it forecasts false alarms.
 """
 
 from riskscale.models.beta import Beta

@@ -51,6 +51,12 @@ def _fractions(values: Any, flag: str) -> tuple[float, ...]:
     return tuple(sorted(set(map(float, values)), reverse=True))
 
 
+def _fraction(value: Any, flag: str) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise InputError(f"{flag} takes a fraction between 0 and 1, such as 0.01 for 1%.")
+    return float(value)
+
+
 def check_thresholds(values: Any, flag: str = "--thresholds") -> tuple[float, ...]:
     values = several(values)
     if len(values) > _MAX_THRESHOLDS or not all(isinstance(value, Real) and math.isfinite(value) for value in values):
@@ -78,7 +84,13 @@ class Questions(Options):
     sizes: Numbers = option("gallery sizes (default: measured, and three powers of ten)", "M,...", check=_SIZES)
     ranks: Numbers = option("count a mate as found within these ranks", "N,...", (1,), check=_RANKS)
     thresholds: Numbers = option(f"{_AT_THRESHOLDS} (default: the audit's own)", "T,...", check=check_thresholds)
-    target_fpirs: Numbers = option("find the thresholds with these FPIRs", "F,...", (), check=_fractions)
+    target_fpirs: Numbers = option("give FNIR at these FPIRs (default: 0.1,0.01,0.003)", "F,...", (), check=_fractions)
+    target_fnirs: Numbers = option("find the largest galleries that keep these FNIRs", "R,...", (), check=_fractions)
+    searches: int | None = option("give the false alarms from this many searches without a mate", "N", check=whole(1))
+    enrol_from: int | None = option("give the false alarms from growing a gallery of this size", "M0", check=whole(0))
+    review_budget: int | None = option(
+        "find the threshold that raises only this many false alarms", "N", check=whole(1)
+    )
     target_rates: Numbers = option(_CAPACITY, "R,...", (), check=_fractions)
     models: Names = option(
         "also show: all, exact, beta, latent, probit, tail, johnson, grother-phillips, wang-bhanu, classexreg",
@@ -86,6 +98,13 @@ class Questions(Options):
         (),
         check=model_names,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.review_budget is not None and self.searches is None and self.enrol_from is None:
+            raise InputError("--review-budget needs the work that it is for. Pass --searches or --enrol-from.")
+        if self.enrol_from is not None and self.sizes and self.enrol_from >= max(self.sizes):
+            raise InputError("--enrol-from must be less than the size to grow to. Put that size in --sizes.")
 
 
 def _sources(given: Any, _: str) -> list[Any]:
@@ -121,7 +140,7 @@ class AuditOptions(Writes, Selection, Seeded, Questions):
     thresholds: Numbers = option(_AT_THRESHOLDS, "T,...", (), check=check_thresholds)
     target_rates: Numbers = option(_CAPACITY, "R,...", (0.99, 0.95, 0.9), check=_fractions)
     by: Names = option(
-        "give rates for each group of probes",
+        "give rates for each group of probes; sex+age crosses two attributes",
         "ATTRIBUTE,...",
         (),
         check=lambda by, _: tuple(dict.fromkeys(several(by))),
@@ -129,6 +148,7 @@ class AuditOptions(Writes, Selection, Seeded, Questions):
     gates: Any = option("conditions that the audit must meet: the table [gates] of a job file", file_only=True)
     previous: PathLike | None = option("fail on a significant drop since this audit, or the best in this folder", "DIR")
     baseline: PathLike | None = option("accept this audit's rate, and ignore the audits before it", "DIR")
+    matcher: str | None = option("the name of the matcher, for the report (default: the input's name)", "NAME")
     redact: bool | None = option("leave all subject ids out of the report", default=False)
     metric: str | None = option(
         "compare features by cosine (the default), euclidean or dot", "NAME", check=one_of(*METRICS)
@@ -165,6 +185,10 @@ class CompareOptions(Options):
     _: KW_ONLY
     sizes: Numbers = option("gallery sizes (default: the largest that both measured)", "M,...", check=_SIZES)
     ranks: Numbers = option("count a mate as found within these ranks", "N,...", (1,), check=_RANKS)
+    target_fpirs: Numbers = option("compare FNIR at these FPIRs (default: 0.01)", "F,...", (), check=_fractions)
+    thresholds: Numbers = option(
+        "compare FPIR at these scores (default: the audits' own)", "T,...", check=check_thresholds
+    )
     figure: PathLike | None = option("draw both curves to a new PNG file", "FILE")
 
 
@@ -174,6 +198,12 @@ class HistoryOptions(Options):
     _: KW_ONLY
     size: float | None = option(
         "a gallery size (default: the largest that all measured)", "M", check=whole(2, MAX_SIZE)
+    )
+    target_fpir: float | None = option("follow FNIR at this FPIR (default: 0.01)", "F", check=_fraction)
+    threshold: float | None = option(
+        "follow FPIR at this score (default: the audits' own)",
+        "T",
+        check=lambda x, flag: check_thresholds([x], flag)[0],
     )
     figure: PathLike | None = option("draw the trend to this PNG file (the command's default: DIR/history.png)", "FILE")
 
@@ -190,6 +220,20 @@ class PlanOptions(Selection):
 @dataclass(frozen=True)
 class DemoOptions(OnCluster):
     out: PathLike = option("the folder for the store and the audit", "DIR", "riskscale-demo")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleSizeOptions(Options):
+    fpir: float | None = option("show that FPIR is at most this", "F", check=_fraction)
+    fnir: float | None = option("show that FNIR is at most this", "R", check=_fraction)
+    expected: float = option("the error rate that you expect to see", "RATE", 0.0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.fpir is None) == (self.fnir is None):
+            raise InputError("Give the rate to be shown as one of --fpir and --fnir.")
+        if not isinstance(self.expected, Real) or not 0 <= self.expected < (self.fpir or self.fnir or 0):
+            raise InputError("--expected must be at least 0, and below the rate to be shown.")
 
 
 def as_recorded(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The figures of an audit, a comparison and a history. Each draws on ``ax``, or on new axes, and returns them."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -29,8 +30,8 @@ def columns(points: Sequence[Prediction], model: str = "recommended") -> np.ndar
     return np.array([(p.size, p.rate, p.low, p.high) for p in points if p.model == model], float).reshape(-1, 4).T
 
 
-def size_axes(ax: Axes | None) -> Axes:
-    ax = prepared(ax, "Gallery size", "Rank-1 identification rate")
+def size_axes(ax: Axes | None, figure: str = "Rank-1 identification rate") -> Axes:
+    ax = prepared(ax, "Gallery size", figure)
     logarithmic(ax, "x")
     as_percent(ax.yaxis)
     ax.margins(x=0)
@@ -50,6 +51,51 @@ def scaling(result: Result, ax: Axes | None = None) -> Axes:
         if not np.isnan((line := columns(result.curves.scaling, model))[1]).all():
             ax.plot(*line[:2], color=colour, lw=1.2, label=f"{model.title()} model")
     ax.legend(loc="best", frameon=False)
+    return ax
+
+
+def fnir(result: Result, ax: Axes | None = None) -> Axes:
+    """FNIR against gallery size at each target FPIR: solid where measured, and dashed where forecast."""
+    ax, measured = size_axes(ax, "FNIR: enrolled people not found"), result.counts.gallery_size
+    points = [(p.target_fpir, p.rates) for p in result.curves.operating_points if p.rates and p.rates.fnir is not None]
+    if not points:
+        return nothing(ax, "The audit gives no FNIR at a target FPIR.")
+    for target, colour in zip(dict(points), cycle([GREEN, BLUE, RED, ORANGE, GREY])):
+        size, rate, low, high = np.array(
+            [(r.size, r.fnir, r.fnir_low, r.fnir_high) for f, r in points if f == target]
+        ).T
+        ax.plot(
+            size[size <= measured], rate[size <= measured], color=colour, lw=2.2, label=f"At FPIR {100 * target:g}%"
+        )
+        ax.plot(size[size >= measured], rate[size >= measured], "--", color=colour, lw=2.2)
+        ax.plot(size[size == measured], rate[size == measured], "o", color=colour)
+        ax.fill_between(size, low, high, color=colour, alpha=0.12, lw=0)
+    ax.axvspan(measured, max(r.size for _, r in points), color="#f5f5f5", zorder=0)
+    ax.plot([], [], "--", color=GREY, lw=2.2, label="Forecast")
+    ax.set_ylim(bottom=0)
+    ax.legend(loc="best", frameon=False)
+    return ax
+
+
+def false_candidates(cohorts: Cohorts, ax: Axes | None = None) -> Axes:
+    """FPIR by the probe's group and the false candidate's, for one of ``result.cohorts``."""
+    ax, cells = prepared(ax, "Group of the false candidate", ""), cohorts.false_candidates
+    if not cells:
+        return nothing(ax, "The groups of the enrolled subjects are not known.")
+    rows, columns = (
+        list(dict.fromkeys(getattr(c, side) for c in cells)) for side in ("probe_group", "candidate_group")
+    )
+    rates = np.array([cell.fpir for cell in cells]).reshape(len(rows), len(columns))
+    darkest = max(rates.max(), 1e-9)
+    ax.imshow(rates, cmap="Blues", vmin=0, vmax=darkest, aspect="auto", interpolation="none")
+    for (y, x), rate in np.ndenumerate(rates) if len(columns) <= 12 else ():
+        text = f"{100 * rate:.2g}%" if 0 < rate < 0.99 else f"{rate:.0%}"
+        ax.text(x, y, text, ha="center", va="center", fontsize=9, color="white" if rate > 0.55 * darkest else "black")
+    labels = [tick_label(name) for name in columns]
+    step = 1 + len(labels) * (max(map(len, labels)) + 1) // 90
+    ax.set_xticks(range(0, len(columns), step), labels[::step], parse_math=False)
+    ax.set_yticks(range(len(rows)), [tick_label(name) for name in rows], parse_math=False)
+    ax.grid(False)
     return ax
 
 
@@ -179,14 +225,14 @@ def comparison(comparison: Comparison, ax: Axes | None = None) -> Axes:
 
 
 def history(history: History, ax: Axes | None = None) -> Axes:
-    """The rate at one size, audit by audit. A significant drop is red."""
+    """The rate at one size, audit by audit. An audit that is significantly worse in any figure is red."""
     ax, audits = prepared(ax, "Audit", f"Rank-1 rate at {history.size:,}"), history.audits
     places, (rate, low, high) = np.arange(len(audits)), np.array([(a.rate, a.low, a.high) for a in audits], float).T
-    worse = [bool(audit.change and audit.change.verdict == "worse") for audit in audits]
+    worse = [any(each and each.verdict == "worse" for each in (a.change, *a.open_set_changes)) for a in audits]
     ax.plot(places, rate, "o-", color=BLUE, label="Rate and 95% interval")
     ax.vlines(places, low, high, BLUE)
     if any(worse):
-        ax.plot(places[worse], rate[worse], "v", color=RED, ms=11, label="Significant drop")
+        ax.plot(places[worse], rate[worse], "v", color=RED, ms=11, label="Worse rank 1, FNIR or FPIR")
     names = [tick_label(audit.name[::-1])[::-1] for audit in audits]  # Dated names differ at their ends.
     step = 1 + len(names) * (max(map(len, names)) + 2) // 85
     ax.set_xticks(places[::step], names[::step], parse_math=False)

@@ -26,6 +26,11 @@ def _template() -> jinja2.Template:
     return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
 
 
+def _file_name(inputs: str) -> str | None:
+    """Of the first input, unless that was no file."""
+    return inputs.split(" + ")[0].rpartition("/")[2] if "/" in inputs.split(" + ")[0] else None
+
+
 def page(result: Result, *, redact: bool) -> str:
     return _template().render(
         result=result,
@@ -33,5 +38,7 @@ def page(result: Result, *, redact: bool) -> str:
         tables=tables,
         picture=_picture,
         span=wording.span,
+        rounded=wording.rounded,
+        matcher=result.provenance.settings.get("matcher") or (None if redact else _file_name(result.provenance.input)),
         style=files(__package__).joinpath("page.css").read_text("utf-8"),
     )

@@ -18,6 +18,8 @@ from riskscale.scan.sources import TileSource
 _RUNS = 4
 SAMPLED_PAIRS = 1 << 22
 _LONGEST_STRIDE = 2039
+_LADDER_SHARES = np.r_[0.97, 0.85, np.geomspace(0.7, 3e-5, 29)]  # Of the non-matches, above each level.
+_PRIOR_SCORES = 8  # What is expected of a probe counts for as much as this many sampled scores.
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,12 @@ class Binning:
     cut: float  # Every score above this is counted.
     stride: int  # Of the others, one in this many is.
     centre: float  # A typical non-match score.
+    ladder: np.ndarray  # A few of the edges, rising, at which each probe's testers are counted too.
+
+    @property
+    def rung(self) -> np.ndarray:
+        """For each edge, how many levels of the ladder it reaches."""
+        return np.searchsorted(self.ladder, self.edges, side="right")
 
 
 def pilot_positions(count: int, run: int) -> np.ndarray:
@@ -62,8 +70,28 @@ def choose_binning(mated: np.ndarray, pilot: np.ndarray, thresholds: np.ndarray,
     if tails and len(_finite(match)):
         low, high = np.quantile(_finite(pilot), 0.001), np.quantile(_finite(mated), 0.99)
         grid = np.linspace(low, max(high, cut), 256)
-    edges = np.unique(np.concatenate([non_match, match, grid, thresholds, [cut]]))
-    return Binning(edges, cut, stride, centre)
+    ladder = np.quantile(_finite(pilot), 1 - _LADDER_SHARES, method="higher") if tails else np.empty(0)
+    ladder = np.unique(np.append(ladder, np.nextafter(cut, np.inf)))  # So no step has both counted and sampled scores.
+    edges = np.unique(np.concatenate([non_match, match, grid, thresholds, [cut], ladder]))
+    return Binning(edges, cut, stride, centre, ladder)
+
+
+def ladder_counts(steps: np.ndarray, testers: np.ndarray, binning: Binning) -> np.ndarray:
+    """Each probe's testers at or above each level of the ladder, from its binned scores on each step of the ladder.
+
+    Below the cut only a sample was binned. A probe's few sampled scores say little, so they are combined with what its
+    full count above the cut leads one to expect (a Poisson count, with a gamma prior).
+    """
+    counts = np.cumsum(steps[:, :0:-1], axis=1, dtype=np.int32)[:, ::-1]
+    first_counted = int(np.searchsorted(binning.ladder, binning.cut, side="right"))
+    if binning.stride > 1 and first_counted < len(binning.ladder):
+        counted = counts[:, first_counted].copy()
+        for level in reversed(range(first_counted)):
+            sampled = counts[:, level] - counted
+            expected = binning.stride * (sampled.sum() + 1e-9) * (counted + 1) / (counted + 1).sum()
+            found = counted + (_PRIOR_SCORES + sampled) / (_PRIOR_SCORES / expected + 1 / binning.stride)
+            counts[:, level] = np.clip(np.rint(found), counts[:, level + 1], testers)
+    return counts
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from riskscale.errors import InputError, Notice
 from riskscale.runtime.location import Location
 from riskscale.runtime.scratch import once
 from riskscale.runtime.tasks import run_all
-from riskscale.scan.binning import Binning, choose_binning, pilot_positions, pilot_scores
+from riskscale.scan.binning import Binning, choose_binning, ladder_counts, pilot_positions, pilot_scores
 from riskscale.scan.index import Index, Probes, Testers
 from riskscale.scan.kernels.tally import Tally
 from riskscale.scan.labels import crowded_labels, junk_labels, median_score, pairs_within, similar_ids
@@ -35,7 +35,7 @@ from riskscale.scan.sources.stored import oriented, score_types
 from riskscale.summary import ScanSettings, ScanSummary, levels_of
 
 log = logging.getLogger("riskscale")
-_LAYOUT = 2  # The version of the parts' format. Parts of another version are not resumed from.
+_LAYOUT = 3  # The version of the parts' format. Parts of another version are not resumed from.
 
 
 def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scratch: Location) -> ScanSummary:
@@ -75,7 +75,8 @@ def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scra
     for number, block in enumerate(plan.blocks):
         levels = np.column_stack([mated[block], np.tile(thresholds, (len(mated[block]), 1))])
         panel_row = np.where(in_panel[block], np.cumsum(in_panel[block]) - 1, -1)
-        (job.folder / f"rules-{number}").save_arrays({"levels": levels, "panel_row": panel_row, **vars(binning)})
+        rules = {"levels": levels, "panel_row": panel_row, "rung": binning.rung, **vars(binning)}
+        (job.folder / f"rules-{number}").save_arrays(rules)
     fold = index.folds(settings.seed)
     for number, (first, stop) in enumerate(plan.runs):
         own = {"fold": fold[first:stop], "place": index.place[first:stop], **vars(testers.span(first, stop))}
@@ -179,6 +180,8 @@ def _summarise(
         fold_non_matches=tally.histogram[:-1] * weight,
         score_types=score_types,
         left_out=index.left_out,
+        ladder=binning.ladder,
+        ladder_counts=ladder_counts(tally.steps, tally.testers, binning),
     )
 
 

@@ -62,6 +62,7 @@ class Rules(NamedTuple):
     panel_row: np.ndarray  # (probe,): its row in the fold arrays, or -1.
     fold_floor: np.ndarray  # (panel probe, fold): as `floor`, in the units of `Tally.fold_best`.
     edges: np.ndarray  # Of the histogram.
+    rung: np.ndarray  # (edge,): how many levels of the ladder it reaches.
     cut: float  # Every score above this is binned, and one in `stride` of the others.
     stride: int
     centre: float  # Scores are summed as deviations from this, for accuracy.
@@ -77,6 +78,7 @@ class Tally(NamedTuple):
     best_score: np.ndarray  # (probe, best), descending; -inf where empty.
     best_tester: np.ndarray  # (probe, best): places in the order of the ids; -1 where empty.
     histogram: np.ndarray  # (fold + 1, bin); the last row is for testers in no fold.
+    steps: np.ndarray  # (probe, rung): the binned scores again, by how many levels of the ladder they reach.
     fold_testers: np.ndarray  # (panel probe, fold)
     fold_above: np.ndarray
     fold_tied: np.ndarray
@@ -111,6 +113,7 @@ def empty_tally(rules: Rules) -> Tally:
         best_score=np.full((probes, BEST), -np.inf),
         best_tester=np.full((probes, BEST), -1, np.int32),
         histogram=np.zeros((FOLDS + 1, 2 * len(rules.edges) + 1), np.int64),
+        steps=np.zeros((probes, rules.rung[-1] + 1), np.int32),
         fold_testers=np.zeros(panel, np.int16),
         fold_above=np.zeros(panel, np.int16),
         fold_tied=np.zeros(panel, np.int16),

@@ -247,7 +247,7 @@ def record(
 ) -> None:
     """Count the pairs that ``screen_tile`` left, by their exact scores."""
     levels, edges, floor, panel_row = rules.levels, rules.edges, rules.floor, rules.panel_row
-    above, tied, histogram = tally.above, tally.tied, tally.histogram
+    above, tied, histogram, steps, rung = tally.above, tally.tied, tally.histogram, tally.steps, rules.rung
     best_score, best_tester = tally.best_score, tally.best_tester
     fold_above, fold_tied, fold_best = tally.fold_above, tally.fold_tied, tally.fold_best
     for pair in range(len(rows)):
@@ -267,6 +267,7 @@ def record(
                 below += span // 2 * (edges[below + span // 2] <= score)
                 span -= span // 2
             histogram[fold[j], 2 * below + (score >= edges[below]) + (score > edges[below])] += 1
+            steps[probe, rung[below] * (score >= edges[below])] += 1
 
         if score >= best_score[probe, -1] and score > floor[probe]:
             keep_best(best_score, best_tester, probe, score, place[j])

@@ -1,0 +1,49 @@
+"""How large must a pilot be to show that an error rate is within a limit?"""
+
+import math
+from bisect import bisect_left
+
+from scipy.special import betaincinv, ndtri
+
+from riskscale.analysis.intervals import wilson
+from riskscale.options import takes
+from riskscale.options.audit import SampleSizeOptions
+from riskscale.result import SampleSize
+
+_MOST = 10**15
+
+
+@takes(SampleSizeOptions)
+def sample_size(options: SampleSizeOptions) -> SampleSize:
+    """Work out how many searches, each of a different person, a pilot needs to show an FPIR or an FNIR.
+
+    With no errors, about 3 / rate searches show the rate with 95% confidence. More are needed if errors are expected.
+
+    Returns
+    -------
+    SampleSize
+        ``searches`` and ``owners`` are equal, since one person's searches tend to fail together. ``to_pass_gate`` is
+        the larger number with which a gate, which goes by a two-sided interval, passes four times in five.
+
+    Raises
+    ------
+    InputError
+        Unless exactly one of ``fpir`` and ``fnir`` is given, and ``expected`` is below it.
+
+    Examples
+    --------
+    >>> riskscale.sample_size(fpir=0.003).searches
+    998
+    """
+    limit, expected = options.fpir or options.fnir or 0.0, options.expected
+
+    def shows(searches: int) -> bool:
+        """Whether the exact binomial upper limit is low enough, if the expected number of errors occurs."""
+        return bool(betaincinv(expected * searches + 1, (1 - expected) * searches, 0.95) <= limit)
+
+    def passes(searches: int) -> bool:
+        errors = expected + ndtri(0.8) * math.sqrt(expected * (1 - expected) / searches)
+        return (wilson(min(1.0, errors), searches).high or 0) <= limit
+
+    searches, for_gate = (1 + bisect_left(range(1, _MOST), True, key=enough) for enough in (shows, passes))
+    return SampleSize(searches, searches, max(searches, for_gate))
