@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 
 from riskscale.data.arrays import StoredArray, create_array, planned_array, rows_per_chunk, write_region
+from riskscale.data.importing.names import as_features
 from riskscale.data.schema import Input, axis_order
 from riskscale.errors import InputError
 from riskscale.runtime.location import Location
@@ -50,17 +51,44 @@ class DatasetArray:
         return (slice(start, start + step) for start in range(0, self.shape[0], step))
 
 
-def open_dataset(dataset: xr.Dataset, *, read_large: bool = True) -> Input:
+def as_dataset(source: Any, *, unlabelled: bool = False) -> xr.Dataset:
+    """A Dataset itself, or one made of an array of features or of a pair ``(features, subjects)``."""
+    if isinstance(source, xr.Dataset):
+        return source
+    features, subjects = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
+    if not isinstance(features, np.ndarray):
+        raise InputError(
+            "An input is a path, a URL, an xarray Dataset, or a NumPy array of features in a pair "
+            f"(features, subjects), not a {type(features).__name__}."
+        )
+    if features.ndim != 2:
+        raise InputError(f"The features have the shape {features.shape}, and must have a row for each sample.")
+    variables: dict[str, Any] = {"features": (("sample", "feature"), features)}
+    if subjects is not None:
+        # NumPy would turn a NaN among text into the id 'nan'.
+        labels = np.asarray(subjects, object if isinstance(subjects, list | tuple) else None)
+        if labels.shape != features.shape[:1]:
+            raise InputError(f"The subjects have the shape {labels.shape}, for {len(features):,} rows. Give each one.")
+        variables["subject"] = ("sample", labels)
+    elif not unlabelled:
+        raise InputError("An array of features does not say who is who. Pass the pair (features, subjects).")
+    return xr.Dataset(variables)
+
+
+def open_dataset(dataset: xr.Dataset, *, read_large: bool = True, unlabelled: bool = False) -> Input:
     """Read the Dataset in this process to take its fingerprint or, without ``read_large``, leave that empty."""
-    arrays = _arrays(dataset)
+    arrays = _arrays(dataset, unlabelled)
     fingerprint = _fingerprint(dataset, arrays, {}) if read_large else ""
-    return Input("the Dataset", arrays, dataset.attrs, fingerprint)
+    return Input("the Dataset", arrays, dataset.attrs, fingerprint, unlabelled=unlabelled)
 
 
-def computed_once(dataset: xr.Dataset, scratch: Location, workers: int | None, scheduler: str | None) -> Input:
+def computed_once(
+    dataset: xr.Dataset, scratch: Location, workers: int | None, scheduler: str | None, *, unlabelled: bool = False
+) -> Input:
     """Compute the lazy variables on the workers: matrices of numbers into ``scratch``, and the rest into memory."""
-    arrays = _arrays(dataset)
-    data = Input("the Dataset", arrays, dataset.attrs, "")  # A malformed Dataset is refused before any work.
+    arrays = _arrays(dataset, unlabelled)
+    # A malformed Dataset is refused before any work.
+    data = Input("the Dataset", arrays, dataset.attrs, "", unlabelled=unlabelled)
     copies, writes, small = {}, [], {}
     for number, (name, array) in enumerate(arrays.items()):
         if array.variable._in_memory:
@@ -85,16 +113,14 @@ def _write_block(block: np.ndarray, copy: StoredArray, block_info: Any = None) -
     return np.empty((0,) * block.ndim)
 
 
-def _arrays(dataset: xr.Dataset) -> dict[str, DatasetArray]:
-    if not isinstance(dataset, xr.Dataset):
-        raise InputError(f"An input is a path, a URL or an xarray Dataset, not a {type(dataset).__name__}.")
+def _arrays(dataset: xr.Dataset, unlabelled: bool) -> dict[str, DatasetArray]:
     arrays = {}
     for name in sorted(dataset.variables, key=str):
         variable = dataset.variables[name]
         variable = variable.transpose(*(variable.dims[axis] for axis in axis_order(str(name), variable.dims)))
         dtype = variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object)
         arrays[str(name)] = DatasetArray(variable, variable.shape, dtype, variable.dims)
-    return arrays
+    return as_features(arrays, "the Dataset") if unlabelled else arrays
 
 
 def _fingerprint(dataset: xr.Dataset, arrays: Mapping[str, DatasetArray], copies: Mapping[str, StoredArray]) -> str:

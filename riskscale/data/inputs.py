@@ -4,35 +4,64 @@ Commands use ``importing.direct.opened_input``, which also takes files in other 
 """
 
 import os
+import re
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+import zarr
+
+from riskscale.data.arrays import StoredArray
+from riskscale.data.damage import reporting_damage
+from riskscale.data.importing.names import as_features
 from riskscale.data.npz import open_npz
 from riskscale.data.schema import Input
-from riskscale.data.stores import open_store
+from riskscale.data.stores import OpenStore, _axes, open_store
 from riskscale.errors import InputError
-from riskscale.runtime.location import Location
+from riskscale.runtime.location import Location, storage_errors
 
 if TYPE_CHECKING:
+    import numpy as np
     import xarray as xr
 
-Source: TypeAlias = "str | os.PathLike[str] | xr.Dataset"
+Source: TypeAlias = "str | os.PathLike[str] | xr.Dataset | np.ndarray | tuple[np.ndarray, Any]"
 
 
 def locations(*sources: "Source | None") -> list[Location]:
-    """The locations of the sources that are paths or URLs. Datasets and None are skipped."""
+    """The locations of the sources that are paths or URLs. Datasets, arrays and None are skipped."""
     return [Location.of(source) for source in sources if isinstance(source, str | os.PathLike)]
 
 
-def open_input(source: Source, *, allow_missing_chunks: bool = False) -> Input:
+def open_input(source: Source, *, allow_missing_chunks: bool = False, unlabelled: bool = False) -> Input:
+    """With ``unlabelled``, features need no subjects, and may be a bare array."""
     if not isinstance(source, str | os.PathLike):
         from riskscale.data import dataset  # xarray takes a second to import, and only this case needs it.
 
-        return dataset.open_dataset(source)
+        return dataset.open_dataset(dataset.as_dataset(source, unlabelled=unlabelled), unlabelled=unlabelled)
     location = Location.of(source)
     if location.is_local and location.stamp():
-        return open_npz(Path(location.url))
+        return open_npz(Path(location.url), unlabelled=unlabelled)
     if not location.is_local and location.name.lower().endswith(".npz"):
         raise InputError(f"{location} is not on this machine. Download it, or convert it to a Zarr store.")
-    store = open_store(location, allow_missing=allow_missing_chunks)
-    return Input(str(location), store.arrays, store.attributes, store.fingerprint(), store.fingerprint)
+    bare = unlabelled and is_bare_array(location)
+    store = (open_bare_array if bare else open_store)(location, allow_missing=allow_missing_chunks)
+    if unlabelled:
+        store = replace(store, arrays=as_features(store.arrays, location))
+    return Input(str(location), store.arrays, store.attributes, store.fingerprint(), store.fingerprint, unlabelled)
+
+
+def is_bare_array(location: Location) -> bool:
+    """Whether it is one Zarr array, and not a group."""
+    document = (location / "zarr.json").read() or b""
+    return bool(re.search(rb'"node_type"\s*:\s*"array"', document) and b'"group"' not in document) or bool(
+        (location / ".zarray").stamp()
+    )
+
+
+def open_bare_array(location: Location, *, allow_missing: bool = False) -> OpenStore:
+    """As a store that holds only ``features``."""
+    errors = (ValueError, KeyError, TypeError)
+    with reporting_damage(errors, f"The metadata of {location} is damaged", "Restore it."), storage_errors(location):
+        array = zarr.open_array(location.zarr_store(read_only=True), mode="r")
+    axes = _axes("features", array)
+    return OpenStore({"features": StoredArray(location, array.metadata, axes, False, allow_missing)}, {})

@@ -94,9 +94,9 @@ class NpzArray:
             yield stream
 
 
-def open_npz(path: Path) -> Input:
+def open_npz(path: Path, *, unlabelled: bool = False) -> Input:
     variables, fingerprint = npz_arrays(path)
-    return Input(str(path), variables, {}, fingerprint, refingerprint=lambda: npz_arrays(path)[1])
+    return Input(str(path), variables, {}, fingerprint, lambda: npz_arrays(path)[1], unlabelled)
 
 
 def npz_arrays(path: Path) -> tuple[dict[str, NpzArray], str]:

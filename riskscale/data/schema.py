@@ -93,13 +93,14 @@ class Input:
     attributes: Mapping[str, Any]
     fingerprint: str
     refingerprint: Callable[[], str] | None = None  # Takes the fingerprint again, to notice a change mid-audit.
+    unlabelled: bool = False  # Whether features may come without ``subject``.
     sizes: dict[str, int] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         main = [name for name in MAIN if name in self.variables]
         if len(main) != 1:
             raise InputError(f"{self.name} must hold exactly one of the variables {', '.join(MAIN)}. {self._holds()}")
-        for name in _NEEDS[self.kind]:
+        for name in () if self.unlabelled and self.kind == "features" else _NEEDS[self.kind]:
             if name not in self.variables:
                 other = " (or 'mated_scores', if every column is a tester)" if self.kind == "scores" else ""
                 raise InputError(f"{self.name} lacks the variable '{name}'{other}. {self._holds()}")

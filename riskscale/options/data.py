@@ -66,6 +66,7 @@ class FileOptions(Options):
     attributes: Any = _side_file("a table of attributes, by subject or by sample id")
     all_against_all: bool | None = option("whether a probe and a template with the same id are the same sample")
     symmetric: bool = option("each row of a list also gives the reverse pair", default=False)
+    unlabelled: bool = option("accept embeddings that have no subject ids, such as distractors", default=False)
     resize: ImageSize = option("resize images to this width and height", "WxH", check=width_and_height)
     delimiter: str | None = option("the separator in text: a character, 'tab' or 'space' (default: recognised)", "CHAR")
     decimal: str | None = option("the decimal mark in text (default: recognised)", ".|,")

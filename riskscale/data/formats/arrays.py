@@ -55,14 +55,20 @@ def read(path: Path, options: FileOptions, kind: str | None, opened: ExitStack) 
     if kind == "embeddings" or (kind is None and not is_matrix):
         for role in {"sample_id", "enrolled"} & options.columns.keys():
             others |= {role: array} if (array := take(None, role)) else {}
-        if samples is None and not (options.subjects and "sample_id" in others):
+        if samples is None and not (options.subjects and "sample_id" in others) and not options.unlabelled:
             raise InputError(
                 f"{path} has no subject ids. For embeddings, pass --labels; for a matrix of scores, pass "
                 "--probe-labels and --gallery-labels. Each is a file of ids, or the name of an array."
             )
-        if kind is None and main.shape == (main.shape[0],) * 2 and name not in names.NAMES["features"]:
+        if (
+            kind is None
+            and not options.unlabelled
+            and main.shape == (main.shape[0],) * 2
+            and name not in names.NAMES["features"]
+        ):
             raise InputError(f"'{main.name}' is square, so it could be either. Pass --format embeddings or matrix.")
-        count = math.prod(others["sample_id"].shape) if samples is None else len(samples)
+        named = math.prod(others["sample_id"].shape) if "sample_id" in others else main.shape[0]
+        count = named if samples is None else len(samples)
         main = _upright(main, count, None, notes)
         check_feature_count(math.prod(main.shape[1:]))
         variables = _attributes(others, count, ("sample",), notes) | ({} if samples is None else {"subject": samples})

@@ -33,8 +33,10 @@ def read(path: Path, options: FileOptions) -> Rows:
     first, key = table.used[0], "sample_id" if options.subjects or options.labels else "subject"
     if roles[key] is None and names.is_unnamed(header[first]) and not table.numeric[first]:
         roles[key] = first
-    if roles["subject"] is None and key == "subject":
-        raise InputError(f"{path} has no column of subjects. Pass --columns subject=NAME, or --labels FILE.")
+    if roles["subject"] is None and key == "subject" and not options.unlabelled:
+        raise InputError(
+            f"{path} has no column of subjects. Pass --columns subject=NAME, --labels FILE or --unlabelled."
+        )
     text = {role: column for role, column in roles.items() if column is not None}
     others = [n for n in table.used if n not in text.values()]
     rest = [n for n in others if not (table.header and names.is_unnamed(header[n]))]

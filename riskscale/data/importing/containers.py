@@ -1,7 +1,7 @@
 """Open a file of arrays (``.npy``, ``.npz``, MATLAB, HDF5 or Zarr) as a dictionary of ``Array``s.
 
-The type of file is told by its first bytes, not its name. Values are read only when an array is sliced, so the
-file may be larger than memory.
+The type of file is told by its first bytes, not its name; ``.fvecs`` and ``.bvecs`` have no such bytes. Values
+are read only when an array is sliced, so the file may be larger than memory.
 """
 
 import math
@@ -26,6 +26,7 @@ from riskscale.runtime.location import Location
 NPY, ZIP, MATLAB, HDF5 = b"\x93NUMPY", b"PK\x03\x04", b"MATLAB", b"\x89HDF\r\n\x1a\n"
 MAX_LOADED = 1 << 28
 _SLAB_VALUES = 1 << 23
+_VECS = {".fvecs": "<f4", ".bvecs": "u1"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Array:
 def is_container(path: Path) -> bool:
     if path.is_dir():
         return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
-    return magic(path).startswith((NPY, ZIP, MATLAB, HDF5))
+    return path.suffix.lower() in _VECS or magic(path).startswith((NPY, ZIP, MATLAB, HDF5))
 
 
 @contextmanager
@@ -75,7 +76,9 @@ def open_container(path: Path) -> Iterator[dict[str, Array]]:
     start = b"" if path.is_dir() else magic(path, 16)
     errors = (*DAMAGE, KeyError, TypeError, IndexError, RuntimeError)
     with reporting_damage(errors, f"{path} is damaged", "Save or copy it again."), ExitStack() as opened:
-        if start.startswith((HDF5, b"MATLAB 7.3")):
+        if start and path.suffix.lower() in _VECS:
+            yield {"features": _vecs(path)}
+        elif start.startswith((HDF5, b"MATLAB 7.3")):
             import h5py
 
             yield _hdf5(opened.enter_context(h5py.File(path, "r")), matlab=start.startswith(MATLAB))
@@ -101,6 +104,21 @@ def _npy(path: Path) -> dict[str, Array]:
         return {path.stem: _of(path.stem, np.load(path, mmap_mode="r", allow_pickle=False))}
     except ValueError as error:
         raise pickled(path, path.stem) if "objects" in str(error) else error from None
+
+
+def _vecs(path: Path) -> Array:
+    """As in faiss and the TEXMEX corpora: each row is its length as an int32, then its values."""
+    width, dtype = int.from_bytes(magic(path, 4), "little"), np.dtype(_VECS[path.suffix.lower()])
+    if not width or path.stat().st_size % (4 + width * dtype.itemsize):
+        raise ValueError(f"it is not whole rows of {width:,} values")
+    rows = np.memmap(path, [("width", "<i4"), ("values", dtype, (width,))], "r")
+
+    def read(at: tuple[slice, ...]) -> np.ndarray:
+        if (rows["width"][at[0]] != width).any():
+            raise ValueError("its rows differ in length")
+        return np.asarray(rows["values"][at])
+
+    return Array("features", (len(rows), width), False, read)
 
 
 def _zarr(path: Path) -> dict[str, Array]:

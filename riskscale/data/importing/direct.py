@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
+from riskscale.data.importing.names import NAMES, plain
 from riskscale.data.inputs import Source, open_input
 from riskscale.data.npz import npz_arrays
 from riskscale.data.schema import MAIN, Input
@@ -34,48 +35,62 @@ def opened_input(
     higher_is_better: bool | None = None,
     *,
     read_large: bool = True,
+    unlabelled: bool = False,
 ) -> Iterator[Input]:
     """Open any source. A copy that has to be made is kept in ``scratch`` until the block ends.
 
-    With ``read_large=False``, a Dataset's large variables are not read and its fingerprint is empty.
+    With ``read_large=False``, a Dataset's large variables are not read and its fingerprint is empty. With
+    ``unlabelled``, features need no subjects; those that have them keep them.
     """
     with ExitStack() as opened:
         copy = scratch / f"input-{uuid4().hex}"
         if not isinstance(source, str | os.PathLike):
-            from riskscale.data.dataset import computed_once, open_dataset  # xarray takes a second to import.
+            from riskscale.data.dataset import as_dataset, computed_once, open_dataset  # xarray is slow to import.
 
             opened.callback(copy.discard)
+            dataset = as_dataset(source, unlabelled=unlabelled)
             data = (
-                computed_once(source, copy, workers, scheduler)
+                computed_once(dataset, copy, workers, scheduler, unlabelled=unlabelled)
                 if read_large
-                else open_dataset(source, read_large=False)
+                else open_dataset(dataset, read_large=False, unlabelled=unlabelled)
             )
         elif _is_store(location := Location.of(source)):
-            data = open_input(source, allow_missing_chunks=allow_missing_chunks)
+            data = open_input(source, allow_missing_chunks=allow_missing_chunks, unlabelled=unlabelled)
         elif _is_native_npz(path := opened.enter_context(location.on_disk())):
-            data = replace(open_input(path), name=location.url)
+            data = replace(open_input(path, unlabelled=unlabelled), name=location.url)
         else:
             opened.close()  # The import downloads a remote file for itself.
             opened.callback(copy.discard)
-            data = _imported(location, copy, higher_is_better, workers, scheduler)
+            data = _imported(location, copy, higher_is_better, workers, scheduler, unlabelled)
         yield data
 
 
 def _imported(
-    source: Location, store: Location, higher_is_better: bool | None, workers: int | None, scheduler: str | None
+    source: Location,
+    store: Location,
+    higher_is_better: bool | None,
+    workers: int | None,
+    scheduler: str | None,
+    unlabelled: bool,
 ) -> Input:
     from riskscale.data.importing.importer import import_data  # Only now, since most inputs need none of its readers.
 
     try:
         found = import_data(
-            source.url, store.url, higher_is_better=higher_is_better, workers=workers, scheduler=scheduler
+            source.url,
+            store.url,
+            higher_is_better=higher_is_better,
+            unlabelled=unlabelled,
+            workers=workers,
+            scheduler=scheduler,
         )
     except InputError as error:
         if " --" not in error.with_flags:
             raise
         raise InputError(f"{error.with_flags} (Those are options of 'riskscale import'.)") from None
     log.info("%s", found)
-    return replace(open_input(store.url), name=source.url, fingerprint=_fingerprint(source), refingerprint=None)
+    data = open_input(store.url, unlabelled=unlabelled)
+    return replace(data, name=source.url, fingerprint=_fingerprint(source), refingerprint=None)
 
 
 def _is_store(location: Location) -> bool:
@@ -94,7 +109,7 @@ def _is_native_npz(path: Path) -> bool:
     arrays = npz_arrays(path)[0]
     has_ids = bool(arrays.keys() & {"subject", "probe_subject", "gallery_subject", "mated_scores"})
     if arrays.keys() & set(MAIN):
-        return has_ids or not arrays.keys() & {"labels", "probe_labels"}
+        return has_ids or not any(plain(name) in (*NAMES["subject"], *NAMES["probe_subject"]) for name in arrays)
     return has_ids and all(len(array.shape) < 2 for array in arrays.values())
 
 

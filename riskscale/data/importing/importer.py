@@ -40,7 +40,7 @@ class Imported:
     kind: str
     probes: int
     mated_probes: int
-    subjects: int  # Enrolled.
+    subjects: int  # Enrolled. Without labels, each sample counts as one.
     higher_is_better: bool | None
     attributes: tuple[str, ...]
     notes: tuple[str, ...]  # What was left out, and what was decided.
@@ -99,6 +99,8 @@ def import_data(options: ImportOptions) -> Imported:
             variables = parsed.variables()
         data = _write_variables(writer, variables, options)
         probes, mated_probes, subjects = _counts(data, variables)
+        if data.kind == "features" and "subject" not in variables:
+            parsed.notes.append("There are no subject ids: each sample is counted as a subject.")
         if data.kind != "features" and not mated_probes:
             raise InputError(
                 f"No probe in {origin} has a mate, when it is read in the format {format}. "
@@ -141,7 +143,7 @@ def _write_variables(writer: StoreWriter, variables: dict[str, Column], options:
     for name, array in writer.arrays.items():
         if name not in VARIABLES and array.shape[0] != rows:
             raise InputError(f"'{name}' has {array.shape[0]:,} values for {rows:,} rows. They must match.")
-    return Input("The source", writer.arrays, {}, "")
+    return Input("The source", writer.arrays, {}, "", unlabelled=options.unlabelled)
 
 
 def _as_stored(column: Column, name: str) -> np.ndarray:
@@ -157,6 +159,8 @@ def _counts(data: Input, variables: dict[str, Column]) -> tuple[int, int, int]:
     if data.kind == "owner-tester":
         return data.sizes["probe"], data.sizes["probe"], data.sizes["gallery"]
     if data.kind == "features":
+        if "subject" not in variables:
+            return 0, 0, data.sizes["sample"]
         subject: pa.Array = variables["subject"]
         enrolled = np.zeros(len(subject), bool)  # By default, each subject's first sample.
         enrolled[np.unique(ids.number(subject)[0], return_index=True)[1]] = True

@@ -6,9 +6,12 @@ People call one thing by many names: ``query_id``, ``Probe`` and ``test image`` 
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
-from riskscale.data.schema import VARIABLES
+from riskscale.data.schema import MAIN, VARIABLES, Variable
 from riskscale.errors import InputError
+
+_Array = TypeVar("_Array", bound=Variable)
 
 
 def plain(name: str) -> str:
@@ -60,6 +63,21 @@ def find(role: str, names: Sequence[str], chosen: Mapping[str, str], where: obje
             f"Choose with --columns {role}=NAME, and give each column a name of its own."
         )
     return found[0] if found else None
+
+
+def as_features(arrays: Mapping[str, _Array], where: object) -> dict[str, _Array]:
+    """The same arrays, with the features and their subjects, if there are any, under our names for them.
+
+    Where subjects are optional, an array such as 'labels' would otherwise pass for an attribute.
+    """
+    found = dict(arrays)
+    for role, rank in (("features", 2), ("subject", 1)):
+        others = [name for name, array in found.items() if name not in VARIABLES and len(array.shape) == rank]
+        if role in found or found.keys() & ({"scores", "candidate_score"} if rank == 1 else set(MAIN)):
+            continue
+        if (at := 0 if len(found) == len(others) == 1 and rank == 2 else find(role, others, {}, where)) is not None:
+            found[role] = found.pop(others[at])
+    return found
 
 
 def is_unnamed(name: str) -> bool:

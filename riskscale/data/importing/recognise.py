@@ -39,7 +39,7 @@ _SINGLE: dict[str, Callable[[Path, FileOptions], Rows]] = {
 
 _SCORES, _WHO, _TEXT = ("higher_is_better", "all_against_all"), ("subjects", "mates"), ("delimiter", "decimal")
 _MATRIX = (*_SCORES, *_WHO, "labels", "probe_labels", "gallery_labels")
-_EMBEDDINGS = (*SAMPLE_ROLES, "labels", "subjects")
+_EMBEDDINGS = (*SAMPLE_ROLES, "labels", "subjects", "unlabelled")
 # The options and column roles that each format takes, besides --attributes and --encoding.
 _TAKES = {
     "list": (*_SCORES, *_WHO, *_TEXT, *LIST_ROLES, "symmetric"),
@@ -52,7 +52,7 @@ _TAKES = {
     "matrix of arrays": (*_MATRIX, "key", "mask", "subject", "probe_subject", "gallery_subject"),
     "embeddings of arrays": (*_EMBEDDINGS, "key"),
     "openbr": ("higher_is_better", "mask"),
-    "images": ("resize",),
+    "images": ("resize", "unlabelled"),
 }
 _NOT_DATA = (".", "_SUCCESS", "_metadata", "_common_metadata", "__MACOSX")
 
@@ -105,6 +105,8 @@ def read(source: Path, format: str | None, options: FileOptions, opened: ExitSta
 def _check_flags(source: Path, format: str, options: FileOptions, takes: tuple[str, ...], *, is_text: bool) -> None:
     """Refuse any option that this format would ignore."""
     given = options.given().keys()
+    if options.unlabelled and "unlabelled" not in takes:
+        raise InputError(f"{source} holds scores, in the format {format}. Only features can be read without labels.")
     options.refuse(*(given - {*takes, "attributes", "encoding"}), because=f"{source} is read in the format {format}")
     if not is_text:
         options.refuse(*_TEXT, *([] if given & set(SIDE_FILES) else ["encoding"]), because=f"{source} is not text")
@@ -144,7 +146,7 @@ def _by_shape(table: Table, options: FileOptions) -> list[str]:
     """The formats that could fit a table with no header."""
     numeric = [table.numeric[n] for n in table.used]
     by_spaces = isinstance(table, TextTable) and table.delimiter in (SPACES, "\t")
-    if options.labels:
+    if options.labels or (options.unlabelled and all(numeric[1:])):
         return ["embeddings"]
     if len(numeric) == 3:
         if not options.mates:
@@ -168,6 +170,8 @@ def _by_header(table: Table, options: FileOptions) -> list[str]:
         return ["frte"]
     if has("score") and (has("probe") or has("probe_subject") or len(plains) < 8):
         return ["candidates" if options.gallery_labels else "list"]
+    if options.unlabelled:
+        return ["embeddings"]
     if options.higher_is_better is not None or options.gallery_labels or options.mates:  # Only scores have these.
         return ["matrix"] if 2 * sum(table.numeric[n] for n in table.used) > len(plains) else ["list", "matrix"]
     if has("subject") or options.labels or "features" in options.columns:
