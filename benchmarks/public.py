@@ -1,6 +1,6 @@
 """The public data sets, as Owner-Tester matrices."""
 
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +14,15 @@ def path_of(name: str) -> Path:
     return found[0]
 
 
-@cache
+@lru_cache(2)
 def owner_tester(name: str, most_probes: int = 3000) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Mated scores, scores against every subject with NaN for the mate, and owners. Features go by cosine."""
     data, rng = dict(np.load(path_of(name))), np.random.default_rng(0)
     if "scores" in data:
         scores, owners, gallery = data["scores"].astype(np.float64), data["probe_subject"], data["gallery_subject"]
     else:
-        vectors = data.get("features", data.get("images")).reshape(len(data["subject"]), -1).astype(np.float64)
+        vectors = data.get("features", data.get("images")).reshape(len(data["subject"]), -1)
+        vectors = vectors.astype(np.float64 if len(vectors) < 35_000 else np.float32)  # To save memory.
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         gallery, first = np.unique(data["subject"], return_index=True)
         probes = np.sort(rng.permutation(np.setdiff1d(np.arange(len(vectors)), first))[:most_probes])

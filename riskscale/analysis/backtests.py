@@ -44,9 +44,6 @@ class Backtests:
         def fnir(threshold: float) -> float:
             return 1 - self.probes.share * float(np.mean(self._hits * (summary.mated_score[probes] >= threshold)))
 
-        def threshold_by(tail: PooledTail) -> float:
-            return tail.threshold_where(lambda each: tail.fpir(each, testers / tail.testers) <= target)
-
         for draws in self._parts:
             if tails := [tail for draw in draws if (tail := draw.non_matches.once(PooledTail.fit)).line]:
                 yield OpenSetBacktest(
@@ -58,7 +55,9 @@ class Backtests:
                     forecast=float(np.mean([tail.fpir(threshold, testers / tail.testers) for tail in tails])),
                     target_fpir=target,
                     fnir=fnir(threshold),
-                    fnir_forecast=float(np.mean([fnir(threshold_by(tail)) for tail in tails])),
+                    fnir_forecast=float(
+                        np.mean([fnir(tail.threshold_for(target, testers / tail.testers)) for tail in tails])
+                    ),
                 )
 
     @cached_property

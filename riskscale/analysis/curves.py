@@ -43,11 +43,20 @@ def curves(analysis: Analysis) -> Curves:
         det, (mated, non_match) = _thinned(fmr[::-1], fnmr[::-1]), _distributions(probes)
     points = tuple(
         analysis.open_set.once(OpenSet.operating_point, target, size, 1)
-        for target, size in product(analysis.target_fpirs, sorted({*sizes[::2], probes.size, sizes[-1]}))
-        if size >= probes.size / 100  # Smaller galleries are slow to count, and of little interest.
+        for target, size in product(analysis.target_fpirs, _open_set_sizes(analysis, sizes[-1]))
     )
     trade_off = _thinned(*analysis.open_set.curve())
     return Curves((*scaling(estimator, sizes), *others), risk, mated, non_match, det, trade_off, points)
+
+
+def _open_set_sizes(analysis: Analysis, largest: int) -> list[int]:
+    """Only a few, since each takes a search for its threshold. Those that were asked for cost nothing more."""
+    measured = analysis.probes.size
+    sizes = {max(2, measured // 10), *np.geomspace(measured, largest, 5).round().astype(int).tolist()}
+    asked = [size for size in analysis.sizes if size >= min(sizes)]
+    return sorted(
+        {measured, *asked, *(size for size in sizes if all(abs(np.log(size / each)) > 0.7 for each in asked))}
+    )
 
 
 def _curve(x: np.ndarray, y: np.ndarray) -> Curve:

@@ -45,7 +45,7 @@ class FalseAlarms(Memoised):
         return np.unique(self.probes.owner[self.chosen], return_inverse=True)[1]
 
     def growth(self, size: int) -> float:
-        return (size - self._has_mate.mean()) / self.tail.testers
+        return (size - float(self._has_mate.mean())) / self.tail.testers
 
     def rate(self, threshold: float, size: int) -> float | None:
         """None where it is not known: the lists of best testers are too short, or no tail can be fitted."""
@@ -63,10 +63,10 @@ class FalseAlarms(Memoised):
             return Estimate(None, None, None)
         level, growth = self.probes.summary.level(threshold), self.growth(size)
         count, seen = max(1e-12, self.tail.expected(level, growth)), self.tail.seen(level)
-        low = count / self._factor(count, level, size, 0.025, 0) if seen else 0.0
-        high = max(count, seen) * self._factor(max(count, seen), level, size, 0.975, 1)
-        low, high = (self.tail.fpir_of_count(each, growth) for each in (low, high))
-        return Estimate(rate, min(rate, low), max(rate, high))
+        low = _scaled(rate, 1 / self._factor(count, level, size, 0.025, 0)) if seen else 0.0
+        count = max(count, seen)
+        high = _scaled(self.tail.fpir_of_count(count, growth), self._factor(count, level, size, 0.975, 1))
+        return Estimate(rate, low, max(rate, high))
 
     def seen(self, threshold: float) -> int:
         """How many of the audited searches raised a false alarm."""
@@ -86,8 +86,7 @@ class FalseAlarms(Memoised):
             return self._counted_threshold(target, size)
         if not self.tail.line or target * len(self.owner) < 0.5:
             return None
-        growth = self.growth(size)
-        found = self.tail.threshold_where(lambda threshold: self.tail.fpir(threshold, growth) <= target)
+        found = self.tail.threshold_for(target, self.growth(size))
         # Rounded to the strict side: to a whole number if the scores are, or else to a small part of the tail's scale.
         whole = (self.tail.scores[-1000:] % 1 == 0).all()
         step = Decimal(10) ** (0 if whole else math.floor(math.log10(self.tail.line[1] / 300)))
@@ -100,15 +99,16 @@ class FalseAlarms(Memoised):
             count = max(1e-12, self.tail.expected(level, self.growth(size)))
             unseen = _PER_DECADE_UNSEEN * math.log10(max(1, 10 / count))
             more, fewer = (self._factor(count, level, size, share, 0.5, unseen) for share in (0.975, 0.025))
-            return min(threshold, self._reached_by(count * more)), max(threshold, self._reached_by(count / fewer))
+            lenient, strict = (
+                self.tail.threshold_for(_scaled(target, x), self.growth(size)) for x in (more, 1 / fewer)
+            )
+            return min(threshold, lenient), max(threshold, strict)
         trials = precision(self.owner, self.chances(threshold, size)[1])[1]
         low, high = (gammaincinv(target * trials + 0.5, share) / trials for share in (0.025, 0.975))
-        if low * len(self.owner) >= 1:
-            strict = self._counted_threshold(low, size)
-        else:  # No count shows so low a rate.
-            strict = self._reached_by(low * len(self.owner) / self.growth(size)) if self.tail.line else None
-        lenient = self._counted_threshold(min(1.0, high), size) or threshold
-        return min(threshold, lenient), math.inf if strict is None else max(threshold, strict)
+        lenient, beyond = (self._counted_threshold(each, size) for each in (min(1.0, high), low))
+        if beyond is None or low * len(self.owner) < self.growth(size):  # No count can show so low a rate.
+            beyond = math.inf
+        return threshold if lenient is None else min(threshold, lenient), max(threshold, beyond)
 
     def chances(self, threshold: float, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The least and the most that each search's chance of an alarm can be, up to the measured size."""
@@ -177,9 +177,6 @@ class FalseAlarms(Memoised):
         short = float(Context(_DIGITS, ROUND_FLOOR).create_decimal(strict))
         return short if meets(short) else strict
 
-    def _reached_by(self, count: float) -> float:
-        return self.tail.threshold_where(lambda threshold: self.tail.expected(threshold) <= count)
-
     def _factor(self, count: float, level: float, size: int, share: float, added: float, error: float = 0.0) -> float:
         """By what factor a count of non-matches may be out, on one side: by Poisson noise, and by the model's error.
 
@@ -197,3 +194,8 @@ class FalseAlarms(Memoised):
         peaks = self.non_matches.best[:, 0]
         alarms = np.bincount(self.owner[peaks >= min(level, self.tail.peaks[-min(20, len(peaks))])])
         return float(alarms @ alarms / alarms.sum()) if alarms.any() else 1.0
+
+
+def _scaled(fpir: float, factor: float) -> float:
+    """FPIR if false matches were this many times as frequent."""
+    return -math.expm1(factor * math.log1p(-min(fpir, 1 - 1e-12)))

@@ -80,7 +80,7 @@ def ratio_limits(rates: np.ndarray, trials: np.ndarray, chance: float) -> tuple[
     z = -float(ndtri(chance / (len(rates) * (len(rates) - 1))))
     centres = np.log(np.maximum(rates, 0.5 / trials))
     with np.errstate(divide="ignore"):
-        lows, highs = np.log([wilson(rate, n, z)[1:] for rate, n in zip(rates, trials, strict=True)]).T  # type: ignore[arg-type]
+        lows, highs = np.log([wilson(float(rate), float(n), z)[1:] for rate, n in zip(rates, trials, strict=True)]).T  # type: ignore[arg-type]
     down, up, apart = centres - lows, highs - centres, centres[:, None] - centres
     others = ~np.eye(len(rates), dtype=bool)
     least, most = (

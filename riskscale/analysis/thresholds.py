@@ -86,7 +86,7 @@ class OpenSet(Memoised):
         if size <= self.probes.size:
             return wilson(rate, trials).complement()
         rate, low, high = (
-            float(found @ self._survival(rank, each or 0)) / self.probes.counted.sum() for each in closed
+            float(found @ self._survival(rank, each or 0) / self.probes.counted.sum()) for each in closed
         )
         _, least, most = wilson(rate, trials)
         return Estimate(rate, min(low, least or 0), min(max(high, most or 0), closed.high or 0)).complement()

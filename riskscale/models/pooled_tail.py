@@ -10,7 +10,6 @@ measured power a little under 1. And where few scores or none were seen, their n
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -75,8 +74,12 @@ class PooledTail:
         measured = self.alarms(threshold) / len(self.peaks) if growth >= 1 else 0.0
         return max(float(measured), self.fpir_of_count(self.expected(threshold, growth), growth))
 
-    def threshold_where(self, meets: Callable[[float], bool]) -> float:
-        """The most lenient threshold that ``meets`` a condition which every stricter one meets too."""
+    def threshold_for(self, target: float, growth: float) -> float:
+        """The most lenient threshold whose FPIR is within the target."""
+
+        def meets(threshold: float) -> bool:
+            return self.fpir(threshold, growth) <= target
+
         at = bisect_left(self.scores, True, key=meets)
         beyond = max(np.nextafter(self.scores[-1], np.inf), self.line[0] + 12 * self.line[1] if self.line else -np.inf)
         lenient, strict = (

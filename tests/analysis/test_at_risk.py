@@ -91,3 +91,19 @@ def test_a_copied_template_is_found_even_by_a_weak_matcher(tmp_path):
     owner = np.where(margins > 0, margins, np.inf).argmin()
     data = features_dataset(np.vstack([features, features[owner]]), np.r_[subject, 500])
     assert (str(owner), "500") in suspects(run_audit(data, tmp_path, sizes=[100]))
+
+
+@pytest.mark.parametrize("owners_differ", [True, False])
+def test_one_bad_probe_does_not_lead_the_owners_at_risk(tmp_path, owners_differ):
+    rng, owner = np.random.default_rng(0), np.r_[0, np.repeat(np.arange(1, 61), 8)]
+    missed = rng.random(len(owner)) < np.where(owners_differ & (owner % 20 == 1), 0.7, 0.1)
+    mated = np.r_[-9, np.where(missed, 0.5, 2)[1:]]
+    data = scores_dataset(np.tile([0.0, 0, 1], (len(owner), 1)), owner, [-1, -2, -3], mated_scores=("probe", mated))
+    found = run_audit(data, tmp_path, sizes=4, ranks=1).at_risk
+    assert (found.owner_p_value < 0.01) == owners_differ and found.owner_p_value > 0
+    if owners_differ:
+        assert {each.owner for each in found.owners[:3]} == {"1", "21", "41"}
+        weight, usual = 8 / (7 + 1 / found.owner_correlation), np.mean(mated < 1)
+        assert found.owners[0].expected_miss_rate == pytest.approx(
+            usual + weight * (1 - found.owners[0].rank1_rate - usual)
+        )

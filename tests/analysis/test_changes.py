@@ -107,7 +107,7 @@ def test_history_holds_the_size_still(kept, capfd):
     assert found.audits[2].rate == pytest.approx(hits(scores(MATED - 0.12)).mean())
     picture = kept / "months/history.png"
     assert not picture.exists()
-    assert "Significant drop" in plots.history(found).get_legend_handles_labels()[1]
+    assert "Worse rank 1, FNIR or FPIR" in plots.history(found).get_legend_handles_labels()[1]
 
     assert main(["history", str(kept / "months"), "--size", "100"]) == 0
     header, *rows = capfd.readouterr().out.splitlines()

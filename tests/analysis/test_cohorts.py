@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from riskscale import InputError, read_result, run_audit
-from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
+from riskscale.analysis.intervals import ratio_limits
+from tests.oracles import BruteForce, features_dataset, lists_dataset, score_matrix, scores_dataset
 
 SUBJECTS, THRESHOLD = 300, 3.1
 SITES = {"north": 200, "south": 200, "weak": 160, "tiny": 10, "broken": 80, "visitor": 50}
@@ -94,3 +95,54 @@ def test_unusable_attributes_are_refused(tmp_path, by, cause):
     extra = {"site": ("probe", SITE), "serial": ("probe", np.arange(len(SITE)))}
     with pytest.raises(InputError, match=cause):
         run_audit(scores_dataset(SCORES, OWNER, np.arange(SUBJECTS), **extra), tmp_path, by=by)
+
+
+def test_the_spread_of_the_groups_is_summed_up(by_site):
+    rates = np.array([1 - FOUND[name == SITE].mean() for name in ("broken", "north", "south", "weak")])
+    gap = next(d for d in by_site.disparities if (d.figure, d.size) == ("miss", SUBJECTS))
+    gini = 4 / 3 * np.abs(rates[:, None] - rates).sum() / (2 * 4**2 * rates.mean())
+    expected = rates.max() / rates.prod() ** 0.25, gini, rates.max() / rates.min()
+    assert (gap.over_geometric_mean, gap.gini, gap.over_best) == pytest.approx(expected)
+    assert 1 < gap.over_best_low < gap.over_best < gap.over_best_high
+    assert all(d.gini is not None for d in by_site.disparities if d.size == 3000)
+    assert not by_site.false_candidates  # The gallery's sites are not known.
+
+
+@pytest.mark.parametrize("kind", ["matrix", "lists"])
+def test_false_alarms_by_both_sides_crossed_groups(tmp_path, kind):
+    gallery = np.arange(SUBJECTS)
+    data = (
+        scores_dataset(SCORES, OWNER, gallery)
+        if kind == "matrix"
+        else lists_dataset(np.nan_to_num(SCORES), OWNER, gallery, 9)
+    )
+    for prefix, dim, who in (("", "probe", OWNER), ("gallery_", "gallery", gallery)):
+        data = data.assign({f"{prefix}sex": (dim, np.array(["f", "m"])[who % 2]), f"{prefix}age": (dim, who % 3)})
+    [found] = run_audit(data, tmp_path, by="sex+Age", sizes=SUBJECTS, ranks=1, thresholds=THRESHOLD).cohorts
+    assert (found.attribute, len(found.false_candidates)) == ("sex+age", 36)
+    names, nearest = np.array([f"{'fm'[n % 2]} + {n % 3}" for n in range(6)]), np.nanargmax(TRUTH.others, axis=1)
+    for cell in found.false_candidates:
+        own = names[OWNER % 6] == cell.probe_group
+        count = (own & ALARM & (names[nearest % 6] == cell.candidate_group)).sum()
+        assert (cell.false_alarms, cell.fpir, cell.gallery_share) == (count, count / own.sum(), 1 / 6)
+
+
+def test_the_fairness_gate_compares_the_worst_group_with_the_best(tmp_path):
+    rng, ids = np.random.default_rng(2), np.arange(1000)
+    mated = rng.normal(np.where(ids < 700, 2, 4.5))
+    groups = {"majority": ("probe", ids < 700), "chance": ("probe", rng.integers(10, size=1000))}
+    data = scores_dataset(rng.normal(size=(1000, 2)), ids, [-1, -2], mated_scores=("probe", mated), **groups)
+    asked = {"sizes": 3, "ranks": 1, "thresholds": 4.5, "gates": {"greatest_cohort_ratio": 1.5}}
+    result = run_audit(data, tmp_path, by=list(groups), **asked)
+    fnir = next(d for d in result.cohorts[0].disparities if d.figure == "fnir")
+    assert fnir.ratio < 1.2 and 1.5 < fnir.over_best_low < 1.98 < fnir.over_best_high
+    assert [(gate.passed, gate.conclusive) for gate in result.gates] == [(False, True), (True, False)]
+    assert "the data cannot tell" in result.gates[1].message
+
+
+def test_more_groups_need_a_wider_gap():
+    def least(groups):
+        return ratio_limits(np.array([0.3, 0.1, *[0.2] * (groups - 2)]), np.full(groups, 300), 0.05)[0]
+
+    assert least(2) == pytest.approx(3 / np.exp(1.96 * np.sqrt(0.7 / 90 + 0.9 / 30)), rel=0.01)
+    assert least(20) < 0.8 * least(2)

@@ -28,7 +28,7 @@ def test_the_first_audit_has_nothing_to_drop_from(first):
     result = read_result(first)
     ratio, drop = result.gates
     assert result.passed
-    assert ratio.value == result.cohorts[0].disparities[0].high
+    assert ratio.value == max(gap.over_best_low for gap in result.cohorts[0].disparities)
     assert (drop.gate, drop.value) == ("no_drop", None)
     assert "Every gate was passed" in (first / "report.html").read_text("utf-8")
 
@@ -36,18 +36,36 @@ def test_the_first_audit_has_nothing_to_drop_from(first):
 @pytest.mark.parametrize("sign", [1, -1], ids=["similarities", "distances"])
 def test_gates_go_by_the_cautious_end(first, tmp_path, sign):
     known = read_result(first)
-    rate, errors, worst = known.measured.cmc[0], known.open_set[0], known.cohorts[0].disparities[0]
+    rate, errors, point = known.measured.cmc[0], known.open_set[0], known.operating_points[0].rates
     least = [(rate.low - 1e-6, SIZE, 1), (rate.rate - 1e-6, SIZE, 1), (rate.rate, SIZE, 10), (rate.low, 1e6, 1)]
     most = [(errors.fpir_high + 1e-6, SIZE), (errors.fpir + 1e-6, SIZE), (errors.fpir_high, 1e4)]
     gates = {
         "least_rate": [{"rate": limit, "size": size, "rank": rank} for limit, size, rank in least],
         "greatest_fpir": [{"fpir": limit, "size": size, "threshold": sign * 3.5} for limit, size in most],
-        "greatest_cohort_ratio": worst.ratio + 1e-6,
+        "greatest_fnir": [
+            {"fnir": point.fnir_high + 1e-6, "size": SIZE, "fpir": 0.1},
+            {"fnir": point.fnir_high, "size": 1e4, "fpir": 0.1},
+            {"fnir": errors.fnir + 1e-6, "size": SIZE, "threshold": sign * 3.5},
+        ],
     }
-    result = run_audit(system(4, sign), tmp_path, by="side", gates=gates, **QUICK)
-    assert [verdict.passed for verdict in result.gates] == [True, False, True, False, True, False, False, False]
+    result = run_audit(system(4, sign), tmp_path, gates=gates, **QUICK)
+    assert [verdict.passed for verdict in result.gates] == [
+        True,
+        False,
+        True,
+        False,
+        True,
+        False,
+        False,
+        True,
+        False,
+        False,
+    ]
     assert not result.passed
-    assert [result.gates[n].value for n in (0, 4, 7)] == pytest.approx([rate.low, errors.fpir_high, worst.high])
+    expected = [rate.low, errors.fpir_high, point.fnir_high, errors.fnir_high]
+    assert [result.gates[n].value for n in (0, 4, 7, 9)] == pytest.approx(expected)
+    assert [n for n, verdict in enumerate(result.gates) if verdict.basis == "forecast"] == [3, 6, 8]
+    assert all(f"Judged on a {verdict.basis}" in verdict.message for verdict in result.gates)
 
 
 def test_a_failed_gate_writes_everything_and_fails_again(first, tmp_path, capfd):
@@ -80,6 +98,31 @@ def test_a_drop_fails_until_it_is_accepted(first, tmp_path):
     assert audit_month(tmp_path, "third", 3.5) == (False, "Since first")
     assert audit_month(tmp_path, "fourth", 3.5, baseline=tmp_path / "second") == (True, "Since second")
     assert audit_month(tmp_path, "fifth", 3, baseline=tmp_path / "fifth")[0]
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["similarities", "distances"])
+def test_scores_that_drift_upward_fail_though_rank_1_is_untouched(tmp_path, sign, capsys):
+    options = {"thresholds": sign * 3.5, "gates": {"no_drop": True}, **QUICK}
+    run_audit(system(4, sign), tmp_path / "a", **options)
+    drifted = system(4, sign).assign(scores=system(4, sign).scores + sign * 0.2)
+    [drop] = run_audit(drifted, tmp_path / "b", **options).gates
+    assert not drop.passed and f"FPIR at threshold {sign * 3.5} at 400" in drop.message
+    found, peaks = compare(tmp_path / "a", tmp_path / "b"), np.where(np.eye(SIZE), -9, NOISE).max(axis=1)
+    fnir, fpir = found.open_set_differences
+    assert (found.differences[0].difference, fnir.difference, fnir.target_fpir) == (0, 0, 0.01)
+    assert (fpir.old, fpir.new, fpir.verdict) == ((peaks >= 3.5).mean(), (peaks >= 3.3).mean(), "worse")
+    later = history(tmp_path).audits[1]
+    assert (later.fnir, later.fpir, later.open_set_changes) == (fnir.new, fpir.new, (fnir, fpir))
+    assert main(["history", str(tmp_path)]) == 0
+    assert capsys.readouterr().out.count("worse") == 1
+
+
+def test_more_misses_at_the_threshold_fail_though_rank_1_is_untouched(tmp_path):
+    clear = scores_dataset(NOISE + 9 * np.eye(SIZE), IDS, IDS)
+    run_audit(clear, tmp_path / "a", **QUICK)
+    faint = clear.assign(scores=clear.scores - np.where(IDS % 4, 0, 9)[:, None])  # A whole search scores lower.
+    [drop] = run_audit(faint, tmp_path / "b", previous=tmp_path / "a", **QUICK).gates
+    assert not drop.passed and "FNIR at FPIR 1% at 400 has changed by +2" in drop.message
 
 
 def test_a_slow_decline_fails(first, tmp_path):
@@ -141,6 +184,7 @@ def test_a_gate_that_cannot_be_judged_fails(first, tmp_path):
         ({"least_rate": {"rate": 0.9}}, "missing required field `size`"),
         ({"least_rate": 0.9}, "must be a table with the keys: rate, size, rank"),
         ({"greatest_fpir": {"fpir": 0.1, "size": 10, "threshold": float("nan")}}, "threshold"),
+        ({"greatest_fnir": {"fnir": 0.1, "size": 10}}, "either fpir or threshold"),
         ({"greatest_cohort_ratio": 2}, "Pass by=ATTRIBUTE"),
         ({"no_drop": "maybe"}, "no_drop"),
         (False, "must be a table"),

@@ -66,6 +66,13 @@ def test_a_scan_answers_as_it_did(expected, audit):
     for answers, name in product((found, old), ("predictions", "backtests")):
         # c8855ab stopped that model's fit before it had converged.
         answers[name] = [row for row in answers[name] if row["model"] != "latent"]
+    for answers in (found, old):
+        # Its forecasts at a threshold, and its intervals for FNIR at a target FPIR, have been corrected too.
+        size = read_result(audit).counts.gallery_size
+        answers["open_set"] = [row for row in answers["open_set"] if row["size"] <= size]
+        answers["operating_points"] = [point for point in answers["operating_points"] if point["size"] <= size]
+        for point in answers["operating_points"]:
+            del point["rates"]["fnir_low"], point["rates"]["fnir_high"]
     assert_holds(found, old)
 
 

@@ -48,6 +48,6 @@ def test_a_degenerate_audit_gets_a_report(tmp_path, name):
         )
     page = Page.at(tmp_path / "report.html")
     assert read_result(tmp_path) == result
-    assert f"Among {result.counts.gallery_size} people" in page.text
-    assert len(page.svgs) == 8
+    assert f"a gallery of {result.counts.gallery_size}" in page.text
+    assert len(page.svgs) == 9
     assert not re.search(r"\b(nan|None)\b(?! is near)", " ".join([page.text, *page.labels]))

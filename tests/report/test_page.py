@@ -10,15 +10,18 @@ import pytest
 
 from riskscale import build_report, read_result, run_audit
 from riskscale.cli import main
-from riskscale.wording import percent
+from riskscale.wording import interval, rounded
 from tests.report.pages import CODE, GROUPS, IDS, Page, awkward_input
 
 
 def test_the_page_opens_with_the_answer(audited):
     result, text = read_result(audited), Page.at(audited / "report.html").text
     opening, forecast = text.partition("Accuracy against gallery size")[0], result.predictions[0]
-    assert f"Among 600 people, the right one comes first in {percent(result.measured.cmc[0].rate)}" in opening
-    assert f"Among 10,000, expect {percent(forecast.rate)} ({percent(forecast.low)} to" in opening
+    first, fnir = result.measured.cmc[0], next(p.rates for p in result.operating_points if p.target_fpir == 0.01)
+    assert f"for {result.counts.owners} different people, against a gallery of 600" in opening
+    assert f"Among 10,000, expect it to miss {rounded(fnir.fnir, fnir.fnir_low, fnir.fnir_high)}" in opening
+    assert f"Among 600, the right person comes first in {rounded(first.rate, first.low, first.high)}" in opening
+    assert f"Among 10,000, expect {interval(forecast.rate, forecast.low, forecast.high)}" in opening
     assert f"up to {result.capacities[-1].safe_size:,} people is safe" in opening
     assert all(each.message in opening for each in (result.gates[0], *result.warnings))
     assert result.provenance.fingerprint in text
@@ -39,7 +42,7 @@ def test_ids_and_attributes_stay_text(audited):
 def test_the_page_refers_to_nothing_outside(audited):
     source = (audited / "report.html").read_text("utf-8")
     page = Page(source)
-    assert len(page.svgs) == 8
+    assert len(page.svgs) == 9
     assert all(url.startswith("data:") for url in page.urls)
     assert not re.search(r"://|url\(|@import", source)
     assert not [svg for svg in page.svgs if re.search(r'href="[^#]|url\([^#]', svg)]
@@ -56,7 +59,8 @@ def test_redacting_leaves_every_id_out(audited, tmp_path):
     assert ids_in(tmp_path / "public.html") == set()
     assert "Suspected duplicate enrolments: 1" in Page.at(tmp_path / "public.html").text
 
-    run_audit(awkward_input(), tmp_path / "audit", sizes=[600], ranks=[1], redact=True)
+    run_audit(awkward_input(), tmp_path / "audit", sizes=[600], ranks=[1], redact=True, matcher="<i>Acme 2")
+    assert "<i>Acme 2" in Page.at(tmp_path / "audit/report.html").texts
     assert ids_in(tmp_path / "audit/report.html") == set()
     build_report(tmp_path / "audit")
     assert ids_in(tmp_path / "audit/report.html") == set()

@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import pytest
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from riskscale import compare, history, plots, read_result
-from riskscale.wording import percent
+from riskscale.result import FalseCandidates
+from riskscale.wording import interval, percent
+
+CELLS = (FalseCandidates("$a", "b", 10, 1, 0.1, 1.0),)
 
 
 @pytest.mark.parametrize("name", plots.__all__)
@@ -12,6 +17,7 @@ def test_every_figure_returns_its_axes(audited, tmp_path, name):
     (tmp_path / "$a_$").symlink_to(audited)
     data = {
         "cohorts": lambda: read_result(audited).cohorts[0],
+        "false_candidates": lambda: replace(read_result(audited).cohorts[0], false_candidates=CELLS),
         "comparison": lambda: compare(audited, audited),
         "history": lambda: history(tmp_path),
     }.get(name, lambda: read_result(audited))()
@@ -33,3 +39,12 @@ def test_the_measured_curve_ends_where_the_forecast_begins(audited):
 @pytest.mark.parametrize(("rate", "text"), [(0.5, "50.00%"), (1, "100.00%"), (0.999999, "99.9999%"), (1e-6, "0.0001%")])
 def test_an_error_is_not_rounded_away(rate, text):
     assert percent(rate) == text
+
+
+@pytest.mark.parametrize(
+    ("estimate", "text"),
+    [((0.5123, 0.43, 0.57), "51% (43% to 57%)"), ((0.8271, 0.812, 0.841), "82.7% (81.2% to 84.1%)"),
+     ((0.003, 0.0015, 0.006), "0.30% (0.15% to 0.60%)"), ((0.95, 0.81, 0.996), "95% (81% to 99.6%)")],
+)  # fmt: skip
+def test_a_rate_has_the_digits_that_its_interval_supports(estimate, text):
+    assert interval(*estimate) == text

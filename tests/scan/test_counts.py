@@ -148,3 +148,9 @@ def test_features_and_their_scores_give_one_audit(tmp_path):
         rates.append([p.rate for p in run_audit(tmp_path / f"{scores}.zarr", tmp_path / f"{scores}").measured.cmc])
     assert 0.3 < rates[0][0] < 0.95
     assert rates[0] == rates[1]
+
+
+def test_a_sample_does_not_meet_itself_under_another_subject():
+    ids = {"probe_id": ("probe", ["a", "b"]), "gallery_id": ("gallery", ["x", "y", "a"])}
+    summary = scanned(scores_dataset([[5, 1, 9], [1, 5, 2]], [0, 1], [0, 1, 2], **ids), (2, 3))
+    assert (summary.testers.tolist(), summary.above.tolist()) == ([1, 2], [0, 0])
