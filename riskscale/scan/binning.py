@@ -19,7 +19,7 @@ _RUNS = 4
 SAMPLED_PAIRS = 1 << 22
 _LONGEST_STRIDE = 2039
 _LADDER_SHARES = np.r_[0.97, 0.85, np.geomspace(0.7, 3e-5, 29)]  # Of the non-matches, above each level.
-_PRIOR_SCORES = 8  # What is expected of a probe counts for as much as this many sampled scores.
+_PRIOR_SCORES = 8  # The like probes count for as much as this many sampled scores.
 
 
 @dataclass(frozen=True)
@@ -79,16 +79,20 @@ def choose_binning(mated: np.ndarray, pilot: np.ndarray, thresholds: np.ndarray,
 def ladder_counts(steps: np.ndarray, testers: np.ndarray, binning: Binning) -> np.ndarray:
     """Each probe's testers at or above each level of the ladder, from its binned scores on each step of the ladder.
 
-    Below the cut only a sample was binned. A probe's few sampled scores say little, so they are combined with what its
-    full count above the cut leads one to expect (a Poisson count, with a gamma prior).
+    Below the cut only a sample was binned. A probe's few sampled scores say little, so they are combined with those of
+    the probes that have a like count above the cut (a Poisson count, with a gamma prior).
     """
     counts = np.cumsum(steps[:, :0:-1], axis=1, dtype=np.int32)[:, ::-1]
     first_counted = int(np.searchsorted(binning.ladder, binning.cut, side="right"))
     if binning.stride > 1 and first_counted < len(binning.ladder):
         counted = counts[:, first_counted].copy()
+        share = counted / np.maximum(testers, 1)
+        bounds = np.quantile(share, np.linspace(0, 1, 2 + min(30, len(share) // 16))[1:-1])
+        alike = np.searchsorted(bounds, share)
         for level in reversed(range(first_counted)):
             sampled = counts[:, level] - counted
-            expected = binning.stride * (sampled.sum() + 1e-9) * (counted + 1) / (counted + 1).sum()
+            pooled = (np.bincount(alike, sampled) + 0.1) / (np.bincount(alike, testers) + 1)
+            expected = binning.stride * pooled[alike] * np.maximum(testers, 1)
             found = counted + (_PRIOR_SCORES + sampled) / (_PRIOR_SCORES / expected + 1 / binning.stride)
             counts[:, level] = np.clip(np.rint(found), counts[:, level + 1], testers)
     return counts

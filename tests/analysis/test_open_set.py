@@ -99,7 +99,9 @@ def test_any_threshold_can_be_asked_afterwards(monkeypatch, kind, sampled):
         expected = by_brute_force(scores, threshold, size)
         assert alarms.rate(threshold, size) == pytest.approx(expected, abs=0.015 if sampled else 0.003)
         assert alarms.is_counted(threshold, size) == (size == 6000)
-    assert by_brute_force(scores, alarms.threshold_for(0.2, 5), 5) == pytest.approx(0.18, abs=0.035)
+    assert by_brute_force(scores, alarms.threshold_for(0.2, 5), 5) == pytest.approx(
+        0.2 if sign > 0 else 0.145, abs=0.02
+    )
 
 
 def test_without_the_ladder_a_list_cut_short_gives_bounds(audited):
@@ -119,7 +121,7 @@ def test_no_false_alarm_is_shown_as_a_bound(audited):
     assert found[6, 400, 1].fpir == 0 < found[7, 4000, 1].fpir < found[6, 4000, 1].fpir < 1e-4
     assert found[6, 4000, 1].fpir_high == pytest.approx(3.7 / 2000 * 10, rel=0.15)
     assert {(row.fpir_low, row.false_alarms_seen) for row in found.values()} == {(0, 0)}
-    assert "none seen; under 0.20%" in as_text(tables.answers(answers))
+    assert "none seen; under 0.20%" in tables.as_text(tables.answers(answers))
 
 
 def test_the_usual_targets_are_given_as_far_as_the_searches_can_show_them(audited, tmp_path):

@@ -17,7 +17,7 @@ from tests.report.pages import CODE, GROUPS, IDS, Page, awkward_input
 def test_the_page_opens_with_the_answer(audited):
     result, text = read_result(audited), Page.at(audited / "report.html").text
     opening, forecast = text.partition("Accuracy against gallery size")[0], result.predictions[0]
-    first, fnir = result.measured.cmc[0], next(p.rates for p in result.operating_points if p.target_fpir == 0.01)
+    first, fnir = result.measured.cmc[0], result.operating_points[-1].rates
     assert f"for {result.counts.owners} different people, against a gallery of 600" in opening
     assert f"Among 10,000, expect it to miss {rounded(fnir.fnir, fnir.fnir_low, fnir.fnir_high)}" in opening
     assert f"Among 600, the right person comes first in {rounded(first.rate, first.low, first.high)}" in opening
