@@ -129,17 +129,6 @@ def strong_matchers() -> None:
     print_table(["Strong matchers", "Miss rate at 100× within a factor of 2", "Coverage"], [row])
 
 
-def false_alarms() -> None:
-    rows = []
-    for name in LARGE:
-        scores = owner_tester(name)[1]
-        threshold, size = np.quantile(np.nanmax(scores, axis=1), 0.9), scores.shape[1]
-        asked = (threshold, size, 1, ("grother-phillips",))
-        found = np.array([[row.fpir for row in analysis.open_set.rates(*asked)] for analysis in draws(name, 10)]).T
-        rows.append([name, *(f"{some.mean():.3f} ({some.min():.3f} to {some.max():.3f})" for some in found)])
-    print_table(["A true FPIR of 0.10, from a tenth: mean and range", "`recommended`", "`grother-phillips`"], rows)
-
-
 def timings() -> None:
     rows, questions = [], Questions(ranks=(1, 10), target_rates=(0.99, 0.95, 0.9))
     for probes, subjects in ((5000, 10_000), (5000, 1_000_000), (1_000_000, 10_000)):
@@ -165,7 +154,6 @@ def main() -> None:
         accuracy(groups)
         refitted_weights(known)
         strong_matchers()
-        false_alarms()
         timings()
 
 

@@ -54,7 +54,7 @@ def whole_number(value: object, what: str, least: int, most: int = 10**15) -> in
 
 
 def known_key(key: str, valid: Collection[str], where: object) -> str:
-    """Letter case does not matter, and a hyphen or a space is an underscore."""
+    """The valid key that ``key`` stands for, whatever its case, hyphens and spaces. An unknown one raises."""
     name = str(key).strip().lower().replace("-", "_").replace(" ", "_")
     if name not in valid:
         [nearest] = get_close_matches(name, valid, 1, cutoff=0)

@@ -1,4 +1,7 @@
-"""How often is the right person found? The closed-set rates, measured and forecast, with the fits and backtests."""
+"""How often is the right person found? The identification rates, measured and forecast.
+
+Each function marked ``@question`` fills the field of ``Result`` that has its name.
+"""
 
 import math
 from itertools import product
@@ -22,6 +25,7 @@ def counts(analysis: Analysis) -> Counts:
 
 @question
 def measured(analysis: Analysis) -> Measured:
+    """The rate at each rank (the CMC) and the equal error rate, as counted in the audited gallery."""
     summary, size = analysis.probes.summary, analysis.probes.size
     ranks = sorted({*range(1, min(size, _CMC_RANKS) + 1), *analysis.asked.ranks})
     known = [rank for rank in ranks if not analysis.estimator.unknown_share("exact", size, rank)]
@@ -31,12 +35,13 @@ def measured(analysis: Analysis) -> Measured:
 
 
 def _cmc_point(analysis: Analysis, rank: int) -> CmcPoint:
+    """With the rates if the mate won every tie, and if it lost every one."""
     searches, at = analysis.probes.searches, analysis.probes.searches.rank_counts
     rate, low, high = analysis.estimator.estimate("exact", searches.size, rank)
     assert rate is not None and low is not None and high is not None
 
     def rate_if_beaten_by(testers: np.ndarray) -> float:
-        misses = 1 - hits(testers, 0 * testers, at.testers, searches.size, rank)
+        misses = 1 - hits(testers, np.zeros_like(testers), at.testers, searches.size, rank)
         return analysis.probes.share * (1 - float(searches.shares @ misses)) if at.tied.any() else rate
 
     return CmcPoint(rank, rate, rate_if_beaten_by(at.above), max(0.0, rate_if_beaten_by(at.above + at.tied)), low, high)
@@ -44,6 +49,7 @@ def _cmc_point(analysis: Analysis, rank: int) -> CmcPoint:
 
 @question
 def fits(analysis: Analysis) -> Fits:
+    """The parameters of the two published models of risk. Weibull's scale is capped where a float would overflow."""
     w, b = (fitted(analysis.probes.searches, name) for name in ("weibull", "beta"))
     return Fits(
         WeibullFit(w.shape, math.exp(min(w.log_scale, 700)), w.log_scale, w.r2) if isinstance(w, Weibull) else None,
