@@ -29,7 +29,7 @@ def _by(whole: Analysis, grouping: Grouping) -> Cohorts:
     probes, questions = whole.probes, whole.asked
     sizes = tuple(sorted({probes.size, *whole.sizes}))
     sign, ranks = probes.summary.settings.sign, tuple(sorted({1, *questions.ranks}))
-    threshold = max((sign * value for value in questions.thresholds), default=None)
+    threshold = max((sign * value for value in questions.thresholds or ()), default=None)
     if threshold is None:
         threshold = whole.open_set.alarms.threshold_for(min(questions.target_fpirs, default=_USUAL_FPIR), probes.size)
     shared = None if threshold is None else sign * threshold
