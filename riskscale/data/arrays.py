@@ -23,6 +23,7 @@ from zarr.storage import StorePath
 
 from riskscale.data import chunks
 from riskscale.data.chunks import StrictStore, file_shape, hides_chunks, lost_chunk
+from riskscale.data.coding import Coding
 from riskscale.errors import InputError
 from riskscale.runtime.location import Location, storage_errors
 
@@ -46,6 +47,7 @@ class StoredArray:
     axes: tuple[int, ...]
     ours: bool = True  # Whether riskscale wrote it, in which case no chunk may be absent.
     allow_missing: bool = False
+    coding: Coding | None = None  # Applied to whatever is read.
 
     def __post_init__(self) -> None:
         if (grid := self.document.get("chunk_grid", {}).get("name", "regular")) != "regular":
@@ -79,11 +81,11 @@ class StoredArray:
         """
         if self.allow_missing or not hides_chunks(self.document):
             return None
-        if self.dtype.kind not in "biufTU":
+        if (dtype := self._array.dtype).kind not in "biufTU":
             raise InputError(
                 f"The shards of {self.location} cannot be checked for lost chunks. Save it without shards."
             )
-        zero, one = np.zeros((), self.dtype).item(), np.ones((), self.dtype).item()
+        zero, one = np.zeros((), dtype).item(), np.ones((), dtype).item()
         return self._open(fill_value=one if self._array.fill_value == zero else zero)
 
     @property
@@ -105,7 +107,7 @@ class StoredArray:
 
     @property
     def dtype(self) -> np.dtype:
-        return self._array.dtype
+        return self.coding.dtype if self.coding else self._array.dtype
 
     @cached_property
     def is_plain(self) -> bool:
@@ -125,13 +127,14 @@ class StoredArray:
         values = chunks.read_chunk(self.location.url, self.metadata, stored) if self.is_plain else None
         if values is None:
             values = self._get(stored)
-        return np.transpose(values, self.axes)
+        return np.transpose(self.coding.decode(values) if self.coding else values, self.axes)
 
     def points(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Single cells of a matrix, reading only the chunks that hold them."""
         if not len(rows):
             return np.empty(0, self.dtype)
-        return self._get(self._stored([rows, columns]), points=True)
+        values = self._get(self._stored([rows, columns]), points=True)
+        return self.coding.decode(values).astype(self.dtype) if self.coding else values
 
     def whole(self) -> np.ndarray:
         return self.read()
@@ -173,7 +176,7 @@ class StoredArray:
 
         values = read(self._array)
         other = self._with_other_fill
-        if other is not None and not np.array_equal(values, read(other), equal_nan=self.dtype.kind == "f"):
+        if other is not None and not np.array_equal(values, read(other), equal_nan=values.dtype.kind == "f"):
             raise _FilledError
         return values
 

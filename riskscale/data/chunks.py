@@ -31,7 +31,10 @@ _FLOATS = {"float16": "<f2", "float32": "<f4", "float64": "<f8"}
 def lost_chunk(chunk: object, *, ours: bool) -> InputError:
     remedy = "Restore it, or write the store again."
     if not ours:
-        remedy += " If absent chunks are meant to read as the fill value, pass --allow-missing-chunks."
+        remedy += (
+            " Zarr and xarray leave out a chunk that is all fill value, and that looks the same. "
+            "If the store is whole, pass --allow-missing-chunks."
+        )
     return InputError(f"Chunk {chunk} is missing. {remedy}")
 
 

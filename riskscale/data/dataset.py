@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 
 from riskscale.data.arrays import StoredArray, create_array, planned_array, rows_per_chunk, write_region
+from riskscale.data.coding import Coding
 from riskscale.data.importing.names import as_features
 from riskscale.data.schema import Input, axis_order
 from riskscale.errors import InputError
@@ -118,9 +119,20 @@ def _arrays(dataset: xr.Dataset, unlabelled: bool) -> dict[str, DatasetArray]:
     for name in sorted(dataset.variables, key=str):
         variable = dataset.variables[name]
         variable = variable.transpose(*(variable.dims[axis] for axis in axis_order(str(name), variable.dims)))
+        variable = _decoded(variable, name)
         dtype = variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object)
         arrays[str(name)] = DatasetArray(variable, variable.shape, dtype, variable.dims)
     return as_features(arrays, "the Dataset") if unlabelled else arrays
+
+
+def _decoded(variable: xr.Variable, name: Hashable) -> xr.Variable:
+    """Apply ``_FillValue`` and the like. They are still among the attributes only if xarray has not applied them."""
+    if not isinstance(variable.dtype, np.dtype) or not (coding := Coding.of(variable.attrs, variable.dtype, name)):
+        return variable
+    if variable._in_memory or variable.ndim < 2:
+        return xr.Variable(variable.dims, coding.decode(variable.to_numpy()))
+    blocks = (variable if variable.chunks else variable.chunk("auto")).data
+    return xr.Variable(variable.dims, blocks.map_blocks(coding.decode, dtype=coding.dtype))
 
 
 def _fingerprint(dataset: xr.Dataset, arrays: Mapping[str, DatasetArray], copies: Mapping[str, StoredArray]) -> str:

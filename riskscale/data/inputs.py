@@ -4,21 +4,16 @@ Commands use ``importing.direct.opened_input``, which also takes files in other 
 """
 
 import os
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import zarr
-
-from riskscale.data.arrays import StoredArray
-from riskscale.data.damage import reporting_damage
 from riskscale.data.importing.names import as_features
 from riskscale.data.npz import open_npz
 from riskscale.data.schema import Input
-from riskscale.data.stores import OpenStore, _axes, open_store
+from riskscale.data.stores import is_bare_array, open_bare_array, open_store
 from riskscale.errors import InputError
-from riskscale.runtime.location import Location, storage_errors
+from riskscale.runtime.location import Location
 
 if TYPE_CHECKING:
     import numpy as np
@@ -43,25 +38,10 @@ def open_input(source: Source, *, allow_missing_chunks: bool = False, unlabelled
         return open_npz(Path(location.url), unlabelled=unlabelled)
     if not location.is_local and location.name.lower().endswith(".npz"):
         raise InputError(f"{location} is not on this machine. Download it, or convert it to a Zarr store.")
-    bare = unlabelled and is_bare_array(location)
-    store = (open_bare_array if bare else open_store)(location, allow_missing=allow_missing_chunks)
+    if unlabelled and is_bare_array(location):
+        store = open_bare_array(location, "features", allow_missing=allow_missing_chunks)
+    else:
+        store = open_store(location, allow_missing=allow_missing_chunks)
     if unlabelled:
         store = replace(store, arrays=as_features(store.arrays, location))
     return Input(str(location), store.arrays, store.attributes, store.fingerprint(), store.fingerprint, unlabelled)
-
-
-def is_bare_array(location: Location) -> bool:
-    """Whether it is one Zarr array, and not a group."""
-    document = (location / "zarr.json").read() or b""
-    return bool(re.search(rb'"node_type"\s*:\s*"array"', document) and b'"group"' not in document) or bool(
-        (location / ".zarray").stamp()
-    )
-
-
-def open_bare_array(location: Location, *, allow_missing: bool = False) -> OpenStore:
-    """As a store that holds only ``features``."""
-    errors = (ValueError, KeyError, TypeError)
-    with reporting_damage(errors, f"The metadata of {location} is damaged", "Restore it."), storage_errors(location):
-        array = zarr.open_array(location.zarr_store(read_only=True), mode="r")
-    axes = _axes("features", array)
-    return OpenStore({"features": StoredArray(location, array.metadata, axes, False, allow_missing)}, {})

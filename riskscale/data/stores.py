@@ -10,13 +10,14 @@ The mark is written last, so an unfinished store is never taken for a whole one,
 replaced. ``open_store`` also opens other programs' stores, in Zarr 2 or 3, sharded or not.
 """
 
+import base64
 import hashlib
 import json
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ import zarr
 
 from riskscale.data.arrays import StoredArray, create_array, save_metadata, write_region
 from riskscale.data.chunks import lost_chunk
-from riskscale.data.schema import VARIABLES, axis_order
+from riskscale.data.coding import Coding
+from riskscale.data.damage import reporting_damage
+from riskscale.data.schema import MAIN, VARIABLES, axis_order
 from riskscale.errors import InputError, check_format_version
 from riskscale.runtime.location import Location, storage_errors
 from riskscale.runtime.output import Output
@@ -112,8 +115,9 @@ class StoreWriter:
             values = values.astype(np.dtypes.StringDType())
         write_region(self.create(name, dims, values.shape, values.dtype), (0,) * values.ndim, values)
 
-    def finish(self) -> None:
-        """Write the mark, which makes the store complete."""
+    def finish(self, attributes: Mapping[str, Any] | None = None) -> None:
+        """Write the mark, which makes the store complete, with any attributes that were not known at first."""
+        self._attributes.update(attributes or {})
         mark = {"role": self._role, "format_version": FORMAT_VERSION, "complete": True, "variables": list(self.arrays)}
         group = {"zarr_format": 3, "node_type": "group", "attributes": {**self._attributes, MARK: mark}}
         (self.store / GROUP).write(json.dumps(group, indent=2, allow_nan=False).encode())
@@ -128,7 +132,10 @@ class OpenStore:
         """A digest of the metadata and of each chunk file's size and time, which needs no chunk to be read."""
         digest = hashlib.sha256(json.dumps(self.attributes, sort_keys=True, default=str).encode())
         for name, array in sorted(self.arrays.items()):
-            digest.update(f"{name} {array.shape} {array.dtype} {array.metadata.fill_value!r}".encode())
+            dtype = replace(array, coding=None).dtype
+            digest.update(f"{name} {array.shape} {dtype} {array.metadata.fill_value!r}".encode())
+            if (coding := array.coding) and name in (*MAIN, "mated_scores"):  # It changes what the values mean.
+                digest.update(f"{coding.missing} {coding.scale} {coding.offset} {coding.is_unsigned}".encode())
             listed = array.location.files() if array.location.can_list else None
             for key, _ in array.files():
                 stamp = (array.location / key).stamp() if listed is None else listed.get(key)
@@ -159,9 +166,18 @@ def open_store(store: Location, *, allow_missing: bool = False) -> OpenStore:
         raise InputError(f"There is no Zarr store or .npz file at {store}. Check the path.") from None
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"The metadata of {store} is damaged ({error}). Restore it.") from None
+    # Where nothing is missing, xarray writes no fill value at all, and Zarr by itself always does.
+    by_xarray = any(array.metadata.fill_value is None for array in arrays.values())
     return OpenStore(
         {
-            name: StoredArray(store / name, array.metadata, _axes(name, array), ours, allow_missing and not ours)
+            name: StoredArray(
+                store / name,
+                array.metadata,
+                _axes(name, array),
+                ours,
+                allow_missing and not ours,
+                _coding(name, array, by_xarray),
+            )
             for name, array in arrays.items()
         },
         attributes,
@@ -185,8 +201,41 @@ def _arrays(store: Location, group: zarr.Group, written: list[str] | None) -> di
     return arrays
 
 
+def is_bare_array(location: Location) -> bool:
+    """Whether it is one Zarr array, and not a group."""
+    try:
+        return (
+            bool((location / ".zarray").stamp()) or json.loads((location / GROUP).read() or b"")["node_type"] == "array"
+        )
+    except (ValueError, KeyError, TypeError):
+        return False
+
+
+def open_bare_array(location: Location, name: str, *, allow_missing: bool = False) -> OpenStore:
+    """As though it were a store with one variable of this name."""
+    errors = (ValueError, KeyError, TypeError)
+    with reporting_damage(errors, f"The metadata of {location} is damaged", "Restore it."), storage_errors(location):
+        array = zarr.open_array(location.zarr_store(read_only=True), mode="r")
+    stored = StoredArray(
+        location, array.metadata, _axes(name, array), False, allow_missing, _coding(name, array, False)
+    )
+    return OpenStore({name: stored}, {})
+
+
 def _axes(name: str, array: zarr.Array) -> tuple[int, ...]:
-    if name in VARIABLES and {"scale_factor", "add_offset"} & set(array.attrs):
-        raise InputError(f"'{name}' is packed with scale_factor or add_offset. Save it again without them.")
     dims: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
     return axis_order(name, tuple(dims or [None] * array.ndim))
+
+
+def _coding(name: str, array: zarr.Array, by_xarray: bool) -> Coding | None:
+    """xarray keeps ``_FillValue`` as the array's own fill value in Zarr 2, and that of a float in base 64 in Zarr 3.
+
+    A fill value of 0 is also Zarr's default, so it marks missing values only in a store that xarray wrote.
+    """
+    attributes: dict[str, Any] = dict(array.attrs)
+    fill = array.metadata.fill_value
+    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes and (by_xarray or fill != 0):
+        attributes.setdefault("_FillValue", fill)
+    if isinstance(text := attributes.get("_FillValue"), str) and re.fullmatch(r"[A-Za-z0-9+/]{11}=", text):
+        attributes["_FillValue"] = np.frombuffer(base64.b64decode(text), "<f8")
+    return Coding.of(attributes, array.dtype, name)

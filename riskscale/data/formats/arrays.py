@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from riskscale.data import ids
 from riskscale.data.formats.matrices import CORNER, matrix_ids
+from riskscale.data.formats.sides import by_side, subject_array
 from riskscale.data.importing import identities, names
 from riskscale.data.importing.containers import Array, open_container
 from riskscale.data.importing.rows import Column, Rows
@@ -24,19 +25,22 @@ from riskscale.options.data import FileOptions
 _OF_SCORES = {"higher_is_better", "all_against_all", "mask", "mates"}
 
 
-def read(path: Path, options: FileOptions, kind: str | None, opened: ExitStack) -> Rows:
+def read(path: Path, arrays: dict[str, Array], options: FileOptions, kind: str | None, opened: ExitStack) -> Rows:
     """``kind`` is "matrix" or "embeddings", or None to go by the names and the flags."""
-    arrays = opened.enter_context(open_container(path))
     main = _main(path, arrays, options.key)
     if "candidate_score" in arrays:
         raise InputError(f"{path} already has the variables of an input. Audit it as it is.")
     others, name = _beside(main, arrays), names.plain(_last(main.name))
     notes: list[str] = []
 
+    sides = dict(zip(("gallery_subject", "probe_subject"), by_side(arrays), strict=True))
+
     def take(given: str | None, role: str) -> Array | None:
         """Claim the array that an option names or, without the option, the one with a familiar name for the role."""
         at = None if given else names.find(role, list(others), options.columns, path)
         array = arrays.get(given.strip("/")) if given else None if at is None else list(others.values())[at]
+        if not array and not given and role in sides and not options.labels:
+            array = subject_array(sides[role], path)
         for key in [key for key, other in others.items() if other is array]:
             del others[key]
         return array
@@ -91,6 +95,13 @@ def read(path: Path, options: FileOptions, kind: str | None, opened: ExitStack) 
         main, mask = upright, mask.transposed() if mask and upright is not main else mask
     stated = others.pop("higher_is_better", None)
     variables = {"gallery_id": others.pop("gallery_id").vector()} if "gallery_id" in others else {}
+    of_gallery, of_probes = by_side({array.name: array for array in others.values()})
+    for rest, array in of_gallery.items():
+        if array.name not in VARIABLES and array.is_vector and math.prod(array.shape) == main.shape[1]:
+            others = {key: other for key, other in others.items() if other is not array}
+            variables[names.of_gallery(rest)] = array.vector()
+            if rest in of_probes and rest not in VARIABLES:  # The two sides' names must agree, for --ignore-same.
+                others.setdefault(rest, of_probes[rest])
     variables |= _attributes(others, main.shape[0], ("probe",), notes)
     if "mated_scores" in variables or "gallery_id" in variables:
         options.refuse("subjects", "mates", "all_against_all", because=f"{path} says itself which pairs are mates")

@@ -6,7 +6,7 @@
 The labels are subjects, unless a side file maps them to subjects. ``matrix_ids`` also serves files of arrays.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from riskscale.data import ids
 from riskscale.data.importing import identities, names
 from riskscale.data.importing.layout import is_number, open_table
-from riskscale.data.importing.rows import Column, Rows
+from riskscale.data.importing.rows import Column, Rows, is_float_limit
 from riskscale.data.importing.tables import Table
 from riskscale.errors import InputError
 from riskscale.options.data import FileOptions
@@ -59,6 +59,19 @@ def matrix_ids(
     return {"probe_subject": probes, "gallery_subject": gallery}
 
 
+def without_failures(
+    slabs: Iterable[np.ndarray], notes: list[str], *, both_signs: bool = False
+) -> Iterator[np.ndarray]:
+    """The scores, with NaN for the -FLT_MAX that OpenBR gives to a failed comparison. Among distances, FLT_MAX too."""
+    count = 0
+    for slab in slabs:
+        failed = is_float_limit(np.abs(slab) if both_signs else -slab)
+        count += int(failed.sum())
+        yield np.where(failed, np.nan, slab)
+    if count:
+        notes.append(f"{count:,} scores are at the limit of a float32, and count as failed comparisons.")
+
+
 def read_table(path: Path, options: FileOptions) -> Rows:
     table = open_table(path, options)
     labels: list[pa.Array] = []
@@ -84,7 +97,7 @@ def read_table(path: Path, options: FileOptions) -> Rows:
             raise InputError(f"{path} has {sum(lengths):,} rows, for {len(probes):,} probe ids. They must match.")
         return matrix_ids(probes, gallery, np.array(corner), options, notes)
 
-    return Rows("scores", slabs(), variables, notes=notes)
+    return Rows("scores", without_failures(slabs(), notes), variables, notes=notes)
 
 
 def _columns(table: Table, rows_are_labelled: bool, gallery: pa.Array | None) -> tuple[list[int], bool]:

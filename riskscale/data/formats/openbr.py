@@ -1,7 +1,8 @@
 """Read OpenBR's binary score matrices.
 
 An ``.mtx`` file has scores but no ids. Its ``.mask`` has a byte for each pair: 0xFF for mates, 0x7F for non-mates,
-and 0 for a pair that does not count. We derive the subjects from the mated pairs.
+and 0 for a pair that does not count. We derive the subjects from the mated pairs. A comparison that failed has the
+score -FLT_MAX.
 """
 
 import re
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from riskscale.data import ids
+from riskscale.data.formats.matrices import without_failures
 from riskscale.data.importing.containers import Array
 from riskscale.data.importing.identities import subjects_of_mates
 from riskscale.data.importing.rows import Column, Rows
@@ -71,4 +73,11 @@ def read(path: Path, options: FileOptions) -> Rows:
     notes = ["The mask leaves out the diagonal, so the matrix is taken to be all against all."] if selves else []
     variables |= {"gallery_id": templates} if selves else {}
     compared = (slab != 0 for slab in mask.slabs()) if others else None
-    return Rows("scores", scores.slabs(), lambda: variables, compared, higher_is_better, notes)
+    return Rows(
+        "scores",
+        without_failures(scores.slabs(), notes, both_signs=not higher_is_better),
+        lambda: variables,
+        compared,
+        higher_is_better,
+        notes,
+    )

@@ -9,8 +9,11 @@ The other readers take the files of bob, pyeer, Kaldi, CSU and NIST's FRTE, whos
 A reader only says which column is which: the workers read the rows later.
 """
 
+import re
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from riskscale.data.importing import names
 from riskscale.data.importing.identities import side_table
@@ -20,9 +23,11 @@ from riskscale.data.importing.tables import Table
 from riskscale.errors import InputError
 from riskscale.options.data import LIST_ROLES, FileOptions
 
+_RANKS = {"rank", "candidaterank"}
 
-def read(paths: list[Path], options: FileOptions) -> Pairs:
-    first, *others = (_one(open_table(path, options), options) for path in paths)
+
+def read(paths: list[Path], options: FileOptions, *, are_candidates: bool = False) -> Pairs:
+    first, *others = (_one(open_table(path, options), options, are_candidates) for path in paths)
     for path, other in zip(paths[1:], others, strict=True):
         if _meaning(other) != _meaning(first):
             raise InputError(f"{path} and {paths[0]} have different columns. Give every file the same.")
@@ -30,17 +35,16 @@ def read(paths: list[Path], options: FileOptions) -> Pairs:
 
 
 def read_candidates(paths: list[Path], options: FileOptions) -> Pairs:
-    pairs = read(paths, options)
-    return replace(pairs, sources=[replace(source, may_be_empty=True) for source in pairs.sources], are_candidates=True)
+    return read(paths, options, are_candidates=True)
 
 
 def _meaning(pairs: Pairs) -> tuple[object, ...]:
     """What all the files of one list must agree on. The order of their columns may differ."""
     given = [getattr(pairs.sources[0], role) is None for role in LIST_ROLES]
-    return pairs.higher_is_better, pairs.attribute_names, pairs.has_sample_ids, given
+    return pairs.higher_is_better, pairs.attribute_names, pairs.gallery_attribute_names, pairs.has_sample_ids, given
 
 
-def _one(table: Table, options: FileOptions) -> Pairs:
+def _one(table: Table, options: FileOptions, are_candidates: bool) -> Pairs:
     """Find the columns of one file by their names."""
     if not (header := table.header):
         raise InputError(
@@ -69,17 +73,30 @@ def _one(table: Table, options: FileOptions) -> Pairs:
         options.refuse("mated", because="a side file says who is who")
         found["mated"] = None
     others = [n for n in table.used if n not in found.values() and header[n]]
-    of_probe = [n for n in others if header[n].lower().startswith(("probe_", "probe ")) and not options.symmetric]
-    attributes = {names.attribute(header[n][6:].strip()): n for n in of_probe}
-    left_out = [header[n] for n in others if n not in attributes.values()]
+    rank = next((n for n in others if plains[n] in _RANKS and table.numeric[n]), None)
+    of_probe, of_gallery = (
+        {header[n][len(side) + 1 :].strip(): n for n in others if re.match(f"{side}[_ ].", header[n].lower())}
+        for side in ("probe", "gallery")
+    )
+    # Candidate lists show only a part of the gallery, and a rank or a score is not a fact about a template.
+    of_gallery = {
+        name: n for name, n in of_gallery.items() if not are_candidates and not re.search("rank|score", plains[n])
+    }
+    if options.symmetric:  # Each sample is on both sides.
+        of_probe = {name: n for name, n in of_probe.items() if name in of_gallery}
+        of_gallery = {name: of_gallery[name] for name in of_probe}
+    left_out = [header[n] for n in others if n not in (*of_probe.values(), *of_gallery.values())]
     if left_out:
         table.notes.append(f"Left out the columns {names.listing(left_out)}.")
-    columns = PairColumns(table, **found, attributes=tuple(attributes.values()))  # type: ignore[arg-type]
+    columns = PairColumns(table, **found, rank=rank, may_be_empty=are_candidates)  # type: ignore[arg-type]
     return Pairs(
-        [columns],
+        [replace(columns, attributes=tuple(of_probe.values()), gallery_attributes=tuple(of_gallery.values()))],
         True if {"biorefsubjectid", "claimedid"} & set(plains) else names.direction_of(header[found["score"] or 0]),
-        tuple(attributes),
-        is_ranked=bool({"rank", "candidaterank"} & set(plains)),
+        tuple(map(names.attribute, of_probe)),
+        tuple(names.attribute(f"gallery_{name}") for name in of_gallery),
+        score_name=header[found["score"] or 0],
+        are_candidates=are_candidates,
+        is_ranked=bool(_RANKS & set(plains)),
         has_sample_ids=has_sample_ids and found["gallery"] != found["gallery_subject"],
     )
 
@@ -121,8 +138,23 @@ def read_kaldi(paths: list[Path], options: FileOptions) -> Pairs:
         raise InputError("Kaldi scores need --mates, the trials: lines of 'speaker utterance target|nontarget'.")
     tables = _tables(paths, options, "speaker utterance score")
     sources = [PairColumns(table, table.used[1], table.used[0], table.used[2]) for table in tables]
-    sources.append(PairColumns(trials, trials.used[1], trials.used[0], None, mated=trials.used[2]))
+    label = _label_column(trials)
+    speaker, utterance = (n for n in trials.used if n != label)
+    sources.append(PairColumns(trials, utterance, speaker, None, mated=label))
     return Pairs(sources, higher_is_better=True)
+
+
+def _label_column(trials: Table) -> int:
+    """Kaldi puts the label last, and VoxCeleb first. The column that holds only true and false tells which."""
+    first, last = ends = trials.used[0], trials.used[-1]
+    if not (batch := next(trials.batches(ends, []), None)):
+        return last
+    share = {n: np.mean(batch.meanings(n) >= 0) for n in ends}
+    if share[first] == share[last] == 1:
+        share = {n: np.mean([word.isalpha() for word in batch.text[n].dictionary.to_pylist()]) for n in ends}
+        if share[first] == share[last]:
+            raise InputError(f"The label in {trials.path} could be first or last. Write it as target or nontarget.")
+    return first if share[first] > share[last] else last
 
 
 def read_csu(paths: list[Path], options: FileOptions) -> Pairs:
@@ -135,6 +167,9 @@ def read_csu(paths: list[Path], options: FileOptions) -> Pairs:
 
 
 def read_frte(paths: list[Path], options: FileOptions) -> Pairs:
-    tables = _tables(paths, options, "searchId candidateRank searchRetCode isAssigned templateId score")
-    sources = [PairColumns(t, t.used[0], t.used[4], t.used[5], status=(t.used[2], t.used[3])) for t in tables]
+    layout = "searchId candidateRank searchRetCode isAssigned templateId score"
+    tables = _tables(paths, options, layout, f"{layout} decision")
+    sources = [
+        PairColumns(t, t.used[0], t.used[4], t.used[5], rank=t.used[1], status=(t.used[2], t.used[3])) for t in tables
+    ]
     return Pairs(sources, higher_is_better=True, are_candidates=True, has_sample_ids=False)

@@ -7,25 +7,28 @@ are read only when an array is sliced, so the file may be larger than memory.
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import zarr
 
 from riskscale.data.arrays import StoredArray
+from riskscale.data.coding import CODING_KEYS, Coding
 from riskscale.data.damage import pickled, reporting_damage
 from riskscale.data.importing.tables import magic
 from riskscale.data.npz import DAMAGE, npz_arrays
-from riskscale.data.stores import open_store
+from riskscale.data.schema import axis_order
+from riskscale.data.stores import open_bare_array, open_store
 from riskscale.errors import InputError
 from riskscale.runtime.location import Location
 
 NPY, ZIP, MATLAB, HDF5 = b"\x93NUMPY", b"PK\x03\x04", b"MATLAB", b"\x89HDF\r\n\x1a\n"
 MAX_LOADED = 1 << 28
 _SLAB_VALUES = 1 << 23
+_NETCDF_FILL = 9.969209968386869e36  # What netCDF writes for a masked float, if no other value is declared.
 _VECS = {".fvecs": "<f4", ".bvecs": "u1"}
 
 
@@ -125,7 +128,7 @@ def _zarr(path: Path) -> dict[str, Array]:
     location = Location.of(path)
     node = zarr.open(location.zarr_store(read_only=True), mode="r")
     if isinstance(node, zarr.Array):
-        stored = {path.stem: StoredArray(location, node.metadata, tuple(range(node.ndim)), ours=False)}
+        stored = open_bare_array(location, path.stem).arrays
     else:
         stored = open_store(location).arrays
     return {name: _of(name, array) for name, array in stored.items()} | _stated(node)
@@ -143,32 +146,79 @@ def _stated(node: Any) -> dict[str, Array]:
 
 
 def _matlab(path: Path) -> dict[str, Array]:
-    """Before version 7.3, an array can only be read whole."""
+    """Before version 7.3, an array can only be read whole. The field ``fea`` of a struct ``s`` is called ``s/fea``."""
     from scipy.io import loadmat, whosmat
-    from scipy.io.matlab import MatReadError
+    from scipy.io.matlab import MatReadError, varmats_from_mat
 
     @cache
-    def load(name: str, kind: str) -> np.ndarray:
-        values = loadmat(path, variable_names=[name])[name]
-        if kind == "cell":
-            return np.array([str(cell.item()) if cell.size else "" for cell in values.ravel()]).reshape(values.shape)
-        return np.char.rstrip(values) if kind == "char" else values
+    def load(name: str, stream: IO[bytes]) -> np.ndarray:
+        return loadmat(stream)[name]
 
-    def read(name: str, kind: str, at: tuple[slice, ...]) -> np.ndarray:
-        return load(name, kind)[at]
+    def read(name: str, stream: IO[bytes], at: tuple[slice, ...]) -> np.ndarray:
+        return _plain(load(name, stream)[at])
 
     try:
-        found = whosmat(path)
+        with path.open("rb") as file:
+            variables = varmats_from_mat(file)  # One by one, since SciPy cannot list a file that holds an object.
     except MatReadError as error:
         raise ValueError(error) from None
     arrays = {}
-    for name, shape, kind in found:
-        if kind in ("struct", "sparse", "object"):
-            continue
-        if np.prod(shape, dtype=float) > MAX_LOADED:
-            raise InputError(f"'{name}' in {path} has over {MAX_LOADED:,} values. Save it with -v7.3, which streams.")
-        arrays[name] = Array(name, shape, kind in ("cell", "char"), partial(read, name, kind))
+    for name, stream in variables:
+        if name == "None":  # SciPy's name for any object. Its own is in the first field.
+            name = load(name, stream)[0][0].decode("latin-1")
+            arrays[name] = _object(name, path)
+        elif name:  # The nameless one holds the contents of the objects.
+            _, shape, kind = whosmat(stream)[0]
+            if np.prod(shape, dtype=float) > MAX_LOADED:
+                raise InputError(
+                    f"'{name}' in {path} has over {MAX_LOADED:,} values. Save it with -v7.3, which streams."
+                )
+            if kind == "struct":
+                arrays |= _fields(name, load(name, stream), path)
+            elif kind == "opaque":
+                arrays[name] = _object(name, path)
+            elif kind not in ("sparse", "object", "function"):
+                arrays[name] = Array(name, shape, kind in ("cell", "char"), partial(read, name, stream))
     return arrays
+
+
+def _plain(values: np.ndarray) -> np.ndarray:
+    """A MATLAB array, with its cells as text and without the spaces that pad a matrix of characters."""
+    if values.dtype.hasobject:
+        return np.array([str(cell.item()) if cell.size else "" for cell in values.ravel()]).reshape(values.shape)
+    return np.char.rstrip(values) if values.dtype.kind == "U" else values
+
+
+def _fields(prefix: str, struct: np.ndarray, path: Path) -> dict[str, Array]:
+    """The fields of a struct. In an array of structs, each element gives a row."""
+    from scipy.io.matlab import MatlabOpaque
+
+    arrays = {}
+    for field in struct.dtype.names or () if struct.size else ():
+        name, cells = f"{prefix}/{field}", list(struct[field].ravel("F"))
+        if isinstance(cells[0], MatlabOpaque):
+            arrays[name] = _object(name, path)
+        elif not all(type(cell) is np.ndarray for cell in cells):
+            continue
+        elif cells[0].dtype.names:
+            arrays |= _fields(name, cells[0], path) if len(cells) == 1 else {}
+        elif len({cell.size for cell in cells}) > 1:
+            size, problem = cells[0].size, f"'{name}' in {path} differs in size between elements. Make them agree."
+            arrays[name] = Array(name, (len(cells), size) if size > 1 else (1,), False, partial(_refuse, problem))
+        else:
+            values = _of(name, cells[0] if len(cells) == 1 else np.array([cell.ravel("F") for cell in cells]))
+            arrays[name] = replace(values, read=partial(lambda read, at: _plain(read(at)), values.read))
+    return arrays
+
+
+def _object(name: str, path: object) -> Array:
+    """A string, a table or another object, whose layout MathWorks does not publish. It fails only if it is needed."""
+    problem = f"'{name}' in {path} is a MATLAB object, such as a string array. Save it as cellstr(...), or as numbers."
+    return Array(name, (1,), True, partial(_refuse, problem))
+
+
+def _refuse(problem: str, _: object) -> np.ndarray:
+    raise InputError(problem)
 
 
 def _hdf5(file: Any, *, matlab: bool) -> dict[str, Array]:
@@ -179,11 +229,16 @@ def _hdf5(file: Any, *, matlab: bool) -> dict[str, Array]:
     def visit(name: str, node: Any) -> None:
         if not isinstance(node, h5py.Dataset) or name.startswith("#") or node.shape is None:
             return
+        if bytes(np.bytes_(node.attrs.get("NAME", b""))).startswith(b"This is a netCDF dimension but not"):
+            return
         if node.external or node.is_virtual:
             raise InputError(f"'{name}' in {file.filename} lives in other files. Copy it into this one.")
         written = node.id.get_num_chunks() if node.chunks else bool(node.id.get_storage_size())
         if node.size and written < np.prod(np.ceil(np.divide(node.shape, node.chunks or node.shape))):
-            arrays[name] = Array(name, node.shape, False, partial(_unwritten, name, file.filename))
+            problem = f"Part of '{name}' in {file.filename} was never written, and would read as the fill value."
+            arrays[name] = Array(name, node.shape, False, partial(_refuse, f"{problem} Write it again."))
+        elif matlab and "MATLAB_object_decode" in node.attrs:
+            arrays[name] = _object(name, file.filename)
         elif matlab and h5py.check_ref_dtype(node.dtype):  # A cell array: each cell refers to a dataset.
             arrays[name] = Array(
                 name, node.shape, True, lambda at: np.vectorize(lambda ref: _word(file[ref][()]))(node[at])
@@ -191,16 +246,23 @@ def _hdf5(file: Any, *, matlab: bool) -> dict[str, Array]:
         elif matlab and node.attrs.get("MATLAB_class") == b"char":
             arrays[name] = Array(name, node.shape[1:], True, lambda at: np.array([*map(_word, node[()].T)])[at])
         else:
-            arrays[name] = _of(name, node).transposed() if matlab else _of(name, node)
+            array = _decoded(name, node)
+            dims = tuple(dim[0].name.split("/")[-1] if len(dim) else None for dim in node.dims)  # As netCDF names them.
+            arrays[name] = array.transposed() if matlab or axis_order(name.split("/")[-1], dims) == (1, 0) else array
 
     file.visititems(visit)
     return arrays
 
 
+def _decoded(name: str, node: Any) -> Array:
+    """An HDF5 dataset, with its missing values as NaN and its packed values unpacked."""
+    array, attributes = _of(name, node), {key: node.attrs[key] for key in CODING_KEYS if key in node.attrs}
+    if node.dtype.kind == "f" and float(node.fillvalue) == _NETCDF_FILL:
+        attributes.setdefault("_FillValue", node.fillvalue)
+    coding = Coding.of(attributes, node.dtype, name)
+    return replace(array, read=lambda at: coding.decode(array.read(at))) if coding else array
+
+
 def _word(codes: np.ndarray) -> str:
     """The text in a MATLAB cell, which holds UTF-16 codes or one number."""
     return codes.astype("<u2").tobytes().decode("utf-16-le").rstrip() if codes.dtype == np.uint16 else str(codes.item())
-
-
-def _unwritten(name: str, path: str, _: object) -> np.ndarray:
-    raise InputError(f"Part of '{name}' in {path} was never written, and would read as the fill value. Write it again.")

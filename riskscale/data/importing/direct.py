@@ -14,10 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
-from riskscale.data.importing.names import NAMES, plain
+from riskscale.data.importing.names import NAMES, plain, side_of
 from riskscale.data.inputs import Source, open_input
 from riskscale.data.npz import npz_arrays
-from riskscale.data.schema import MAIN, Input
+from riskscale.data.schema import MAIN, VARIABLES, Input
 from riskscale.errors import InputError
 from riskscale.runtime.location import Location
 
@@ -54,7 +54,7 @@ def opened_input(
                 if read_large
                 else open_dataset(dataset, read_large=False, unlabelled=unlabelled)
             )
-        elif _is_store(location := Location.of(source)):
+        elif _is_store(location := Location.of(source)) and not _has_two_sides(location):
             data = open_input(source, allow_missing_chunks=allow_missing_chunks, unlabelled=unlabelled)
         elif _is_native_npz(path := opened.enter_context(location.on_disk())):
             data = replace(open_input(path, unlabelled=unlabelled), name=location.url)
@@ -100,6 +100,13 @@ def _is_store(location: Location) -> bool:
     if location.name.lower().endswith(".zarr") or not location.can_list:
         return True
     return any((location / name).stamp() for name in ("zarr.json", ".zgroup", ".zarray")) or not location.files()
+
+
+def _has_two_sides(store: Location) -> bool:
+    """Whether a local store has arrays such as ``query_f`` and ``gallery_f``, in place of our variables."""
+    held = {path.name for path in Path(store.url).glob("*")} if store.is_local else set()
+    sides = {found[0] for found in map(side_of, held - VARIABLES.keys()) if found}
+    return len(sides) == 2 and not held & set(MAIN)
 
 
 def _is_native_npz(path: Path) -> bool:

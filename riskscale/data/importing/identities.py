@@ -20,7 +20,7 @@ from riskscale.data import ids
 from riskscale.data.damage import not_text
 from riskscale.data.importing import containers, names
 from riskscale.data.importing.layout import open_table
-from riskscale.data.importing.rows import Column
+from riskscale.data.importing.rows import TEMPLATE_ID, Column
 from riskscale.data.importing.tables import Table, magic
 from riskscale.data.importing.text import SPACES, TextFile, TextTable
 from riskscale.errors import InputError
@@ -57,11 +57,56 @@ def read_labels(path: str, options: FileOptions) -> pa.Array:
             return ids.as_text(arrays[Path(path).stem].vector(), path)
     table = side_table(path, options)
     if isinstance(table, TextTable) and not table.header and table.delimiter == SPACES:
+        _refuse_unnamed_columns(table)
         table = open_table(Path(path), FileOptions(encoding=options.encoding, delimiter="\t"), numbers=False)
-    columns = _named(table, _SUBJECT_NAMES) or _columns(table)
+    columns = _label_columns(table)
     if len(columns) != 1 or not len(labels := whole_columns(table, columns)[0]):
-        raise InputError(f"{path} must have one id a line, or one column called 'subject'.")
+        raise InputError(f"{path} must have one id a line, or a header with one column called 'subject'.")
     return labels
+
+
+def _label_columns(table: Table) -> list[int]:
+    return _named(table, {"subject"}) or _named(table, _SUBJECT_NAMES) or _columns(table)
+
+
+def _refuse_unnamed_columns(table: Table) -> None:
+    """'Ann Lee' and 'person 7' are ids, but 'ann 2' or '17.jpg 4' may be two columns."""
+    try:
+        columns = [pc.unique(column) for column in whole_columns(table, table.used)]
+    except InputError:  # The lines differ in their number of words, as names do.
+        return
+    varying = [column for column in columns if len(column) > 1]
+    if len(varying) > 1 and any(pc.all(pc.match_substring_regex(column, r"\d")).as_py() for column in varying):
+        raise InputError(
+            f"{table.path} seems to have {len(columns)} columns. Add a header that calls one of them 'subject' or, "
+            "if each line is one id, replace its spaces."
+        )
+
+
+def label_attributes(path: str | None, options: FileOptions) -> dict[str, pa.Array]:
+    """The further columns of a file of labels. There are none if ``path`` is the name of an array."""
+    if not path or not Path(path).is_file() or magic(Path(path)).startswith(containers.NPY):
+        return {}
+    table = side_table(path, options)
+    taken = {*_label_columns(table), *table.lists}
+    others = [n for n in _columns(table) if table.header and table.header[n] and n not in taken]
+    columns = whole_columns(table, others, optional=len(others)) if others else []
+    return {table.header[n]: column for n, column in zip(others, columns, strict=True)}
+
+
+def label_variables(path: str | None, options: FileOptions, samples: pa.Array | None) -> dict[str, Column]:
+    """The same, for embeddings, where a column may say what is enrolled, or show that the rows are in another order."""
+    variables: dict[str, Column] = {}
+    for name, column in label_attributes(path, options).items():
+        if samples and names.plain(name) in _ID_NAMES and column != samples and column.sort() == samples.sort():
+            raise InputError(f"{path} has the samples in another order. Pass it as --subjects, which matches ids.")
+        if path and names.plain(name) in names.NAMES["enrolled"]:
+            table = side_table(path, options)
+            at = table.header.index(name)
+            variables["enrolled"] = np.concatenate([batch.flags(at) for batch in table.batches([at], [])])
+        else:
+            variables[names.attribute(name)] = column
+    return variables
 
 
 def _columns(table: Table) -> list[int]:
@@ -244,7 +289,12 @@ def id_variables(
 
     ``gallery_id`` is among them only if some probes are also templates: it is how the audit skips self-comparisons.
     """
-    variables = {"probe_subject": probes.subject, "gallery_subject": gallery.subject, "probe_id": probes.id}
+    variables = {
+        "probe_subject": probes.subject,
+        "gallery_subject": gallery.subject,
+        "probe_id": probes.id,
+        TEMPLATE_ID: gallery.id,
+    }
     same = np.asarray(pc.is_in(probes.full_id, gallery.full_id))
     if options.all_against_all and not same.any():
         raise InputError("No probe has the id and the subject of a template. Check the ids, or drop --all-against-all.")

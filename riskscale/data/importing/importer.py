@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -17,9 +18,9 @@ import pyarrow.compute as pc
 
 from riskscale.data import ids
 from riskscale.data.arrays import rows_per_chunk, score_chunks, write_region
-from riskscale.data.importing import identities, recognise
+from riskscale.data.importing import identities, names, recognise
 from riskscale.data.importing.pairs import write_pairs
-from riskscale.data.importing.rows import Column, Pairs
+from riskscale.data.importing.rows import TEMPLATE_ID, Column, Pairs
 from riskscale.data.inputs import locations
 from riskscale.data.schema import VARIABLES, Input, as_flags, check_feature_count
 from riskscale.data.stores import StoreWriter, replacing_store
@@ -86,17 +87,21 @@ def import_data(options: ImportOptions) -> Imported:
         options = _with_local_side_files(options, opened)
         format, parsed = recognise.read(opened.enter_context(origin.on_disk()), options.format, options, opened)
         direction = parsed.higher_is_better if options.higher_is_better is None else options.higher_is_better
-        writer = StoreWriter(draft, "input", {} if direction is None else {"higher_is_better": direction})
+        writer = StoreWriter(draft, "input")
         if isinstance(parsed, Pairs):
             # A remote source has been downloaded, and only this machine has the copy.
             scheduler = HERE if not origin.is_local and options.workers is None else options.scheduler
             with connect(options.workers, scheduler) as client:
-                variables = write_pairs(client, parsed, options, writer, scratch)
+                variables, direction = write_pairs(client, parsed, options, writer, scratch)
         else:
             _write_rows(writer, parsed.main, parsed.slabs)
             if parsed.compared:
                 _write_rows(writer, "compared", parsed.compared)
             variables = parsed.variables()
+            variables = _from_label_files(parsed.main, variables, options) | variables
+        _add_side_files(
+            variables, options, parsed.notes, of_samples=bool({"features", "images"} & writer.arrays.keys())
+        )
         data = _write_variables(writer, variables, options)
         probes, mated_probes, subjects = _counts(data, variables)
         if data.kind == "features" and "subject" not in variables:
@@ -106,7 +111,7 @@ def import_data(options: ImportOptions) -> Imported:
                 f"No probe in {origin} has a mate, when it is read in the format {format}. "
                 "Check that the two sides have the same subject ids, or see --subjects and --format."
             )
-        writer.finish()
+        writer.finish({} if direction is None else {"higher_is_better": direction})
     attributes = tuple(name for name in data.variables if name not in VARIABLES)
     return Imported(format, data.kind, probes, mated_probes, subjects, direction, attributes, tuple(parsed.notes))
 
@@ -120,30 +125,61 @@ def _with_local_side_files(options: ImportOptions, opened: ExitStack) -> ImportO
     return replace(options, **copies)
 
 
-def _write_variables(writer: StoreWriter, variables: dict[str, Column], options: FileOptions) -> Input:
-    """Write the ids and attributes, including those from side files, and check that all the variables fit together."""
-    dim = "sample" if {"features", "images"} & writer.arrays.keys() else "probe"
-    sample = variables.get("sample_id" if dim == "sample" else "probe_id")
-    sample = ids.as_text(sample, "id") if isinstance(sample, np.ndarray) else sample
-    if dim == "sample" and options.subjects:
+def _ids(variables: dict[str, Column], name: str) -> pa.Array | None:
+    column = variables.get(name)
+    return ids.as_text(column, name) if isinstance(column, np.ndarray) else column
+
+
+def _from_label_files(main: str, variables: dict[str, Column], options: FileOptions) -> dict[str, Column]:
+    """What the files of labels hold besides the labels."""
+    if main != "scores":
+        return identities.label_variables(options.labels, options, _ids(variables, "sample_id"))
+    of_probe, of_gallery = (
+        identities.label_attributes(path or options.labels, options)
+        for path in (options.probe_labels, options.gallery_labels)
+    )
+    found = {names.attribute(name): column for name, column in of_probe.items()}
+    return found | {names.of_gallery(name): column for name, column in of_gallery.items()}
+
+
+def _add_side_files(variables: dict[str, Column], options: FileOptions, notes: list[str], *, of_samples: bool) -> None:
+    """Add what ``--subjects`` and ``--attributes`` give."""
+    sample, templates = _ids(variables, "sample_id" if of_samples else "probe_id"), variables.pop(TEMPLATE_ID, None)
+    if of_samples and options.subjects:
         if sample is None:
             raise InputError("--subjects needs sample ids to look up. Pass --columns sample_id=NAME, or use --labels.")
         table = identities.read_subjects(options.subjects, options)
         variables["subject"] = identities.look_up(sample, *table, options.subjects)
-    if options.attributes:
-        subject = variables.get("subject" if dim == "sample" else "probe_subject")
-        variables |= identities.read_attributes(options.attributes, options, sample, subject)
+    if not options.attributes:
+        return
+    read = partial(identities.read_attributes, options.attributes, options)
+    variables |= read(sample, variables.get("subject" if of_samples else "probe_subject"))
+    if "gallery_subject" in variables:
+        try:
+            found = read(templates or _ids(variables, "gallery_id"), variables["gallery_subject"])
+            variables |= {names.of_gallery(name): column for name, column in found.items()}
+        except InputError as error:  # A table may well describe only the probes.
+            notes.append(f"The gallery gets no attributes from --attributes: {error}")
+
+
+def _write_variables(writer: StoreWriter, variables: dict[str, Column], options: FileOptions) -> Input:
+    """Write the ids and attributes, and check that all the variables fit together."""
+    dim = "sample" if {"features", "images"} & writer.arrays.keys() else "probe"
+    enrolled = (
+        writer.arrays["scores"].shape[1] if "scores" in writer.arrays else len(variables.get("gallery_subject", ()))
+    )
     for name, column in variables.items():
         values = _as_stored(column, name)
         safe = name if name in VARIABLES else re.sub(r"\W+", "_", name.strip().lower()).lstrip("_")[:64] or "column"
         while safe != name and (safe in VARIABLES or safe in variables or safe in writer.arrays):
             safe += "_"
-        writer.put(safe, VARIABLES.get(name, ((dim,),))[0], values)
-    rows = next(iter(writer.arrays.values())).shape[0]
+        along = "gallery" if safe.startswith("gallery_") and len(values) == enrolled else dim
+        writer.put(safe, VARIABLES.get(name, ((along,),))[0], values)
+    data = Input("The source", writer.arrays, {}, "", unlabelled=options.unlabelled)
     for name, array in writer.arrays.items():
-        if name not in VARIABLES and array.shape[0] != rows:
+        if name not in VARIABLES and array.shape[0] != (rows := data.sizes[array.dims[0]]):
             raise InputError(f"'{name}' has {array.shape[0]:,} values for {rows:,} rows. They must match.")
-    return Input("The source", writer.arrays, {}, "", unlabelled=options.unlabelled)
+    return data
 
 
 def _as_stored(column: Column, name: str) -> np.ndarray:

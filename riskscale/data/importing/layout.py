@@ -14,10 +14,12 @@ import codecs
 import csv
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from riskscale.data.damage import not_text
-from riskscale.data.importing.names import KNOWN, plain
+from riskscale.data.importing.json_lines import JsonTable
+from riskscale.data.importing.names import KNOWN, NAMES, plain
 from riskscale.data.importing.tables import ParquetTable, Table, is_parquet
 from riskscale.data.importing.text import BLANK, MAX_LINE, MISSING, SPACES, TextFile, TextTable
 from riskscale.errors import InputError
@@ -27,8 +29,7 @@ MAX_COLUMNS = 1 << 18
 
 
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?|nan)", re.IGNORECASE)
-
-
+_OPEN_VECTOR = re.compile(r"([a-zA-Z][\w.]*\(|[\[({])[\[(\s]*([-+]?\.?\d|nan|np\.)")  # As in '[0.1' or 'array([-2'.
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 1 << 20
 
 
@@ -38,6 +39,13 @@ def open_table(path: Path, options: FileOptions, *, numbers: bool = True) -> Tab
         return ParquetTable.of(path)
     file = TextFile.of(path, options.encoding)
     places, lines = _first_lines(file)
+    if re.match(r'\s*\{\s*"', lines[0]):
+        options.refuse("delimiter", "decimal", because=f"{path} is JSON")
+        return JsonTable.of(file)
+    if re.match(r'\s*(\[\s*[{[]|\{\s*")', "".join(lines[:2])) and path.suffix.lower() == ".json":
+        raise InputError(f"{path} is one JSON value. Save it as JSON lines, with one object on each line.")
+    if any(line.count('"') % 2 and _OPEN_VECTOR.match(line.rpartition('"')[2]) for line in lines):
+        places, lines = _first_lines(file := replace(file, is_wrapped=True))
     delimiter, rows = _split(lines, options.delimiter, numbers)
     width = _usual_width(rows)
     if width > MAX_COLUMNS:
@@ -67,6 +75,13 @@ def open_table(path: Path, options: FileOptions, *, numbers: bool = True) -> Tab
 
 def is_number(cell: str) -> bool:
     return len(cell) < 400 and bool(_NUMBER.fullmatch(cell))
+
+
+def is_vector(cell: str) -> bool:
+    """Whether a cell looks like several numbers: in brackets, or at least three without."""
+    if _OPEN_VECTOR.match(cell):
+        return bool(re.search(r"[\s,;].*[\])}]", cell))
+    return len(words := re.split(r"[\s,;|]+", cell, maxsplit=3)) > 2 and all(map(is_number, words[:3]))
 
 
 def _first_lines(file: TextFile) -> tuple[list[int], list[str]]:
@@ -114,10 +129,16 @@ def _split(lines: list[str], given: str | None, numbers: bool) -> tuple[str, lis
         if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
             raise InputError(f"--delimiter is one character, 'tab' or 'space', not {given!r}.")
         return delimiter, [_cells(line, delimiter) for line in lines]
+    for delimiter in ("\t", ";", "|", ","):  # A vector in one cell has separators of its own.
+        last = _cells(lines[-1], delimiter)
+        for row in (_cells(line, delimiter) for line in lines[:5]) if any(map(is_vector, last)) else ():
+            if len(row) == len(last) and any(plain(name) in NAMES["features"] for name in row):
+                return delimiter, [_cells(line, delimiter) for line in lines]
     for delimiter in ("\t", ";", "|", ",", SPACES):
         rows = [_cells(line, delimiter) for line in lines]
-        body = rows[len(rows) // 2 :]
-        if _usual_width(rows) > 1 and (not numbers or any(is_number(cell) for row in body for cell in row)):
+        body = (cell for row in rows[len(rows) // 2 :] for cell in row)
+        has_numbers = any(is_number(cell) or (_OPEN_VECTOR.match(cell) and is_vector(cell)) for cell in body)
+        if _usual_width(rows) > 1 and (not numbers or has_numbers):
             return delimiter, rows
     return _split(lines, None, False) if numbers else (",", [_cells(line, ",") for line in lines])
 
@@ -141,7 +162,8 @@ def _header(
         if _is_data(row, rows[at + 1 :], numeric or [False] * len(empty), bool(candidates)):
             is_header = False
         elif numeric is None:
-            is_header = familiar > 1 or (familiar == 1 and plain(row[-1]) != "target")  # As in Kaldi's trials.
+            is_trial = plain(row[-1]) == "target" or (len(row) == 3 and row[0] == "target")
+            is_header = familiar > 1 or (familiar == 1 and not is_trial)
         elif len(row) < len(empty):  # As R writes a header: one name short.
             is_header = familiar > 0 or (all(numeric[1:]) and len(row) > 2 and not any(map(_is_fraction, row)))
         else:

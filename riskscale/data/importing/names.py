@@ -28,6 +28,9 @@ _PROBE, _GALLERY = "probe query search test", "gallery reference ref bioref enro
 _SAMPLE = "- id templateid key sample sampleid image file name"
 _SUBJECT = "subject subjectid subjects identity person personid speaker speakerid label labels class"
 _MATED = ("mated", "mate", "genuine", "target", "match", "same")
+_SIDES = dict.fromkeys(["probe", "probes", "query", "queries", "q"], "probe") | dict.fromkeys(
+    ["gallery", "gal", "g"], "gallery"
+)
 NAMES: dict[str, list[str]] = {
     "probe": [*_joined(_PROBE, _SAMPLE), "utterance"],
     "gallery": [*_joined(_GALLERY, _SAMPLE), "template", "templateid", "model", "modelid", "modellabel"],
@@ -35,7 +38,7 @@ NAMES: dict[str, list[str]] = {
     "gallery_subject": [*_joined(_GALLERY, _SUBJECT), "claimedid"],
     "score": _joined("score similarity distance dist matchscore similarityscore", "- s"),
     "mated": [*_MATED, *(f"is{word}" for word in _MATED), "label", "labels"],
-    "subject": _joined(f"{_SUBJECT} user userid classid gnd y", "-"),
+    "subject": _joined(f"{_SUBJECT} user userid classid pid pids gnd y", "-"),
     "sample_id": _joined("sampleid sample imageid image filename file path id", "-"),
     "enrolled": _joined("enrolled isenrolled", "-"),
     "features": _joined("feature embedding vector descriptor", "- s") + _joined("x fea emb feats", "-"),
@@ -88,6 +91,23 @@ def is_unnamed(name: str) -> bool:
 def attribute(name: str) -> str:
     """The name under which to store a user's column: 'enrolled' becomes 'enrolled_', since ours has that name."""
     return f"{name}_" if name in VARIABLES else name
+
+
+def of_gallery(name: str) -> str:
+    """The name under which to store an attribute of the templates, beside a matrix or lists of scores."""
+    return attribute(name if name.lower().startswith("gallery_") else f"gallery_{name}")
+
+
+def side_of(name: str) -> tuple[str, str] | None:
+    """Whose an array is, and the rest of its name: 'q_camids', 'queryCam' and 'query/cameras' give probe, camera."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\b[qg])(?=f$)", "_", name).casefold()
+    for start in (0, *(slash.end() for slash in re.finditer("/", name))):
+        words = re.findall(r"[^\W_]+", name[start:])
+        for end in (0, -1)[: 1 if "/" in name[start:] else 2] if len(words) > 1 else ():
+            if side := _SIDES.get(words[end]):
+                rest = "_".join(words[:-1] if end else words[1:])
+                return side, "camera" if re.fullmatch(r"cam(era)?(id)?s?", plain(rest)) else rest
+    return None
 
 
 def refuse_totals(last_id: str, where: object) -> None:

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from distributed import Client
 
 from riskscale.data import ids
-from riskscale.data.importing import identities
+from riskscale.data.importing import identities, names
+from riskscale.data.importing.direction import checked_direction
 from riskscale.data.importing.identities import Side
 from riskscale.data.importing.rows import SEPARATOR, Column, PairColumns, Pairs, key_part, read_pairs
 from riskscale.data.importing.shuffle import (
@@ -45,8 +46,8 @@ _BEST_MATCHES = (
 
 def write_pairs(
     client: Client, pairs: Pairs, options: FileOptions, writer: StoreWriter, scratch: Location
-) -> dict[str, Column]:
-    """Write the scores, and return the other variables for the caller to write. Adds to ``pairs.notes``."""
+) -> tuple[dict[str, Column], bool | None]:
+    """Write the scores. Returns the other variables, and whether higher is better. Adds to ``pairs.notes``."""
     if not options.subjects and not options.mates:
         options = replace(options, subjects=pairs.subjects)
     has_columns = pairs.sources[0].probe_subject is not None or pairs.sources[-1].mated is not None
@@ -70,17 +71,23 @@ def write_pairs(
     order = pc.sort_indices(gallery.subject).to_numpy()
     gallery, template_keys = gallery.take(order), template_keys.take(order)
     variables = {name: key_part(probe_keys, 2 + n) for n, name in enumerate(pairs.attribute_names)}
+    variables |= {name: key_part(template_keys, 2 + n) for n, name in enumerate(pairs.gallery_attribute_names)}
+    if pairs.are_candidates:
+        variables |= _enrolled_attributes(gallery, pairs, options)
     variables |= identities.id_variables(probes, gallery, options, pairs.notes, shared=pairs.has_sample_ids)
     if pairs.are_candidates and "gallery_id" in variables:
         raise InputError(
             "Some searches are also in the gallery, and would find themselves. Search with other samples, or pass "
             "--no-all-against-all if they only have the same ids."
         )
+    subjects = probes.subject, gallery.subject
+    direction = checked_direction(pairs, options.higher_is_better, (probe_keys, template_keys), subjects)
     scored = [spill for spill in spilled.spills if spill.is_score]
     rows = sum(spill.rows for spill in scored)
     try:
         if pairs.are_candidates:
-            return variables | _candidates(scored, probe_keys, template_keys, gallery.subject)
+            lists = _candidates(scored, probe_keys, template_keys, gallery.subject, repeats=pairs.subjects_repeat)
+            return variables | lists, direction
         _refuse_sparse(rows, len(probe_keys) * len(template_keys))
         counts = write_matrix(client, spilled.spills, probe_keys, template_keys, writer, scratch)
     except ConflictingScoresError as conflict:
@@ -98,7 +105,7 @@ def write_pairs(
     if options.symmetric:
         del counts["repeated"]  # We added those repeats ourselves.
     pairs.notes.extend(f"{counts[name]:,} {note}." for name, note in _NOTES.items() if counts[name])
-    return variables
+    return variables, direction
 
 
 def _refuse_sparse(rows: int, cells: int) -> None:
@@ -121,16 +128,32 @@ def _enrolled(seen: pa.Array, pairs: Pairs, options: FileOptions) -> pa.Array:
     return pa.concat_arrays([seen, pa.array([f"{name * by_subject}{SEPARATOR}{name}" for name in unseen], seen.type)])
 
 
+def _enrolled_attributes(gallery: Side, pairs: Pairs, options: FileOptions) -> dict[str, Column]:
+    """The further columns of the file of enrolled ids."""
+    path, found = options.gallery_labels, {}
+    wanted = gallery.id if pairs.sources[0].gallery_subject is None else gallery.subject
+    for name, column in identities.label_attributes(path, options).items():
+        try:
+            found[names.of_gallery(name)] = identities.look_up(
+                wanted, identities.read_labels(path, options), column, path
+            )
+        except InputError:
+            pairs.notes.append(f"Left out the column {name!r} of {path}, which gives one subject two values.")
+    return found
+
+
 def _sides(
     probe_keys: pa.Array, template_keys: pa.Array, pairs: Pairs, spilled: Spilled, options: FileOptions
 ) -> tuple[Side, Side]:
     """The id and subject of every probe and template, from the list's own columns or from a side file."""
     probes, gallery = (Side(key_part(keys, 1), key_part(keys, 0)) for keys in (probe_keys, template_keys))
-    if pairs.attribute_names and len(twice := np.flatnonzero(np.diff(ids.number(probes.full_id)[0]) == 0)):
-        raise InputError(
-            f"The probe {probes.id[twice[0]].as_py()!r} has two values in one of its columns "
-            f"({', '.join(pairs.attribute_names)}). Make them agree, or rename the column so that it is left out."
-        )
+    described = ("probe", probes, pairs.attribute_names), ("template", gallery, pairs.gallery_attribute_names)
+    for kind, side, columns in described:
+        if columns and len(twice := np.flatnonzero(np.diff(ids.number(side.full_id)[0]) == 0)):
+            raise InputError(
+                f"The {kind} {side.id[twice[0]].as_py()!r} has two values in one of its columns "
+                f"({', '.join(columns)}). Make them agree, or rename the column so that it is left out."
+            )
     if pairs.sources[0].probe_subject is not None:
         return probes, gallery
     if pairs.sources[-1].mated is not None and not options.subjects:
@@ -142,14 +165,21 @@ def _sides(
     return sides
 
 
-def _candidates(spills: list[Spill], probes: pa.Array, templates: pa.Array, subjects: pa.Array) -> dict[str, Column]:
-    """Each search's candidates as a row, padded to the longest list. This is done in memory, hence the limit."""
+def _candidates(
+    spills: list[Spill], probes: pa.Array, templates: pa.Array, subjects: pa.Array, *, repeats: bool
+) -> dict[str, Column]:
+    """Each search's candidates as a row, padded to the longest list. This is done in memory, hence the limit.
+
+    With ``repeats``, two scores for one pair are of two templates. Both are kept, and the audit counts the better.
+    """
     if sum(spill.rows for spill in spills) > MAX_CANDIDATES:
         raise InputError(f"The lists hold over {MAX_CANDIDATES:,} candidates. Use fewer or shorter lists.")
     row, column, score = map(np.concatenate, zip(*(spill.load(probes, templates) for spill in spills), strict=True))
     order = np.lexsort((score, column, row))
     row, column, score = row[order], column[order], score[order]
     again = np.append(False, (np.diff(row) == 0) & (np.diff(column) == 0) & (column[1:] >= 0))
+    if repeats:
+        again &= score == np.roll(score, 1)
     for at in np.flatnonzero(again & (score != np.roll(score, 1)) & ~np.isnan(np.roll(score, 1))):
         raise ConflictingScoresError(row[at], column[at])
     row, column, score = row[~again], column[~again], score[~again]

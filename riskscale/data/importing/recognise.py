@@ -12,9 +12,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from riskscale.data.damage import pickle_file
-from riskscale.data.formats import arrays, embeddings, images, matrices, openbr, score_list
+from riskscale.data.formats import arrays, embeddings, images, matrices, openbr, score_list, sides
 from riskscale.data.importing import identities, names
-from riskscale.data.importing.containers import is_container
+from riskscale.data.importing.containers import is_container, open_container
 from riskscale.data.importing.layout import open_table
 from riskscale.data.importing.rows import Pairs, Rows
 from riskscale.data.importing.tables import Table, is_parquet, magic
@@ -51,6 +51,7 @@ _TAKES = {
     "embeddings": (*_EMBEDDINGS, *_TEXT, "features"),
     "matrix of arrays": (*_MATRIX, "key", "mask", "subject", "probe_subject", "gallery_subject"),
     "embeddings of arrays": (*_EMBEDDINGS, "key"),
+    "embeddings of two sides": ("probe_labels", "gallery_labels", "unlabelled"),
     "openbr": ("higher_is_better", "mask"),
     "images": ("resize", "unlabelled"),
 }
@@ -79,7 +80,11 @@ def read(source: Path, format: str | None, options: FileOptions, opened: ExitSta
     if source.exists() and is_container(source):
         if format not in (None, "matrix", "embeddings"):
             raise InputError(f"{source} holds arrays, so its --format is matrix or embeddings.")
-        rows = arrays.read(source, options, format, opened)
+        held = opened.enter_context(open_container(source))
+        if format != "matrix" and not options.key and (rows := sides.read(source, held, options)):
+            _check_flags(source, "embeddings", options, _TAKES["embeddings of two sides"], is_text=False)
+            return "embeddings", rows
+        rows = arrays.read(source, held, options, format, opened)
         format = "matrix" if rows.main == "scores" else "embeddings"
         _check_flags(source, format, options, _TAKES[f"{format} of arrays"], is_text=False)
         return format, rows
@@ -154,7 +159,7 @@ def _by_shape(table: Table, options: FileOptions) -> list[str]:
         return ["kaldi" if len(identities.side_table(options.mates, options).used) == 3 else "pyeer"]
     if len(numeric) in (4, 5) and by_spaces:
         return ["bob"] if not numeric[-2] else ["bob", "embeddings", "matrix"]
-    if len(numeric) == 6 and (options.mates or options.subjects):
+    if len(numeric) in (6, 7) and (len(numeric) == 6 or options.gallery_labels) and (options.mates or options.subjects):
         return ["frte"]
     return ["embeddings"] if len(numeric) > 6 and not numeric[0] and options.higher_is_better is None else []
 
@@ -168,6 +173,10 @@ def _by_header(table: Table, options: FileOptions) -> list[str]:
 
     if "candidaterank" in plains and "searchretcode" in plains:
         return ["frte"]
+    if not has("probe") and any(
+        names.plain(table.header[n]) in names.NAMES["features"] and not table.numeric[n] for n in table.used
+    ):
+        return ["embeddings"]
     if has("score") and (has("probe") or has("probe_subject") or len(plains) < 8):
         return ["candidates" if options.gallery_labels else "list"]
     if options.unlabelled:

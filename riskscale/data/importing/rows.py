@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from riskscale.data.importing.tables import Batch, Table
 
 SEPARATOR = "\x1f"  # A probe or a template is known by a key: its subject, id and any attributes, joined by this.
+TEMPLATE_ID = "\0id"  # Among the variables that a reader returns: ids for side files to refer to. They are not stored.
 Column: TypeAlias = pa.Array | np.ndarray
 
 
@@ -47,6 +48,8 @@ class PairColumns:
     gallery_subject: int | None = None
     mated: int | None = None
     attributes: tuple[int, ...] = ()  # Columns that describe the probe.
+    gallery_attributes: tuple[int, ...] = ()
+    rank: int | None = None
     status: tuple[int, int] | None = None  # A search's return code, and whether the row holds a candidate.
     may_be_empty: bool = False  # Whether a row with no score stands for a search that returned nothing.
 
@@ -58,10 +61,19 @@ class Pairs:
     sources: list[PairColumns]
     higher_is_better: bool | None = None
     attribute_names: tuple[str, ...] = ()
+    gallery_attribute_names: tuple[str, ...] = ()
+    score_name: str | None = None  # None if the format fixes the columns.
     are_candidates: bool = False
     is_ranked: bool = False  # It has a column of ranks, as lists of best matches do.
     has_sample_ids: bool = True  # Whether a probe and a template with the same id could be the same sample.
     subjects: str | None = None  # A file of subjects that comes with the scores, as CSU's .srt does.
+
+    @property
+    def subjects_repeat(self) -> bool:
+        """Whether a search may return one id twice, because its candidates are named only by their subjects."""
+        return self.are_candidates and all(
+            source.gallery == source.gallery_subject and source.probe != source.probe_subject for source in self.sources
+        )
 
     @cached_property
     def notes(self) -> list[str]:
@@ -69,27 +81,38 @@ class Pairs:
         return [note for source in self.sources if source.score is not None for note in source.table.notes]
 
 
-def read_pairs(source: PairColumns, symmetric: bool) -> Iterator[tuple[pa.Table, Batch]]:
+def read_pairs(source: PairColumns, symmetric: bool, *, ranks: bool = False) -> Iterator[tuple[pa.Table, Batch]]:
     """Yield the pairs, with the batch that they came from.
 
     The columns are the keys ``probe`` and ``gallery``, ``score``, and ``mated`` if the source has it. In the row of a
-    search that found no candidate, ``gallery`` is empty.
+    search that found no candidate, ``gallery`` is empty. With ``ranks``, the batch has the column of ranks too.
     """
-    roles = [source.probe, source.gallery, source.probe_subject, source.gallery_subject, source.mated]
+    roles = [
+        source.probe,
+        source.gallery,
+        source.probe_subject,
+        source.gallery_subject,
+        source.mated,
+        *source.gallery_attributes,
+    ]
     text = sorted({n for n in (*roles, *source.attributes, *(source.status or ())) if isinstance(n, int)})
-    for batch in source.table.batches(text, [] if source.score is None else [source.score]):
+    numbers = [n for n in (source.score, source.rank if ranks else None) if n is not None]
+    for batch in source.table.batches(text, numbers):
         score, filled = np.zeros(batch.rows) if source.score is None else batch.numbers[source.score], None
         if source.status:
             filled = _succeeded(batch, source.status[0]) & batch.flags(source.status[1])
             score = np.where(filled, score, np.nan)
         elif source.may_be_empty:
+            score = np.where(is_float_limit(np.abs(score)), np.nan, score)  # As faiss pads a short list.
             filled = ~np.isnan(score)
         if isinstance(source.probe, str):
             probe = pa.DictionaryArray.from_arrays(np.zeros(batch.rows, np.int32), [source.probe])
         else:
             probe = batch.ids(source.probe)
         left = _keys(batch, probe, source.probe_subject, source.attributes)
-        right = _keys(batch, batch.ids(source.gallery, filled), source.gallery_subject, (), filled)
+        right = _keys(
+            batch, batch.ids(source.gallery, filled), source.gallery_subject, source.gallery_attributes, filled
+        )
         if filled is not None:
             right = pc.if_else(filled, right.dictionary_decode(), pa.scalar("", pa.large_string())).dictionary_encode()
         values = {"score": score.astype(np.float64, copy=False)}
@@ -98,6 +121,11 @@ def read_pairs(source: PairColumns, symmetric: bool) -> Iterator[tuple[pa.Table,
         yield pa.table({"probe": left, "gallery": right, **values}), batch
         if symmetric:
             yield pa.table({"probe": right, "gallery": left, **values}), batch
+
+
+def is_float_limit(values: np.ndarray) -> np.ndarray:
+    """Where a value is FLT_MAX, however it was rounded in print. Matchers write it, or its negative, for no score."""
+    return (values >= 3.4e38) & (values <= np.float64(3.403e38))
 
 
 def _succeeded(batch: Batch, column: int) -> np.ndarray:

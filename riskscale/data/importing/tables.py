@@ -46,11 +46,15 @@ class Batch:
 
     def flags(self, column: int) -> np.ndarray:
         """A text column of words such as 'yes', '0' or 'impostor', as booleans."""
-        values = self.text[column]
-        words = [re.sub(r"(?<=\w)[-_ ]", "", word.lower()) for word in values.dictionary.to_pylist()]
-        meanings = np.array([_TRUTHS.get(word, -1) for word in words], np.int8)[values.indices.to_numpy()]
+        meanings = self.meanings(column)
         self.refuse(meanings < 0, f"column {column + 1} is neither true nor false. Write 1 or 0")
         return meanings > 0
+
+    def meanings(self, column: int) -> np.ndarray:
+        """1 for a word that means true, 0 for false, and -1 for any other."""
+        values = self.text[column]
+        words = [re.sub(r"(?<=\w)[-_ ]", "", word.lower()) for word in values.dictionary.to_pylist()]
+        return np.array([_TRUTHS.get(word, -1) for word in words], np.int8)[values.indices.to_numpy()]
 
     def refuse(self, bad: np.ndarray, cause: str) -> None:
         """Raise an error that names the first row marked ``bad``, if there is one."""
@@ -105,19 +109,19 @@ class ParquetTable(Table):
     def batches(self, text: Sequence[int], numbers: Sequence[int]) -> Iterator[Batch]:
         names, first = [self.header[n] for n in {*text, *numbers}], self.starts[self.groups.start]
         with _parquet_file(self.path) as file:
-            row_values = max(1, len(numbers)) * (1 if all(self.numeric[n] for n in numbers) else 512)
+            row_values = max(1, len(numbers)) * (1 if numbers and all(self.numeric[n] for n in numbers) else 512)
             for rows in file.iter_batches(max(16, 2**20 // row_values), self.groups, names, use_threads=False):
                 where = partial(self._where, first)
-                words = {n: _words(rows[self.header[n]]) for n in text}
-                yield Batch(len(rows), words, {n: _values(rows[self.header[n]], where) for n in numbers}, where)
+                words = {n: words_of(rows[self.header[n]]) for n in text}
+                yield Batch(len(rows), words, {n: numbers_of(rows[self.header[n]], where) for n in numbers}, where)
                 first += len(rows)
 
     def _where(self, first: int, row: int) -> str:
         return f"{self.path}, row {first + row + 1}"
 
 
-def _words(column: pa.Array) -> pa.DictionaryArray:
-    """A Parquet column of any type as text, with 7.0 written as 7 and a missing value as the empty string."""
+def words_of(column: pa.Array) -> pa.DictionaryArray:
+    """An Arrow column of any type as text, with 7.0 written as 7 and a missing value as the empty string."""
     plain = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     encoded = plain.dictionary_encode(null_encoding="encode")
     words = encoded.dictionary
@@ -129,13 +133,13 @@ def _words(column: pa.Array) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(encoded.indices, pc.utf8_trim_whitespace(words))
 
 
-def _values(column: pa.Array, where: Callable[[int], str]) -> np.ndarray:
+def numbers_of(column: pa.Array, where: Callable[[int], str]) -> np.ndarray:
     if not pa.types.is_nested(column.type):
         return column.cast(pa.float32() if column.type == pa.float32() else pa.float64()).to_numpy(zero_copy_only=False)
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
     if len(odd := np.flatnonzero(lengths != lengths.max())):
         raise InputError(f"{where(odd[0])} has {lengths[odd[0]]} features, and others have {lengths.max()}. Repair it.")
-    return _values(column.flatten(), where).reshape(len(column), -1)
+    return numbers_of(column.flatten(), where).reshape(len(column), -1)
 
 
 @contextmanager

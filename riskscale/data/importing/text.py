@@ -28,6 +28,7 @@ SPACES = " "  # As a delimiter: any run of spaces and tabs.
 BLANK = b' \t\r\n,;|"'
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "NAN"]
 PART_BYTES = 1 << 27
+_WRAP = b"\f"  # Stands for a line break inside a cell.
 _ENCODED = pa.dictionary(pa.int32(), pa.string())
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 
@@ -39,6 +40,7 @@ class TextFile:
     path: Path
     encoding: str
     compression: str | None
+    is_wrapped: bool = False  # Whether quoted cells run over several lines, as NumPy prints a long vector.
 
     @classmethod
     def of(cls, path: Path, encoding: str) -> "TextFile":
@@ -53,7 +55,7 @@ class TextFile:
     @property
     def is_plain(self) -> bool:
         """Whether the file is already uncompressed UTF-8, so that we can seek in it."""
-        return self.encoding == "utf-8" and not self.compression
+        return self.encoding == "utf-8" and not self.compression and not self.is_wrapped
 
     def blocks(self, start: int = 0, stop: int | None = None, size: int = BLOCK) -> Iterator[tuple[int, bytes]]:
         """Yield ``(place, lines)``, about ``size`` bytes at a time."""
@@ -61,6 +63,7 @@ class TextFile:
             rest = b""
             while more := stream.read(size if stop is None else min(size, stop - start - len(rest))):
                 text = rest + more if rest else more
+                text = _unwrapped(text) if self.is_wrapped else text
                 end = text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
                 if len(text) - end > MAX_LINE:
                     raise InputError(f"{self.where(start + end)} is over {MAX_LINE:,} bytes long. Use a binary format.")
@@ -81,7 +84,7 @@ class TextFile:
         return cuts
 
     def where(self, place: int, lines_on: int = 0) -> str:
-        before = sum(len(block.splitlines()) for _, block in self.blocks(0, place))
+        before = sum(len(block.splitlines()) + block.count(_WRAP) for _, block in self.blocks(0, place))
         return f"{self.path}, line {before + lines_on + 1}"
 
     @contextmanager
@@ -176,7 +179,16 @@ class TextTable(Table):
         raise InputError(f"{where}: {cause}. Repair or remove that row.")
 
     def _where(self, place: int, block: bytes, row: int) -> str:
-        return self.file.where(place, [n for n, line in enumerate(block.splitlines()) if line.strip(BLANK)][row])
+        lines = block.splitlines()
+        at = [n for n, line in enumerate(lines) if line.strip(BLANK)][row]
+        return self.file.where(place, at + b"".join(lines[:at]).count(_WRAP))
+
+
+def _unwrapped(text: bytes) -> bytes:
+    """Put each row on one line. Its length stays the same, and so every place in the file does."""
+    parts = text.split(b'"')
+    parts[1::2] = [part.replace(b"\r", b" ").replace(b"\n", _WRAP) for part in parts[1::2]]
+    return b'"'.join(parts)
 
 
 def _trimmed(values: pa.DictionaryArray) -> pa.DictionaryArray:
