@@ -31,11 +31,12 @@ _CHOOSE = "Name the features, as in --columns 'features=emb_*'"
 def read(path: Path, options: FileOptions) -> Rows:
     table = open_table(path, options)
     header = table.header or [""] * len(table.numeric)
-    roles = {role: names.find(role, header, options.columns, path) for role in SAMPLE_ROLES}
-    plains = [names.plain(name) for name in header]
-    if (at := roles["subject"]) is not None and plains[at] == "y" and "subject" not in options.columns:
-        is_point = any(name == "x" and numeric for name, numeric in zip(plains, table.numeric, strict=True))
-        roles["subject"] = None if is_point else at
+    # Beside a number called x, y is a coordinate and not a label.
+    has_point = "subject" not in options.columns and any(
+        header[n].lower() == "x" and table.numeric[n] for n in table.used
+    )
+    offered = ["" if has_point and name.lower() == "y" else name for name in header]
+    roles = {role: names.find(role, offered, options.columns, path) for role in SAMPLE_ROLES}
     if options.labels or options.subjects:
         options.refuse("subject", because="a side file gives the subjects")
     printed = _printed_vectors(table)

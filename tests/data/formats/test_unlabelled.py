@@ -45,7 +45,7 @@ BARE = {
     "fvecs": lambda: s.text("a.fvecs", vecs()),
     "mat": lambda: saved("a.mat", savemat, {"fea": X}),
     "hdf5": lambda: s.hdf5("a.h5", train=X),
-    "csv": lambda: s.csv("a.csv", TABLE.assign(id=range(30))),
+    "csv": lambda: s.csv("a.csv", TABLE.assign(id=range(30), x=1, y=2)),
     "csv, no header": lambda: s.csv("a.csv", TABLE, header=False),
     "parquet": lambda: saved("a.parquet", TABLE.to_parquet),
     "zarr group": lambda: group(embeddings=X),
