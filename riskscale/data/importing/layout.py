@@ -42,7 +42,7 @@ def open_table(path: Path, options: FileOptions, *, numbers: bool = True) -> Tab
     if re.match(r'\s*\{\s*"', lines[0]):
         options.refuse("delimiter", "decimal", because=f"{path} is JSON")
         return JsonTable.of(file)
-    if re.match(r'\s*(\[\s*[{[]|\{\s*")', "".join(lines[:2])) and path.suffix.lower() == ".json":
+    if re.match(r'\s*(\[\s*[{[]|\{\s*")', "".join(lines[:2])) and ".json" in path.name.lower():
         raise InputError(f"{path} is one JSON value. Save it as JSON lines, with one object on each line.")
     if any(line.count('"') % 2 and _OPEN_VECTOR.match(line.rpartition('"')[2]) for line in lines):
         places, lines = _first_lines(file := replace(file, is_wrapped=True))
