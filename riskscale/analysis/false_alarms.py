@@ -105,10 +105,10 @@ class FalseAlarms(Memoised):
             return min(threshold, lenient), max(threshold, strict)
         trials = precision(self.owner, self.chances(threshold, size)[1])[1]
         low, high = (gammaincinv(target * trials + 0.5, share) / trials for share in (0.025, 0.975))
-        lenient, beyond = (self._counted_threshold(each, size) for each in (min(1.0, high), low))
-        if beyond is None or low * len(self.owner) < self.growth(size):  # No count can show so low a rate.
-            beyond = math.inf
-        return threshold if lenient is None else min(threshold, lenient), max(threshold, beyond)
+        lower, higher = (self._counted_threshold(each, size) for each in (min(1.0, high), low))
+        if higher is None or low * len(self.owner) < self.growth(size):  # No count can show so low a rate.
+            higher = math.inf
+        return threshold if lower is None else min(threshold, lower), max(threshold, higher)
 
     def chances(self, threshold: float, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The least and the most that each search's chance of an alarm can be, up to the measured size."""

@@ -32,7 +32,13 @@ def test_the_examples_run_as_their_first_lines_say():
         assert (program, f"jobs/{job.name}" in arguments) == ("riskscale", True)
         assert main(arguments) == 0, job.name
     monthly = read_result("riskscale-demo/audits/2027-01")
-    assert {v.gate for v in monthly.gates} == {"least_rate", "greatest_fpir", "greatest_fnir", "greatest_cohort_ratio", "no_drop"}
+    assert {v.gate for v in monthly.gates} == {
+        "least_rate",
+        "greatest_fpir",
+        "greatest_fnir",
+        "greatest_cohort_ratio",
+        "no_drop",
+    }
     assert "Since baseline" in monthly.gates[-1].message
     assert len(history("riskscale-demo/audits").audits) == 2
     assert Path("riskscale-demo/model.zarr/zarr.json").is_file()
