@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from riskscale import plots
     from riskscale.analysis.sample_size import sample_size
     from riskscale.audit.cost import plan
+    from riskscale.audit.demo import demo
+    from riskscale.audit.duplicates import find_duplicates
     from riskscale.audit.finished import build_report, compare, history, predict, read_result
-    from riskscale.audit.run import demo, run_audit
+    from riskscale.audit.run import run_audit
     from riskscale.data.importing.importer import import_data
     from riskscale.data.simulate import simulate
     from riskscale.data.verification import verify
@@ -27,7 +29,9 @@ _NAMES_IN = {
     "analysis.sample_size": ["sample_size"],
     "audit.cost": ["plan"],
     "audit.finished": ["build_report", "compare", "history", "predict", "read_result"],
-    "audit.run": ["demo", "run_audit"],
+    "audit.demo": ["demo"],
+    "audit.duplicates": ["find_duplicates"],
+    "audit.run": ["run_audit"],
     "data.importing.importer": ["import_data"],
     "data.simulate": ["simulate"],
     "data.verification": ["verify"],

@@ -21,7 +21,7 @@ def data_frame(document: object, name: str) -> pd.DataFrame:
         raise InputError(f"{name!r} is not the name of one list of rows. Choose from: {', '.join(found or lists)}.")
     rows: list[tuple[dict[str, Any], Any]] = [({}, document)]  # Each value, with the columns of the rows that hold it.
     for step in found[0].split("."):
-        rows = [(outer, getattr(value, step)) for outer, value in rows]
+        rows = [(outer, getattr(value, step)) for outer, value in rows if value is not None]
         if rows and isinstance(rows[0][1], tuple):
             rows = [(outer | _columns(row), row) for outer, value in rows for row in value]
     empty = [each.name for each in fields(lists[found[0]])]
@@ -31,9 +31,9 @@ def data_frame(document: object, name: str) -> pd.DataFrame:
 def _lists_in(kind: type, prefix: str = "") -> Iterator[tuple[str, type]]:
     """The path of each list of rows in a dataclass, and the type of its rows."""
     for name, hint in get_type_hints(kind).items():
-        inner = get_args(hint)[0] if get_origin(hint) is tuple else hint
+        inner = next(iter(get_args(hint)), hint)
         if is_dataclass(inner) and isinstance(inner, type):
-            if inner is not hint:
+            if get_origin(hint) is tuple:
                 yield prefix + name, inner
             yield from _lists_in(inner, f"{prefix}{name}.")
 

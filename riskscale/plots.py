@@ -6,6 +6,7 @@ from riskscale.report.figures import (
     cohorts,
     comparison,
     det,
+    duplicates,
     false_candidates,
     fnir,
     history,
@@ -13,6 +14,7 @@ from riskscale.report.figures import (
     risk,
     scaling,
     scores,
+    thresholds,
 )
 
 __all__ = [
@@ -21,6 +23,7 @@ __all__ = [
     "cohorts",
     "comparison",
     "det",
+    "duplicates",
     "false_candidates",
     "fnir",
     "history",
@@ -28,4 +31,5 @@ __all__ = [
     "risk",
     "scaling",
     "scores",
+    "thresholds",
 ]

@@ -16,7 +16,7 @@ from riskscale.options.gates import MAX_RANK, MAX_SIZE
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The newest. Only a search for duplicates needs it, and an audit's result stays at 1.
 
 
 @dataclass(frozen=True)
@@ -139,8 +139,8 @@ class OpenSetBacktest:
     fpir: float
     forecast: float  # Of FPIR at that threshold.
     target_fpir: float
-    fnir: float
-    fnir_forecast: float  # At the threshold that was forecast to give the target.
+    fnir: float | None
+    fnir_forecast: float | None  # At the threshold that was forecast to give the target.
 
 
 @dataclass(frozen=True)
@@ -259,6 +259,31 @@ class AtRisk:
 
 
 @dataclass(frozen=True)
+class DuplicatePair:
+    """A row of ``duplicates.csv``."""
+
+    id_a: str
+    id_b: str
+    score: float
+    strength: float
+    group: int
+    by_chance: float | None  # How many pairs at least this strong a gallery without duplicates would have.
+    new: bool | None  # None unless the search was an update.
+
+
+@dataclass(frozen=True)
+class DuplicateSearch:
+    records: int
+    not_comparable: int
+    crowded: int  # Near to far too many others.
+    pairs: int  # Listed.
+    copies: int
+    likely_pairs: int  # The strongest ones, the copies included, of which chance would explain at most a quarter.
+    new_likely_pairs: int | None
+    strongest: tuple[DuplicatePair, ...]
+
+
+@dataclass(frozen=True)
 class Curve:
     x: tuple[float, ...] = ()
     y: tuple[float, ...] = ()
@@ -346,6 +371,9 @@ class Forecasts(Document):
     open_set_backtests: tuple[OpenSetBacktest, ...] = ()
     open_set_capacities: tuple[OpenSetCapacity, ...] = ()
     workloads: tuple[Workload, ...] = ()
+    # For a gallery without labels: the same figures, with its likely duplicates and crowded records set aside.
+    open_set_without_duplicates: tuple[OpenSetRates, ...] = ()
+    operating_points_without_duplicates: tuple[OperatingPoint, ...] = ()
 
     def rate(self, size: float, rank: int = 1) -> float | None:
         """The recommended identification rate: measured up to the audited gallery's size, and forecast beyond it.
@@ -387,7 +415,7 @@ class Forecasts(Document):
 
     def _outline(self) -> list[tables.Block]:
         codes = ", ".join(dict.fromkeys(notice.code for notice in self.warnings))
-        return [tables.overview(self), *([f"Warnings: {codes}"] if codes else [])]
+        return [*tables.answers(self)[:1], *([f"Warnings: {codes}"] if codes else [])]
 
 
 @dataclass(frozen=True, repr=False)
@@ -406,7 +434,8 @@ class Result(Forecasts):
     gates: tuple[Verdict, ...]
     provenance: Provenance
     curves: Curves
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
+    duplicates: DuplicateSearch | None = None
 
     @property
     def passed(self) -> bool:

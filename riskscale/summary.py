@@ -109,6 +109,9 @@ class ScanSummary:
     # Rising scores, and each probe's testers at or above them. They give FPIR where the lists of best testers end.
     ladder: np.ndarray | None = _variable("level", score=True, default=None)
     ladder_counts: np.ndarray | None = _variable("probe", "level", default=None)
+    # Only a search for duplicates has these: the likely duplicates among the best testers, and the crowded records.
+    set_aside: np.ndarray | None = _variable("probe", "best", default=None)
+    crowded: np.ndarray | None = _variable("probe", default=None)
 
     def level(self, threshold: float) -> float:
         """What these scores are compared with, for a threshold in their direction."""

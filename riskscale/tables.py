@@ -23,7 +23,17 @@ from riskscale.wording import (
 )
 
 if TYPE_CHECKING:
-    from riskscale.result import AtRisk, Cohorts, Comparison, Difference, Forecasts, History, OpenSetRates, Result
+    from riskscale.result import (
+        AtRisk,
+        Cohorts,
+        Comparison,
+        Difference,
+        DuplicateSearch,
+        Forecasts,
+        History,
+        OpenSetRates,
+        Result,
+    )
 
 
 @dataclass(frozen=True)
@@ -71,6 +81,14 @@ def doubts(found: Forecasts) -> list[str]:
 
 
 def headline(result: Result) -> str:
+    if found := result.duplicates:
+        new = "" if found.new_likely_pairs is None else f", {found.new_likely_pairs:,} new"
+        return (
+            f"{found.records:,} records: {found.crowded:,} near to too many others, "
+            f"{found.not_comparable:,} not comparable\n"
+            f"{found.likely_pairs:,} pairs are likely duplicates ({found.copies:,} copies{new}), "
+            f"of {found.pairs:,} listed"
+        )
     counts, first = result.counts, result.measured.cmc[0]
     ties = f" (ties: {percent(first.worst)} to {percent(first.best)})" if first.worst < first.best else ""
     fits = [f"{name.title()} R² {fit.r2:.3f}" for name, fit in vars(result.fits).items() if fit]
@@ -92,6 +110,10 @@ def gates(result: Result) -> list[str]:
 
 def answers(found: Forecasts, asked: Iterable[str] = ()) -> list[Table]:
     """Every table that has rows. A new question's table goes in this list, and so appears in all three places."""
+    if not found.predictions:
+        return [
+            table for table in (*_without_labels(found), _workloads(found), _open_set_backtests(found)) if table.rows
+        ]
     models = list(dict.fromkeys(["recommended", "weibull", "binomial", *asked]))
     tables = [
         overview(found),
@@ -156,6 +178,46 @@ def _open_set(found: Forecasts) -> Iterator[Table]:
     yield Table(["model", *header], rows, "False alarms and misses at the given thresholds")
 
 
+def _without_labels(found: Forecasts) -> Iterator[Table]:
+    """Each figure beside the same one with the likely duplicates set aside."""
+
+    def cells(row: OpenSetRates | None) -> list[str]:
+        return [score(row.threshold), _errors(row)[0]] if row else ["out of reach", "-"]
+
+    aside = {(p.target_fpir, p.size): p.rates for p in found.operating_points_without_duplicates}
+    rows = [
+        [f"{100 * p.target_fpir:g}%", f"{p.size:,}", *cells(p.rates), cells(aside.get((p.target_fpir, p.size)))[0]]
+        for p in found.operating_points
+    ]
+    note = (
+        "FPIR is the share of searches for a stranger that return someone. Where none was seen, only a bound is given."
+    )
+    header = ["target FPIR", "gallery", "threshold", "FPIR", "threshold without duplicates"]
+    yield Table(header, rows, "Thresholds for a rate of false alarms", note)
+    others = {(row.threshold, row.size): row for row in found.open_set_without_duplicates}
+    rows = [
+        [f"{row.size:,}", *cells(row), cells(others.get((row.threshold, row.size)))[1]]
+        for row in found.open_set
+        if row.model == "recommended"
+    ]
+    yield Table(
+        ["gallery", "threshold", "FPIR", "FPIR without duplicates"], rows, "False alarms at the given thresholds"
+    )
+
+
+def strongest_pairs(found: DuplicateSearch, most: int, redact: bool = False) -> Table:
+    rows = []
+    for pair in found.strongest[:most]:
+        names = ["(withheld)"] * 2 if redact else [pair.id_a, pair.id_b]
+        chance = "-" if pair.by_chance is None else count(pair.by_chance)
+        rows.append(
+            [*names, f"{pair.score:.6g}", f"{pair.strength:.3f}", str(pair.group), chance, "new" if pair.new else ""]
+        )
+    header = ["record", "record", "score", "strength", "group", "as strong by chance", ""]
+    note = "Strength is 1 for copies, and 0 for a pair that is no nearer than each record's next ten neighbours."
+    return Table(header, rows, "The strongest pairs", note)
+
+
 def _workloads(found: Forecasts) -> Table:
     rows = []
     for each in found.workloads:
@@ -182,18 +244,11 @@ def _open_set_capacities(found: Forecasts) -> Table:
 
 
 def _open_set_backtests(found: Forecasts) -> Table:
-    rows = [
-        [
-            f"{test.testers:,} testers",
-            *(percent(x, 1) for x in (test.fpir, test.forecast, test.fnir, test.fnir_forecast)),
-        ]
-        for test in found.open_set_backtests
-    ]
-    return Table(
-        ["from", "FPIR", "forecast", "FNIR", "forecast"],
-        rows,
-        "Backtest: measured error rates, and their mean forecasts",
-    )
+    rows, header = [], ["from", "FPIR", "forecast", *["FNIR", "forecast"] * bool(found.predictions)]
+    for test in found.open_set_backtests:
+        figures = (percent(each, 1) for each in (test.fpir, test.forecast, test.fnir, test.fnir_forecast))
+        rows.append([f"{test.testers:,} testers", *figures][: len(header)])
+    return Table(header, rows, "Backtest: measured error rates, and their mean forecasts")
 
 
 def _capacities(found: Forecasts) -> Table:
@@ -215,6 +270,10 @@ def _backtests(found: Forecasts, models: list[str]) -> Table:
 
 
 def groups(cohorts: Cohorts) -> Table:
+    if not cohorts.groups[0].predictions:  # A gallery without labels.
+        rows = [[g.name, f"{g.owners:,}", *(_errors(row)[0] for row in g.open_set)] for g in cohorts.groups]
+        header = [f"FPIR at {score(row.threshold)} among {row.size:,}" for row in cohorts.groups[0].open_set]
+        return Table([cohorts.attribute, "records", *header], rows)
     sizes, rows = sorted({cohorts.size, cohorts.groups[0].predictions[-1].size}), []
     for group in cohorts.groups:
         found = [interval(p.rate, p.low, p.high) for p in group.predictions if p.rank == 1 and p.size in sizes]
@@ -229,7 +288,7 @@ def disparities(cohorts: Cohorts) -> Table:
     def times(ratio: float | None) -> str:
         return "-" if ratio is None else f"{ratio:.2f}"
 
-    rows, sizes = [], (cohorts.size, cohorts.groups[0].predictions[-1].size)
+    rows, sizes = [], (cohorts.size, max((d.size for d in cohorts.disparities), default=0))
     for d in (d for d in cohorts.disparities if d.size in sizes):
         most = "any" if d.over_best_high is None else times(d.over_best_high)
         over_best = "-" if d.best_group is None else f"{times(d.over_best)} ({times(d.over_best_low)} to {most})"
@@ -296,4 +355,5 @@ def trends(found: History) -> Iterator[Table]:
         yield table("fnir", f"FNIR at FPIR {100 * found.target_fpir:g}% and", ("fnir", "fnir_low", "fnir_high"))
     if found.threshold is not None:
         yield table("fpir", f"FPIR at threshold {score(found.threshold)} and", ("fpir", "fpir_low", "fpir_high"))
-    yield table("rate", "rank 1", ("rate", "low", "high"))
+    if found.target_fpir is not None or found.threshold is None or any(audit.rate for audit in found.audits):
+        yield table("rate", "rank 1", ("rate", "low", "high"))

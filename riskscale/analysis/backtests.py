@@ -41,8 +41,12 @@ class Backtests:
         if not math.isfinite(threshold):  # More searches than the target allows tie at the best score.
             return
 
-        def fnir(threshold: float) -> float:
-            return 1 - self.probes.share * float(np.mean(self._hits * (summary.mated_score[probes] >= threshold)))
+        def fnir(*thresholds: float) -> float | None:
+            if not self.probes.has_mates:
+                return None
+            return 1 - self.probes.share * float(
+                np.mean(self._hits * (summary.mated_score[probes] >= np.array(thresholds)[:, None]))
+            )
 
         for draws in self._parts:
             if tails := [tail for draw in draws if (tail := draw.non_matches.once(PooledTail.fit)).line]:
@@ -55,9 +59,7 @@ class Backtests:
                     forecast=float(np.mean([tail.fpir(threshold, testers / tail.testers) for tail in tails])),
                     target_fpir=target,
                     fnir=fnir(threshold),
-                    fnir_forecast=float(
-                        np.mean([fnir(tail.threshold_for(target, testers / tail.testers)) for tail in tails])
-                    ),
+                    fnir_forecast=fnir(*(tail.threshold_for(target, testers / tail.testers) for tail in tails)),
                 )
 
     @cached_property
@@ -86,7 +88,9 @@ class Backtests:
 
     @cached_property
     def _panel(self) -> np.ndarray:
-        return np.flatnonzero(self.probes.usable[self.probes.summary.panel_probe])
+        return np.flatnonzero(
+            (self.probes.usable if self.probes.has_mates else self.probes.for_fpir)[self.probes.summary.panel_probe]
+        )
 
     @cached_property
     def _hits(self) -> np.ndarray:
@@ -101,7 +105,8 @@ class Backtests:
     @cached_property
     def _parts(self) -> list[list[Searches]]:
         tenths, hundredths = [[draw, DRAWS + draw] for draw in range(DRAWS)], [[draw] for draw in range(DRAWS)]
-        parts = [[draw for folds in part if (draw := self._searches(folds))] for part in (tenths, hundredths)]
+        asked = [tenths, hundredths] if self.probes.has_mates else [tenths]
+        parts = [[draw for folds in part if (draw := self._searches(folds))] for part in asked]
         return [draws for draws in parts if draws]
 
     def _searches(self, folds: list[int]) -> Searches | None:

@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from importlib import import_module
 from typing import Any, TypeVar, get_type_hints
 
@@ -26,6 +26,13 @@ def question(function: Callable[["Analysis"], T]) -> Callable[["Analysis"], T]:
     """Mark the function that works out the field of the result with the same name."""
     _QUESTIONS[function.__name__] = function
     return function
+
+
+def without_mates(answer: Any) -> Callable[[Callable[["Analysis"], T]], Callable[["Analysis"], T]]:
+    """Give a question this answer for a gallery that has no labels."""
+    return lambda function: wraps(function)(
+        lambda analysis: function(analysis) if analysis.probes.has_mates else answer
+    )
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,7 @@ class Analysis(Memoised):
 
     @property
     def models(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*ALWAYS, *self.asked.models]))
+        return tuple(dict.fromkeys([*ALWAYS, *self.asked.models])) if self.probes.has_mates else ()
 
     @cached_property
     def backtests(self) -> Backtests:
@@ -86,4 +93,5 @@ class Analysis(Memoised):
 
     @cached_property
     def open_set(self) -> OpenSet:
-        return OpenSet(self.probes, self.estimator, self.backtests.fpir_bias_per_decade)
+        closed_set = self.estimator if self.probes.has_mates else None
+        return OpenSet(self.probes, closed_set, self.backtests.fpir_bias_per_decade)

@@ -23,6 +23,8 @@ _MOST_SPREAD, _MOST_RATIO = 0.15, 4
 
 @question
 def warnings(analysis: Analysis) -> tuple[Notice, ...]:
+    if not analysis.probes.has_mates:
+        return (*analysis.probes.summary.notices, *_about_thresholds(analysis))
     searches = analysis.probes.searches
     return (
         *checks_of_sense(analysis.probes),
@@ -49,7 +51,9 @@ def _about_thresholds(analysis: Analysis) -> Iterator[Notice]:
         yield Notice(
             "fpir-bounds",
             "Some searches have more testers above a threshold than the scan listed, so FPIR in a smaller gallery "
-            "is given only as bounds. For the exact rate, pass the threshold to 'audit --thresholds'.",
+            "is given only as bounds."
+            + " For the exact rate, pass the threshold to 'audit --thresholds'."
+            * analysis.probes.has_mates,
         )
     searches, people = len(analysis.open_set.alarms.owner), int(analysis.open_set.alarms.owner.max()) + 1
     pilot = f"{searches:,} searches of {people:,} different people"
@@ -75,8 +79,7 @@ def _about_thresholds(analysis: Analysis) -> Iterator[Notice]:
             yield Notice(
                 "poor-fit",
                 f"Given only {test.testers:,} testers, a measured FPIR of {percent(test.fpir)} was forecast as "
-                f"{percent(test.forecast)}, and FNIR there was out by "
-                f"{100 * (test.fnir_forecast - test.fnir):+.1f} points. It may err so again.",
+                f"{percent(test.forecast)}. It may err so again.",
             )
 
 

@@ -30,6 +30,18 @@ def comparison(old: Analysis, new: Analysis, asked: CompareOptions) -> Compariso
     thresholds = deployed_thresholds(old, new) if asked.thresholds is None else asked.thresholds
     if asked.thresholds and not _same_scale(old, new):
         raise InputError("The audits differ in metric or direction, so no threshold suits both. Drop --thresholds.")
+    if not (old.probes.has_mates and new.probes.has_mates):
+        found = [
+            each
+            for size in sizes
+            for each in open_set_differences(old, new, size, (), thresholds or usual_threshold(old, size))
+        ]
+        if not _same_scale(old, new):
+            raise InputError(
+                "Without mates only FPIR can be compared, and these differ in metric. Search with the same one."
+            )
+        shared = int((_pairing(old.probes, new.probes, everyone=True) >= 0).sum())
+        return Comparison((), shared, (), old.probes.size, new.probes.size, (), (), tuple(found))
     return Comparison(
         tuple(difference(old, new, size, rank) for size in sizes for rank in asked.ranks),
         int((_pairing(old.probes, new.probes) >= 0).sum()),
@@ -47,6 +59,12 @@ def comparison(old: Analysis, new: Analysis, asked: CompareOptions) -> Compariso
 def usual_target(*audits: Analysis) -> tuple[float, ...]:
     """An FPIR of 1% or, if an audit has too few searches for that, 10% or none."""
     return tuple(target for target in (0.01, 0.1) if all(each.open_set.can_show(target) for each in audits))[:1]
+
+
+def usual_threshold(audit: Analysis, size: int) -> tuple[float, ...]:
+    """For a gallery without labels that was given none: the threshold for the usual target."""
+    found = (audit.open_set.operating_point(target, size, 1).threshold for target in usual_target(audit))
+    return tuple(each for each in found if each is not None)
 
 
 def deployed_thresholds(old: Analysis, new: Analysis) -> tuple[float, ...]:

@@ -40,14 +40,15 @@ def _by(whole: Analysis, grouping: Grouping) -> Cohorts:
 
     def group(name: str, members: np.ndarray) -> Group:
         part = replace(probes, **{mask: getattr(probes, mask) & members for mask in ("usable", "failed", "for_fpir")})
-        owners = len(np.unique(probes.owner[part.counted]))
+        owners = len(np.unique(probes.owner[part.counted if probes.has_mates else part.for_fpir]))
         if part.usable.any():
             analysis = whole if members.all() else Analysis(part, whole=whole)
             estimate, errors = partial(analysis.estimator.estimate, "recommended"), rows(analysis.open_set)
             predictions = [Prediction("recommended", *case, *estimate(*case)) for case in product(sizes, ranks)]
         else:  # Its probes all failed or have no mate. They may still raise false alarms.
-            found = wilson(0, owners) if owners else Estimate(None, None, None)
+            found = wilson(0, owners) if part.counted.any() else Estimate(None, None, None)
             predictions = [Prediction("recommended", size, rank, *found) for size in sizes for rank in ranks]
+            predictions = predictions if probes.has_mates else []
             alarms, errors = replace(whole.open_set.alarms, probes=part, chosen=part.for_fpir), []
             for row in unknown:
                 fpir = (
@@ -99,7 +100,9 @@ def _disparities(overall: Group, groups: list[Group]) -> Iterator[Disparity]:
         if len(known) > 1 and rates.any():
             # A group without errors would make the geometric mean 0, so it counts as having half an error.
             floored = np.where(
-                rates > 0, rates, np.minimum(0.5 / np.array([g.mated_probes for g, _ in known]), rates.max())
+                rates > 0,
+                rates,
+                np.minimum(0.5 / np.array([max(g.mated_probes, g.owners) for g, _ in known]), rates.max()),
             )
             low, high = ratio_limits(rates, trials, chance=0.05 / len(FIGURES))
             spread = {

@@ -28,8 +28,15 @@ def scaling(estimator: Estimator, sizes: list[int]) -> tuple[Prediction, ...]:
 
 @question
 def curves(analysis: Analysis) -> Curves:
-    probes, estimator = analysis.probes, analysis.estimator
-    sizes, summary = curve_sizes(probes.size, max(analysis.sizes)), probes.summary
+    probes, summary = analysis.probes, analysis.probes.summary
+    sizes = curve_sizes(probes.size, max(analysis.sizes))
+    points = tuple(
+        analysis.open_set.once(OpenSet.operating_point, target, size, 1)
+        for target, size in product(analysis.target_fpirs, _open_set_sizes(analysis, sizes[-1]))
+    )
+    if not probes.has_mates:
+        return Curves((), Curve(), Curve(), Curve(), Curve(), Curve(), points)
+    estimator = analysis.estimator
     others = [
         Prediction(m, size, 1, estimator.rate(m, size, 1), None, None)
         for m in ("weibull", "binomial")
@@ -41,10 +48,6 @@ def curves(analysis: Analysis) -> Curves:
     if summary.histogram.is_known:
         fmr, fnmr = summary.histogram.error_rates(summary.mated_score[summary.has_mate])
         det, (mated, non_match) = _thinned(fmr[::-1], fnmr[::-1]), _distributions(probes)
-    points = tuple(
-        analysis.open_set.once(OpenSet.operating_point, target, size, 1)
-        for target, size in product(analysis.target_fpirs, _open_set_sizes(analysis, sizes[-1]))
-    )
     trade_off = _thinned(*analysis.open_set.curve())
     return Curves((*scaling(estimator, sizes), *others), risk, mated, non_match, det, trade_off, points)
 

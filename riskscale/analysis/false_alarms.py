@@ -51,7 +51,8 @@ class FalseAlarms(Memoised):
         """None where it is not known: the lists of best testers are too short, or no tail can be fitted."""
         if size <= self.probes.size:
             least, most = (float(chances.mean()) for chances in self.chances(threshold, size))
-            return least if most - least < 1e-9 else None
+            # Without labels the lists are shorter, and a few crowded records nearly always outrun theirs.
+            return (least + most) / 2 if most - least <= (1e-9 if self.probes.has_mates else 0.1 * most) else None
         level = self.probes.summary.level(threshold)
         return self.tail.fpir(level, self.growth(size)) if self.tail.line else None
 
@@ -154,9 +155,13 @@ class FalseAlarms(Memoised):
     def _candidates(self) -> np.ndarray:
         """The scores, rising, at which the counted FPIR can change or, above them all, a mate is lost."""
         best, summary = self.non_matches.best, self.probes.summary
-        scores = np.r_[best[:: 1 + len(best) // _CANDIDATE_PROBES].ravel(), best[:, 0], self.probes.searches.mated]
+        scores = np.r_[
+            best[:: 1 + len(best) // _CANDIDATE_PROBES].ravel(), best[:, 0], summary.mated_score[self.probes.usable]
+        ]
         if summary.ladder is not None:  # The edges below the lists serve a gallery that is far smaller.
             scores = np.r_[scores, summary.edges[summary.edges < np.nanmin(best)]]
+        if not self.probes.has_mates:  # With no mated scores above them, something must lie above the non-matches.
+            scores = np.append(scores, np.nanmax(best) + 1e-6 * (1e-9 + abs(np.nanmax(best))))
         return np.unique(scores[np.abs(scores) < 1e300])
 
     def _counted_threshold(self, target: float, size: int) -> float | None:

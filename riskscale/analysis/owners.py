@@ -1,20 +1,20 @@
 """Who is at risk? A row for each owner, with the testers that it is mistaken for and its likely duplicates."""
 
-import csv
-import io
 from typing import Any
 
 import numpy as np
 
-from riskscale.analysis.base import Analysis, question
+from riskscale.analysis.base import Analysis, question, without_mates
 from riskscale.analysis.confusers import nearest_confusers, suspected_duplicates
 from riskscale.result import AtRisk, Confuser, OwnerAtRisk
+from riskscale.spreadsheets import as_csv
 
 _LISTED = 20
 _SHUFFLES, _SHUFFLED_PROBES = 499, 20_000
 
 
 @question
+@without_mates(AtRisk((), (), (), 0))
 def at_risk(analysis: Analysis) -> AtRisk:
     probes, duplicates = analysis.probes, analysis.once(suspected_duplicates)
     table, nearest = analysis.once(_owner_table)
@@ -100,20 +100,4 @@ def _owner_effect(analysis: Analysis) -> tuple[float | None, float | None]:
 
 
 def owners_csv(analysis: Analysis) -> bytes:
-    table, text = analysis.once(_owner_table)[0], io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(table)
-    writer.writerows(zip(*map(_cells, table.values()), strict=True))
-    return text.getvalue().encode()
-
-
-def _cells(column: np.ndarray) -> list[str]:
-    if column.dtype.kind == "T":
-        return [_inert(text) for text in column.tolist()]
-    return [f"{value:.12g}" if value == value else "" for value in column.tolist()]
-
-
-def _inert(text: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running text as a formula."""
-    risky = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r", "'"))
-    return f"'{text}" if risky and not (text[0] == "-" and text[1:].isdecimal()) else text
+    return as_csv(analysis.once(_owner_table)[0])

@@ -28,6 +28,9 @@ class ProbeSet:
 
     @classmethod
     def of(cls, summary: ScanSummary) -> "ProbeSet":
+        if summary.set_aside is not None:  # A gallery searched against itself has no mated probes.
+            none, size = ~summary.has_mate, int(summary.testers.min()) + 1
+            return cls(summary, none, none, summary.has_mate, _numbered(summary.probe_subject), size)
         failed = summary.has_mate & np.isnan(summary.mated_score)
         scored = summary.has_mate & ~failed
         if not scored.any():
@@ -47,10 +50,11 @@ class ProbeSet:
                 "rate is known. Use longer lists."
             )
         least = int(summary.testers[usable].min())
-        # Numbered in the order of their ids, so that resampling does not depend on the order of the rows.
-        subjects = pa.array(summary.probe_subject.tolist()).dictionary_encode()
-        owner = pc.rank(subjects.dictionary).to_numpy().astype(np.int64)[subjects.indices.to_numpy()] - 1
-        return cls(summary, usable, failed, summary.testers >= least, owner, least + 1)
+        return cls(summary, usable, failed, summary.testers >= least, _numbered(summary.probe_subject), least + 1)
+
+    @property
+    def has_mates(self) -> bool:
+        return self.summary.set_aside is None
 
     @cached_property
     def searches(self) -> Searches:
@@ -78,6 +82,8 @@ class ProbeSet:
 
     def counts(self) -> Counts:
         s = self.summary
+        if not self.has_mates:
+            return Counts(len(s.testers), 0, len(s.testers), 0, 0, 0, self.size, self.size * (self.size - 1) // 2)
         return Counts(
             probes=len(s.has_mate) + s.left_out,
             mated_probes=int(s.has_mate.sum()) + s.left_out,
@@ -117,3 +123,9 @@ class ProbeSet:
             )
             notices.append(Notice("candidate-lists", message))
         return notices
+
+
+def _numbered(subjects: np.ndarray) -> np.ndarray:
+    """In the order of their ids, so that resampling does not depend on the order of the rows."""
+    encoded = pa.array(subjects.tolist()).dictionary_encode()
+    return pc.rank(encoded.dictionary).to_numpy().astype(np.int64)[encoded.indices.to_numpy()] - 1

@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from riskscale.analysis.base import Analysis, question
+from riskscale.analysis.base import Analysis, question, without_mates
 from riskscale.analysis.estimator import fitted
 from riskscale.models.beta import Beta
 from riskscale.models.weibull import Weibull
@@ -24,6 +24,7 @@ def counts(analysis: Analysis) -> Counts:
 
 
 @question
+@without_mates(Measured((), None))
 def measured(analysis: Analysis) -> Measured:
     """The rate at each rank (the CMC) and the equal error rate, as counted in the audited gallery."""
     summary, size = analysis.probes.summary, analysis.probes.size
@@ -48,6 +49,7 @@ def _cmc_point(analysis: Analysis, rank: int) -> CmcPoint:
 
 
 @question
+@without_mates(Fits(None, None))
 def fits(analysis: Analysis) -> Fits:
     """The parameters of the two published models of risk. Weibull's scale is capped where a float would overflow."""
     w, b = (fitted(analysis.probes.searches, name) for name in ("weibull", "beta"))

@@ -28,7 +28,7 @@ class OpenSet(Memoised):
     """Thresholds here are in the summary's units, where higher is better. Results have them in the user's."""
 
     probes: ProbeSet
-    closed_set: Estimator
+    closed_set: Estimator | None  # None for a gallery without labels, which has no FNIR.
     bias_per_decade: float = 0.0  # Of FPIR, in backtests.
 
     @cached_property
@@ -62,11 +62,9 @@ class OpenSet(Memoised):
         threshold = self.alarms.once(FalseAlarms.threshold_for, target, size)
         if threshold is None:
             return OperatingPoint(target, size, rank, None, None)
-        row, ends = (
-            self.row(threshold, size, rank),
-            self.alarms.once(FalseAlarms.threshold_range, target, size, threshold),
-        )
+        row = self.row(threshold, size, rank)
         if row.fnir is not None and row.fnir_low is not None and row.fnir_high is not None:
+            ends = self.alarms.once(FalseAlarms.threshold_range, target, size, threshold)
             # Where candidate lists leave FNIR at the lenient end unknown, it could be as low as 0.
             lenient, strict = (self.fnir(end, size, rank).rate or 0.0 for end in ends)
             low = row.fnir - math.hypot(row.fnir - row.fnir_low, row.fnir - lenient)
@@ -75,6 +73,8 @@ class OpenSet(Memoised):
         return OperatingPoint(target, size, rank, row.threshold, row)
 
     def fnir(self, threshold: float, size: int, rank: int) -> Estimate:
+        if self.closed_set is None:
+            return _NOTHING
         searches, level = self.probes.searches, self.probes.summary.level(threshold)
         # A mate beyond its candidate list may still reach a threshold that the whole list reaches.
         unlisted = searches.non_matches.best[searches.mated == -np.inf] if searches.censored else np.empty((0, 1))
@@ -125,6 +125,7 @@ class OpenSet(Memoised):
         )
 
     def _by_the_binomial(self, row: OpenSetRates, level: float) -> OpenSetRates:
+        assert self.closed_set
         searches, trials = self.probes.searches, self.closed_set.trials
         accepted, detection = searches.mated >= level, 0.0
         if accepted.any():

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from riskscale.analysis.base import Analysis
-from riskscale.analysis.changes import comparison, difference, open_set_differences, open_set_estimate
+from riskscale.analysis.changes import comparison, difference, open_set_differences, open_set_estimate, usual_threshold
+from riskscale.analysis.intervals import Estimate
 from riskscale.analysis.probes import ProbeSet
 from riskscale.audit.folder import REPORT, AuditFolder, audits_under
 from riskscale.errors import InputError
@@ -72,6 +73,8 @@ def predict(options: PredictOptions) -> Forecasts:
     >>> riskscale.predict("audit", sizes=1e7, target_fpirs=0.01).table("operating_points")
     """
     summary = AuditFolder(Location.of(options.folder)).summary()
+    if summary.set_aside is not None and (options.target_rates or options.target_fnirs or options.models):
+        raise InputError("A search for duplicates has no mates. Drop --target-rates, --target-fnirs and --models.")
     if options.thresholds is None:
         options = replace(options, thresholds=summary.settings.thresholds)
     return announced(Analysis(ProbeSet.of(summary), options).answers(Forecasts))
@@ -156,7 +159,8 @@ def history(options: HistoryOptions) -> History:
         raise InputError(f"{target} exists, and riskscale did not draw it. Move it, or choose another --figure.")
     if not (audits := audits_under(location := Location.of(options.folder))):
         raise InputError(f"No folder in {location} holds a finished audit. Name the folder above the audits.")
-    size, entries = int(options.size or min(result.counts.gallery_size for _, result in audits)), []
+    size = int(options.size or min(result.counts.gallery_size for _, result in audits))
+    entries: list[Entry] = []
     searches = min(result.counts.probes for _, result in audits)
     target_fpir = options.target_fpir or next((each for each in (0.01, 0.1) if each * searches >= 3), None)
     deployed = [result.provenance.settings["thresholds"] for _, result in audits]
@@ -165,14 +169,20 @@ def history(options: HistoryOptions) -> History:
         if options.threshold is None
         else options.threshold
     )
+    if not any(result.measured.cmc for _, result in audits):  # Searches for duplicates have only FPIR to follow.
+        usual = () if threshold is not None else usual_threshold(AuditFolder(audits[0][0]).analysis(), size)
+        target_fpir, threshold = None, next(iter(usual), threshold)
     before: Analysis | None = None
     for folder, result in audits:
         analysis, counts = AuditFolder(folder).analysis(), result.counts
-        found = analysis.estimator.estimate("recommended", size, 1)
-        change = difference(before, analysis, size, 1) if before and found.rate is not None else None
+        found = (
+            analysis.estimator.estimate("recommended", size, 1) if result.measured.cmc else Estimate(None, None, None)
+        )
+        known = before and found.rate is not None and entries[-1].rate is not None
+        change = difference(before, analysis, size, 1) if before and known else None
         facts = folder.name, result.provenance.finished, counts.gallery_size, counts.owners, result.passed
         entries.append(Entry(*facts, *found, change, *_open_set_trend(before, analysis, size, target_fpir, threshold)))
-        before = None if found.rate is None else analysis
+        before = analysis
     _draw("history", trend := History(size, tuple(entries), target_fpir, threshold), target)
     return trend
 

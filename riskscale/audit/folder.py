@@ -1,6 +1,7 @@
 """The folder of an audit. ``result.json`` is written last, and marks a finished one."""
 
 import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import partial
@@ -12,13 +13,14 @@ from riskscale.analysis.probes import ProbeSet
 from riskscale.data.stores import read_mark, replaceable_files
 from riskscale.errors import InputError, check_format_version
 from riskscale.options import PathLike
-from riskscale.options.audit import Selection, with_later_defaults
+from riskscale.options.audit import AuditOptions, DuplicatesOptions, Selection, with_later_defaults
 from riskscale.result import FORMAT_VERSION, Provenance, Result
 from riskscale.runtime.location import Location
 from riskscale.runtime.output import DRAFTS, WORK, Output
 from riskscale.summary import ROLE, ScanSettings, ScanSummary
 
 RESULT, SUMMARY, OWNERS, REPORT = "result.json", "scan.zarr", "owners.csv", "report.html"
+DUPLICATES, UNUSUAL = "duplicates.csv", "unusual.csv"
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ class AuditFolder:
     def _rate(self, audit: Provenance, size: int, rank: int) -> float | None:
         if self.result().provenance != audit:
             raise InputError(f"{self.location} now holds another audit. Read it again with read_result.")
+        if audit.kind == "gallery":
+            raise InputError(
+                "A search for duplicates has no mates, and so no identification rate. See operating_points."
+            )
         return self.analysis().estimator.rate("recommended", size, rank)
 
     def summary(self) -> ScanSummary:
@@ -87,7 +93,8 @@ class AuditFolder:
         if overwrite or not self.is_finished:
             return None
         result = self.result()
-        had, asked = with_later_defaults(result.provenance.settings), wanted.settings
+        struct = DuplicatesOptions if result.duplicates else AuditOptions
+        had, asked = with_later_defaults(result.provenance.settings, struct), wanted.settings
         changed = [name for name in had | asked if had.get(name) != asked.get(name)]
         if result.provenance.fingerprint == wanted.fingerprint and not changed:
             return result
@@ -99,8 +106,16 @@ class AuditFolder:
 
     def replaceable_files(self, inputs: list[Location]) -> set[str]:
         """The files of the audit that is here. Raises if a new audit would replace an input, or someone's file."""
-        old = {f"{SUMMARY}/{name}" for name in replaceable_files(self.location / SUMMARY, ROLE, overwrite=True)}
-        present = {name for name in (RESULT, OWNERS, REPORT) if (self.location / name).stamp()}
+        stores, files = {SUMMARY: ROLE}, [RESULT, OWNERS, REPORT]
+        if (read_mark(self.location / "neighbours.zarr") or {}).get("role") == "neighbours":  # A search for duplicates.
+            stores |= dict.fromkeys(["neighbours.zarr", "spares.zarr"], "neighbours")
+            files = [RESULT, DUPLICATES, UNUSUAL, REPORT]
+        old = {
+            f"{store}/{name}"
+            for store, role in stores.items()
+            for name in replaceable_files(self.location / store, role, overwrite=True)
+        }
+        present = {name for name in files if (self.location / name).stamp()}
         self.output.check_inputs(old | present, inputs)
         if present and not self.is_audit:
             raise InputError(f"{self.location / min(present)} is in the way, and riskscale did not write it. Move it.")
@@ -119,15 +134,21 @@ class AuditFolder:
                 (self.scratch / name).discard()
 
     def publish(
-        self, summary: ScanSummary, files: dict[str, bytes], result: Result, inputs: list[Location], *, overwrite: bool
+        self,
+        summary: ScanSummary,
+        write: Callable[[Location], None],
+        result: Result,
+        inputs: list[Location],
+        *,
+        overwrite: bool,
     ) -> Result:
         """Of two runs, one writes at a time, and the second finds the first one's result."""
         with self.output.replacing(partial(self.replaceable_files, inputs)) as (draft, _):
             if recorded := self.recorded(result.provenance, overwrite=overwrite):
                 return recorded
             summary.write(draft / SUMMARY)
-            for name, content in {**files, RESULT: result.to_json().encode()}.items():
-                (draft / name).write(content)
+            write(draft)
+            (draft / RESULT).write(result.to_json().encode())
         return self._linked(result)
 
 
@@ -151,6 +172,7 @@ def earlier_audits(out: Location, previous: PathLike | None, baseline: PathLike 
         found = [(folder, named.result())]
     elif not (found := audits_under(folder, but=out)) and folder != out.parent:
         raise InputError(f"--previous {folder} holds no other finished audit. Name one, or a folder of them.")
+    found = [(at, old) for at, old in found if not old.duplicates]
     if accepted:
         start = AuditFolder(accepted).result().provenance.finished, accepted.name
         return [accepted, *(at for at, old in found if old.passed and (old.provenance.finished, at.name) > start)]

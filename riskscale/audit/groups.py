@@ -4,7 +4,7 @@ import numpy as np
 
 from riskscale.analysis.base import Grouping
 from riskscale.data import ids
-from riskscale.data.joined import as_labels
+from riskscale.data.joined import as_text_or_numbers
 from riskscale.data.schema import Input
 from riskscale.errors import InputError
 from riskscale.scan.index import Index
@@ -14,12 +14,21 @@ MAX_GROUPS = 200
 _MISSING, _MIXED = "(missing)", "(mixed)"
 
 
-def grouping(data: Input, index: Index, asked: str) -> Grouping:
+def crossed_attributes(data: Input, asked: str) -> list[str]:
     """``sex+age`` makes a group of each pair of values, unless some attribute has that very name."""
-    parts = [asked] if asked.lower() in map(str.lower, data.variables) else [part.strip() for part in asked.split("+")]
-    name, names, of_probe = _groups(data, parts, "probe", index.probes.rows)
+    return [asked] if asked.lower() in map(str.lower, data.variables) else [part.strip() for part in asked.split("+")]
+
+
+def grouping(data: Input, index: Index, asked: str) -> Grouping:
+    parts = crossed_attributes(data, asked)
+
+    def of(side: str, rows: np.ndarray) -> tuple[str, list[str], np.ndarray]:
+        names = [attribute(data, part, side, "--by") for part in parts]
+        return groups({name: data.variables[name].whole()[rows] for name in names})
+
+    name, names, of_probe = of("probe", index.probes.rows)
     try:
-        _, enrolled, of_template = _groups(data, parts, "gallery", index.testers.rows)
+        _, enrolled, of_template = of("gallery", index.testers.rows)
     except InputError:  # The input does not give the enrolled subjects' groups, or gives too many.
         return Grouping(name, names, of_probe)
     least, most = (each.reduceat(of_template, index.testers.starts[:-1]) for each in (np.minimum, np.maximum))
@@ -32,13 +41,11 @@ def grouping(data: Input, index: Index, asked: str) -> Grouping:
     return Grouping(name, names, of_probe, shares, of_testers)
 
 
-def _groups(data: Input, parts: list[str], side: str, rows: np.ndarray) -> tuple[str, list[str], np.ndarray]:
-    """The attribute's own name, the names of its groups, and the group of each of these rows."""
+def groups(attributes: dict[str, np.ndarray]) -> tuple[str, list[str], np.ndarray]:
+    """The name of the crossed attributes, the names of their groups, and the group of each value."""
     found, labels, numbers = [], [], []
-    for part in parts:
-        name, values = attribute(data, part, side, "--by")
-        values = values[rows]
-        distinct, number = np.unique(_as_text(values, name), return_inverse=True)
+    for name, values in attributes.items():
+        distinct, number = np.unique(as_text_or_numbers(values, name), return_inverse=True)
         found.append(name)
         labels.append([str(x) if x == x and str(x) else _MISSING for x in distinct[: MAX_GROUPS + 1]])
         numbers.append(number)
@@ -52,10 +59,3 @@ def _groups(data: Input, parts: list[str], side: str, rows: np.ndarray) -> tuple
     first = np.unique(of_row, return_index=True)[1]
     names = [" + ".join(own[number[row]] for own, number in zip(labels, numbers, strict=True)) for row in first]
     return "+".join(found), names, of_row
-
-
-def _as_text(values: np.ndarray, name: str) -> np.ndarray:
-    """Numbers stay numbers, so that their groups are in order."""
-    if values.dtype.kind == "S":
-        return ids.to_numpy(ids.as_text(values, name))
-    return as_labels(values) if values.dtype.kind in "OM" else values

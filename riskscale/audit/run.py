@@ -1,6 +1,7 @@
 """Run an audit: open the input, scan it on a cluster, answer the questions, and publish the folder."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -18,18 +19,16 @@ from riskscale.data.importing.direct import opened_input
 from riskscale.data.inputs import Source, locations, open_input
 from riskscale.data.joined import join
 from riskscale.data.schema import Input
-from riskscale.data.simulate import simulate
-from riskscale.data.stores import read_mark
 from riskscale.errors import InputError
 from riskscale.models import ALWAYS
 from riskscale.options import takes
-from riskscale.options.audit import AuditOptions, DemoOptions, Selection, as_recorded
+from riskscale.options.audit import AuditOptions, Selection, as_recorded
 from riskscale.report.page import page
 from riskscale.result import Provenance, Result
 from riskscale.runtime.location import DamagedScratchError, Location
 from riskscale.runtime.scratch import cluster_for, once, repair, resumable
 from riskscale.scan.graph import scan
-from riskscale.scan.index import Index, build_index, note_training
+from riskscale.scan.index import NO_LABELS, Index, build_index, note_training
 from riskscale.scan.plan import scan_settings
 from riskscale.summary import ScanSettings, ScanSummary
 from riskscale.tbt.graph import sample_shape, write_transformed
@@ -71,30 +70,6 @@ def run_audit(options: AuditOptions) -> Result:
             return announced(_audit(data, folder, options))
 
 
-@takes(DemoOptions)
-def demo(options: DemoOptions) -> Result:
-    """Simulate 20,000 subjects into ``out/population.zarr``, and audit them into ``out``.
-
-    Returns
-    -------
-    Result
-
-    Raises
-    ------
-    InputError
-        If the folder holds some other audit.
-
-    Examples
-    --------
-    >>> riskscale.demo("riskscale-demo").rate(1e6)
-    """
-    store = Location.of(options.out) / "population.zarr"
-    cluster: Any = {"workers": options.workers, "scheduler": options.scheduler}
-    if not (read_mark(store) or {}).get("complete"):
-        simulate(store.url, subjects=20_000, probes=4_000, dim=128, **cluster)
-    return run_audit(store.url, options.out, sizes=(1e3, 2e4, 1e5, 1e6, 1e7), by="cluster", **cluster)
-
-
 def _audit(data: Input, folder: AuditFolder, options: AuditOptions) -> Result:
     settings, provenance = _settle(data, options)
     scratch = folder.checkpoint(provenance, settings)
@@ -123,7 +98,12 @@ def _audit(data: Input, folder: AuditFolder, options: AuditOptions) -> Result:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         result = analysis.answers(Result, provenance=replace(provenance, finished=now))
         files = {OWNERS: owners_csv(analysis), REPORT: page(result, redact=bool(options.redact)).encode()}
-        result = folder.publish(summary, files, result, inputs, overwrite=options.overwrite)
+
+        def write(draft: Location) -> None:
+            for name, content in files.items():
+                (draft / name).write(content)
+
+        result = folder.publish(summary, write, result, inputs, overwrite=options.overwrite)
     except InputError:  # The scan has nothing to measure, or another audit got there first.
         folder.tidy(only=scratch)
         raise
@@ -141,7 +121,15 @@ def opened_inputs(source: Source, rules: Selection, scratch: Location, **how: An
                 opened_input(source, scratch, rules.allow_missing_chunks, **how, unlabelled=unlabelled)
             )
 
-        data, probes = one(source), None if rules.probes is None else one(rules.probes)
+        try:
+            data = one(source)
+        except InputError as error:
+            if rules.probes is None and re.search(
+                "lacks the variable 'subject'|has no (column of )?subject|without subjects", str(error)
+            ):
+                raise InputError(f"{error.with_flags} {NO_LABELS}") from None
+            raise
+        probes = None if rules.probes is None else one(rules.probes)
         distractors = [one(each, unlabelled=True) for each in rules.distractors]
         yield join(data, distractors, probes) if probes or distractors else data
 
@@ -164,7 +152,7 @@ def _settle(data: Input, options: AuditOptions) -> tuple[ScanSettings, Provenanc
         "previous": options.previous and Location.of(options.previous).url,
         "baseline": options.baseline and Location.of(options.baseline).url,
     }
-    recorded = as_recorded(vars(options) | resolved)
+    recorded = as_recorded(vars(options) | resolved, AuditOptions)
     return settings, Provenance(data.name, data.kind, data.fingerprint, recorded, __version__, finished="")
 
 
@@ -186,7 +174,11 @@ def _scan(data: Input, index: Index, settings: ScanSettings, scratch: Location, 
             log.info("Some of the checkpoint is damaged, and will be done again.")
             repair(client, scratch)
             summary = attempt()
+    check_unchanged(data, scratch)
+    return summary
+
+
+def check_unchanged(data: Input, scratch: Location) -> None:
     if data.refingerprint and data.refingerprint() != data.fingerprint:
         scratch.discard()
         raise OSError(f"{data.name} changed while it was being scanned. Run the audit again once it is complete.")
-    return summary

@@ -11,6 +11,7 @@ from riskscale.options.audit import (
     AuditOptions,
     CompareOptions,
     DemoOptions,
+    DuplicatesOptions,
     HistoryOptions,
     PlanOptions,
     PredictOptions,
@@ -45,10 +46,14 @@ def _command(name: str, function: str, struct: Any, summary: str, *, json: bool 
 
 
 @_command("audit", "run_audit", AuditOptions, "scan scores or embeddings, and forecast accuracy", json=True)
-@_command("demo", "demo", DemoOptions, "simulate a population and audit it")
+@_command(
+    "duplicates", "find_duplicates", DuplicatesOptions, "search a gallery without labels against itself", json=True
+)
 def _audit(result: Any, options: Any) -> Iterator[Block]:
     yield from tables.doubts(result)
     yield tables.headline(result)
+    if result.duplicates:
+        yield tables.strongest_pairs(result.duplicates, 10)
     yield from tables.answers(result, getattr(options, "models", ()))
     for cohorts in result.cohorts:
         shown = tables.groups(cohorts), tables.disparities(cohorts), tables.false_candidates(cohorts)
@@ -58,6 +63,12 @@ def _audit(result: Any, options: Any) -> Iterator[Block]:
     if result.gates:
         yield "\n".join(tables.gates(result))
     yield f"The audit is in {options.out}; start with report.html"
+
+
+@_command("demo", "demo", DemoOptions, "simulate a population, audit it, and search a gallery for duplicates")
+def _demo(result: Any, options: Any) -> Iterator[Block]:
+    yield from _audit(result, options)
+    yield f"A search of a gallery without labels is in {options.out}/duplicates; it has a report.html too"
 
 
 @_command("predict", "predict", PredictOptions, "ask a finished audit new questions, without a rescan", json=True)
@@ -78,7 +89,7 @@ def _compare(found: Any, _: Any) -> Iterator[Block]:
     for crossing in found.crossings:
         verb = "cross" if crossing.measured else "are forecast to cross"
         yield f"The curves {verb} near {crossing.size:,}: beyond it, the {crossing.better_beyond} one is better."
-    if not found.crossings:
+    if found.differences and not found.crossings:
         yield "The rank-1 curves do not cross."
 
 

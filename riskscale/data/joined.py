@@ -183,3 +183,10 @@ def _sample_ids(parts: Sequence[Input], subjects: list[pa.Array], has_probes: bo
         other_mates = ids.count(subjects[-1], subjects[0]) > np.asarray(at.is_valid())
         found[0] = own[0] if same_subject and other_mates.any() else found[0]
     return found
+
+
+def as_text_or_numbers(values: np.ndarray, name: str) -> np.ndarray:
+    """An attribute in a form that can be sorted and stored. Numbers stay numbers, so that they sort by value."""
+    if values.dtype.kind == "S":
+        return ids.to_numpy(ids.as_text(values, name))
+    return as_labels(values) if values.dtype.kind in "OM" else values

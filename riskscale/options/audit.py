@@ -78,25 +78,16 @@ _AT_THRESHOLDS, _CAPACITY = "give FPIR and FNIR at these scores", "find the larg
 
 
 @dataclass(frozen=True, kw_only=True)
-class Questions(Options):
-    """What ``audit`` and ``predict`` can both be asked."""
+class ThresholdQuestions(Options):
+    """What can be asked even of a gallery without labels."""
 
     sizes: Numbers = option("gallery sizes (default: measured, and three powers of ten)", "M,...", check=_SIZES)
-    ranks: Numbers = option("count a mate as found within these ranks", "N,...", (1,), check=_RANKS)
     thresholds: Numbers = option(f"{_AT_THRESHOLDS} (default: the audit's own)", "T,...", check=check_thresholds)
     target_fpirs: Numbers = option("give FNIR at these FPIRs (default: 0.1,0.01,0.003)", "F,...", (), check=_fractions)
-    target_fnirs: Numbers = option("find the largest galleries that keep these FNIRs", "R,...", (), check=_fractions)
     searches: int | None = option("give the false alarms from this many searches without a mate", "N", check=whole(1))
     enrol_from: int | None = option("give the false alarms from growing a gallery of this size", "M0", check=whole(0))
     review_budget: int | None = option(
         "find the threshold that raises only this many false alarms", "N", check=whole(1)
-    )
-    target_rates: Numbers = option(_CAPACITY, "R,...", (), check=_fractions)
-    models: Names = option(
-        "also show: all, exact, beta, latent, probit, tail, johnson, grother-phillips, wang-bhanu, classexreg",
-        "NAME,...",
-        (),
-        check=model_names,
     )
 
     def __post_init__(self) -> None:
@@ -105,6 +96,21 @@ class Questions(Options):
             raise InputError("--review-budget needs the work that it is for. Pass --searches or --enrol-from.")
         if self.enrol_from is not None and self.sizes and self.enrol_from >= max(self.sizes):
             raise InputError("--enrol-from must be less than the size to grow to. Put that size in --sizes.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Questions(ThresholdQuestions):
+    """What ``audit`` and ``predict`` can both be asked."""
+
+    ranks: Numbers = option("count a mate as found within these ranks", "N,...", (1,), check=_RANKS)
+    target_fnirs: Numbers = option("find the largest galleries that keep these FNIRs", "R,...", (), check=_fractions)
+    target_rates: Numbers = option(_CAPACITY, "R,...", (), check=_fractions)
+    models: Names = option(
+        "also show: all, exact, beta, latent, probit, tail, johnson, grother-phillips, wang-bhanu, classexreg",
+        "NAME,...",
+        (),
+        check=model_names,
+    )
 
 
 def _sources(given: Any, _: str) -> list[Any]:
@@ -131,14 +137,10 @@ class Selection(Reads):
     as_distractors: Names = option("enrol each sample with these labels as a stranger", "LABEL,...", (), check=_labels)
 
 
-@dataclass(frozen=True)
-class AuditOptions(Writes, Selection, Seeded, Questions):
-    input: Any = an_input()
-    out: PathLike = an_output("the folder for the audit", "DIR")
-    _: KW_ONLY
-    ranks: Numbers = option("count a mate as found within these ranks", "N,...", (1, 10), check=_RANKS)
-    thresholds: Numbers = option(_AT_THRESHOLDS, "T,...", (), check=check_thresholds)
-    target_rates: Numbers = option(_CAPACITY, "R,...", (0.99, 0.95, 0.9), check=_fractions)
+@dataclass(frozen=True, kw_only=True)
+class _Audits(Writes, Seeded):
+    """What ``audit`` and ``duplicates`` share."""
+
     by: Names = option(
         "give rates for each group of probes; sex+age crosses two attributes",
         "ATTRIBUTE,...",
@@ -146,23 +148,56 @@ class AuditOptions(Writes, Selection, Seeded, Questions):
         check=lambda by, _: tuple(dict.fromkeys(several(by))),
     )
     gates: Any = option("conditions that the audit must meet: the table [gates] of a job file", file_only=True)
-    previous: PathLike | None = option("fail on a significant drop since this audit, or the best in this folder", "DIR")
-    baseline: PathLike | None = option("accept this audit's rate, and ignore the audits before it", "DIR")
     matcher: str | None = option("the name of the matcher, for the report (default: the input's name)", "NAME")
     redact: bool | None = option("leave all subject ids out of the report", default=False)
     metric: str | None = option(
         "compare features by cosine (the default), euclidean or dot", "NAME", check=one_of(*METRICS)
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "gates", Gates.of(self.gates))
+        if self.gates.greatest_cohort_ratio and not self.by:
+            raise InputError("The gate greatest_cohort_ratio needs groups. Pass --by ATTRIBUTE.")
+
+
+@dataclass(frozen=True)
+class DuplicatesOptions(_Audits, Reads, ThresholdQuestions):
+    input: Any = argument("features, with no need of labels: a Zarr store, a file or, in Python, an array", "INPUT")
+    out: PathLike = an_output("the folder for the results", "DIR")
+    _: KW_ONLY
+    since: PathLike | None = option("update this earlier search, or the latest in this folder", "OLD_DIR")
+    pairs: int = option("how many of the strongest pairs to list", "N", 1000, check=whole(1, 10**6))
+    thresholds: Numbers = option("give FPIR at these scores", "T,...", (), check=check_thresholds)
+    target_fpirs: Numbers = option(
+        "find the thresholds for these (default: 0.1,0.01,0.003)", "F,...", (), check=_fractions
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.gates.least_rate or self.gates.greatest_fnir or self.gates.no_drop:
+            raise InputError(
+                "Without mates, the only gates are greatest_fpir and greatest_cohort_ratio. Drop the rest."
+            )
+
+
+@dataclass(frozen=True)
+class AuditOptions(_Audits, Selection, Questions):
+    input: Any = an_input()
+    out: PathLike = an_output("the folder for the audit", "DIR")
+    _: KW_ONLY
+    ranks: Numbers = option("count a mate as found within these ranks", "N,...", (1, 10), check=_RANKS)
+    thresholds: Numbers = option(_AT_THRESHOLDS, "T,...", (), check=check_thresholds)
+    target_rates: Numbers = option(_CAPACITY, "R,...", (0.99, 0.95, 0.9), check=_fractions)
+    previous: PathLike | None = option("fail on a significant drop since this audit, or the best in this folder", "DIR")
+    baseline: PathLike | None = option("accept this audit's rate, and ignore the audits before it", "DIR")
     higher_is_better: bool | None = option("whether the scores are similarities, and not distances")
     transform: PathLike | None = option("audit through a model from 'tbt train', by Euclidean distance", "MODEL")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        gates = Gates.of(self.gates)
-        if gates.greatest_cohort_ratio and not self.by:
-            raise InputError("The gate greatest_cohort_ratio needs groups. Pass --by ATTRIBUTE.")
-        no_drop = gates.no_drop or self.previous is not None or self.baseline is not None
-        object.__setattr__(self, "gates", msgspec.structs.replace(gates, no_drop=no_drop))
+        if self.previous is not None or self.baseline is not None:
+            object.__setattr__(self, "gates", msgspec.structs.replace(self.gates, no_drop=True))
 
 
 @dataclass(frozen=True)
@@ -236,13 +271,13 @@ class SampleSizeOptions(Options):
             raise InputError("--expected must be at least 0, and below the rate to be shown.")
 
 
-def as_recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
+def as_recorded(settings: Mapping[str, Any], struct: Any) -> dict[str, Any]:
     """Those of an audit's options that can change its result, as they are in JSON."""
-    passing = {each.name for each in fields(AuditOptions) if not each.metadata.get("recorded", True)}
+    passing = {each.name for each in fields(struct) if not each.metadata.get("recorded", True)}
     return msgspec.json.decode(msgspec.json.encode({name: settings[name] for name in settings if name not in passing}))
 
 
-def with_later_defaults(recorded: Mapping[str, Any]) -> dict[str, Any]:
+def with_later_defaults(recorded: Mapping[str, Any], struct: Any) -> dict[str, Any]:
     """An option or a gate that came after an audit was recorded counts as having been at its default."""
-    defaults = {each.name: each.default for each in fields(AuditOptions)}
-    return as_recorded({**defaults, **recorded, "gates": msgspec.convert(recorded["gates"], Gates)})
+    defaults = {each.name: each.default for each in fields(struct)}
+    return as_recorded({**defaults, **recorded, "gates": msgspec.convert(recorded["gates"], Gates)}, struct)

@@ -77,6 +77,39 @@ def fnir(result: Result, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def thresholds(result: Result, ax: Axes | None = None) -> Axes:
+    """The threshold for each target FPIR, against gallery size: solid where measured, and dashed where forecast."""
+    ax, measured = prepared(ax, "Gallery size", "Threshold"), result.counts.gallery_size
+    points = [point for point in result.curves.operating_points if point.threshold is not None]
+    if not points:
+        return nothing(ax, "There are too few searches to set a threshold.")
+    for target, colour in zip(dict.fromkeys(p.target_fpir for p in points), cycle([GREEN, BLUE, RED, ORANGE, GREY])):
+        size, score = np.array([(p.size, p.threshold) for p in points if p.target_fpir == target]).T
+        ax.plot(
+            size[size <= measured], score[size <= measured], "o-", color=colour, label=f"For FPIR {100 * target:g}%"
+        )
+        ax.plot(size[size >= measured], score[size >= measured], "--", color=colour)
+    logarithmic(ax, "x")
+    ax.legend(loc="best", frameon=False)
+    return ax
+
+
+def duplicates(result: Result, ax: Axes | None = None) -> Axes:
+    """How many pairs of a search for duplicates reach each strength, and how many chance alone would give."""
+    ax, pairs = (
+        prepared(ax, "Strength", "Pairs at least this strong"),
+        result.duplicates and result.duplicates.strongest,
+    )
+    if not pairs:
+        return nothing(ax, "No pairs are listed.")
+    strength, chance = np.array([(pair.strength, pair.by_chance) for pair in pairs], float).T
+    ax.step(strength, np.arange(1, len(pairs) + 1), where="post", color=BLUE, lw=2, label="Found")
+    ax.plot(strength, chance, color=ORANGE, lw=2, label="Expected by chance")
+    ax.set_ylim(0, 1.05 * len(pairs))
+    ax.legend(loc="upper right", frameon=False)
+    return ax
+
+
 def false_candidates(cohorts: Cohorts, ax: Axes | None = None) -> Axes:
     """FPIR by the probe's group and the false candidate's, for one of ``result.cohorts``."""
     ax, cells = prepared(ax, "Group of the false candidate", ""), cohorts.false_candidates
@@ -208,6 +241,8 @@ def cohorts(cohorts: Cohorts, ax: Axes | None = None) -> Axes:
 def comparison(comparison: Comparison, ax: Axes | None = None) -> Axes:
     """Two scaling curves, solid where measured, and where they cross."""
     ax = size_axes(ax)
+    if not comparison.old_curve:
+        return nothing(ax, "A gallery without labels has no identification rate.")
     sides = (
         (comparison.old_curve, comparison.old_size, ORANGE, "Old"),
         (comparison.new_curve, comparison.new_size, BLUE, "New"),
@@ -228,6 +263,9 @@ def history(history: History, ax: Axes | None = None) -> Axes:
     """The rate at one size, audit by audit. An audit that is significantly worse in any figure is red."""
     ax, audits = prepared(ax, "Audit", f"Rank-1 rate at {history.size:,}"), history.audits
     places, (rate, low, high) = np.arange(len(audits)), np.array([(a.rate, a.low, a.high) for a in audits], float).T
+    if np.isnan(rate).all() and history.threshold is not None:  # Searches for duplicates.
+        ax.set_ylabel(f"FPIR at {history.size:,} and a threshold of {history.threshold:g}")
+        rate, low, high = np.array([(a.fpir, a.fpir_low, a.fpir_high) for a in audits], float).T
     worse = [any(each and each.verdict == "worse" for each in (a.change, *a.open_set_changes)) for a in audits]
     ax.plot(places, rate, "o-", color=BLUE, label="Rate and 95% interval")
     ax.vlines(places, low, high, BLUE)

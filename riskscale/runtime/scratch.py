@@ -71,7 +71,7 @@ def resumable(checkpoint: Location) -> Iterator[None]:
 
 def repair(client: Client, checkpoint: Location) -> None:
     """Remove the damaged files of a checkpoint, so that their tasks run again."""
-    bundles = [checkpoint / name for name in checkpoint.files() if re.search(r"/(parts/|best-)[\d-]+$", name)]
+    bundles = [checkpoint / name for name in checkpoint.files() if re.search(r"/(parts/|best-)[\w-]+$", name)]
     run_all(client, "Checking", _remove_damaged, [(bundles[at : at + 64],) for at in range(0, len(bundles), 64)])
 
 

@@ -23,6 +23,7 @@ from riskscale.options.audit import Selection
 from riskscale.scan.selection import Samples, left_without_mate, occasions, without_labels
 from riskscale.summary import DRAWS
 
+NO_LABELS = "For a gallery with no labels or no probes, use 'riskscale duplicates'."
 FOLD_TESTERS = 100_000
 PANEL_PROBES = 5_000
 
@@ -133,7 +134,7 @@ def build_index(data: Input, rules: Selection | None = None) -> Index:
     if not len(probes.rows) or not len(templates.rows):
         raise InputError(
             f"No probe has a mate: {'every' if len(templates.rows) else 'no'} sample is enrolled. Some subject needs "
-            "both an enrolled sample and another one; see --probes, or the variable 'enrolled'."
+            "both an enrolled sample and another one; see --probes, or the variable 'enrolled'. " + NO_LABELS
         )
     index = (
         _assemble(probes, templates)
@@ -145,7 +146,9 @@ def build_index(data: Input, rules: Selection | None = None) -> Index:
         if not (index.probes.mate >= 0).any():
             raise InputError(
                 f"No probe has a mate: no probe's subject (such as {index.probe_subject[0].as_py()!r}) is among "
-                f"the enrolled subjects (such as {index.tester_id[0].as_py()!r}). Check that the ids agree."
+                f"the enrolled subjects (such as {index.tester_id[0].as_py()!r}). Check that the ids agree. "
+                + NO_LABELS
+                * (data.kind == "features")
             )
         if len(index.testers) < 2:
             raise InputError("Only one subject is enrolled, and a gallery size must be at least 2. Enrol others.")

@@ -32,8 +32,8 @@ class Samples:
         return np.asarray(pc.is_in(self.subject, pa.array(labels, pa.large_string())))
 
 
-def attribute(data: Input, asked: str, side: str, flag: str) -> tuple[str, np.ndarray]:
-    """The name and the values of an attribute of the ``side`` "probe" or "gallery". Letter case does not matter.
+def attribute(data: Input, asked: str, side: str, flag: str) -> str:
+    """The variable that holds an attribute of the ``side`` "probe" or "gallery". Letter case does not matter.
 
     In scores, the gallery's ``camera`` is the variable ``gallery_camera``. The probes' may have the prefix or not.
     """
@@ -54,7 +54,7 @@ def attribute(data: Input, asked: str, side: str, flag: str) -> tuple[str, np.nd
         raise InputError(
             f"{flag} {asked!r} is not an attribute of the {whose}. They have: {', '.join(known) or 'none'}."
         )
-    return found[0], known[found[0]].whole()
+    return found[0]
 
 
 def without_labels(data: Input, probes: Samples, templates: Samples, rules: Selection) -> tuple[Samples, Samples]:
@@ -91,7 +91,10 @@ def occasions(data: Input, probes: Samples, templates: Samples, asked: str) -> t
     """
     _need_pairs(data, "--ignore-same")
     sides = {"probe": probes, "gallery": templates}
-    values = [as_labels(attribute(data, asked, name, "--ignore-same")[1][side.rows]) for name, side in sides.items()]
+    values = [
+        as_labels(data.variables[attribute(data, asked, name, "--ignore-same")].whole()[side.rows])
+        for name, side in sides.items()
+    ]
     text = np.concatenate(values)
     numbers = np.where(text == "", len(text) + np.arange(len(text)), ids.number(ids.as_text(text, asked))[0])
     of_probes, of_templates = np.split(numbers, [len(probes.rows)])

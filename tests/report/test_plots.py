@@ -1,11 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from riskscale import compare, history, plots, read_result
+from riskscale import compare, find_duplicates, history, plots, read_result
 from riskscale.result import FalseCandidates
 from riskscale.wording import interval, percent
 
@@ -18,6 +19,7 @@ def test_every_figure_returns_its_axes(audited, tmp_path, name):
     data = {
         "cohorts": lambda: read_result(audited).cohorts[0],
         "false_candidates": lambda: replace(read_result(audited).cohorts[0], false_candidates=CELLS),
+        "duplicates": lambda: find_duplicates(np.random.default_rng(0).normal(size=(200, 8)), tmp_path / "d"),
         "comparison": lambda: compare(audited, audited),
         "history": lambda: history(tmp_path),
     }.get(name, lambda: read_result(audited))()

@@ -56,7 +56,7 @@ def tally_tiles(
 
 
 @kernel
-def _to_screen(score: float, units: Units) -> float:
+def to_screen(score: float, units: Units) -> float:
     return units.scale * (score * abs(score) if units.squared else score - units.offset)
 
 
@@ -175,10 +175,10 @@ def screen_tile(
     their_folds = fold[in_folds].astype(np.uint32)
     fold_sizes = np.bincount(their_folds.astype(np.int64), minlength=fold_best.shape[1])
     fold_cutoffs = np.empty(len(fold_sizes), screen.dtype)
-    cut, sampled, found = _to_screen(rules.cut, units), -phase % rules.stride, 0
+    cut, sampled, found = to_screen(rules.cut, units), -phase % rules.stride, 0
     for i in range(height):
         row, probe = _padded(screen[i], spare), top + i
-        floor = _to_screen(max(best_score[probe, -1], floors[probe]), units)
+        floor = to_screen(max(best_score[probe, -1], floors[probe]), units)
         if floor == -np.inf:
             floor = np.nextafter(rounded(_quick_floor(row, peaks) - error[i]), rounded(-np.inf))
         cutoff = rounded(min(floor, cut) - error[i])
@@ -196,7 +196,7 @@ def screen_tile(
         if member >= 0:
             for f in range(len(fold_sizes)):
                 least = max(fold_best[member, f, -1], fold_floor[member, f]) + rules.centre
-                fold_cutoffs[f] = _to_screen(least, units) - error[i]
+                fold_cutoffs[f] = to_screen(least, units) - error[i]
             _mark_fold_best(row, error[i], in_folds, their_folds, fold_cutoffs, marks)
 
         # The histogram takes every stride-th pair, along diagonals of the whole matrix.
@@ -205,7 +205,7 @@ def screen_tile(
             marks[j // LANES] |= (row[j] == row[j]) << (j % LANES)
             j += rules.stride
         for level in range(len(highs)):
-            value = _to_screen(levels[probe, level], units)
+            value = to_screen(levels[probe, level], units)
             low, highs[level] = rounded(value - error[i]), np.inf
             if low <= cutoff:  # Otherwise every score near the level is above the cutoff, and marked already.
                 highs[level] = value + error[i]
