@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from riskscale.data.importing.names import as_features
 from riskscale.data.npz import open_npz
 from riskscale.data.schema import Input
-from riskscale.data.stores import is_bare_array, open_bare_array, open_store
+from riskscale.data.stores import MARK, is_bare_array, open_bare_array, open_store
 from riskscale.errors import InputError
 from riskscale.runtime.location import Location
 
@@ -42,6 +42,6 @@ def open_input(source: Source, *, allow_missing_chunks: bool = False, unlabelled
         store = open_bare_array(location, "features", allow_missing=allow_missing_chunks)
     else:
         store = open_store(location, allow_missing=allow_missing_chunks)
-    if unlabelled:
+    if unlabelled and MARK not in store.attributes:  # An import has already decided each array's role.
         store = replace(store, arrays=as_features(store.arrays, location))
     return Input(str(location), store.arrays, store.attributes, store.fingerprint(), store.fingerprint, unlabelled)

@@ -76,6 +76,8 @@ def as_features(arrays: Mapping[str, _Array], where: object) -> dict[str, _Array
     found = dict(arrays)
     for role, rank in (("features", 2), ("subject", 1)):
         others = [name for name, array in found.items() if name not in VARIABLES and len(array.shape) == rank]
+        if "x" in others and "y" in others:  # A point, and not a label.
+            others.remove("y")
         if role in found or found.keys() & ({"scores", "candidate_score"} if rank == 1 else set(MAIN)):
             continue
         if (at := 0 if len(found) == len(others) == 1 and rank == 2 else find(role, others, {}, where)) is not None:
