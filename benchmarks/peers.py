@@ -3,11 +3,14 @@
 import os
 import sys
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+FAISS_TILE = 512, 1024  # Queries and templates in one product.
 
 
 def product(probes: str, subjects: str, dim: str) -> None:
@@ -44,26 +47,47 @@ def int8_product(probes: str, subjects: str, dim: str) -> None:
         list(pool.map(multiply, range(CORES)))
 
 
+def _faiss_search(queries: np.ndarray, slabs: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """Each unit query's best rows, exactly.
+
+    faiss's own threads and those of its BLAS compete for the cores. So each core gets one thread and a share of the
+    queries. Its BLAS is also an older OpenBLAS, which may not know this processor, so it gets NumPy's kernels.
+    """
+    import threadpoolctl
+
+    os.environ["OPENBLAS_CORETYPE"] = threadpoolctl.threadpool_info()[0]["architecture"]
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    import faiss
+
+    faiss.cvar.distance_compute_blas_query_bs, faiss.cvar.distance_compute_blas_database_bs = FAISS_TILE
+    faiss.normalize_L2(queries)
+    best, first = faiss.ResultHeap(len(queries), count, keep_max=True), 0
+    with ThreadPoolExecutor(CORES) as pool:
+        for slab in slabs:
+            faiss.normalize_L2(slab)
+            search = partial(faiss.knn, xb=slab, k=count, metric=faiss.METRIC_INNER_PRODUCT)
+            scores, places = map(np.concatenate, zip(*pool.map(search, np.array_split(queries, CORES)), strict=True))
+            best.add_result(scores, places + first)
+            first += len(slab)
+    best.finalize()
+    return best.I
+
+
 def faiss(store: str) -> None:
     """An exact search for the best 32, a slab of the gallery at a time."""
-    import threadpoolctl
     import zarr
-
-    # faiss ships an older OpenBLAS, which may not know this processor. It gets the kernels that NumPy's chose.
-    os.environ["OPENBLAS_CORETYPE"] = threadpoolctl.threadpool_info()[0]["architecture"]
-    import faiss
 
     group = zarr.open_group(store, mode="r")
     features, subjects = group["features"], group.attrs["simulation"]["subjects"]
-    probes = features[subjects:]
-    faiss.normalize_L2(probes)
-    best = faiss.ResultHeap(len(probes), 32, keep_max=True)
-    for first in range(0, subjects, 2**17):
-        faiss.normalize_L2(slab := features[first : min(first + 2**17, subjects)])
-        scores, places = faiss.knn(probes, slab, 32, faiss.METRIC_INNER_PRODUCT)
-        best.add_result(scores, places + first)
-    best.finalize()
-    print(np.mean(best.I[:, 0] == np.arange(len(probes)) % subjects))
+    slabs = (features[first : min(first + 2**18, subjects)] for first in range(0, subjects, 2**18))
+    best = _faiss_search(features[subjects:], slabs, 32)
+    print(np.mean(best[:, 0] == np.arange(len(best)) % subjects))
+
+
+def faiss_neighbours(gallery: str, out: str) -> None:
+    """Every record's best 16 others."""
+    vectors = np.load(gallery)
+    np.save(out, _faiss_search(vectors, [vectors], 17)[:, 1:])
 
 
 def read(store: str, pipeline: str = "") -> None:

@@ -63,7 +63,7 @@ def test_a_result_shows_in_a_few_lines(out):
     result = read_result(out)
     assert len(repr(result).splitlines()) < 12
     for shown in (repr(result), result._repr_html_()):
-        assert f"{result.rate(1e3):.0%} (" in shown and "Gate passed" in shown and "beyond-backtest" in shown
+        assert f"{result.rate(1e3):.0%} " in shown and "Gate passed" in shown and "beyond-backtest" in shown
 
 
 def test_an_error_names_the_argument_or_the_flag(out, capsys):

@@ -55,7 +55,8 @@ def _about_thresholds(analysis: Analysis) -> Iterator[Notice]:
             + " For the exact rate, pass the threshold to 'audit --thresholds'."
             * analysis.probes.has_mates,
         )
-    searches, people = len(analysis.open_set.alarms.owner), int(analysis.open_set.alarms.owner.max()) + 1
+    owners = analysis.probes.owner[analysis.probes.for_fpir]
+    searches, people = len(owners), len(set(owners.tolist()))
     pilot = f"{searches:,} searches of {people:,} different people"
     if analysis.asked.target_fpirs and any(point.rates is None for point in points):
         yield Notice(

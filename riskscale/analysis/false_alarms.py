@@ -42,7 +42,13 @@ class FalseAlarms(Memoised):
 
     @cached_property
     def owner(self) -> np.ndarray:
-        return np.unique(self.probes.owner[self.chosen], return_inverse=True)[1]
+        """Numbers the searches, with the same number for those that tend to raise their alarms together."""
+        owner = self.probes.owner[self.chosen]
+        if not self.probes.has_mates:  # Two records that are each other's nearest have one best score, and one alarm.
+            order = np.argsort(peaks := self.non_matches.best[:, 0], kind="stable")
+            place = np.arange(len(order))
+            owner[order] = place - (place - np.searchsorted(peaks[order], peaks[order])) % 2
+        return np.unique(owner, return_inverse=True)[1]
 
     def growth(self, size: int) -> float:
         return (size - float(self._has_mate.mean())) / self.tail.testers
@@ -88,6 +94,8 @@ class FalseAlarms(Memoised):
         if not self.tail.line or target * len(self.owner) < 0.5:
             return None
         found = self.tail.threshold_for(target, self.growth(size))
+        if found > {"cosine": 1, "euclidean": 0}.get(self.probes.summary.settings.metric or "", math.inf):
+            return None  # Not even a copy would reach it.
         # Rounded to the strict side: to a whole number if the scores are, or else to a small part of the tail's scale.
         whole = (self.tail.scores[-1000:] % 1 == 0).all()
         step = Decimal(10) ** (0 if whole else math.floor(math.log10(self.tail.line[1] / 300)))

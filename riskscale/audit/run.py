@@ -125,7 +125,7 @@ def opened_inputs(source: Source, rules: Selection, scratch: Location, **how: An
             data = one(source)
         except InputError as error:
             if rules.probes is None and re.search(
-                "lacks the variable 'subject'|has no (column of )?subject|without subjects", str(error)
+                "lacks the variable 'subject'|has no (column of )?subject|without subjects|who is who", str(error)
             ):
                 raise InputError(f"{error.with_flags} {NO_LABELS}") from None
             raise

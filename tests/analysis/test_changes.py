@@ -110,7 +110,7 @@ def test_history_holds_the_size_still(kept, capfd):
     assert "Worse rank 1, FNIR or FPIR" in plots.history(found).get_legend_handles_labels()[1]
 
     assert main(["history", str(kept / "months"), "--size", "100"]) == 0
-    header, *rows = capfd.readouterr().out.splitlines()
+    header, *rows = capfd.readouterr().out.split("\n\n")[1].splitlines()
     assert "rank 1 at 100 " in header
     assert rows[2].split()[0] == "03"
     assert main(["history", str(kept / "months"), "--json"]) == 0

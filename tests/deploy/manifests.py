@@ -7,7 +7,7 @@ from dask_kubernetes.operator.controller import controller
 
 from tests.services import ROOT, program
 
-WORKLOADS = ("audit", "train", "periodic", "dask")
+WORKLOADS = ("audit", "train", "periodic", "duplicates", "dask")
 
 
 def build(name):

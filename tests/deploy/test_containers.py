@@ -43,6 +43,7 @@ def test_each_container_runs_its_own_command(tmp_path, monkeypatch):
         check_the_dask_job(run, lambda pod, fields: image.start(pod, objects, fields), built["dask"]["DaskJob"])
         assert read_result("s3://riskscale/audits/cluster").measured.cmc == expected.measured.cmc
         check_periodic_audits(run, built["periodic"]["CronJob"]["spec"]["jobTemplate"]["spec"]["template"]["spec"])
+        check_duplicates(run, built["duplicates"]["CronJob"]["spec"]["jobTemplate"]["spec"]["template"]["spec"])
 
         assert image.files() == installed
         assert list((image.root / "tmp" / "numba").rglob("*.nbi"))
@@ -85,3 +86,10 @@ def check_periodic_audits(run, pod):
     run(pod, {JOB_NAME: "by-hand-20270214"}, status=3)  # The drop is still there.
     folders = Location.of("s3://riskscale/periodic").folders()
     assert sorted(folders) == ["2027-01-01T0200Z", "2027-02-01T0200Z", "by-hand-20270214"]
+
+
+def check_duplicates(run, pod):
+    simulate("gallery")
+    run(pod, {JOB_NAME: "riskscale-duplicates-29979480"})
+    assert "0 of 1,000 records are new" in run(pod, {JOB_NAME: "riskscale-duplicates-30024120"})
+    assert read_result("s3://riskscale/duplicates/2027-02-01T0200Z").duplicates.new_likely_pairs == 0

@@ -46,7 +46,11 @@ def check_the_cronjob_yields_a_dated_job(plane):
 def check_pods(plane):
     job_files = {each["metadata"]["name"] for each in plane.get("configmaps")["items"]}
     pods = plane.get("pods")["items"]
-    assert {v["configMap"]["name"] for pod in pods for v in pod["spec"]["volumes"] if "configMap" in v} == job_files
+    not_yet_due = plane.get("cronjob/riskscale-duplicates")["spec"]["jobTemplate"]["spec"]["template"]
+    mounted = {
+        v["configMap"]["name"] for pod in [*pods, not_yet_due] for v in pod["spec"]["volumes"] if "configMap" in v
+    }
+    assert mounted == job_files
     for pod in pods:
         [container] = pod["spec"]["containers"]
         assert container["image"] == "team/riskscale:test"

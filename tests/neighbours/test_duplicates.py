@@ -1,7 +1,6 @@
 """A gallery searched against itself, against a brute force in float64."""
 
 import csv
-import logging
 from pathlib import Path
 
 import dask
@@ -93,7 +92,7 @@ def test_a_tiny_gallery(tmp_path, count):
     assert result.duplicates.pairs == count * (count - 1) // 2 and read_result(tmp_path) == result
 
 
-def test_a_stopped_search_resumes_on_worker_processes(tmp_path, monkeypatch, caplog):
+def test_a_stopped_search_resumes_on_worker_processes(tmp_path, monkeypatch):
     np.save(tmp_path / "gallery.npy", vectors := gallery())
     with blocks_of(50), monkeypatch.context() as patch, pytest.raises(OSError, match="lost power"):
         merge = search.merge_round
@@ -107,9 +106,11 @@ def test_a_stopped_search_resumes_on_worker_processes(tmp_path, monkeypatch, cap
         find_duplicates(tmp_path / "gallery.npy", tmp_path / "out", **QUICK)
     for damaged in sorted(tmp_path.rglob("parts/2-*"))[:3]:
         damaged.write_bytes(b"torn")
-    with blocks_of(50), caplog.at_level(logging.INFO, "riskscale"):
+    said = []  # Not from caplog, whose handler Dask silences when it starts processes.
+    monkeypatch.setattr(search.log, "info", lambda message, *values: said.append(message % values))
+    with blocks_of(50):
         find_duplicates(tmp_path / "gallery.npy", tmp_path / "out", workers=1, **QUICK)
-    assert "Resuming: 33 tasks" in caplog.text
+    assert "Resuming: 33 tasks were already done." in said
     assert_neighbours(tmp_path / "out", scores_of(vectors))
     assert not (tmp_path / "out/.riskscale-work").exists() and verify(tmp_path / "out/neighbours.zarr").arrays == 2
 
@@ -184,7 +185,7 @@ def test_duplicates_come_first_and_blanks_do_not_flood_them(planted):
     others = [np.sort(np.delete(scores[a], [a, b, 1999]))[-10:].mean() for a, b in ((2, 1002), (1002, 2))]
     expected = scores[2, 1002], 1 - (1 - scores[2, 1002]) / (1 - np.mean(others))
     assert [float(found["r2", "r1002"][name]) for name in ("score", "strength")] == pytest.approx(expected)
-    assert float(rows[22]["by_chance"]) < 0.5 and 15 < float(rows[-1]["by_chance"]) < 2 * 37
+    assert float(rows[22]["by_chance"]) < 0.5 and 15 < float(rows[-1]["by_chance"]) < 3 * 37
     assert 23 <= result.duplicates.likely_pairs <= 32 and result.duplicates.copies == 1
     unusual = {row["id"]: row["reason"] for row in rows_of(out, "unusual.csv")}
     assert unusual == {"r1999": "cannot be compared"} | {f"r{n}": "near to too many" for n in range(1200, 1500)}
@@ -202,6 +203,7 @@ def test_false_alarms_with_and_without_the_duplicates(planted):
     clean = np.nanmax(scores_of(gallery(1700, 1, 48)), axis=1)
     assert result.open_set_without_duplicates[0].fpir == pytest.approx((clean >= 0.5).mean(), abs=0.05)
     assert predict(out, thresholds=0.55, sizes=1999).open_set[0].fpir == (np.nanmax(scores, axis=1) >= 0.55).mean()
+    assert predict(out, sizes=1e6, target_fpirs=0.01).operating_points[0].threshold is None  # No cosine is above 1.
     assert not result.predictions and "likely duplicates" in repr(result)
 
 

@@ -88,7 +88,8 @@ def _imported(
         if " --" not in error.with_flags:
             raise
         raise InputError(f"{error.with_flags} (Those are options of 'riskscale import'.)") from None
-    log.info("%s", found)
+    if not unlabelled:  # Otherwise it would speak of probes and mates, which are not wanted.
+        log.info("%s", found)
     data = open_input(store.url, unlabelled=unlabelled)
     return replace(data, name=source.url, fingerprint=_fingerprint(source), refingerprint=None)
 

@@ -1,5 +1,7 @@
 """Most pairs are judged by their quick scores alone, and yet the scan agrees with a float64 brute force."""
 
+import json
+
 import dask
 import numpy as np
 import pytest
@@ -96,6 +98,7 @@ def test_an_audit_does_not_depend_on_the_screening(tmp_path, monkeypatch):
     for screening in ("float32", "int8"):
         with dask.config.set({"riskscale.screening": screening}):
             result = run_audit(dataset, tmp_path / screening, sizes=[10_000], ranks=[1], target_rates=[])
-        found.append(vars(result) | {"provenance": None, "owners": (tmp_path / screening / "owners.csv").read_bytes()})
+        owners = (tmp_path / screening / "owners.csv").read_bytes()
+        found.append(json.loads(result.to_json()) | {"provenance": None, "owners": owners})
     assert result.backtests
     assert found[0] == found[1]

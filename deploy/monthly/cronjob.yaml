@@ -34,10 +34,12 @@ spec:
                   # The name of a scheduled Job ends in its minute since the epoch. The clock would send a
                   # retry to another folder. Any other Job gives the folder its own name.
                   folder=$JOB_NAME
-                  if [[ $JOB_NAME =~ -periodic-([0-9]{8})$ ]]; then
-                    TZ=UTC printf -v folder '%(%Y-%m-%dT%H%MZ)T' $((BASH_REMATCH[1] * 60))
+                  if [[ $JOB_NAME =~ -(periodic|duplicates)-([0-9]{8})$ ]]; then
+                    TZ=UTC printf -v folder '%(%Y-%m-%dT%H%MZ)T' $((BASH_REMATCH[2] * 60))
                   fi
-                  exec riskscale audit --config /etc/riskscale/job.toml --out "$AUDITS/$folder"
+                  exec riskscale "$@" --config /etc/riskscale/job.toml --out "$AUDITS/$folder"
+                - bash
+              args: [audit]
               env:
                 - { name: AUDITS, value: "s3://YOUR-BUCKET/periodic" }
                 - name: JOB_NAME
