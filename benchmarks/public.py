@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
+MADE = Path(__file__).parents[1] / ".tasks"  # By benchmarks/tasks.py.
 
 
 def path_of(name: str) -> Path:
-    if not (found := list(DATA.glob(f"*/{name}.npz"))):
-        raise SystemExit(f"{name}.npz is not under {DATA}. docs/development.md lists the public data sets.")
+    if not (found := [*DATA.glob(f"*/{name}.npz"), *MADE.glob(f"{name}.npz")]):
+        raise SystemExit(f"{name}.npz is not under {DATA} or {MADE}. docs/development.md lists the public data sets.")
     return found[0]
 
 
