@@ -1,4 +1,4 @@
-"""How accurate the forecasts are, and how honest their intervals, on public data and on simulated populations."""
+"""How accurate the forecasts are, and how honest their intervals, on simulated populations."""
 
 import logging
 import tempfile
@@ -9,21 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
-from scipy.optimize import nnls
 
 from benchmarks import populations
 from benchmarks.harness import hardware, print_table
-from benchmarks.public import owner_tester
 from riskscale import run_audit, simulate
 from riskscale.analysis.base import Analysis
-from riskscale.analysis.estimator import fitted
 from riskscale.analysis.intervals import Estimate
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.rates import fits, measured
 from riskscale.audit.folder import AuditFolder
 from riskscale.data.inputs import open_input
 from riskscale.models import MODELS
-from riskscale.models.recommended import WEIGHTS
 from riskscale.options.audit import Questions
 from riskscale.result import Forecasts
 from riskscale.runtime.cluster import connect
@@ -31,11 +27,8 @@ from riskscale.runtime.location import Location
 from riskscale.scan.graph import scan
 from riskscale.scan.index import build_index
 from riskscale.scan.plan import scan_settings
-from riskscale.searches import hits
 
-SEED, POPULATION_SEED = 7, 11  # The blend and its model error were set on the populations of seeds 1 and 7.
-LARGE = ["lfw_dlib", "keystrokes"]
-PUBLIC = ["bssr1_face_c", "bssr1_face_g", "bssr1_finger_left", "bssr1_finger_right", *LARGE]
+POPULATION_SEED = 11
 NAMES = [name for name in MODELS if name not in ("exact", "grother-phillips")]
 
 
@@ -45,7 +38,6 @@ class Outcome:
     growth: int
     truth: float
     rates: dict[str, float | None]
-    members: dict[str, float]
     recommended: Estimate
 
 
@@ -61,24 +53,7 @@ def analyse(mated: np.ndarray, scores: np.ndarray, owners: np.ndarray | None = N
 def outcome(analysis: Analysis, source: str, growth: int, size: int, truth: float) -> Outcome:
     estimator = analysis.estimator
     rates = {name: estimator.rate(name, size, 1) for name in NAMES}
-    members = fitted(analysis.probes.searches, "recommended").member_rates(size)
-    return Outcome(source, growth, truth, rates, members, estimator.estimate("recommended", size, 1))
-
-
-def draws(name: str, growth: int) -> Iterator[Analysis]:
-    """Ten audits, each with a random share of every probe's testers."""
-    mated, scores, owners = owner_tester(name)
-    for draw in range(10):
-        count = (scores.shape[1] - 1) // growth
-        some = scores[:, np.random.default_rng([SEED, growth, draw]).permutation(scores.shape[1])[: count + 1]]
-        yield analyse(mated, np.where(np.isnan(some), some[:, -1:], some)[:, :-1], owners)
-
-
-def backtests(name: str, growth: int) -> Iterator[Outcome]:
-    mated, scores, _ = owner_tester(name)
-    size, above, tied = scores.shape[1], (scores > mated[:, None]).sum(axis=1), (scores == mated[:, None]).sum(axis=1)
-    truth = hits(above, tied, np.full(len(mated), size - 1), size, 1).mean()
-    return (outcome(analysis, name, growth, size, truth) for analysis in draws(name, growth))
+    return Outcome(source, growth, truth, rates, estimator.estimate("recommended", size, 1))
 
 
 def simulated(cases: Iterable[populations.Case], growths: list[int]) -> Iterator[Outcome]:
@@ -91,15 +66,6 @@ def simulated(cases: Iterable[populations.Case], growths: list[int]) -> Iterator
 
 def rmse(errors: Iterable[float]) -> float:
     return 100 * float(np.sqrt(np.mean(np.square(list(errors)))))
-
-
-def refitted_weights(outcomes: list[Outcome]) -> None:
-    """Non-negative least squares with a sum of 1, on errors a decade of growth."""
-    full = [o for o in outcomes if WEIGHTS.keys() <= o.members.keys()]
-    errors = np.array([[(o.members[name] - o.truth) / np.log10(o.growth) for name in WEIGHTS] for o in full])
-    weights = nnls(np.vstack([errors, np.full(len(WEIGHTS), 100)]), np.append(np.zeros(len(full)), 100))[0]
-    rows = [[name, f"{used:.2f}", f"{found:.2f}"] for (name, used), found in zip(WEIGHTS.items(), weights, strict=True)]
-    print_table(["Member", "Weight in use", "Fitted to these simulations"], rows)
 
 
 def accuracy(groups: dict[str, list[Outcome]]) -> None:
@@ -146,13 +112,9 @@ def timings() -> None:
 def main() -> None:
     logging.disable(logging.WARNING)
     with connect() as client, client.as_current():
-        public = [o for growth, names in ((10, PUBLIC), (100, LARGE)) for n in names for o in backtests(n, growth)]
         known = list(simulated(populations.ordinary(216, POPULATION_SEED), [10, 100, 1000]))
-        groups = {f"Public {growth}×": [o for o in public if o.growth == growth] for growth in (10, 100)}
-        groups["Omniglot 10×"] = list(backtests("omniglot", 10))
-        groups |= {f"Simulated {growth}×": [o for o in known if o.growth == growth] for growth in (10, 100, 1000)}
+        groups = {f"Simulated {growth}×": [o for o in known if o.growth == growth] for growth in (10, 100, 1000)}
         accuracy(groups)
-        refitted_weights(known)
         strong_matchers()
         timings()
 

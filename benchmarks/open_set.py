@@ -1,18 +1,15 @@
-"""How good the open-set answers are: thresholds and FNIR on public data, and workload and gates on simulations."""
+"""How good the workloads and the gates are, on simulations."""
 
 import logging
 import tempfile
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from benchmarks.forecasts import LARGE, PUBLIC, analyse, draws, rmse
+from benchmarks.forecasts import analyse
 from benchmarks.harness import print_table
-from benchmarks.public import owner_tester
 from riskscale import predict, run_audit
 from riskscale.analysis.base import Analysis, Grouping
 from riskscale.analysis.gates import gates
@@ -21,66 +18,6 @@ from riskscale.data.simulate import Population
 from riskscale.options.audit import Questions
 from riskscale.options.gates import Gates
 from riskscale.runtime.cluster import connect
-
-BIOMETRIC, OTHER = PUBLIC, ["omniglot", "places", "verses", "glyphs"]
-TARGETS = (0.1, 0.01)
-
-
-class Case(NamedTuple):
-    name: str
-    growth: int
-    target: float
-    factor: float  # By which the true FPIR at the given threshold differs from the target, either way.
-    error: float  # In FNIR.
-    fpir_held: bool
-    fnir_held: bool
-    width: float
-
-
-def cases(name: str, growth: int, pilots: Iterable[Analysis]) -> Iterator[Case]:
-    mated, scores, _ = owner_tester(name)
-    peaks, size = np.nanmax(scores, axis=1), scores.shape[1]
-    first = (mated >= peaks) / (1 + (scores == mated[:, None]).sum(axis=1))
-    for pilot, target in product(pilots, TARGETS):
-        truly = np.sort(peaks)[-1 - int(target * len(peaks))]
-        if not (peaks > truly).any():  # So many searches tie at the top that no threshold gives the target.
-            continue
-        row, fnir = pilot.open_set.operating_point(target, size, 1).rates, 1 - np.mean(first * (mated > truly))
-        fpir = np.mean(peaks >= row.threshold)
-        held = row.fpir_low <= fpir <= row.fpir_high, row.fnir_low <= fnir <= row.fnir_high
-        factor = max(fpir / target, target / max(fpir, 1e-9))
-        yield Case(name, growth, target, factor, row.fnir - fnir, *held, row.fnir_high - row.fnir_low)
-
-
-def accuracy(found: list[Case]) -> None:
-    rows = []
-    for (kind, names), growth, target in product({"Biometric": BIOMETRIC, "Other": OTHER}.items(), (10, 100), TARGETS):
-        some = [case for case in found if case.name in names and (case.growth, case.target) == (growth, target)]
-        _, _, _, factors, errors, *held, widths = map(np.array, zip(*some, strict=True))
-        shares = [f"{np.mean(each):.0%}" for each in (factors <= 1.5, factors <= 2, *held)]
-        rows.append(
-            [
-                kind,
-                f"{growth}×",
-                f"{target:g}",
-                *shares[:3],
-                f"{rmse(errors):.1f}",
-                shares[3],
-                f"{100 * widths.mean():.0f}",
-            ]
-        )
-    header = [
-        "Data",
-        "Growth",
-        "Target",
-        "FPIR within 1.5×",
-        "Within 2×",
-        "In its interval",
-        "FNIR RMSE",
-        "In its interval",
-        "Width",
-    ]
-    print_table(header, rows)
 
 
 def enrolment(seed: int, size: int = 50_000, pilot: int = 5000) -> list[str]:
@@ -147,9 +84,6 @@ def gate_rates(trials: int = 400) -> None:
 def main() -> None:
     logging.disable(logging.WARNING)
     with connect() as client, client.as_current():
-        runs = [(name, growth) for name in (*BIOMETRIC, *OTHER) for growth in (10, 100)]
-        runs = [(name, growth) for name, growth in runs if growth == 10 or name in (*LARGE, *OTHER[1:])]
-        accuracy([case for name, growth in runs for case in cases(name, growth, draws(name, growth))])
         print_table(
             ["Seed", "At FPIR 0.1", "At 0.01", "At 0.003"], [[str(seed), *enrolment(seed)] for seed in range(3)]
         )

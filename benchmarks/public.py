@@ -28,5 +28,7 @@ def owner_tester(name: str, most_probes: int = 3000) -> tuple[np.ndarray, np.nda
         gallery, first = np.unique(data["subject"], return_index=True)
         probes = np.sort(rng.permutation(np.setdiff1d(np.arange(len(vectors)), first))[:most_probes])
         scores, owners = vectors[probes] @ vectors[first].T, data["subject"][probes]
+        if scores.dtype == np.float32:  # Or rounding errors would put the scores of exact copies in an order.
+            scores.round(5, out=scores)
     own = owners[:, None] == gallery
     return scores[own], np.where(own, np.nan, scores), owners

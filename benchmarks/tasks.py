@@ -36,7 +36,7 @@ _RELEASES = {  # The enrolled one, and the one that is searched with.
 
 
 def wheel(folder: Path, name: str, version: str) -> zipfile.ZipFile:
-    flags = "--quiet --no-deps --only-binary :all: --python-version 3.11 --platform manylinux2014_x86_64".split()
+    flags = ["--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.11", "--platform=manylinux2014_x86_64"]
     target = folder / f"{name}-{version}"
     subprocess.run([sys.executable, "-m", "pip", "download", *flags, "-d", target, f"{name}=={version}"], check=True)
     return zipfile.ZipFile(next(target.glob("*.whl")))

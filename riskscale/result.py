@@ -76,6 +76,7 @@ class Prediction:
     rate: float | None
     low: float | None
     high: float | None
+    untested: bool = False  # The size is further out than forecasts have been shown to hold. Go by the interval.
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ class OpenSetRates:
     fnir_low: float | None
     fnir_high: float | None
     false_alarms_seen: int | None = None  # In the audit itself. With none, only fpir_high rests on a count.
+    untested: bool = False  # As in a Prediction.
 
 
 @dataclass(frozen=True)

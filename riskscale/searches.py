@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
-from scipy.special import betainc, ndtri
+from scipy.special import betainc
 
 from riskscale.errors import CannotFitError
 
@@ -63,11 +63,6 @@ class Histogram:
         middles = (np.append(ends[0], ends) + np.append(ends, ends[-1])) / 2
         scores, point = np.unique(middles[self.counts > 0], return_inverse=True)
         return scores, np.bincount(point, self.counts[self.counts > 0])
-
-    def normal_scores(self) -> tuple[np.ndarray, np.ndarray]:
-        """Those middles, and the quantile of a normal law that each one stands at."""
-        scores, counts = self.points()
-        return scores, -ndtri((np.cumsum(counts[::-1])[::-1] - counts / 2) / counts.sum())
 
     def error_rates(self, mated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """FMR and FNMR with a threshold at, then just above, each edge. A NaN mated score is never accepted."""

@@ -63,7 +63,9 @@ def as_html(block: Block) -> str:
     """Everything is escaped. An interval in brackets at the end of a cell is set smaller."""
 
     def row(cells: Sequence[str], tag: str) -> str:
-        marked = (re.sub(r" \(([^()]+ to [^()]+)\)$", r" <small>\1</small>", escape(cell)) for cell in cells)
+        marked = (
+            re.sub(r" \(([^()]+ to [^()]+|guess [^()]+)\)$", r" <small>\1</small>", escape(cell)) for cell in cells
+        )
         return "<tr>" + "".join(f"<{tag}>{cell}</{tag}>" for cell in marked) + "</tr>"
 
     if isinstance(block, str):
@@ -137,7 +139,7 @@ def overview(found: Forecasts) -> Table:
         if (p.model, p.rank) == ("recommended", rank):
             misses = [_errors(row)[1] if (row := fnir[target, p.size]) else "-" for target in targets]
             basis = "measured" if p.size in measured else "forecast"
-            rows.append([f"{p.size:,}", basis, *misses, interval(p.rate, p.low, p.high)])
+            rows.append([f"{p.size:,}", basis, *misses, interval(p.rate, p.low, p.high, p.untested)])
     header = ["gallery", "", *(f"FNIR at FPIR {100 * target:g}%" for target in targets), f"found at rank {rank}"]
     note = (
         "FPIR is the share of searches for a stranger that return someone: false alarms. "
@@ -151,7 +153,10 @@ def rates(found: Forecasts, models: list[str]) -> Table:
     for rank, size in sorted({key[:2] for key in by_case}):
         first, others = by_case[rank, size, models[0]], [by_case.get((rank, size, model)) for model in models[1:]]
         basis = "measured" if (rank, size, "exact") in by_case else "forecast"
-        cells = [interval(first.rate, first.low, first.high), *(percent(p.rate if p else None) for p in others)]
+        cells = [
+            interval(first.rate, first.low, first.high, first.untested),
+            *(percent(p.rate if p else None) for p in others),
+        ]
         rows.append([f"{size:,}", str(rank), basis, *cells])
     return Table(
         ["gallery", "rank", "", f"{models[0]} (95% interval)", *models[1:]], rows, "Identification rates, by model"
@@ -159,10 +164,10 @@ def rates(found: Forecasts, models: list[str]) -> Table:
 
 
 def _errors(row: OpenSetRates) -> list[str]:
-    fpir = interval(row.fpir, row.fpir_low, row.fpir_high)
+    fpir = interval(row.fpir, row.fpir_low, row.fpir_high, row.untested)
     if row.false_alarms_seen == 0 and row.fpir_high is not None:
         fpir = f"none seen; {bound(row.fpir_high)}"
-    return [fpir, interval(row.fnir, row.fnir_low, row.fnir_high)]
+    return [fpir, interval(row.fnir, row.fnir_low, row.fnir_high, row.untested)]
 
 
 def _open_set(found: Forecasts) -> Iterator[Table]:
@@ -235,11 +240,11 @@ def _open_set_capacities(found: Forecasts) -> Table:
     rows = [
         [
             *(f"{100 * x:g}%" for x in (c.target_fnir, c.target_fpir)),
-            *(f"{n:,}" if n else "none" for n in (c.size, c.safe_size)),
+            *(f"{n:,}" if n else "none" for n in (c.safe_size, c.size)),
         ]
         for c in found.open_set_capacities
     ]
-    header = ["target FNIR", "at FPIR", "largest gallery", "by the interval's high end"]
+    header = ["target FNIR", "at FPIR", "largest safe gallery", "best estimate"]
     return Table(header, rows, "Capacity at a fixed rate of false alarms")
 
 
@@ -253,10 +258,10 @@ def _open_set_backtests(found: Forecasts) -> Table:
 
 def _capacities(found: Forecasts) -> Table:
     rows = [
-        [f"{100 * c.target_rate:g}%", str(c.rank), *(f"{n:,}" if n else "none" for n in (c.size, c.safe_size))]
+        [f"{100 * c.target_rate:g}%", str(c.rank), *(f"{n:,}" if n else "none" for n in (c.safe_size, c.size))]
         for c in found.capacities
     ]
-    return Table(["target rate", "rank", "largest gallery", "by the interval's low end"], rows, "Capacity by rank")
+    return Table(["target rate", "rank", "largest safe gallery", "best estimate"], rows, "Capacity by rank")
 
 
 def _backtests(found: Forecasts, models: list[str]) -> Table:
@@ -276,7 +281,9 @@ def groups(cohorts: Cohorts) -> Table:
         return Table([cohorts.attribute, "records", *header], rows)
     sizes, rows = sorted({cohorts.size, cohorts.groups[0].predictions[-1].size}), []
     for group in cohorts.groups:
-        found = [interval(p.rate, p.low, p.high) for p in group.predictions if p.rank == 1 and p.size in sizes]
+        found = [
+            interval(p.rate, p.low, p.high, p.untested) for p in group.predictions if p.rank == 1 and p.size in sizes
+        ]
         errors = [cell for row in group.open_set if row.size == cohorts.size for cell in _errors(row)]
         note = "too small to judge" if group.too_small else ""
         rows.append([group.name, f"{group.owners:,}", *found, *(errors or "--"), note])

@@ -29,7 +29,10 @@ def rounded(rate: float | None, low: float | None, high: float | None) -> str:
     return percent(rate) if low is None or high is None else percent(rate, decimals_for(low, high))
 
 
-def interval(rate: float | None, low: float | None, high: float | None) -> str:
+def interval(rate: float | None, low: float | None, high: float | None, untested: bool = False) -> str:
+    """An untested forecast leads with its range."""
+    if untested and low is not None and rate is not None:
+        return f"{span(low, high)} (guess {rounded(rate, low, high)})"
     return rounded(rate, low, high) + ("" if low is None else f" ({span(low, high)})")
 
 

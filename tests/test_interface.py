@@ -63,7 +63,11 @@ def test_a_result_shows_in_a_few_lines(out):
     result = read_result(out)
     assert len(repr(result).splitlines()) < 12
     for shown in (repr(result), result._repr_html_()):
-        assert f"{result.rate(1e3):.0%} " in shown and "Gate passed" in shown and "beyond-backtest" in shown
+        assert (
+            f"{result.rate(1e3):.0%} (" in shown.replace("<small>", "(")
+            and "Gate passed" in shown
+            and "beyond-backtest" in shown
+        )
 
 
 def test_an_error_names_the_argument_or_the_flag(out, capsys):
@@ -98,3 +102,15 @@ assert not any(map(main, {[list(map(str, command)) for command in commands]}))
 assert not sys.modules.keys() & {{"dask", "distributed", "numba"}}
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_an_untested_forecast_leads_with_its_range(tmp_path):
+    gates = {"least_rate": {"rate": 0.5, "size": 1e4}}
+    result = run_audit(DATA, tmp_path, sizes=[300, 3000, 1e4], ranks=1, target_fpirs=0.2, gates=gates)
+    assert [p.untested for p in result.predictions if p.model == "recommended"] == [False, False, True]
+    assert [p.rates.untested for p in result.operating_points] == [False, True, True]
+    far = result.predictions[2]
+    ends = f"{far.low:.0%} to {far.high:.0%}"
+    assert f"{ends} (guess {far.rate:.0%})" in repr(result) and ends in result.gates[0].message
+    assert f"expect <b>{ends}</b>" in (tmp_path / "report.html").read_text("utf-8")
+    assert "untested-growth" in repr(result)

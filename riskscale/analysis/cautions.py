@@ -8,6 +8,7 @@ from riskscale.analysis.confusers import searchable
 from riskscale.analysis.estimator import fitted
 from riskscale.analysis.open_set import open_set, open_set_backtests, operating_points
 from riskscale.analysis.owners import at_risk
+from riskscale.analysis.rates import predictions
 from riskscale.analysis.sense import checks_of_sense
 from riskscale.errors import CannotFitError, Notice
 from riskscale.models.recommended import ENOUGH_MISSES, Recommended
@@ -75,6 +76,13 @@ def _about_thresholds(analysis: Analysis) -> Iterator[Notice]:
                 f"look-alikes could spoil it. Checking it takes {3 / expected:,.0f} times as many comparisons, "
                 "among more people.",
             )
+    untested = [row.size for row in rows if row.untested] + [p.size for p in analysis.once(predictions) if p.untested]
+    if untested:
+        yield Notice(
+            "untested-growth",
+            f"Some forecasts from {min(untested):,} up are further out than any that has been tested with a pilot like "
+            "this one. They are shown as ranges. Audit a larger gallery, and more people, to narrow them.",
+        )
     for test in analysis.once(open_set_backtests) if forecasts else ():
         if not 0.5 <= test.forecast / test.fpir <= 2:
             yield Notice(

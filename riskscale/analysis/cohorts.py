@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -33,7 +32,11 @@ def _by(whole: Analysis, grouping: Grouping) -> Cohorts:
     if threshold is None:
         threshold = whole.open_set.alarms.threshold_for(min(questions.target_fpirs, default=_USUAL_FPIR), probes.size)
     shared = None if threshold is None else sign * threshold
-    unknown = [OpenSetRates("recommended", size, 1, shared, *[None] * 7) for size in sizes if shared is not None]
+    unknown = [
+        OpenSetRates("recommended", size, 1, shared, None, *Estimate(None, None, None), *Estimate(None, None, None))
+        for size in sizes
+        if shared is not None
+    ]
 
     def rows(open_set: OpenSet) -> list[OpenSetRates]:
         return [open_set.row(threshold, size, 1) for size in sizes if threshold is not None]
@@ -43,8 +46,8 @@ def _by(whole: Analysis, grouping: Grouping) -> Cohorts:
         owners = len(np.unique(probes.owner[part.counted if probes.has_mates else part.for_fpir]))
         if part.usable.any():
             analysis = whole if members.all() else Analysis(part, whole=whole)
-            estimate, errors = partial(analysis.estimator.estimate, "recommended"), rows(analysis.open_set)
-            predictions = [Prediction("recommended", *case, *estimate(*case)) for case in product(sizes, ranks)]
+            errors = rows(analysis.open_set)
+            predictions = [analysis.estimator.prediction("recommended", *case) for case in product(sizes, ranks)]
         else:  # Its probes all failed or have no mate. They may still raise false alarms.
             found = wilson(0, owners) if part.counted.any() else Estimate(None, None, None)
             predictions = [Prediction("recommended", size, rank, *found) for size in sizes for rank in ranks]

@@ -23,7 +23,7 @@ def curve_sizes(measured: int, largest: int) -> list[int]:
 
 
 def scaling(estimator: Estimator, sizes: list[int]) -> tuple[Prediction, ...]:
-    return tuple(Prediction("recommended", size, 1, *estimator.estimate("recommended", size, 1)) for size in sizes)
+    return tuple(estimator.prediction("recommended", size, 1) for size in sizes)
 
 
 @question

@@ -18,10 +18,13 @@ from riskscale.analysis.intervals import (
 from riskscale.errors import CannotFitError
 from riskscale.models import MODELS
 from riskscale.models.recommended import Recommended
+from riskscale.result import Prediction
 from riskscale.searches import Forecast, Memoised, Searches
 
 _REPLICATES = 32
 _RESAMPLED_PROBES, _LEAST_OWNERS = 5000, 250
+# Forecasts have been shown to hold up to this growth, and up to half as many times as there are owners.
+_TESTED_GROWTH = 1000
 _DECADES = np.array([0, 0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 9, 12])  # Past the measured size. Intervals are set at these.
 
 
@@ -107,6 +110,10 @@ class Estimator(Memoised):
         found = widened(rate, math.exp(np.interp(decades, _DECADES, trials)), np.interp(decades, _DECADES, errors))
         limit = self.estimate("exact", measured, rank)  # No gallery does better than a smaller one.
         return Estimate(rate, min(found[1], limit[1]), min(found[2], limit[2]))  # type: ignore[type-var]
+
+    def prediction(self, name: str, size: int, rank: int) -> Prediction:
+        untested = size > self.trials.searches.size * max(1, min(_TESTED_GROWTH, len(self.trials.per_owner) / 2))
+        return Prediction(name, size, rank, *self.estimate(name, size, rank), untested)
 
     def unknown_share(self, name: str, size: int, rank: int) -> float:
         """The share of probes whose outcome is unknown because their candidate lists are too short."""

@@ -7,7 +7,7 @@ from riskscale.analysis.changes import deployed_thresholds, difference, open_set
 from riskscale.analysis.cohorts import cohorts
 from riskscale.options.gates import GreatestFnir, GreatestFpir, LeastRate
 from riskscale.result import Cohorts, Difference, Verdict
-from riskscale.wording import FIGURES, change_in_points, figure_of, score
+from riskscale.wording import FIGURES, change_in_points, figure_of, score, span
 
 _CHANCE_OF_RANK_1, _CHANCE_OF_OPEN_SET = 0.025, 0.01  # How often an unchanged system may fail no_drop, by each.
 
@@ -23,24 +23,31 @@ def gates(analysis: Analysis) -> tuple[Verdict, ...]:
     return (*verdicts, *([_no_drop(analysis)] if asked.no_drop else []))
 
 
-def _verdict(analysis: Analysis, gate: str, what: str, size: int, limit: float, value: float | None) -> Verdict:
+def _verdict(
+    analysis: Analysis, gate: str, what: str, size: int, limit: float, low: float | None, high: float | None
+) -> Verdict:
     is_least, basis = gate == "least_rate", "count" if size <= analysis.probes.size else "forecast"
-    message = f"{what} must be at {'least' if is_least else 'most'} {100 * limit:g}%. "
+    message, value = (
+        f"{what} must be at {'least' if is_least else 'most'} {100 * limit:g}%. ",
+        low if is_least else high,
+    )
     if value is None:
         return Verdict(gate, False, limit, None, message + "It is not known.", basis, conclusive=False)
-    message += f"Judged on a {basis}, the {'low' if is_least else 'high'} end of its interval is {value:.3%}."
+    end = "low" if is_least else "high"
+    message += f"Judged on a {basis} of {span(low, high)}, the {end} end of its interval is {value:.3%}."
     return Verdict(gate, value >= limit if is_least else value <= limit, limit, value, message, basis)
 
 
 def _least_rate(analysis: Analysis, gate: LeastRate) -> Verdict:
-    low = analysis.estimator.estimate("recommended", gate.size, gate.rank).low
-    return _verdict(analysis, "least_rate", f"The rank-{gate.rank} rate at {gate.size:,}", gate.size, gate.rate, low)
+    _, low, high = analysis.estimator.estimate("recommended", gate.size, gate.rank)
+    what = f"The rank-{gate.rank} rate at {gate.size:,}"
+    return _verdict(analysis, "least_rate", what, gate.size, gate.rate, low, high)
 
 
 def _greatest_fpir(analysis: Analysis, gate: GreatestFpir) -> Verdict:
-    high = analysis.open_set.alarms.fpir(analysis.probes.summary.settings.sign * gate.threshold, gate.size).high
+    _, low, high = analysis.open_set.alarms.fpir(analysis.probes.summary.settings.sign * gate.threshold, gate.size)
     what = f"FPIR at {gate.size:,} and a threshold of {score(gate.threshold)}"
-    return _verdict(analysis, "greatest_fpir", what, gate.size, gate.fpir, high)
+    return _verdict(analysis, "greatest_fpir", what, gate.size, gate.fpir, low, high)
 
 
 def _greatest_fnir(analysis: Analysis, gate: GreatestFnir) -> Verdict:
@@ -50,8 +57,8 @@ def _greatest_fnir(analysis: Analysis, gate: GreatestFnir) -> Verdict:
     else:
         row = analysis.open_set.row(analysis.probes.summary.settings.sign * gate.threshold, gate.size, gate.rank)
         where = f"a threshold of {score(gate.threshold)}"
-    high = row.fnir_high if row else None
-    return _verdict(analysis, "greatest_fnir", f"FNIR at {gate.size:,} and {where}", gate.size, gate.fnir, high)
+    low, high = (row.fnir_low, row.fnir_high) if row else (None, None)
+    return _verdict(analysis, "greatest_fnir", f"FNIR at {gate.size:,} and {where}", gate.size, gate.fnir, low, high)
 
 
 def _greatest_cohort_ratio(found: Cohorts, limit: float) -> Verdict:

@@ -62,7 +62,7 @@ def fits(analysis: Analysis) -> Fits:
 @question
 def predictions(analysis: Analysis) -> tuple[Prediction, ...]:
     return tuple(
-        Prediction(name, size, rank, *analysis.estimator.estimate(name, size, rank))
+        analysis.estimator.prediction(name, size, rank)
         for name, size, rank in product(analysis.models, analysis.sizes, analysis.asked.ranks)
         if name != "exact" or size <= analysis.probes.size
     )

@@ -21,6 +21,8 @@ from riskscale.searches import Memoised
 
 _NOTHING = Estimate(None, None, None)
 USUAL_FPIRS = (0.1, 0.01, 0.003)
+# Forecasts at a threshold have been shown to hold up to this growth, given this many searches for each factor of it.
+_TESTED_GROWTH, _SEARCHES_A_FACTOR = 100, 20
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ class OpenSet(Memoised):
         fpir, fnir = self.alarms.once(FalseAlarms.fpir, threshold, size), self.fnir(threshold, size, rank)
         non_mated = self._true_alarms.rate(threshold, size) if self._true_alarms else None
         shown = self.probes.summary.settings.sign * threshold
-        return OpenSetRates("recommended", size, rank, shown, non_mated, *fpir, *fnir, self.alarms.seen(threshold))
+        untested = size > self.probes.size * max(1, min(_TESTED_GROWTH, len(self.alarms.owner) / _SEARCHES_A_FACTOR))
+        seen = self.alarms.seen(threshold)
+        return OpenSetRates("recommended", size, rank, shown, non_mated, *fpir, *fnir, seen, untested)
 
     def operating_point(self, target: float, size: int, rank: int) -> OperatingPoint:
         """The interval of FNIR allows for the threshold being itself an estimate."""

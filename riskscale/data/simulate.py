@@ -25,7 +25,8 @@ _TASK_VALUES = 1 << 22
 _BLOCK = 1024  # Rows drawn from one random stream. Changing it would change every simulated store.
 _CLUSTER_SHARES = np.array([0.34, 0.22, 0.16, 0.12, 0.09, 0.07])
 _CLUSTER_VARIANCE = 0.12
-_CENTRES, _IDENTITY, _CLUSTER, _HABIT, _NOISE, _QUALITY = range(6)
+_CENTRES, _IDENTITY, _CLUSTER, _HABIT, _NOISE, _QUALITY, _RELATED, _IN_COMMON = range(8)
+_KINSHIP, _LIKENESS = 0.5, 0.9  # The shares of their variance that relatives, and near copies, have in common.
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Population:
     dim: int
     seed: int
     noise: float = 1.0
+    families: float = 0.0
+    near_copies: float = 0.0
 
     def clusters(self, subjects: np.ndarray) -> np.ndarray:
         draws = self._draw((_CLUSTER,), subjects, 1, "random")[:, 0]
@@ -52,7 +55,14 @@ class Population:
         return self._samples(probes % self.subjects, probes, role=1, scatter=1.0)
 
     def _samples(self, subjects: np.ndarray, samples: np.ndarray, role: int, scatter: float) -> np.ndarray:
-        identity = self._draw((_IDENTITY,), subjects, self.dim) * np.float32(np.sqrt(1 - _CLUSTER_VARIANCE))
+        identity = self._draw((_IDENTITY,), subjects, self.dim)
+        for members, share, alike in ((4, self.families, _KINSHIP), (2, self.near_copies, _LIKENESS)):
+            if share:  # The members of a group lie far apart, so a pilot of the first subjects meets few of them.
+                group = subjects % -(-self.subjects // members)
+                related = self._draw((_RELATED, members), group, 1, "random")[:, 0] < share
+                common = self._draw((_IN_COMMON, members), group[related], self.dim)
+                identity[related] = math.sqrt(alike) * common + math.sqrt(1 - alike) * identity[related]
+        identity *= np.float32(np.sqrt(1 - _CLUSTER_VARIANCE))
         centres = self._draw((_CENTRES,), np.arange(len(_CLUSTER_SHARES)), self.dim)
         identity += (centres * np.float32(np.sqrt(_CLUSTER_VARIANCE)))[self.clusters(subjects)]
         quality = 0.2 * self._draw((_HABIT,), subjects, 1) + 0.3 * self._draw((_QUALITY, role), samples, 1)
@@ -95,7 +105,9 @@ def simulate(options: SimulateOptions) -> None:
     --------
     >>> riskscale.simulate("people.zarr", subjects=2_000, probes=500, dim=64)
     """
-    population = Population(options.subjects, options.dim, options.seed, options.noise)
+    population = Population(
+        options.subjects, options.dim, options.seed, options.noise, options.families, options.near_copies
+    )
     attributes: dict[str, Any] = {"simulation": {**asdict(population), "probes": options.probes}}
     if options.scores:
         attributes["higher_is_better"] = True

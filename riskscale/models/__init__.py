@@ -9,9 +9,10 @@ from riskscale.models.beta import Beta
 from riskscale.models.binomial import Binomial, johnson
 from riskscale.models.classexreg import classexreg
 from riskscale.models.latent import latent
+from riskscale.models.lead import lead
 from riskscale.models.probit import probit
 from riskscale.models.recommended import Recommended
-from riskscale.models.tail import Tail
+from riskscale.models.tail import tail
 from riskscale.models.wang_bhanu import wang_bhanu
 from riskscale.models.weibull import Weibull
 from riskscale.searches import Fit
@@ -23,8 +24,9 @@ MODELS: dict[str, Fit] = {
     "exact": lambda searches: searches,
     "beta": Beta.fit,
     "latent": latent,
+    "lead": lead,
     "probit": probit,
-    "tail": Tail(),
+    "tail": tail,
     "johnson": johnson,
     "grother-phillips": Binomial.fit,
     "wang-bhanu": wang_bhanu,

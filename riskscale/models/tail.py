@@ -15,45 +15,37 @@ from riskscale.searches import NonMatches, Searches
 _NODES, _NODE_WEIGHTS = np.array([-(3**0.5), 0, 3**0.5]), np.array([1, 4, 1]) / 6  # Gauss–Hermite.
 _BINS_PER_NAT, _NATS = 50, 8
 _SHAPE_PROBES = 20_000
-LEAST_DEPTH = 4
+LEAST_DEPTH, _DEPTH = 4, 16  # How many of a probe's best scores are used.
 
 
-@dataclass(frozen=True)
-class Tail:
-    """A score is ``place + scale * expm1(shape * x) / shape``, where x is normal or, for Pareto, exponential."""
+def tail(searches: Searches) -> Extension:
+    """A score is ``place + scale * expm1(shape * x) / shape``, where x is normal."""
+    spacings = searches.non_matches.once(_Spacings.of)
+    depth, weights = len(spacings.expected), searches.weights
+    shape = spacings.likeliest_shape(weights)
+    log_scale, scale_error = spacings.scales(shape, weights)
 
-    depth: int = 16  # How many of a probe's best scores are used.
-    pareto: bool = False
-    # First map the scores so that, pooled, they are normal, up to this quantile of the probes' best scores.
-    gaussianised: float = 0.0
+    # How far each mated score is above the last of the probe's best non-match scores, in units of its scale.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        lead = np.log(np.fmax(searches.mated - spacings.last_score, 0)) - log_scale
+    bins = np.rint(np.clip(lead, -_NATS, _NATS) * _BINS_PER_NAT).astype(np.int64) + _NATS * _BINS_PER_NAT
+    hits, placed = weights * searches.hits(searches.size, 1), ~np.isnan(spacings.last_score)
+    # A hit whose list is too short to place it is taken to fare as the others do.
+    shares = np.bincount(bins, hits * placed) / searches.probes * (hits.sum() / ((hits * placed).sum() or 1))
+    [used] = shares.nonzero()
+    leads = np.exp((used / _BINS_PER_NAT - _NATS)[:, None] + scale_error * _NODES)
 
-    def __call__(self, searches: Searches) -> Extension:
-        spacings = searches.non_matches.once(_Spacings.of, self)
-        depth, weights = len(spacings.expected), searches.weights
-        shape = spacings.likeliest_shape(weights)
-        log_scale, scale_error = spacings.scales(shape, weights)
+    # The share of testers above that last one is Gamma(depth) / testers, so survival is a power law.
+    risks = np.exp(spacings.log_tail(leads, shape)) / spacings.testers
+    so_far = 1 + (searches.size - 1) * risks
+    chances = _NODE_WEIGHTS * so_far**-depth
+    chances *= shares[used, None] / chances.sum(axis=1, keepdims=True)
+    measured = searches.rate(searches.size, 1)
 
-        # How far each mated score is above the last of the probe's best non-match scores, in units of its scale.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            lead = np.log(np.fmax(spacings.mapped(searches.mated) - spacings.last_score, 0)) - log_scale
-        bins = np.rint(np.clip(lead, -_NATS, _NATS) * _BINS_PER_NAT).astype(np.int64) + _NATS * _BINS_PER_NAT
-        hits, placed = weights * searches.hits(searches.size, 1), ~np.isnan(spacings.last_score)
-        # A hit whose list is too short to place it is taken to fare as the others do.
-        shares = np.bincount(bins, hits * placed) / searches.probes * (hits.sum() / ((hits * placed).sum() or 1))
-        [used] = shares.nonzero()
-        leads = np.exp((used / _BINS_PER_NAT - _NATS)[:, None] + scale_error * _NODES)
+    def rank_one(size: float) -> float:
+        return max(0.0, measured - float(np.vdot(chances, 1 - (so_far / (1 + (size - 1) * risks)) ** depth)))
 
-        # The share of testers above that last one is Gamma(depth) / testers, so survival is a power law.
-        risks = np.exp(spacings.log_tail(leads, shape)) / spacings.testers
-        so_far = 1 + (searches.size - 1) * risks
-        chances = _NODE_WEIGHTS * so_far**-depth
-        chances *= shares[used, None] / chances.sum(axis=1, keepdims=True)
-        measured = searches.rate(searches.size, 1)
-
-        def rank_one(size: float) -> float:
-            return max(0.0, measured - float(np.vdot(chances, 1 - (so_far / (1 + (size - 1) * risks)) ** depth)))
-
-        return Extension(searches, rank_one)
+    return Extension(searches, rank_one)
 
 
 def lists_suffice(non_matches: NonMatches) -> bool:
@@ -65,8 +57,6 @@ def lists_suffice(non_matches: NonMatches) -> bool:
 class _Spacings:
     """The gaps between each probe's best non-match scores. They do not depend on the mated scores or the weights."""
 
-    pareto: bool
-    knots: tuple[np.ndarray, np.ndarray] | None
     testers: float
     expected: np.ndarray  # The expected x of the best, the second best, and so on.
     last_score: np.ndarray  # Each probe's last score, or NaN if its list is too short.
@@ -76,28 +66,24 @@ class _Spacings:
     likelihood: np.ndarray  # (informative probe, shape), with the scale profiled out.
 
     @classmethod
-    def of(cls, non_matches: NonMatches, tail: Tail) -> "_Spacings":
+    def of(cls, non_matches: NonMatches) -> "_Spacings":
         if non_matches.testers.min() <= LEAST_DEPTH:
             raise CannotFitError("a probe has scores against fewer than five testers")
         if not lists_suffice(non_matches):
             raise CannotFitError("most searches list fewer than four other subjects")
-        depth = non_matches.depth(LEAST_DEPTH, min(tail.depth, max(LEAST_DEPTH, int(non_matches.testers.min()) // 3)))
-        knots = non_matches.once(_gaussianising, tail.gaussianised) if tail.gaussianised else None
-        best, testers = _through(knots, non_matches.best[:, :depth]), float(np.median(non_matches.testers))
+        depth = non_matches.depth(LEAST_DEPTH, min(_DEPTH, max(LEAST_DEPTH, int(non_matches.testers.min()) // 3)))
+        best, testers = non_matches.best[:, :depth], float(np.median(non_matches.testers))
         with np.errstate(invalid="ignore"):
             gaps = -np.diff(best)
         informative = np.flatnonzero((gaps.sum(axis=1) > 0) & (gaps.sum(axis=1) < 1e300))
         if not len(informative):
             raise CannotFitError("every probe's best non-match scores are equal")
         log_shares = digamma(np.arange(1, depth + 1)) - digamma(testers + 1)
-        expected = -log_shares if tail.pareto else -ndtri_exp(log_shares)
-        shapes = np.linspace(-0.6, 0.4, 41) if tail.pareto else np.linspace(-1, 1, 41)
+        expected = -ndtri_exp(log_shares)
+        shapes = np.linspace(-1, 1, 41)
         steps, gaps = _steps(expected, shapes[:, None]), gaps[informative]
         likelihood = -(depth - 1) * np.log(gaps[:: _thinning(informative)] @ (1 / steps.T)) - np.log(steps).sum(axis=1)
-        return cls(tail.pareto, knots, testers, expected, best[:, -1].copy(), gaps, informative, shapes, likelihood)
-
-    def mapped(self, scores: np.ndarray) -> np.ndarray:
-        return _through(self.knots, scores)
+        return cls(testers, expected, best[:, -1].copy(), gaps, informative, shapes, likelihood)
 
     def likeliest_shape(self, weights: np.ndarray) -> float:
         total = weights[self.informative[:: _thinning(self.informative)]] @ self.likelihood
@@ -121,7 +107,7 @@ class _Spacings:
         """Of the testers above the last score, the share that are above it by this many scales."""
         with np.errstate(divide="ignore"):
             rise = np.log1p(np.maximum(shape * leads, -1)) / shape if abs(shape) > 1e-9 else leads
-        return -rise if self.pareto else log_ndtr(-self.expected[-1] - rise) - log_ndtr(-self.expected[-1])
+        return log_ndtr(-self.expected[-1] - rise) - log_ndtr(-self.expected[-1])
 
 
 def _thinning(probes: np.ndarray) -> int:
@@ -132,24 +118,3 @@ def _thinning(probes: np.ndarray) -> int:
 def _steps(expected: np.ndarray, shape: np.ndarray | float) -> np.ndarray:
     shape = np.where(np.abs(shape) > 1e-9, shape, 1e-9)
     return -np.diff(np.expm1(shape * (expected - expected[-1])) / shape)
-
-
-def _gaussianising(non_matches: NonMatches, up_to: float) -> tuple[np.ndarray, np.ndarray]:
-    """Knots of the map from scores to pooled normal scores. Past the last, it goes on in a straight line."""
-    scores, normal = non_matches.histogram.normal_scores()
-    depth = non_matches.depth(LEAST_DEPTH, min(16, int(non_matches.testers.min())))
-    deep = np.flatnonzero(non_matches.listed >= depth)
-    some = non_matches.best[deep[:: _thinning(deep)]]
-    ends = np.quantile(some[:, depth - 1], 0.02, method="lower"), np.quantile(some[:, 0], up_to, method="lower")
-    low, high = np.interp(ends, scores, normal) if len(scores) else (0, 0)
-    if not high > low:
-        raise CannotFitError("the best non-match scores are nearly all equal")
-    levels = np.linspace(low, high, 25)
-    knots, back = np.interp(levels, normal, scores), max(low, high - 0.5)
-    run = (knots[-1] - np.interp(back, normal, scores)) / (high - back)
-    start = (knots[1] - knots[0]) / (levels[1] - levels[0])
-    return np.r_[knots[0] - 1e3 * start, knots, knots[-1] + 1e3 * run], np.r_[low - 1e3, levels, high + 1e3]
-
-
-def _through(knots: tuple[np.ndarray, np.ndarray] | None, scores: np.ndarray) -> np.ndarray:
-    return scores if knots is None else np.interp(scores, *knots)

@@ -106,7 +106,7 @@ class Questions(ThresholdQuestions):
     target_fnirs: Numbers = option("find the largest galleries that keep these FNIRs", "R,...", (), check=_fractions)
     target_rates: Numbers = option(_CAPACITY, "R,...", (), check=_fractions)
     models: Names = option(
-        "also show: all, exact, beta, latent, probit, tail, johnson, grother-phillips, wang-bhanu, classexreg",
+        "also show: all, exact, beta, latent, lead, probit, tail, johnson, grother-phillips, wang-bhanu, classexreg",
         "NAME,...",
         (),
         check=model_names,

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, MISSING, dataclass
+from numbers import Real
 from typing import Annotated, Any, TypeAlias
 
 from riskscale.errors import InputError
@@ -36,6 +37,12 @@ def _roles(columns: Mapping[str, str], flag: str) -> dict[str, str]:
     if unknown := set(columns) - set(_ROLES):
         raise InputError(f"{flag} has no role {min(unknown)!r}. The roles are: {', '.join(_ROLES)}.")
     return dict(columns)
+
+
+def _share(value: Any, flag: str) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise InputError(f"{flag} takes a share from 0 to 1, such as 0.1 for 10%.")
+    return float(value)
 
 
 def _noise(value: float, flag: str) -> float:
@@ -113,6 +120,8 @@ class SimulateOptions(Writes, Seeded):
     scores: bool = option("write cosine scores in place of features", default=False)
     noise: float = option("multiplies the scatter of samples: below 1, the matcher is stronger", "X", 1.0, check=_noise)
     chunk_rows: int | None = option("rows in a chunk (default: about 4 MiB)", "R", check=whole(1))
+    families: float = option("the share of subjects who have three relatives in the gallery", "X", 0.0, check=_share)
+    near_copies: float = option("the share of subjects who have a near copy, such as a twin", "X", 0.0, check=_share)
 
 
 @dataclass(frozen=True)

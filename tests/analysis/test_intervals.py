@@ -69,8 +69,9 @@ def test_copies_of_a_probe_add_no_confidence(tmp_path):
     once = run_audit(owner_tester(mated, scores), tmp_path / "a", sizes=[61, 200])
     copied = owner_tester(mated[rows], scores[rows], probe_subject=("probe", rows))
     again = run_audit(copied, tmp_path / "b", sizes=[61, 200])
-    for one, many, tolerance in zip(recommended(once), recommended(again), (1e-9, 0.02), strict=True):
-        assert many.high - many.low == pytest.approx(one.high - one.low, abs=tolerance)
+    measured, forecast = ([p.high - p.low for p in pair] for pair in zip(*map(recommended, (once, again)), strict=True))
+    assert measured[1] == pytest.approx(measured[0], abs=1e-9)
+    assert 0.9 < forecast[1] / forecast[0] < 1.5
     assert once.backtests == ()
 
 
@@ -93,12 +94,12 @@ def test_failures_scale_the_forecast_and_its_interval(tmp_path):
     assert result.capacities[0].size is None
 
 
-def test_look_alikes_that_a_tenth_cannot_see_are_warned_of(tmp_path):
+def test_rare_look_alikes_are_warned_of_and_forecast(tmp_path):
     rng = np.random.default_rng(4)
     scores = rng.normal(size=(500, 1000))
     scores[np.arange(250), rng.integers(0, 1000, 250)] = 9
     result = run_audit(owner_tester(np.full(500, 8.0), scores), tmp_path, sizes=[1e5])
-    assert {"poor-fit", "models-disagree"} <= codes(result)
+    assert "poor-fit" in codes(result) and recommended(result)[0].low < 0.1
 
 
 @pytest.mark.parametrize(

@@ -40,3 +40,12 @@ def test_other_files_are_never_replaced(tmp_path):
     with pytest.raises(InputError, match="not a riskscale"):
         simulated(tmp_path, overwrite=True)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize(("option", "step", "least"), [("families", 275, 0.2), ("near_copies", 550, 0.4)])
+def test_a_share_of_the_subjects_have_look_alikes(option, step, least, tmp_path):
+    vectors = simulated(tmp_path / "a", dim=512, noise=0.1, **{option: 0.3}).features.values[:1100]
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    assert np.mean((vectors[:-step] * vectors[step:]).sum(axis=1) > 0.1 + least) == pytest.approx(0.3, abs=0.07)
+    with pytest.raises(InputError, match="share from 0 to 1"):
+        simulated(tmp_path / "b", **{option: 30})

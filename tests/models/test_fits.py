@@ -69,5 +69,5 @@ def test_the_blend_goes_on_without_the_latent_model(monkeypatch):
     monkeypatch.setattr(sys.modules[latent.__module__], "MOST_STEPS", 4)
     mated, scores = normal_population(4.5, 1.3)
     blend = recommended.Recommended.fit(searches_of(mated, scores))
-    assert set(blend.members) == {"probit", *recommended.BY_SCORES}
+    assert set(blend.members) == {"lead"}
     assert blend.rate(3000, 1) == pytest.approx(true_rate(mated, 3000, 1), abs=0.015)

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
+from riskscale.data.simulate import Population
 from riskscale.errors import CannotFitError
 from riskscale.models import MODELS
 from riskscale.models.risk import risk_points
-from riskscale.models.tail import Tail
 from riskscale.searches import Histogram, NonMatches, Searches
 
 
@@ -38,7 +38,7 @@ def true_rate(mated, size, rank):
 @pytest.mark.parametrize(
     ("name", "tolerance"),
     [
-        *[("recommended", 0.015), ("latent", 0.015), ("tail", 0.015), ("probit", 0.025)],
+        *[("recommended", 0.015), ("latent", 0.015), ("lead", 0.015), ("tail", 0.015), ("probit", 0.025)],
         *[("binomial", 0.005), ("wang-bhanu", 0.005), ("classexreg", 0.05)],
     ],
 )
@@ -65,14 +65,24 @@ def test_with_no_miss_the_tail_still_finds_the_miss_rate():
     assert 0.5 < miss / (1 - true_rate(mated, 50_000, 1)) < 2
 
 
-@pytest.mark.parametrize("pareto", [False, True])
-def test_a_gaussianised_tail_ignores_how_scores_are_scaled(pareto):
+@pytest.mark.parametrize("rescale", [np.exp, special.expit, lambda x: x + 3 * np.minimum(x, 2.2)])
+def test_leads_ignore_how_scores_are_scaled(rescale):
     mated, scores = normal_population(4, 1, 1000)
-    tail = Tail(8, pareto=pareto, gaussianised=0.8)
-    plain, stepped = (
-        tail(searches_of(f(mated), f(scores))) for f in (np.positive, lambda x: x + 3 * np.minimum(x, 2.2))
-    )
-    assert stepped.rate(3000, 1) == pytest.approx(plain.rate(3000, 1), abs=0.003)
+    plain, rescaled = (MODELS["lead"](searches_of(f(mated), f(scores))) for f in (np.positive, rescale))
+    assert rescaled.rate(3000, 1) == pytest.approx(plain.rate(3000, 1), abs=0.005)
+
+
+def test_relatives_and_near_copies_that_few_probes_have_met_are_foreseen():
+    """A probe meets its twin in a thirtieth of the gallery one time in thirty."""
+    people = Population(30_000, 128, seed=0, noise=0.8, families=0.5, near_copies=1)
+    probes, gallery = people.probes(np.arange(2000)), people.templates(np.arange(30_000))
+    scores = probes @ (gallery / np.linalg.norm(gallery, axis=1, keepdims=True)).T
+    scores /= np.linalg.norm(probes, axis=1, keepdims=True)
+    scores = scores.astype(float)
+    mated, truth = scores.diagonal(), np.mean(scores.argmax(axis=1) == np.arange(2000))
+    searches = searches_of(mated, scores[:, np.random.default_rng(0).permutation(np.arange(2000, 30_000))[:1000]])
+    error = {name: MODELS[name](searches).rate(30_000, 1) - truth for name in ("lead", "recommended", "tail")}
+    assert abs(error["lead"]) < 0.04 and error["recommended"] < 0.06 and error["tail"] > 0.09
 
 
 @given(st.integers(0, 2**32), st.floats(0, 12), st.sampled_from([6, 40, 400]), st.sampled_from([None, 0, 1]))

@@ -63,12 +63,18 @@ def test_a_result_is_read_whole_and_reported(expected, audit):
 def test_a_scan_answers_as_it_did(expected, audit):
     found, old = json.loads(predict(audit, **expected["questions"]).to_json()), expected["predict"][audit]
     del old["warnings"]
-    for answers, name in product((found, old), ("predictions", "backtests")):
-        # c8855ab stopped that model's fit before it had converged.
-        answers[name] = [row for row in answers[name] if row["model"] != "latent"]
+    size = read_result(audit).counts.gallery_size
     for answers in (found, old):
-        # Its forecasts at a threshold, and its intervals for FNIR at a target FPIR, have been corrected too.
-        size = read_result(audit).counts.gallery_size
+        # These have been corrected since: the latent model's fit, the recommended forecast of rates and of errors at a
+        # threshold, and the intervals for FNIR at a target FPIR.
+        corrected = ("latent", "recommended")
+        answers["backtests"] = [row for row in answers["backtests"] if row["model"] not in corrected]
+        answers["predictions"] = [
+            row
+            for row in answers["predictions"]
+            if row["model"] not in corrected or (row["model"] == "recommended" and row["size"] <= size)
+        ]
+        answers["capacities"] = [(row["target_rate"], row["rank"]) for row in answers["capacities"]]
         answers["open_set"] = [row for row in answers["open_set"] if row["size"] <= size]
         answers["operating_points"] = [point for point in answers["operating_points"] if point["size"] <= size]
         for point in answers["operating_points"]:
@@ -77,7 +83,11 @@ def test_a_scan_answers_as_it_did(expected, audit):
 
 
 def test_audits_compare_as_they_did(expected):
-    assert_holds(json.loads(compare(*AUDITS[:2]).to_json()), expected["compare"])
+    found, old = json.loads(compare(*AUDITS[:2]).to_json()), expected["compare"]
+    for answers, side in product((found, old), ("old", "new")):  # The forecasts have been corrected since.
+        answers[f"{side}_curve"] = [row for row in answers[f"{side}_curve"] if row["size"] <= answers[f"{side}_size"]]
+        answers["crossings"] = [row for row in answers["crossings"] if row["measured"]]
+    assert_holds(found, old)
     assert [(entry.name, entry.passed) for entry in history("audits").audits] == [
         ("cosine", True),
         ("transformed", False),

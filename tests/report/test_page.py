@@ -10,7 +10,7 @@ import pytest
 
 from riskscale import build_report, read_result, run_audit
 from riskscale.cli import main
-from riskscale.wording import interval, rounded
+from riskscale.wording import interval, rounded, span
 from tests.report.pages import CODE, GROUPS, IDS, Page, awkward_input
 
 
@@ -19,7 +19,7 @@ def test_the_page_opens_with_the_answer(audited):
     opening, forecast = text.partition("Accuracy against gallery size")[0], result.predictions[0]
     first, fnir = result.measured.cmc[0], result.operating_points[-1].rates
     assert f"for {result.counts.owners} different people, against a gallery of 600" in opening
-    assert f"Among 10,000, expect it to miss {rounded(fnir.fnir, fnir.fnir_low, fnir.fnir_high)}" in opening
+    assert f"Among 10,000, expect it to miss {span(fnir.fnir_low, fnir.fnir_high)}" in opening
     assert f"Among 600, the right person comes first in {rounded(first.rate, first.low, first.high)}" in opening
     assert f"Among 10,000, expect {interval(forecast.rate, forecast.low, forecast.high)}" in opening
     assert f"up to {result.capacities[-1].safe_size:,} people is safe" in opening
