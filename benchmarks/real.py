@@ -1,7 +1,7 @@
 """How accurate the forecasts are on real data, and how honest their intervals.
 
 Each set is audited with random tenths, hundredths and thousandths of its testers, and the forecasts are checked against
-the whole gallery. The two fitted constants are fitted again for each set, to the other sets alone.
+the whole gallery. The blend's weight is fitted again for each set, to the other sets alone.
 """
 
 import logging
@@ -16,7 +16,6 @@ from benchmarks.forecasts import NAMES, analyse, rmse
 from benchmarks.harness import print_table
 from benchmarks.public import owner_tester
 from benchmarks.tasks import TASKS
-from riskscale.analysis import intervals
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.estimator import fitted
 from riskscale.analysis.probes import ProbeSet
@@ -27,7 +26,6 @@ from riskscale.summary import ScanSummary
 BIOMETRIC = ["bssr1_face_c", "bssr1_face_g", "bssr1_finger_left", "bssr1_finger_right", "lfw_dlib", "keystrokes"]
 SETS = [*BIOMETRIC, "omniglot", "places", "verses", "glyphs", *TASKS]
 GROWTHS, TARGETS, DRAWS, LEAST_TESTERS, SEED = (10, 100, 1000), (0.1, 0.01), 10, 30, 7
-ERRORS_A_DECADE = np.arange(0.01, 0.2, 0.005)
 
 
 @dataclass(frozen=True)
@@ -66,18 +64,6 @@ def lead_weight(errors: pd.DataFrame) -> float:
     return float(latent @ (latent - lead) / ((latent - lead) @ (latent - lead)))
 
 
-def error_needed(pilot: Pilot) -> float:
-    """The least model error a decade with which the interval holds the truth."""
-    estimator = pilot.analysis().estimator
-    for error in ERRORS_A_DECADE:
-        with patch.object(intervals, "PER_DECADE", error):
-            estimator._memory.pop((type(estimator)._model_errors, ()), None)
-            _, low, high = estimator.estimate("recommended", pilot.size, 1)
-        if low <= pilot.hits.mean() <= high:
-            break
-    return error
-
-
 def outcome(pilot: Pilot) -> dict[str, object]:
     analysis, truth = pilot.analysis(), pilot.hits.mean()
     _, low, high = analysis.estimator.estimate("recommended", pilot.size, 1)
@@ -103,28 +89,13 @@ def outcome(pilot: Pilot) -> dict[str, object]:
 def left_out(audits: list[Pilot]) -> pd.DataFrame:
     names, rows = np.array([pilot.name for pilot in audits]), []
     errors = pd.DataFrame(map(member_errors, audits))
-    weights, needed = {name: lead_weight(errors[names != name]) for name in SETS}, []
+    weights = {name: lead_weight(errors[names != name]) for name in SETS}
     for pilot in audits:
         with patch.object(recommended, "LEAD_WEIGHT", weights[pilot.name]):
-            needed.append(error_needed(pilot))
-    by_set = pd.Series(needed).groupby(names).max()  # Enough for every pilot of the set.
-    for pilot in audits:
-        with (
-            patch.object(recommended, "LEAD_WEIGHT", weights[pilot.name]),
-            patch.object(intervals, "PER_DECADE", by_set.drop(pilot.name).max()),
-        ):
             rows.append(outcome(pilot))
-    others = [by_set.drop(name).max() for name in SETS]
-    print_table(
-        ["Constant", "In use", "Fitted to all", "With one set left out"],
-        [
-            [name, f"{used:g}", f"{whole:.3f}", f"{min(each):.3f} to {max(each):.3f}"]
-            for name, used, whole, each in (
-                ("Weight of `lead`", recommended.LEAD_WEIGHT, lead_weight(errors), weights.values()),
-                ("Error a decade, in probits", intervals.PER_DECADE, by_set.max(), others),
-            )
-        ],
-    )
+    figures = recommended.LEAD_WEIGHT, lead_weight(errors), min(weights.values()), max(weights.values())
+    header = ["Weight of `lead` in use", "Fitted to all", "Least with a set left out", "Most"]
+    print_table(header, [[f"{figure:.2f}" for figure in figures]])
     return pd.DataFrame(rows)
 
 

@@ -8,8 +8,8 @@ from scipy.special import ndtr, ndtri
 
 Z95 = 1.959964
 
-# The model's error on the probit scale. benchmarks/real.py fits the first again, leaving out each set in turn.
-PER_DECADE, _PER_DISAGREEMENT, _PER_BACKTEST = 0.033, 0.36, 0.2
+# The model's error on the probit scale, set so that intervals cover on simulated populations.
+_PER_DECADE, _PER_DISAGREEMENT, _PER_BACKTEST = 0.033, 0.36, 0.2
 
 
 class Estimate(NamedTuple):
@@ -46,7 +46,9 @@ def probit(rates: np.ndarray | list[float] | float) -> np.ndarray:
 
 def model_error(decades: float, disagreement: float, bias_per_decade: float) -> float:
     """A standard deviation in probits, from the distance, the members' spread and the backtest's bias a decade."""
-    return math.hypot(PER_DECADE * decades, _PER_DISAGREEMENT * disagreement, _PER_BACKTEST * bias_per_decade * decades)
+    return math.hypot(
+        _PER_DECADE * decades, _PER_DISAGREEMENT * disagreement, _PER_BACKTEST * bias_per_decade * decades
+    )
 
 
 def widened(rate: float, trials: float, error: float) -> Estimate:
