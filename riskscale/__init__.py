@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from riskscale.data.importing.importer import import_data
     from riskscale.data.simulate import simulate
     from riskscale.data.verification import verify
+    from riskscale.fusion.job import fuse
     from riskscale.result import Result
     from riskscale.tbt.estimator import TBT
     from riskscale.tbt.evaluation import evaluate_tbt
@@ -35,6 +36,7 @@ _NAMES_IN = {
     "data.importing.importer": ["import_data"],
     "data.simulate": ["simulate"],
     "data.verification": ["verify"],
+    "fusion.job": ["fuse"],
     "result": ["Result"],
     "tbt.estimator": ["TBT"],
     "tbt.evaluation": ["evaluate_tbt"],

@@ -454,7 +454,7 @@ class Difference:
 
     size: int
     rank: int
-    measured: bool  # By both audits. Otherwise it rests on forecasts, and owners are not paired.
+    measured: bool  # By both audits. Otherwise it rests on forecasts.
     old: float
     new: float
     difference: float
@@ -474,7 +474,33 @@ class Crossing:
 
 
 @dataclass(frozen=True)
+class Ranked:
+    """One audit's place among those compared, by one figure at one size."""
+
+    figure: str  # "rate", at `rank`; or "fnir", at `target_fpir`.
+    size: int
+    rank: int
+    target_fpir: float | None
+    audit: str
+    measured: bool
+    value: float
+    low: float
+    high: float
+    better_than: tuple[str, ...]  # Where the difference is significant, allowing for the number of pairs.
+    untested: bool
+
+
+@dataclass(frozen=True)
+class Compared:
+    audit: str
+    size: int  # As measured.
+    curve: tuple[Prediction, ...]
+
+
+@dataclass(frozen=True)
 class Comparison(Document):
+    """``ranking`` and ``audits`` cover every audit. The other fields are about the first two."""
+
     differences: tuple[Difference, ...]
     shared_owners: int
     crossings: tuple[Crossing, ...]  # Of the rank-1 curves.
@@ -483,6 +509,8 @@ class Comparison(Document):
     old_curve: tuple[Prediction, ...]
     new_curve: tuple[Prediction, ...]
     open_set_differences: tuple[Difference, ...] = ()
+    ranking: tuple[Ranked, ...] = ()  # The best first.
+    audits: tuple[Compared, ...] = ()
 
 
 @dataclass(frozen=True)

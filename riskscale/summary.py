@@ -23,6 +23,7 @@ class ScanSettings:
     higher_is_better: bool
     thresholds: tuple[float, ...]  # In the user's units.
     seed: int
+    cohort: str | None = None  # The fingerprint of the cohort, if scores are normalised.
 
     @property
     def sign(self) -> int:

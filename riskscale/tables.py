@@ -344,6 +344,23 @@ def differences(found: Comparison) -> Table:
     return Table(["gallery", "", "", "old", "new", "change in points (95% interval)", ""], rows)
 
 
+def ranking(found: Comparison) -> Table:
+    rows = [
+        [
+            f"{r.size:,}",
+            figure_of(r).removeprefix("the "),
+            r.audit,
+            "measured" if r.measured else "forecast",
+            interval(r.value, r.low, r.high, r.untested),
+            ", ".join(r.better_than) or "-",
+        ]
+        for r in found.ranking
+    ]
+    return Table(
+        ["gallery", "", "audit", "", "value (95% interval)", "significantly better than"], rows, "The best first"
+    )
+
+
 def trends(found: History) -> Iterator[Table]:
     """A table for each figure that is followed."""
 

@@ -20,7 +20,7 @@ from riskscale.errors import InputError
 from riskscale.options.audit import CompareOptions
 from riskscale.result import Comparison, Crossing, Difference
 
-_APART = 0.002  # Curves that never part by more than this do not cross; they coincide.
+_MOST_SHARED = 0.9  # The highest correlation that the errors of two forecasts are taken to have.
 
 
 def comparison(old: Analysis, new: Analysis, asked: CompareOptions) -> Comparison:
@@ -75,7 +75,7 @@ def deployed_thresholds(old: Analysis, new: Analysis) -> tuple[float, ...]:
 
 def _same_scale(old: Analysis, new: Analysis) -> bool:
     before, after = (each.probes.summary.settings for each in (old, new))
-    return (before.metric, before.sign) == (after.metric, after.sign)
+    return (before.metric, before.sign, not before.cohort) == (after.metric, after.sign, not after.cohort)
 
 
 def open_set_differences(
@@ -95,13 +95,12 @@ def open_set_differences(
     for case in cases:
         before, after = (open_set_estimate(each, size, **case) for each in (old, new))
         if before.rate is not None and after.rate is not None:
-            deviation = None
-            if size <= min(old.probes.size, new.probes.size):
-                errors = (_open_set_errors(each, size, **case) for each in (old, new))
-                deviation = paired_deviation(
-                    next(errors), next(errors), _pairing(old.probes, new.probes, everyone=True)
-                )
-            yield _judged(size, 1, before, after, deviation, chance, **case)
+            counted, pairing = (
+                min(size, old.probes.size, new.probes.size),
+                _pairing(old.probes, new.probes, everyone=True),
+            )
+            errors = [_open_set_errors(each, counted, **case) for each in (old, new)]
+            yield _judged(size, 1, before, after, errors, pairing, counted == size, chance, **case)
 
 
 def open_set_estimate(
@@ -125,7 +124,9 @@ def _open_set_errors(
     if figure == "fpir":
         return parts(probes.for_fpir, alarms.chances(probes.summary.settings.sign * threshold, size)[0])
     # A subject adds to FNIR by its misses, and also by its false alarms, which push the threshold up.
-    threshold = alarms.once(FalseAlarms.threshold_for, target_fpir, size) or 0.0
+    if (found := alarms.once(FalseAlarms.threshold_for, target_fpir, size)) is None:
+        return np.zeros(probes.owner.max() + 1)
+    threshold = found
     missed = np.ones(len(probes.owner))
     missed[probes.usable] -= open_set.found(probes.summary.level(threshold), size, 1)
     by_alarms = parts(probes.for_fpir, alarms.chances(threshold, size)[0])
@@ -150,7 +151,10 @@ def _pairing(old: ProbeSet, new: ProbeSet, *, everyone: bool = False) -> np.ndar
 
 def _shares_of_error(analysis: Analysis, size: int, rank: int) -> np.ndarray:
     trials = analysis.estimator.trials
-    totals = np.bincount(trials.owner, trials.searches.hits(size, rank), len(trials.per_owner))
+    hits = trials.searches.hits(min(size, analysis.probes.size), rank)
+    if size > analysis.probes.size:
+        hits = hits * analysis.open_set.survival(rank, analysis.estimator.rate("recommended", size, rank) or 0)
+    totals = np.bincount(trials.owner, hits, len(trials.per_owner))
     return (totals - trials.per_owner * totals.sum() / trials.per_owner.sum()) / trials.per_owner.sum()
 
 
@@ -168,38 +172,58 @@ def difference(old: Analysis, new: Analysis, size: int, rank: int, chance: float
     before, after = (each.estimator.estimate("recommended", size, rank) for each in (old, new))
     if before.rate is None or after.rate is None:
         raise InputError(f"One of the audits has no rank-{rank} rate at a size of {size:,}. Choose another size.")
-    deviation = None
-    if size <= min(old.probes.size, new.probes.size):
-        errors = _shares_of_error(old, size, rank), _shares_of_error(new, size, rank)
-        deviation = paired_deviation(*errors, _pairing(old.probes, new.probes))
-    return _judged(size, rank, before, after, deviation, chance)
+    errors, measured = (
+        [_shares_of_error(each, size, rank) for each in (old, new)],
+        min(old.probes.size, new.probes.size),
+    )
+    return _judged(size, rank, before, after, errors, _pairing(old.probes, new.probes), size <= measured, chance)
 
 
 def _judged(
-    size: int, rank: int, old: Any, new: Any, deviation: float | None, chance: float, **case: Any
+    size: int,
+    rank: int,
+    old: Any,
+    new: Any,
+    errors: list[np.ndarray],
+    pairing: np.ndarray,
+    measured: bool,
+    chance: float,
+    **case: Any,
 ) -> Difference:
-    """Without the ``deviation`` of a measured difference, the two estimates' intervals are combined."""
-    change = new.rate - old.rate
-    if deviation is None:
-        down, up = (
-            math.hypot(new.rate - new.low, old.high - old.rate),
-            math.hypot(new.high - new.rate, old.rate - old.low),
-        )
+    """``errors`` holds each owner's part in the error of each audit.
+
+    Two matchers that fail on the same owners are also forecast wrongly in the same way. So the intervals of forecasts
+    are combined with the correlation that those parts have.
+    """
+    change, z = new.rate - old.rate, -float(ndtri(chance))
+    if measured:
+        down = up = z * paired_deviation(errors[0], errors[1], pairing)
     else:
-        down = up = -float(ndtri(chance)) * deviation
+        together = errors[0][pairing >= 0] @ errors[1][pairing[pairing >= 0]]
+        shared = np.clip(together / max(math.prod(map(math.sqrt, (e @ e for e in errors))), 1e-300), 0, _MOST_SHARED)
+
+        def reach(first: float, second: float) -> float:
+            return z / Z95 * math.sqrt(first**2 + second**2 - 2 * shared * first * second)
+
+        down, up = reach(new.rate - new.low, old.high - old.rate), reach(new.high - new.rate, old.rate - old.low)
     low, high = max(-1.0, change - down), min(1.0, change + up)
     fell, rose = ("better", "worse") if case else ("worse", "better")  # FNIR and FPIR are rates of errors.
     verdict = fell if high < 0 else rose if low > 0 else "no significant change"
-    return Difference(size, rank, deviation is not None, old.rate, new.rate, change, low, high, verdict, **case)
+    return Difference(size, rank, measured, old.rate, new.rate, change, low, high, verdict, **case)
 
 
 def _crossings(old: Analysis, new: Analysis, largest: int) -> Iterator[Crossing]:
+    """Only between a size at which one audit is shown to be better, and one at which the other is."""
+
     def lead(size: int) -> float:
         before, after = (each.estimator.rate("recommended", size, 1) for each in (old, new))
         return 0.0 if before is None or after is None else after - before
 
-    leads = [(size, lead(size)) for size in np.unique(np.geomspace(2, largest, 60).round().astype(int)).tolist()]
-    for (low, first), (high, second) in pairwise(point for point in leads if abs(point[1]) > _APART):
+    def is_shown(size: int) -> bool:
+        return bool(lead(size)) and difference(old, new, size, 1).verdict != "no significant change"
+
+    sizes = np.unique(np.geomspace(2, largest, 30).round().astype(int)).tolist()
+    for (low, first), (high, second) in pairwise((size, lead(size)) for size in filter(is_shown, sizes)):
         if first * second < 0:
             while high > max(low + 1, 1.002 * low):
                 middle = max(low + 1, math.isqrt(low * high))

@@ -94,7 +94,8 @@ class FalseAlarms(Memoised):
         if not self.tail.line or target * len(self.owner) < 0.5:
             return None
         found = self.tail.threshold_for(target, self.growth(size))
-        if found > {"cosine": 1, "euclidean": 0}.get(self.probes.summary.settings.metric or "", math.inf):
+        settings = self.probes.summary.settings
+        if not settings.cohort and found > {"cosine": 1, "euclidean": 0}.get(settings.metric or "", math.inf):
             return None  # Not even a copy would reach it.
         # Rounded to the strict side: to a whole number if the scores are, or else to a small part of the tail's scale.
         whole = (self.tail.scores[-1000:] % 1 == 0).all()

@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 Z95 = 1.959964
 
 # The model's error on the probit scale, set so that intervals cover on simulated populations.
-_PER_DECADE, _PER_DISAGREEMENT, _PER_BACKTEST = 0.033, 0.36, 0.2
+_PER_DECADE, _PER_DISAGREEMENT, _PER_BACKTEST = 0.04, 0.36, 0.2
 
 
 class Estimate(NamedTuple):

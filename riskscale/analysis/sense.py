@@ -42,6 +42,8 @@ def _chance(probes: ProbeSet) -> Iterator[Notice]:
 def _copies(probes: ProbeSet) -> Iterator[Notice]:
     """A probe that is its own enrolled template scores as it would with itself, and is always found."""
     s, searches = probes.summary, probes.searches
+    if s.settings.cohort:  # A copy has no fixed score once it is normalised.
+        return
     perfect: Any = 1.0 if s.settings.higher_is_better else 0.0
     if s.settings.metric == "dot":
         perfect = math.nan if s.square_norm is None else s.square_norm[probes.usable]

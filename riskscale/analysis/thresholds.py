@@ -89,9 +89,7 @@ class OpenSet(Memoised):
         rate, trials = self.closed_set.trials.precision(found)
         if size <= self.probes.size:
             return wilson(rate, trials).complement()
-        rate, low, high = (
-            float(found @ self._survival(rank, each or 0) / self.probes.counted.sum()) for each in closed
-        )
+        rate, low, high = (float(found @ self.survival(rank, each or 0) / self.probes.counted.sum()) for each in closed)
         _, least, most = wilson(rate, trials)
         return Estimate(rate, min(low, least or 0), min(max(high, most or 0), closed.high or 0)).complement()
 
@@ -108,7 +106,7 @@ class OpenSet(Memoised):
         fnir = 1 - found[np.searchsorted(searches.mated[order], thresholds)] / self.probes.counted.sum()
         return 1 - np.searchsorted(peaks, thresholds) / len(peaks), fnir
 
-    def _survival(self, rank: int, closed_rate: float) -> np.ndarray:
+    def survival(self, rank: int, closed_rate: float) -> np.ndarray:
         """Each probe's chance of keeping its rank as the gallery grows until the closed-set rate is ``closed_rate``.
 
         The losses fall on the probes in proportion to how many non-matches reach their mated scores.

@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from riskscale.analysis.base import Analysis
-from riskscale.analysis.changes import comparison, difference, open_set_differences, open_set_estimate, usual_threshold
+from riskscale.analysis.changes import difference, open_set_differences, open_set_estimate, usual_threshold
 from riskscale.analysis.intervals import Estimate
 from riskscale.analysis.probes import ProbeSet
+from riskscale.analysis.ranking import ranked
 from riskscale.audit.folder import REPORT, AuditFolder, audits_under
 from riskscale.errors import InputError
 from riskscale.options import PathLike, takes
@@ -18,7 +19,7 @@ from riskscale.runtime.location import Location
 
 log = logging.getLogger("riskscale")
 Answers = TypeVar("Answers", bound=Forecasts)
-
+_MOST_COMPARED = 12
 
 # How every release's picture of a trend begins: a PNG of 1170 × 546 pixels, from Matplotlib.
 _TREND = re.compile(rb"\x89PNG.{8}IHDR\0\0\x04\x92\0\0\x02\x22.{13}tEXtSoftware\0Matplotlib", re.DOTALL)
@@ -112,12 +113,13 @@ def build_report(options: ReportOptions) -> str:
 
 @takes(CompareOptions)
 def compare(options: CompareOptions) -> Comparison:
-    """Compare two finished audits at the same gallery size, so that growth is not taken for decay.
+    """Compare two or more finished audits at the same gallery size, so that growth is not taken for decay.
 
     Returns
     -------
     Comparison
         Each change in a rate, with its 95% interval and a verdict, and the sizes at which the two curves cross.
+        Those are for the first two audits, and ``ranking`` is for them all.
 
     Raises
     ------
@@ -127,11 +129,16 @@ def compare(options: CompareOptions) -> Comparison:
     Examples
     --------
     >>> riskscale.compare("audits/may", "audits/june").differences[0].verdict
+    >>> riskscale.compare("face", "finger", "fused", sizes=1e5).table("ranking")
     """
     if (target := None if options.figure is None else Location.of(options.figure)) and _exists(target):
         raise InputError(f"{target} exists. Choose another --figure.")
-    old, new = (AuditFolder(Location.of(folder)).analysis() for folder in (options.old, options.new))
-    found = comparison(old, new, options)
+    folders = [Location.of(folder) for folder in (options.old, options.new, *options.more)]
+    if len(folders) > _MOST_COMPARED:
+        raise InputError(f"At most {_MOST_COMPARED} audits can be ranked. To follow a series, use 'riskscale history'.")
+    names = [folder.name for folder in folders]
+    names = [f"{n}: {each.url}" if names.count(each.name) > 1 else each.name for n, each in enumerate(folders, 1)]
+    found = ranked({name: AuditFolder(each).analysis() for name, each in zip(names, folders, strict=True)}, options)
     _draw("comparison", found, target)
     return found
 

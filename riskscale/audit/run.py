@@ -29,6 +29,7 @@ from riskscale.runtime.location import DamagedScratchError, Location
 from riskscale.runtime.scratch import cluster_for, once, repair, resumable
 from riskscale.scan.graph import scan
 from riskscale.scan.index import NO_LABELS, Index, build_index, note_training
+from riskscale.scan.normalise import check_cohort
 from riskscale.scan.plan import scan_settings
 from riskscale.summary import ScanSettings, ScanSummary
 from riskscale.tbt.graph import sample_shape, write_transformed
@@ -66,12 +67,18 @@ def run_audit(options: AuditOptions) -> Result:
     with folder.output.leaving_no_empty_folder():
         folder.output.finish_copying()
         how = {"workers": options.workers, "scheduler": options.scheduler, "higher_is_better": options.higher_is_better}
-        with opened_inputs(options.input, options, folder.scratch, **how) as data:
-            return announced(_audit(data, folder, options))
+        with ExitStack() as opened:
+            data, cohort = opened.enter_context(opened_inputs(options.input, options, folder.scratch, **how)), None
+            if options.normalise is not None:
+                reading = folder.scratch, options.allow_missing_chunks, options.workers, options.scheduler
+                check_cohort(
+                    data, cohort := opened.enter_context(opened_input(options.normalise, *reading, unlabelled=True))
+                )
+            return announced(_audit(data, cohort, folder, options))
 
 
-def _audit(data: Input, folder: AuditFolder, options: AuditOptions) -> Result:
-    settings, provenance = _settle(data, options)
+def _audit(data: Input, cohort: Input | None, folder: AuditFolder, options: AuditOptions) -> Result:
+    settings, provenance = _settle(data, cohort, options)
     scratch = folder.checkpoint(provenance, settings)
     if recorded := folder.recorded(provenance, overwrite=options.overwrite):
         log.info("%s already holds this audit.", folder.location)
@@ -79,13 +86,13 @@ def _audit(data: Input, folder: AuditFolder, options: AuditOptions) -> Result:
         return recorded
 
     folder.replaceable_files(
-        inputs := locations(options.input, options.probes, *options.distractors, options.transform)
+        inputs := locations(options.input, options.probes, *options.distractors, options.transform, options.normalise)
     )
     index = build_index(data, options)
     groupings = [grouping(data, index, name) for name in options.by]
     earlier = earlier_audits(folder.location, options.previous, options.baseline) if options.gates.no_drop else []
     try:
-        summary = _scan(data, index, settings, scratch, options)
+        summary = _scan(data, cohort, index, settings, scratch, options)
     except (InputError, FileNotFoundError, DamagedScratchError):
         # Another run may have finished first, and cleared away the files that this one was using.
         if options.overwrite or not folder.is_finished:
@@ -134,16 +141,19 @@ def opened_inputs(source: Source, rules: Selection, scratch: Location, **how: An
         yield join(data, distractors, probes) if probes or distractors else data
 
 
-def _settle(data: Input, options: AuditOptions) -> tuple[ScanSettings, Provenance]:
+def _settle(data: Input, cohort: Input | None, options: AuditOptions) -> tuple[ScanSettings, Provenance]:
     """Check the options against the input, and note all that makes this audit differ from another."""
     model = None if options.transform is None else Model.load(options.transform)
     if model:
-        model.record.preprocessing.check(sample_shape(data))
+        for samples in filter(None, (data, cohort)):
+            model.record.preprocessing.check(sample_shape(samples))
     metric = options.metric or ("euclidean" if model else None)
     gates = (*options.gates.greatest_fpir, *options.gates.greatest_fnir)
     counted = (*options.thresholds, *(gate.threshold for gate in gates if gate.threshold is not None))
     settings = scan_settings(data, metric, options.higher_is_better, counted, options.seed)
+    settings = replace(settings, cohort=cohort.fingerprint if cohort else None)
     resolved = {
+        "normalise": settings.cohort,
         "metric": settings.metric,
         "higher_is_better": settings.higher_is_better,
         "sizes": options.sizes or (),
@@ -156,18 +166,23 @@ def _settle(data: Input, options: AuditOptions) -> tuple[ScanSettings, Provenanc
     return settings, Provenance(data.name, data.kind, data.fingerprint, recorded, __version__, finished="")
 
 
-def _scan(data: Input, index: Index, settings: ScanSettings, scratch: Location, options: AuditOptions) -> ScanSummary:
+def _scan(
+    data: Input, cohort: Input | None, index: Index, settings: ScanSettings, scratch: Location, options: AuditOptions
+) -> ScanSummary:
     model, scanned = None if options.transform is None else Location.of(options.transform), data
     reads = data.shared_files + ([model / "zarr.json"] if model else [])
     with resumable(scratch), cluster_for(scratch, reads, options.workers, options.scheduler) as client:
+
+        def transformed(samples: Input, name: str, work: Location) -> Input:
+            assert model
+            write = partial(write_transformed, client, model, samples, scratch / name, work, refuse_failures=False)
+            once(scratch / f"{name}.done", write)
+            return replace(open_input((scratch / name).url, unlabelled=samples.unlabelled), name=samples.name)
+
         if model:
-            target = scratch / "transformed"
-            once(
-                scratch / "transformed.done",
-                partial(write_transformed, client, model, data, target, scratch, refuse_failures=False),
-            )
-            scanned = replace(open_input(target.url), name=data.name)
-        attempt = partial(scan, client, scanned, note_training(index, scanned), settings, scratch)
+            scanned = transformed(data, "transformed", scratch)
+            cohort = cohort and transformed(cohort, "transformed-cohort", scratch / "of-cohort")
+        attempt = partial(scan, client, scanned, note_training(index, scanned), settings, scratch, cohort)
         try:
             summary = attempt()
         except DamagedScratchError:  # A machine that loses power leaves many such files.

@@ -12,6 +12,7 @@ from riskscale.options.audit import (
     CompareOptions,
     DemoOptions,
     DuplicatesOptions,
+    FuseOptions,
     HistoryOptions,
     PlanOptions,
     PredictOptions,
@@ -82,15 +83,30 @@ def _report(path: str, _: Any) -> Iterator[Block]:
     yield f"Wrote {path}"
 
 
-@_command("compare", "compare", CompareOptions, "compare two audits at the same gallery size", json=True)
-def _compare(found: Any, _: Any) -> Iterator[Block]:
+@_command("compare", "compare", CompareOptions, "compare or rank audits at the same gallery size", json=True)
+def _compare(found: Any, options: Any) -> Iterator[Block]:
+    if options.more:
+        yield tables.ranking(found)
+        return
     yield f"Galleries of {found.old_size:,} and {found.new_size:,}; {found.shared_owners:,} owners are in both"
     yield tables.differences(found)
     for crossing in found.crossings:
         verb = "cross" if crossing.measured else "are forecast to cross"
         yield f"The curves {verb} near {crossing.size:,}: beyond it, the {crossing.better_beyond} one is better."
     if found.differences and not found.crossings:
-        yield "The rank-1 curves do not cross."
+        yield "No crossing of the rank-1 curves is shown."
+
+
+@_command("fuse", "fuse", FuseOptions, "join several matchers' scores into one store", json=True)
+def _fuse(found: Any, options: Any) -> Iterator[Block]:
+    yield Table(
+        ["matcher", "weight", "missing scores"], [[m.name, f"{m.weight:.2f}", f"{m.missing:,}"] for m in found.matchers]
+    )
+    lacking = f" No matcher has a score for {found.missing:,} comparisons." if found.missing else ""
+    yield (
+        f"Wrote {options.out}: {found.probes:,} probes and {found.subjects:,} subjects, "
+        f"fused by the method {found.method}.{lacking}"
+    )
 
 
 @_command("history", "history", HistoryOptions, "tabulate the audits in a folder, and draw their trend", json=True)

@@ -111,7 +111,8 @@ def _add_flag(parser: ArgumentParser, option: Field[Any]) -> None:
     traits, help = option.metadata, described(option).replace("%", "%%")
     if traits.get("positional"):
         # It may come from a job file, so parse() checks for it once that has been read.
-        parser.add_argument(option.name, metavar=traits["metavar"], help=help).required = False
+        count = "*" if option.type == Sources else None
+        parser.add_argument(option.name, nargs=count, metavar=traits["metavar"], help=help).required = False
     elif option.name == "higher_is_better":
         either = parser.add_mutually_exclusive_group()
         either.add_argument("--higher-is-better", action="store_true", help="the scores are similarities")

@@ -30,7 +30,6 @@ from riskscale.errors import InputError
 from riskscale.runtime.location import Location
 from riskscale.runtime.scratch import once
 from riskscale.runtime.tasks import run_all
-from riskscale.scan.index import Probes
 from riskscale.scan.kernels.neighbours import Lists
 from riskscale.scan.kernels.vectors import norms
 from riskscale.scan.plan import tile_source
@@ -62,7 +61,7 @@ class Records:
         return self.folder / "parts" / "-".join(map(str, name))
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
-        return self.source.load(Probes(rows, rows, rows))
+        return self.source.vectors(self.source.samples, rows)
 
     def read(self, column: str, rows: np.ndarray) -> np.ndarray:
         distinct, position = np.unique(rows, return_inverse=True)

@@ -6,44 +6,19 @@ lists are merged. Their last scores are the cutoffs of the next round, so few of
 """
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from itertools import pairwise, product
-from typing import Any
 
 import numpy as np
 from distributed import Client
 
 from riskscale.neighbours.records import PLACES, Records, write_keys
 from riskscale.runtime.location import Location
-from riskscale.scan.index import Probes, Testers
 from riskscale.scan.kernels.neighbours import Lists, Side, insert, search_tiles
-from riskscale.scan.kernels.tally import Tile
 from riskscale.scan.sources.embeddings import Embeddings
 
 log = logging.getLogger("riskscale")
 FINAL = "final"  # The name of the last round.
 _BAND, _SAMPLED = 2048, 1024
-
-
-@dataclass(frozen=True)
-class _InMemory:
-    """Vectors that a source can read as it would a stored array."""
-
-    values: np.ndarray
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.values, "shape" if name == "chunks" else name)
-
-    def read(self, rows: np.ndarray) -> np.ndarray:
-        return self.values[rows]
-
-
-def tiles(source: Embeddings, down: np.ndarray, across: np.ndarray) -> Iterator[Tile]:
-    held: Any = _InMemory(across)
-    each = np.arange(len(across))
-    columns = Testers(each, np.arange(len(across) + 1), each)
-    return replace(source, samples=held, gallery=(held,)).tiles(Probes(each, each, each), down, columns)
 
 
 def search_all(client: Client, records: Records) -> None:
@@ -83,7 +58,7 @@ def first_cutoffs(records: Records, block: int, vectors: np.ndarray, chosen: np.
     )
     own, source = subject[chosen], Embeddings(records.source.samples, records.source.gallery, records.source.metric)
     cutoffs = np.full(len(own), -np.inf)
-    for tile in tiles(source, vectors[chosen], vectors[some]) if len(own) else ():
+    for tile in source.between(vectors[chosen], vectors[some]) if len(own) else ():
         (height, width), (scale, offset, squared) = tile.screen.shape, tile.units
         rows = slice(tile.first_probe, tile.first_probe + height)
         if width > PLACES:
@@ -119,10 +94,10 @@ def _search_pair(records: Records, round: int, first: int, second: int) -> None:
     down, across = side_of(records, round, first), side_of(records, round, second)
     vectors = records.vectors(down.rows)
     if first != second:
-        search_tiles(tiles(records.source, vectors, records.vectors(across.rows)), down, across)
+        search_tiles(records.source.between(vectors, records.vectors(across.rows)), down, across)
     else:
         for top in range(0, len(vectors), _BAND):  # Only the upper triangle, a band at a time.
-            search_tiles(tiles(records.source, vectors[top : top + _BAND], vectors[top:]), down, across, top)
+            search_tiles(records.source.between(vectors[top : top + _BAND], vectors[top:]), down, across, top)
     save_found(records.file(round, f"{first}-{second}"), down, across)
 
 

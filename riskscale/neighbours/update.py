@@ -14,7 +14,7 @@ from riskscale.data import ids
 from riskscale.data.arrays import StoredArray, write_region
 from riskscale.data.stores import StoreWriter, open_store
 from riskscale.neighbours.records import NEIGHBOURS, PLACES, Records, gathered, write_keys
-from riskscale.neighbours.search import FINAL, first_cutoffs, merge_round, save_found, search_all, side_of, tiles
+from riskscale.neighbours.search import FINAL, first_cutoffs, merge_round, save_found, search_all, side_of
 from riskscale.runtime.location import Location
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.kernels.neighbours import Lists, Side, insert, search_tiles
@@ -96,7 +96,7 @@ def _search_fresh(records: Records, blocks: list[int], group: int, block: int) -
     fresh = {name: np.concatenate([each[name] for each in saved]) for name in saved[0]}
     down = Side(fresh["rows"], fresh["subject"], Lists.empty(fresh["cutoff"], PLACES))
     across = side_of(records, _ROUND, block)
-    search_tiles(tiles(records.source, fresh["vectors"], records.vectors(across.rows)), down, across)
+    search_tiles(records.source.between(fresh["vectors"], records.vectors(across.rows)), down, across)
     save_found(records.file(_ROUND, f"{group}-{block}"), down, across)
 
 

@@ -29,7 +29,8 @@ def option(help: str, metavar: str = "", default: Any = None, **traits: Any) -> 
     """A field of a struct.
 
     Among the ``traits``, ``check(value, flag)`` returns the value in its tidy form, or raises ``InputError``.
-    ``recorded=False`` marks an option that cannot change the result, and ``alias`` is a second flag.
+    ``recorded=False`` marks an option that cannot change the result, and ``alias`` is a second flag. A field
+    that ``takes_the_rest`` also gathers any further positional arguments.
     """
     return field(default=default, metadata={"help": help, "metavar": metavar, **traits})
 
@@ -123,10 +124,15 @@ def takes(struct: Callable[P, S]) -> Callable[[Callable[[S], R]], Callable[P, R]
     def decorate(function: Callable[[S], R]) -> Callable[P, R]:
         @wraps(function)
         def public(*arguments: P.args, **keywords: P.kwargs) -> R:
+            if len(arguments) > rest + 1:
+                arguments = (*arguments[:rest], list(arguments[rest:]))  # type: ignore[assignment]
             return function(struct(*arguments, **keywords))
 
         signature = inspect.signature(struct).replace(return_annotation=inspect.signature(function).return_annotation)
         by_name = {each.name: each for each in fields(struct)}  # type: ignore[arg-type]
+        rest = next(
+            (n for n, name in enumerate(signature.parameters) if "takes_the_rest" in by_name[name].metadata), 99
+        )
         entries = [
             f"{name}\n" + textwrap.indent(textwrap.fill(in_python(described(by_name[name])), 100), "    ")
             for name in signature.parameters

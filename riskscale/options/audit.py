@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, MISSING, dataclass, fields
 from numbers import Real
 from typing import Any
 
@@ -31,7 +31,7 @@ from riskscale.options import (
 from riskscale.options.gates import MAX_RANK, MAX_SIZE, Gates
 
 METRICS = ("cosine", "euclidean", "dot")
-_MAX_VALUES, _MAX_THRESHOLDS, _MAX_TARGETS = 200, 32, 8
+_MAX_VALUES, _MAX_THRESHOLDS, _MAX_TARGETS, _MAX_MATCHERS = 200, 32, 8, 16
 
 
 def _whole_numbers(least: int, most: int) -> Callable[[Any, str], tuple[int, ...]]:
@@ -193,11 +193,39 @@ class AuditOptions(_Audits, Selection, Questions):
     baseline: PathLike | None = option("accept this audit's rate, and ignore the audits before it", "DIR")
     higher_is_better: bool | None = option("whether the scores are similarities, and not distances")
     transform: PathLike | None = option("audit through a model from 'tbt train', by Euclidean distance", "MODEL")
+    normalise: Any = option("normalise scores by a cohort: features of other people, unlabelled", "COHORT")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.previous is not None or self.baseline is not None:
             object.__setattr__(self, "gates", msgspec.structs.replace(self.gates, no_drop=True))
+
+
+@dataclass(frozen=True)
+class FuseOptions(Writes, Reads):
+    inputs: Sources = option(
+        "the scores or features of two or more matchers", "INPUT", MISSING, check=_sources, positional=True
+    )
+    out: PathLike = an_output("the store of fused scores to write", "STORE")
+    _: KW_ONLY
+    method: str | None = option("tail (the default), z or logistic", "NAME", check=one_of("tail", "z", "logistic"))
+    mapping: PathLike | None = option(
+        "apply the mapping of this earlier fusion, to the same matchers in order", "STORE"
+    )
+    metric: Names = option(
+        "cosine (the default), euclidean or dot: one for all the inputs of features, or one for each",
+        "NAME,...",
+        (),
+        check=lambda names, flag: tuple(one_of(*METRICS)(name, flag) for name in several(names)),
+    )
+    higher_is_better: bool | None = option("whether scores that do not state their direction are similarities")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 2 <= len(self.inputs) <= _MAX_MATCHERS:
+            raise InputError(f"Fusion takes from 2 to {_MAX_MATCHERS} inputs, not {len(self.inputs)}.")
+        if self.mapping is not None and (self.method or self.metric or self.higher_is_better is not None):
+            raise InputError("--mapping fixes the method, the metrics and the directions. Drop the flags for those.")
 
 
 @dataclass(frozen=True)
@@ -217,6 +245,9 @@ class ReportOptions(Options):
 class CompareOptions(Options):
     old: PathLike = argument("the earlier audit", "OLD_DIR")
     new: PathLike = argument("the later audit", "NEW_DIR")
+    more: Sources = option(
+        "further audits, to rank them all", "DIR", (), check=_sources, positional=True, takes_the_rest=True
+    )
     _: KW_ONLY
     sizes: Numbers = option("gallery sizes (default: the largest that both measured)", "M,...", check=_SIZES)
     ranks: Numbers = option("count a mate as found within these ranks", "N,...", (1,), check=_RANKS)
@@ -224,7 +255,7 @@ class CompareOptions(Options):
     thresholds: Numbers = option(
         "compare FPIR at these scores (default: the audits' own)", "T,...", check=check_thresholds
     )
-    figure: PathLike | None = option("draw both curves to a new PNG file", "FILE")
+    figure: PathLike | None = option("draw the curves to a new PNG file", "FILE")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import cycle
+from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -239,21 +241,25 @@ def cohorts(cohorts: Cohorts, ax: Axes | None = None) -> Axes:
 
 
 def comparison(comparison: Comparison, ax: Axes | None = None) -> Axes:
-    """Two scaling curves, solid where measured, and where they cross."""
+    """The audits' scaling curves, solid where measured. For two audits, also where they cross."""
     ax = size_axes(ax)
     if not comparison.old_curve:
         return nothing(ax, "A gallery without labels has no identification rate.")
-    sides = (
+    sides: Any = (
         (comparison.old_curve, comparison.old_size, ORANGE, "Old"),
         (comparison.new_curve, comparison.new_size, BLUE, "New"),
     )
+    if many := len(comparison.audits) > 2:
+        colours = BLUE, ORANGE, GREEN, RED, *matplotlib.color_sequences["tab10"][4:], "black", "navy"
+        names = (each.audit.replace("$", r"\$") for each in comparison.audits)
+        sides = [(a.curve, a.size, c, f" {n}") for a, c, n in zip(comparison.audits, colours, names, strict=False)]
     for curve, measured, colour, label in sides:
         size, rate, low, high = columns(curve)
         ax.plot(size[size <= measured], rate[size <= measured], color=colour, lw=2, label=label)
         ax.plot(size[size >= measured], rate[size >= measured], "--", color=colour, lw=2)
-        ax.fill_between(size, low, high, color=colour, alpha=0.14, lw=0)
+        ax.fill_between(size, low, high, color=colour, alpha=0.08 if many else 0.14, lw=0)
     ax.plot([], [], "--", color=GREY, lw=2, label="Forecast")
-    for crossing in comparison.crossings:
+    for crossing in () if many else comparison.crossings:
         ax.axvline(crossing.size, color=GREY, ls=":", label=f"They cross at {crossing.size:,}")
     ax.legend(loc="best", frameon=False)
     return ax

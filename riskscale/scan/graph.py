@@ -27,10 +27,12 @@ from riskscale.scan.binning import Binning, choose_binning, ladder_counts, pilot
 from riskscale.scan.index import Index, Probes, Testers
 from riskscale.scan.kernels.tally import Tally
 from riskscale.scan.labels import crowded_labels, junk_labels, median_score, pairs_within, similar_ids
+from riskscale.scan.normalise import normalised
 from riskscale.scan.parts import Job, collect, probes_file, scan_calls, scan_part
 from riskscale.scan.plan import Plan, plan_tasks, regroup, scanned_variables, tile_source
 from riskscale.scan.sources import TileSource
 from riskscale.scan.sources.candidates import summarise_lists
+from riskscale.scan.sources.embeddings import Embeddings
 from riskscale.scan.sources.stored import oriented, score_types
 from riskscale.summary import ScanSettings, ScanSummary, levels_of
 
@@ -38,13 +40,18 @@ log = logging.getLogger("riskscale")
 _LAYOUT = 3  # The version of the parts' format. Parts of another version are not resumed from.
 
 
-def scan(client: Client, data: Input, index: Index, settings: ScanSettings, scratch: Location) -> ScanSummary:
+def scan(
+    client: Client, data: Input, index: Index, settings: ScanSettings, scratch: Location, cohort: Input | None = None
+) -> ScanSummary:
     if data.kind == "candidates":
         unknown = dict.fromkeys(crowded_labels(index), math.nan)
         return summarise_lists(data, _warned(index, unknown, np.zeros(len(index.probes)), np.empty(0)), settings)
     for name in scanned_variables(data):
         once(scratch / f"{name}.done", partial(data.variables[name].share, scratch / name))
     source = tile_source(data, settings, len(index.probes) * len(index.testers), scratch)
+    if cohort and isinstance(source, Embeddings):
+        source, notices = normalised(client, source, index, cohort, scratch)
+        index = replace(index, notices=(*index.notices, *notices))
     crowded = crowded_labels(index) if data.kind != "owner-tester" else {}
     pairs = [(source, *pairs_within(index, label, data.kind == "features")) for label in crowded]
     within = dict(zip(crowded, run_all(client, "Checking labels", median_score, pairs), strict=True))

@@ -121,7 +121,8 @@ def regroup(client: Client, source: TileSource, testers: Testers, scratch: Locat
     copies, calls = [], []
     for number, array in enumerate(source.gallery):
         shape = [len(rows) if dim == axis else length for dim, length in enumerate(array.shape)]
-        copies.append(copy := create_array(scratch / f"regrouped-{number}", shape, array.dtype, chunks, shards=shard))
+        layout = shape, array.dtype, chunks[: len(shape)]
+        copies.append(copy := create_array(scratch / f"regrouped-{number}", *layout, shards=shard[: len(shape)]))
         bands = [slice(top, top + shard[0]) for top in range(0, shape[0], shard[0])] if axis else [None]
         for start in range(0, len(rows), piece):
             calls += [(array, copy, band, start, rows[order[start : start + piece]]) for band in bands]

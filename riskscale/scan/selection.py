@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from riskscale.data import ids
 from riskscale.data.joined import as_labels
-from riskscale.data.schema import VARIABLES, Input
+from riskscale.data.schema import VARIABLES, Input, Variable
 from riskscale.errors import InputError
 from riskscale.options.audit import Selection
 
@@ -32,20 +32,23 @@ class Samples:
         return np.asarray(pc.is_in(self.subject, pa.array(labels, pa.large_string())))
 
 
+def attributes(data: Input, side: str) -> dict[str, Variable]:
+    """The variables that describe the ``side`` "probe" or "gallery", other than the ids."""
+    rows = (data.sizes["sample" if data.kind == "features" else side],)
+    return {
+        name: variable
+        for name, variable in data.variables.items()
+        if name not in VARIABLES and variable.shape == rows
+        if data.kind == "features" or ("gallery" in variable.dims or name.startswith("gallery_")) == (side == "gallery")
+    }
+
+
 def attribute(data: Input, asked: str, side: str, flag: str) -> str:
     """The variable that holds an attribute of the ``side`` "probe" or "gallery". Letter case does not matter.
 
     In scores, the gallery's ``camera`` is the variable ``gallery_camera``. The probes' may have the prefix or not.
     """
-    rows, known = (data.sizes["sample" if data.kind == "features" else side],), {}
-    for name, variable in data.variables.items():
-        of_gallery = "gallery" in variable.dims or name.startswith("gallery_")
-        if (
-            name not in VARIABLES
-            and variable.shape == rows
-            and (data.kind == "features" or of_gallery == (side == "gallery"))
-        ):
-            known[name] = variable
+    known = attributes(data, side)
     spellings = asked, f"{side}_{asked.removeprefix('probe_')}"
     found = [name for name in spellings if name in known][:1]
     found = found or [name for name in known if name.lower() in map(str.lower, spellings)]

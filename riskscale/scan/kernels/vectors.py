@@ -47,10 +47,12 @@ def exact_scores(
     template_norms: np.ndarray,
     starts: np.ndarray,
     metric: int,
+    probe_offsets: np.ndarray,
+    template_offsets: np.ndarray,
     rows: np.ndarray,
     testers: np.ndarray,
 ) -> np.ndarray:
-    """The float64 score of each pair, by the tester's best template. Distances are negated."""
+    """The float64 score of each pair, by the tester's best template, less the offsets. Distances are negated."""
     result = np.full(len(rows), np.nan)
     for pair in range(len(rows)):
         i = rows[pair]
@@ -62,6 +64,7 @@ def exact_scores(
                 score = -np.sqrt(_total(probes, i, templates, j, True))
             else:
                 score = _total(probes, i, templates, j, False) / (lengths if metric == COSINE else 1.0)
+            score -= probe_offsets[i] + template_offsets[j]
             if not score <= result[pair]:
                 result[pair] = score
     return result

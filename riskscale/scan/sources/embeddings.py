@@ -15,6 +15,7 @@ import numpy as np
 from riskscale.data.arrays import StoredArray
 from riskscale.scan.index import Probes, Testers
 from riskscale.scan.kernels import int8
+from riskscale.scan.kernels.cohort import subtract_offsets
 from riskscale.scan.kernels.lanes import LANES
 from riskscale.scan.kernels.tally import Tile, Units
 from riskscale.scan.kernels.vectors import (
@@ -47,12 +48,29 @@ class Screening(NamedTuple):
 
 
 @dataclass(frozen=True)
+class _InMemory:
+    """Vectors that a source can read as it would a stored array."""
+
+    values: np.ndarray
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.values, "shape" if name == "chunks" else name)
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self.values[rows]
+
+
+@dataclass(frozen=True)
 class Embeddings:
-    """``samples`` holds the probes. ``gallery`` is the same array, or a copy of it that is sorted by tester."""
+    """``samples`` holds the probes. ``gallery`` is the same array, or a copy of it that is sorted by tester.
+
+    For normalised scores, ``offsets`` has a value for each sample, and ``gallery`` ends with those of its own.
+    """
 
     samples: StoredArray
     gallery: tuple[StoredArray, ...]
     metric: int
+    offsets: StoredArray | None = None
     gallery_axis = 0
 
     @property
@@ -74,14 +92,14 @@ class Embeddings:
         return math.prod(self.samples.shape[1:])
 
     def load(self, probes: Probes) -> np.ndarray:
-        return self._vectors(self.samples, probes.rows)
+        return self.vectors(self.samples, probes.rows)
 
     def mated(self, probes: Probes, loaded: np.ndarray, mates: Testers) -> tuple[np.ndarray, np.ndarray]:
         best, compared = np.full(len(probes), np.nan), np.zeros(len(probes), bool)
-        probe_norms = norms(loaded, self.metric)
+        probe_norms, probe_offsets = norms(loaded, self.metric), self._offsets(self.offsets, probes.rows)
         for first, stop in mates.cuts(self.slab_templates):
             slab = mates.span(first, stop)
-            vectors = self._vectors(self.gallery[0], slab.rows)
+            vectors = self.vectors(self.gallery[0], slab.rows)
             having = np.flatnonzero((first <= probes.mate) & (probes.mate < stop))
             pairs = replace(slab, rows=np.arange(len(vectors))).take(probes.mate[having] - first)
             probe = np.repeat(having, np.diff(pairs.starts))
@@ -89,42 +107,63 @@ class Embeddings:
             singly = np.arange(len(vectors) + 1)
             scores = exact_scores(
                 loaded, probe_norms, vectors, norms(vectors, self.metric), singly, self.metric,
-                probe[counts], pairs.rows[counts],
+                probe_offsets, self._offsets(self.gallery[-1], slab.rows), probe[counts], pairs.rows[counts],
             )  # fmt: skip
             np.fmax.at(best, probe[counts], scores)
             compared[probe[counts]] = True
         return best, compared
 
     def tiles(self, probes: Probes, loaded: np.ndarray, testers: Testers) -> Iterator[Tile]:
-        probe_norms = norms(loaded, self.metric)
+        probe_norms, probe_offsets = norms(loaded, self.metric), self._offsets(self.offsets, probes.rows)
         centre, buffer, last_scale = self._centre(loaded, probe_norms), np.empty(0, np.float32), 0.0
         for first, stop in testers.cuts(self.slab_templates):
             slab = testers.span(first, stop)
-            vectors = self._vectors(self.gallery[0], slab.rows)
+            vectors, offsets = self.vectors(self.gallery[0], slab.rows), self._offsets(self.gallery[-1], slab.rows)
             slab_norms = norms(vectors, self.metric)
             if (scale := self._scale(np.concatenate([probe_norms, slab_norms]))) != last_scale:
-                left, last_scale = self._screening(loaded, probe_norms, centre, scale, _PROBES), scale
+                left, last_scale = self._screening(loaded, probe_norms, probe_offsets, centre, scale, _PROBES), scale
             for low, high in slab.cuts(TILE_TEMPLATES):
                 starts = slab.starts[low : high + 1]
-                columns = slice(starts[0], starts[-1])
-                right = self._screening(vectors[columns], slab_norms[columns], centre, scale, _TEMPLATES)
-                error, width = self._error(left, right, scale), len(right.vectors)
+                own = slice(starts[0], starts[-1])
+                right = self._screening(vectors[own], slab_norms[own], offsets[own], centre, scale, _TEMPLATES)
+                error, units, width = self._error(left, right, scale), self._units(scale), len(right.vectors)
+                if self.offsets:
+                    error, units = self._after_offsets(error, units, np.abs(probe_offsets) + np.abs(offsets[own]).max())
                 if len(buffer) < TILE_PROBES * width:
                     buffer = np.empty(TILE_PROBES * width, np.float32)
                 for top in range(0, len(loaded), TILE_PROBES):
                     rows = slice(top, top + TILE_PROBES)
                     out = buffer[: len(loaded[rows]) * width].reshape(-1, width)
                     self._multiply(left, rows, right, out)
+                    if self.offsets and self.metric != COSINE:  # Under cosine, the product has subtracted them.
+                        scaled = ((units.scale * each).astype("f4") for each in (probe_offsets[rows], offsets[own]))
+                        subtract_offsets(out, *scaled, self.metric == EUCLIDEAN)
                     exact = partial(
-                        exact_scores, loaded[rows], probe_norms[rows], vectors, slab_norms, starts, self.metric
-                    )
-                    screen = per_tester(out, starts - starts[0])
-                    yield Tile(top, first + low, screen, error[rows], self._units(scale), exact)
+                        exact_scores, loaded[rows], probe_norms[rows], vectors, slab_norms, starts, self.metric,
+                        probe_offsets[rows], offsets,
+                    )  # fmt: skip
+                    yield Tile(top, first + low, per_tester(out, starts - starts[0]), error[rows], units, exact)
+
+    def between(self, down: np.ndarray, across: np.ndarray) -> Iterator[Tile]:
+        """The tiles of two sets of vectors that are in memory."""
+        held: Any = _InMemory(across)
+        each = np.arange(len(across))
+        columns, rows = Testers(each, np.arange(len(across) + 1), each), Probes(*[np.arange(len(down))] * 3)
+        return replace(self, samples=held, gallery=(held,)).tiles(rows, down, columns)
+
+    def _offsets(self, array: StoredArray | None, rows: np.ndarray) -> np.ndarray:
+        return array.read(rows) if self.offsets and array else np.zeros(len(rows))
+
+    def _after_offsets(self, error: np.ndarray, units: Units, sizes: np.ndarray) -> tuple[np.ndarray, Units]:
+        """Roots differ by at most the root of the difference. The rest allows for rounding in the subtraction."""
+        if units.squared:
+            error, units = np.sqrt(error), Units(math.sqrt(units.scale))
+        return 1.25 * error + (self._width + 8) * 2.0**-23 * units.scale * sizes, units
 
     def _multiply(self, left: Screening, rows: slice, right: Screening, out: np.ndarray) -> None:
         np.matmul(left.vectors[rows], right.vectors.T, out=out)
 
-    def _vectors(self, array: StoredArray, rows: np.ndarray) -> np.ndarray:
+    def vectors(self, array: StoredArray, rows: np.ndarray) -> np.ndarray:
         dtype = np.result_type(array.dtype, np.float32).newbyteorder("=")
         return np.ascontiguousarray(array.read(rows), dtype).reshape(len(rows), self._width)
 
@@ -151,10 +190,13 @@ class Embeddings:
         return Units(scale * scale, float(self.metric == COSINE), False)
 
     def _screening(
-        self, vectors: np.ndarray, lengths: np.ndarray, centre: np.ndarray, scale: float, side: int
+        self, vectors: np.ndarray, lengths: np.ndarray, offsets: np.ndarray, centre: np.ndarray, scale: float, side: int
     ) -> Screening:
         half_square_at = -1 if self.metric == DOT else side
-        return Screening(*screening_vectors(vectors, self._factors(lengths), centre, scale, half_square_at))
+        found = Screening(*screening_vectors(vectors, self._factors(lengths), centre, scale, half_square_at))
+        if self.offsets and self.metric == COSINE:
+            found.vectors[:, self._width + side] -= scale * scale * offsets
+        return found
 
     def _error(self, left: Screening, right: Screening, scale: float) -> np.ndarray:
         """Each probe's error bound. A float32 sum of n products errs by at most γ(n) times the sum of their sizes."""
@@ -186,14 +228,14 @@ class Quantised(Embeddings):
                 yield replace(tile, exact=partial(_counted, tile.exact, rescored))
             else:
                 return
-        in_float32 = Embeddings(self.samples, self.gallery, self.metric)
+        in_float32 = Embeddings(self.samples, self.gallery, self.metric, self.offsets)
         for tile in in_float32.tiles(probes, loaded, testers.span(done, len(testers))):
             yield replace(tile, first_tester=done + tile.first_tester)
 
     def _screening(
-        self, vectors: np.ndarray, lengths: np.ndarray, centre: np.ndarray, scale: float, side: int
+        self, vectors: np.ndarray, lengths: np.ndarray, offsets: np.ndarray, centre: np.ndarray, scale: float, side: int
     ) -> Screening:
-        floats, level = super()._screening(vectors, lengths, centre, scale, side), int8.exact_level()
+        floats, level = super()._screening(vectors, lengths, offsets, centre, scale, side), int8.exact_level()
         rounded = quantise(floats.vectors, self._width, level, level if side == _PROBES else 0)
         if side == _TEMPLATES:  # The product takes unsigned rows and signed columns.
             rounded = rounded._replace(codes=np.ascontiguousarray(rounded.codes.view(np.int8).T))

@@ -1,0 +1,60 @@
+"""Which of several audits is best at a size, and which of the differences are real?"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations, product
+from typing import Any
+
+from riskscale.analysis.base import Analysis
+from riskscale.analysis.changes import comparison, difference, open_set_differences, usual_target
+from riskscale.analysis.curves import curve_sizes, scaling
+from riskscale.analysis.thresholds import OpenSet
+from riskscale.errors import InputError
+from riskscale.options.audit import CompareOptions
+from riskscale.result import Compared, Comparison, Ranked
+
+
+def ranked(audits: dict[str, Analysis], asked: CompareOptions) -> Comparison:
+    old, new, *more = audits.values()
+    if not all(each.probes.has_mates for each in audits.values()):
+        if more:
+            raise InputError("A search for duplicates has no rates to rank. Compare such searches two at a time.")
+        return comparison(old, new, asked)
+    sizes = asked.sizes or (min(each.probes.size for each in audits.values()),)
+    largest = max(*sizes, 1000 * max(each.probes.size for each in audits.values()))
+    cases = [(1, target) for target in asked.target_fpirs or usual_target(*audits.values())]
+    cases += [(rank, None) for rank in asked.ranks]
+    return replace(
+        comparison(old, new, asked),
+        ranking=tuple(row for size, case in product(sizes, cases) for row in _ranking(audits, size, *case)),
+        audits=tuple(
+            Compared(name, each.probes.size, scaling(each.estimator, curve_sizes(each.probes.size, largest)))
+            for name, each in audits.items()
+        ),
+    )
+
+
+def _ranking(audits: dict[str, Analysis], size: int, rank: int, target: float | None) -> Iterator[Ranked]:
+    """An audit that cannot give the figure is left out."""
+    found: dict[str, Any] = {}
+    for name, each in audits.items():
+        if target is None:
+            rate = each.estimator.prediction("recommended", size, rank)
+            found[name] = rate.rate, rate.low, rate.high, rate.untested
+        elif row := each.open_set.once(OpenSet.operating_point, target, size, 1).rates:
+            found[name] = row.fnir, row.fnir_low, row.fnir_high, row.untested
+    names = [name for name in found if found[name][0] is not None]
+    names.sort(key=lambda name: found[name][0], reverse=target is None)
+    pairs = list(combinations(names, 2))
+
+    def beats(better: str, worse: str) -> bool:
+        both, chance = (audits[worse], audits[better]), 0.025 / len(pairs)
+        if target is None:
+            return difference(*both, size, rank, chance).verdict == "better"
+        return next(open_set_differences(*both, size, [target], (), chance)).verdict == "better"
+
+    for name in names:
+        *estimate, untested = found[name]
+        beaten = tuple(worse for better, worse in pairs if better == name and beats(better, worse))
+        case = "rate" if target is None else "fnir", size, rank, target
+        yield Ranked(*case, name, size <= audits[name].probes.size, *estimate, beaten, untested)  # type: ignore[call-arg]
