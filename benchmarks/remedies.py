@@ -53,8 +53,7 @@ def fusion(folder: Path) -> None:
         "finger_right alone": finger,
         **{f"Both, by `{method}`": fused(folder, [face, finger], method) for method in ("tail", "z", "logistic")},
         "`tail`, with `exp(20 × face_c)`": fused(folder, [bssr1("face_c", lambda x: np.exp(20 * x)), finger]),
-        "`tail`, with `log(1 + finger_right)`": fused(folder, [face, bssr1("finger_right", np.log1p)]),
-        "`tail`, with the cube of finger_right": fused(folder, [face, bssr1("finger_right", lambda x: x**3)]),
+        "`tail`, with `exp(finger_right)`": fused(folder, [face, bssr1("finger_right", np.exp)]),
         **{
             f"`{m}`, with a third matcher of noise": fused(folder, [face, finger, noise], m)
             for m in ("tail", "logistic")

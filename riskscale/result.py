@@ -491,15 +491,8 @@ class Ranked:
 
 
 @dataclass(frozen=True)
-class Compared:
-    audit: str
-    size: int  # As measured.
-    curve: tuple[Prediction, ...]
-
-
-@dataclass(frozen=True)
 class Comparison(Document):
-    """``ranking`` and ``audits`` cover every audit. The other fields are about the first two."""
+    """``ranking`` covers every audit. The other fields are about the first two."""
 
     differences: tuple[Difference, ...]
     shared_owners: int
@@ -510,7 +503,6 @@ class Comparison(Document):
     new_curve: tuple[Prediction, ...]
     open_set_differences: tuple[Difference, ...] = ()
     ranking: tuple[Ranked, ...] = ()  # The best first.
-    audits: tuple[Compared, ...] = ()
 
 
 @dataclass(frozen=True)

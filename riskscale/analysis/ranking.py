@@ -7,11 +7,10 @@ from typing import Any
 
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.changes import comparison, difference, open_set_differences, usual_target
-from riskscale.analysis.curves import curve_sizes, scaling
 from riskscale.analysis.thresholds import OpenSet
 from riskscale.errors import InputError
 from riskscale.options.audit import CompareOptions
-from riskscale.result import Compared, Comparison, Ranked
+from riskscale.result import Comparison, Ranked
 
 
 def ranked(audits: dict[str, Analysis], asked: CompareOptions) -> Comparison:
@@ -21,16 +20,11 @@ def ranked(audits: dict[str, Analysis], asked: CompareOptions) -> Comparison:
             raise InputError("A search for duplicates has no rates to rank. Compare such searches two at a time.")
         return comparison(old, new, asked)
     sizes = asked.sizes or (min(each.probes.size for each in audits.values()),)
-    largest = max(*sizes, 1000 * max(each.probes.size for each in audits.values()))
     cases = [(1, target) for target in asked.target_fpirs or usual_target(*audits.values())]
     cases += [(rank, None) for rank in asked.ranks]
     return replace(
         comparison(old, new, asked),
         ranking=tuple(row for size, case in product(sizes, cases) for row in _ranking(audits, size, *case)),
-        audits=tuple(
-            Compared(name, each.probes.size, scaling(each.estimator, curve_sizes(each.probes.size, largest)))
-            for name, each in audits.items()
-        ),
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from riskscale.errors import InputError
 
 FOLDS = 5  # Of owners, for the logistic weights.
-_KNOTS, _LAST_COUNT, _SLOPE_COUNT = 200, 10, 100  # The last two count the highest non-match scores.
+_KNOTS, _SLOPE_COUNT = 250, 30
 _FITTED_PAIRS = 50_000
 _LARGEST = 1e30
 
@@ -45,10 +45,10 @@ def fitted(matcher: Matcher, non_matches: np.ndarray, method: str) -> Matcher:
 
     # Minus the logarithm of the share of non-matches above each knot, with ties counting half.
     count = len(ordered)
-    knots = np.unique(ordered[-np.geomspace(min(_LAST_COUNT, 1 + count // 4), count, _KNOTS).round().astype(int)])
+    knots = np.unique(ordered[-np.geomspace(1, count, _KNOTS).round().astype(int)])
     reaching, above = (count - np.searchsorted(ordered, knots, side) for side in ("left", "right"))
     values = -np.log((reaching + above) / 2 / count)
-    # The highest scores are too few to count on. They are taken to thin out exponentially, as the best hundred do.
+    # Beyond the highest, non-matches are taken to thin out exponentially, as the best few do.
     start = min(ordered[-min(_SLOPE_COUNT, 1 + count // 4) - 1], ordered[np.searchsorted(ordered, ordered[-1]) - 1])
     slope = np.log(2) / float(np.median(ordered[ordered > start] - start))
     matcher = replace(matcher, scores=tuple(knots.tolist()), values=tuple(values.tolist()))

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import cycle
-from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -22,7 +20,8 @@ from riskscale.report.style import (
     prepared,
     tick_label,
 )
-from riskscale.result import Cohorts, Comparison, Curve, History, Prediction, Result
+from riskscale.result import Cohorts, Comparison, Curve, History, Prediction, Ranked, Result
+from riskscale.wording import figure_of
 
 _LISTS = "Candidate lists do not give this."
 
@@ -241,26 +240,44 @@ def cohorts(cohorts: Cohorts, ax: Axes | None = None) -> Axes:
 
 
 def comparison(comparison: Comparison, ax: Axes | None = None) -> Axes:
-    """The audits' scaling curves, solid where measured. For two audits, also where they cross."""
+    """Two scaling curves, solid where measured, and where they cross. For more audits, their ranking."""
+    if len({row.audit for row in comparison.ranking}) > 2:
+        return _ranking(comparison.ranking, ax)
     ax = size_axes(ax)
     if not comparison.old_curve:
         return nothing(ax, "A gallery without labels has no identification rate.")
-    sides: Any = (
+    sides = (
         (comparison.old_curve, comparison.old_size, ORANGE, "Old"),
         (comparison.new_curve, comparison.new_size, BLUE, "New"),
     )
-    if many := len(comparison.audits) > 2:
-        colours = BLUE, ORANGE, GREEN, RED, *matplotlib.color_sequences["tab10"][4:], "black", "navy"
-        names = (each.audit.replace("$", r"\$") for each in comparison.audits)
-        sides = [(a.curve, a.size, c, f" {n}") for a, c, n in zip(comparison.audits, colours, names, strict=False)]
     for curve, measured, colour, label in sides:
         size, rate, low, high = columns(curve)
         ax.plot(size[size <= measured], rate[size <= measured], color=colour, lw=2, label=label)
         ax.plot(size[size >= measured], rate[size >= measured], "--", color=colour, lw=2)
-        ax.fill_between(size, low, high, color=colour, alpha=0.08 if many else 0.14, lw=0)
+        ax.fill_between(size, low, high, color=colour, alpha=0.14, lw=0)
     ax.plot([], [], "--", color=GREY, lw=2, label="Forecast")
-    for crossing in () if many else comparison.crossings:
+    for crossing in comparison.crossings:
         ax.axvline(crossing.size, color=GREY, ls=":", label=f"They cross at {crossing.size:,}")
+    ax.legend(loc="best", frameon=False)
+    return ax
+
+
+def _ranking(rows: Sequence[Ranked], ax: Axes | None) -> Axes:
+    """Each audit's error rate and its interval, in a group for each figure and size."""
+    ax = prepared(ax, "", "Misses, with 95% intervals (lower is better)")
+    labels = [f"{figure_of(row).replace('the ', '').replace(' rate', ' misses')}\namong {row.size:,}" for row in rows]
+    groups, audits = list(dict.fromkeys(labels)), list(dict.fromkeys(row.audit for row in rows))
+    for number, (audit, colour) in enumerate(zip(audits, cycle([BLUE, ORANGE, GREEN, RED, GREY]))):
+        own = [(groups.index(label), row) for label, row in zip(labels, rows, strict=True) if row.audit == audit]
+        misses = [np.abs((row.figure == "rate") - np.array([row.value, row.low, row.high])) for _, row in own]
+        places = [place + 0.6 * ((number + 0.5) / len(audits) - 0.5) for place, _ in own]
+        value, *ends = np.transpose(misses)
+        ax.vlines(places, *ends, color=colour, lw=2)
+        ax.plot(places, value, "osD"[number // 5], color=colour, label=f" {tick_label(audit)}")
+    ax.set_xticks(range(len(groups)), groups, fontsize=9 if len(groups) < 7 else 6)
+    ax.grid(False, axis="x")
+    ax.set_ylim(bottom=0)
+    as_percent(ax.yaxis)
     ax.legend(loc="best", frameon=False)
     return ax
 

@@ -34,7 +34,8 @@ def test_audits_are_ranked_and_only_real_differences_claimed_reported(audits, tm
         rows = [row for row in found.ranking if row.figure == figure]
         assert sorted(rows, key=lambda row: order * row.value) == rows and rows[2].audit == "weak"
         assert [row.better_than for row in rows] == [("weak",), ("weak",), ()]
-    assert [label.strip() for label in plots.comparison(found).get_legend_handles_labels()[1][:3]] == [*audits][:3]
+    drawn = {line.get_label().strip(): line.get_ydata().tolist() for line in plots.comparison(found).lines}
+    assert drawn["weak"] == [found.ranking[2].value, 1 - found.ranking[5].value]
     assert main(["compare", *map(str, three), "--sizes", "1e4", "--figure", str(tmp_path / "f.png")]) == 0
     assert capsys.readouterr().out.count("unrelated  forecast") == 2
 
