@@ -35,7 +35,7 @@ def measure(*command: object, **environment: str) -> Run:
                 for member in [process, *process.children(recursive=True)]:
                     peaks[member.pid] = max(peaks.get(member.pid, 0), member.memory_info().rss)
             with contextlib.suppress(psutil.TimeoutExpired):
-                status = process.wait(0.2)
+                status = process.wait(0.1)
                 break
         seconds = time.perf_counter() - began
         if status:

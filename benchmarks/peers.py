@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -95,7 +96,12 @@ def read(store: str, pipeline: str = "") -> None:
     import zarr
 
     zarr.config.set({"codec_pipeline.path": pipeline} if pipeline else {})
-    scores = zarr.open_array(f"{store}/scores", mode="r")
+    where: Any = f"{store}/scores"
+    if store.startswith("s3://"):
+        from obstore.store import from_url
+
+        where = zarr.storage.ObjectStore(from_url(where, client_options={"allow_http": True}), read_only=True)
+    scores = zarr.open_array(where, mode="r")
     rows, columns = scores.chunks[0], 4 * scores.chunks[1]
     places = [(top, left) for top in range(0, scores.shape[0], rows) for left in range(0, scores.shape[1], columns)]
     with ThreadPoolExecutor(CORES) as pool:
@@ -103,23 +109,30 @@ def read(store: str, pipeline: str = "") -> None:
 
 
 def dask_array(store: str) -> None:
-    """The scan's reductions: counts, moments, the best 32 and a histogram."""
-    import dask
+    """The scan's reductions (counts, moments, the best 32 and a histogram), in one function for each block."""
     import dask.array as da
     import zarr
 
-    scores = da.from_zarr(f"{store}/scores")
-    mate = np.arange(scores.shape[0]) % scores.shape[1]
-    mated = zarr.open_array(f"{store}/scores", mode="r").vindex[np.arange(len(mate)), mate][:, None]
-    others = da.where(da.arange(scores.shape[1], chunks=scores.chunks[1]) == mate[:, None], -np.inf, scores)
-    counts = (others > mated).sum(axis=1), (others == mated).sum(axis=1)
-    rest = (
-        scores.mean(axis=1),
-        scores.std(axis=1),
-        da.argtopk(others, 32, axis=1),
-        da.histogram(others, 2048, (-1, 1))[0],
-    )
-    above, tied, *_ = dask.compute(*counts, *rest, num_workers=CORES)
+    stored = zarr.open_array(f"{store}/scores", mode="r")
+    mate = np.arange(stored.shape[0]) % stored.shape[1]
+    mated = stored.vindex[np.arange(len(mate)), mate][:, None]
+    scores = da.from_zarr(stored, chunks=(stored.chunks[0], 4 * stored.chunks[1]))
+
+    def reduced(block: np.ndarray, block_info: Any) -> np.ndarray:
+        (top, bottom), (left, right) = block_info[0]["array-location"]
+        own, rows = mated[top:bottom], np.flatnonzero((left <= mate[top:bottom]) & (mate[top:bottom] < right))
+        block[rows, mate[top + rows] - left] = -1
+        counts = [np.count_nonzero(each, axis=1) for each in (block > own, block == own)]
+        moments = block.sum(axis=1), np.einsum("ij,ij->i", block, block)
+        # As in the scan, the histogram is of a sample.
+        histogram = np.histogram(block[:, ::64], len(block), (-1, 1))[0]
+        best = np.argpartition(block, -32, axis=1)[:, -32:]
+        return np.column_stack([*counts, *moments, histogram, left + best, np.take_along_axis(block, best, 1)])[:, None]
+
+    chunks = scores.chunks[0], (1,) * scores.numblocks[1], (69,)
+    parts = scores.map_blocks(reduced, chunks=chunks, new_axis=2, meta=np.empty((0, 0, 0))).compute(num_workers=CORES)
+    np.argpartition(parts[..., -32:].reshape(len(parts), -1), -32, axis=1)
+    above, tied = parts[..., :2].sum(axis=1).T
     print(np.mean((above == 0) / (tied + 1)))
 
 

@@ -4,23 +4,30 @@ A marginal time is the difference between two gallery sizes, for each further co
 """
 
 import compileall
+import io
 import json
+import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import zarr
 
 from benchmarks import peers, scale_out
 from benchmarks.harness import Run, hardware, measure, print_table, python, quickest, riskscale
+from riskscale.runtime.location import Location
+from tests.services import minio
 
-PROBES = 10_000
+PROBES, FIRST_RELEASE = 10_000, "c8855ab"
 HEADER = ["", "Whole command", "Marginal, ns a comparison", "Ratio to the first", "Peak memory"]
 
 
@@ -74,19 +81,27 @@ def agree(ours: Run, theirs: Run) -> None:
 
 def identical(store: Path) -> None:
     for name in ("above", "tied", "best_score", "best_tester", "tester_id", "non_matches"):
-        one, other = (zarr.open_array(f"{store}-{way}/scan.zarr/{name}")[:] for way in ("auto", "float32"))
-        if not np.array_equal(one, other):
-            raise SystemExit(f"Screening changed '{name}'.")
+        folders = [f"{store}-auto", f"{store}-float32", *[store.with_name("old")] * (name in ("above", "tied"))]
+        first, *others = (zarr.open_array(f"{folder}/scan.zarr/{name}")[:] for folder in folders)
+        if not all(np.array_equal(first, other) for other in others):
+            raise SystemExit(f"The audits differ in '{name}'.")
 
 
 def embeddings(folder: Path, dim: int, sizes: tuple[int, int]) -> None:
     runs: dict[str, list[Run]] = {}
+    released = partial(measure, sys.executable, "-P", "-m", "riskscale", PYTHONPATH=str(first_release(folder)))
+    released(
+        "audit", simulated(folder / "tiny", 1000, 100, dim), "--out", folder / "old", DASK_RISKSCALE__SCREENING="int8"
+    )
     for size in sizes:
         store = simulated(folder / "in", size, PROBES, dim)
         timed = quickest(
             {
                 "Bare float32 product": partial(peer, "product", PROBES, size, dim),
                 "Audit, float32": partial(audit, store, "float32"),
+                f"Audit, release {FIRST_RELEASE}": partial(
+                    released, "audit", store, "--out", folder / "old", "--overwrite"
+                ),
                 "Audit": partial(audit, store),
                 "faiss": partial(peer, "faiss", store),
                 "Bare int8 product": partial(peer, "int8_product", PROBES, size, dim),
@@ -137,6 +152,40 @@ def stored(folder: Path) -> None:
     show(f"Stored scores, {probes:,} probes, {sizes[0]:,} and {sizes[1]:,} subjects", pairs)
 
 
+def resharded(store: Path, target: Path) -> Path:
+    """As other programs write them: Zstandard chunks of a million scores, sixteen to a shard."""
+    source, group = zarr.open_group(store, mode="r"), zarr.create_group(target, attributes={"higher_is_better": True})
+    for name in ("probe_subject", "gallery_subject"):
+        group.create_array(name, data=source[name][:], config={"write_empty_chunks": True})
+    scores = group.create_array("scores", source["scores"].shape, dtype="f4", chunks=(512, 2048), shards=(2048, 8192))
+    for left in range(0, scores.shape[1], 8192):
+        scores[:, left : left + 8192] = source["scores"][:, left : left + 8192]
+    shutil.rmtree(store)
+    return target
+
+
+def sharded(folder: Path) -> None:
+    probes, sizes = 4096, (50_000, 250_000)
+    plain = (simulated(folder / "in", size, probes, 32, "--scores", "--noise", 0.7) for size in sizes)
+    stores = [resharded(store, folder / f"{size}.zarr") for store, size in zip(plain, sizes, strict=True)]
+
+    def timed(title: str, paths: list[Any]) -> None:
+        out = "--out", folder / "out", "--overwrite"
+        runs = [
+            quickest({"Reading alone": partial(peer, "read", path), "Audit": partial(riskscale, "audit", path, *out)})
+            for path in paths
+        ]
+        pairs = {name: Pair(runs[0][name], runs[1][name], probes * (sizes[1] - sizes[0])) for name in runs[0]}
+        show(f"{title}, {sizes[0]:,} and {sizes[1]:,} subjects", pairs)
+
+    timed("Sharded, on disk", stores)
+    with minio(folder / "minio") as server, patch.dict(os.environ, server.environment):
+        for store in stores:
+            for name in Location.of(store).files():
+                Location.of(f"s3://riskscale/{store.name}/{name}").write((store / name).read_bytes())
+        timed("Sharded, in MinIO", [f"s3://riskscale/{store.name}" for store in stores])
+
+
 def scale(folder: Path) -> None:
     cases = (PROBES, 10**6, (1, 2)), (PROBES, 3 * 10**6, (1, 2)), (PROBES, 10**7, (2,)), (10**6, 10**4, (2,))
     rows = []
@@ -151,18 +200,33 @@ def scale(folder: Path) -> None:
 
 
 def small(folder: Path) -> None:
-    store = simulated(folder / "in", 517, 517, 32, "--scores")
-    audit(store)
-    times = [
-        np.median([run().seconds for _ in range(5)]) for run in (lambda: riskscale("--help"), lambda: audit(store))
-    ]
-    print_table(["`--help`", "Audit of 517 × 517"], [[f"{seconds:.2f} s" for seconds in times]])
+    """Beside the first release, which is taken from the git history."""
+    store, root = simulated(folder / "in", 517, 517, 32, "--scores"), Path(__file__).parents[1]
+    ways = {}
+    for name, source in (("now", root), (FIRST_RELEASE, first_release(folder))):
+        command = partial(measure, sys.executable, "-P", "-m", "riskscale", PYTHONPATH=str(source))
+        ways["audit", name] = partial(command, "audit", store, "--out", folder / name, "--overwrite")
+        ways["predict", name] = partial(command, "predict", folder / name)
+    quickest(ways)  # To compile the kernels, and to bring the libraries into the page cache.
+    runs, rows = quickest(ways), []
+    for title, job in (("Audit of 517 × 517", "audit"), ("`predict`", "predict")):
+        then, now = (runs[job, name].seconds for name in (FIRST_RELEASE, "now"))
+        rows.append([title, f"{now:.2f} s", f"{then:.2f} s", f"{now / then:.2f}"])
+    print_table(["", "Now", f"Release {FIRST_RELEASE}", "Ratio"], rows)
+
+
+def first_release(folder: Path) -> Path:
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "riskscale"], cwd=Path(__file__).parents[1])
+    tarfile.open(fileobj=io.BytesIO(archive)).extractall(source := folder / "release", filter="data")
+    compileall.compile_dir(source, quiet=1)
+    return source
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
     "128": lambda folder: embeddings(folder, 128, (1_000_000, 2_000_000)),
     "512": lambda folder: embeddings(folder, 512, (300_000, 900_000)),
     "stored": stored,
+    "sharded": sharded,
     "scale": scale,
     "cluster": scale_out.estimate,
     "small": small,

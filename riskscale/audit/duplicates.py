@@ -28,7 +28,7 @@ from riskscale.neighbours.search import search_all
 from riskscale.neighbours.update import SPARE_STORE, update, write_stores
 from riskscale.options import PathLike, takes
 from riskscale.options.audit import DuplicatesOptions, Questions, ThresholdQuestions, as_recorded
-from riskscale.report.page import page
+from riskscale.report.ahead import page_later
 from riskscale.result import DuplicatePair, DuplicateSearch, Provenance, Result
 from riskscale.runtime.location import DamagedScratchError, Location
 from riskscale.runtime.scratch import cluster_for, repair, resumable
@@ -124,11 +124,13 @@ def _search(data: Input, folder: AuditFolder, options: DuplicatesOptions) -> Res
             Result, provenance=replace(provenance, finished=now), duplicates=listing, format_version=2
         )
 
+        page = page_later(result, redact=bool(options.redact))
+
         def write(draft: Location) -> None:
             write_stores(client, records, draft, settings)
             (records.folder / "unusual").copy_to(draft / UNUSUAL)
             (draft / DUPLICATES).write(as_csv(table))
-            (draft / REPORT).write(page(result, redact=bool(options.redact)).encode())
+            (draft / REPORT).write(page())
 
         result = folder.publish(summary, write, result, inputs, overwrite=options.overwrite)
     folder.tidy()

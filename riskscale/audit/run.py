@@ -23,7 +23,7 @@ from riskscale.errors import InputError
 from riskscale.models import ALWAYS
 from riskscale.options import takes
 from riskscale.options.audit import AuditOptions, Selection, as_recorded
-from riskscale.report.page import page
+from riskscale.report.ahead import page_later
 from riskscale.result import Provenance, Result
 from riskscale.runtime.location import DamagedScratchError, Location
 from riskscale.runtime.scratch import cluster_for, once, repair, resumable
@@ -104,11 +104,11 @@ def _audit(data: Input, cohort: Input | None, folder: AuditFolder, options: Audi
         analysis = Analysis(ProbeSet.of(summary), options, groupings, options.gates, loaders)
         now = datetime.now(UTC).isoformat(timespec="seconds")
         result = analysis.answers(Result, provenance=replace(provenance, finished=now))
-        files = {OWNERS: owners_csv(analysis), REPORT: page(result, redact=bool(options.redact)).encode()}
+        page, owners = page_later(result, redact=bool(options.redact)), owners_csv(analysis)
 
         def write(draft: Location) -> None:
-            for name, content in files.items():
-                (draft / name).write(content)
+            (draft / OWNERS).write(owners)
+            (draft / REPORT).write(page())
 
         result = folder.publish(summary, write, result, inputs, overwrite=options.overwrite)
     except InputError:  # The scan has nothing to measure, or another audit got there first.

@@ -8,9 +8,6 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from rich.console import Console
-from rich.progress import Progress, TaskID
-
 _SECONDS_BETWEEN_LINES = 10
 # These log a lost connection with tracebacks, and the command's own error says the same in a line.
 _SILENCED = ("distributed.client", "distributed.batched")
@@ -19,8 +16,8 @@ _SILENCED = ("distributed.client", "distributed.batched")
 class _Display(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self.bars = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-        self._bar: TaskID | None = None
+        self.bars: Any = None
+        self._bar: int | None = None
         self._began = self._last_line = 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -32,6 +29,11 @@ class _Display(logging.Handler):
             print(prefix + record.getMessage(), file=sys.stderr)
 
     def _draw(self, stage: str, done: int, total: int) -> None:
+        if self.bars is None:
+            from rich.console import Console  # It is slow to import, and most commands draw no bar.
+            from rich.progress import Progress
+
+            self.bars = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
         if self._bar is None or not done:
             self.bars.start()
             self._bar = self.bars.add_task(stage, total=total)
@@ -44,7 +46,7 @@ class _Display(logging.Handler):
         elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line, rate = now, done / (now - self._began)
             left = timedelta(seconds=round((total - done) / rate))
-            print(f"{stage}: {done:,} of {total:,} tasks, {rate:.3g} a second, {left} left", file=sys.stderr)
+            print(f"{stage}: {done:,} of {total:,} tasks, about {left} left", file=sys.stderr)
 
 
 @contextmanager
@@ -58,7 +60,7 @@ def show_progress() -> Iterator[None]:
     try:
         yield
     finally:
-        if display.bars.live.is_started:
+        if display.bars:
             display.bars.stop()
         logger.removeHandler(display)
         logger.setLevel(level)

@@ -3,7 +3,6 @@
 from functools import cache
 
 import numpy as np
-from scipy.optimize import nnls
 from scipy.special import ndtri
 
 from riskscale.errors import CannotFitError
@@ -20,6 +19,8 @@ def _basis(bandwidth: float, reach: float) -> np.ndarray:
 
 def _regress(basis: np.ndarray, hits: np.ndarray, rates: np.ndarray) -> np.ndarray:
     """Non-negative least squares. One heavy row holds the weights' sum at 1."""
+    from scipy.optimize import nnls  # It is slow to import, and few audits ask for this model.
+
     design = np.vstack([hits @ basis, np.full(basis.shape[1], 100.0)])
     weights = nnls(design, np.append(rates, 100.0), maxiter=10_000)[0]
     return basis @ weights / weights.sum()

@@ -8,7 +8,7 @@ from riskscale.models.extension import recent_curve
 from riskscale.models.risk import least_squares
 from riskscale.searches import Searches
 
-MOST_STEPS = 2000  # With few misses, σ creeps towards its lower bound for hundreds of steps.
+MOST_STEPS = 700  # With few misses, σ can creep towards its lower bound for hundreds of steps.
 
 
 def latent(searches: Searches) -> Binomial:
@@ -21,5 +21,5 @@ def latent(searches: Searches) -> Binomial:
     start = [1.5 * ndtri(rates[-1]) - ndtri(1 / searches.size), 0.3]
     # With few misses the residuals are tiny, and would pass for convergence unless scaled.
     scale = root / min(rates[-1], 1 - rates[-1])
-    found = least_squares(lambda p: scale * (hits @ shares(p) - rates), start, ftol=1e-7, maxfev=MOST_STEPS)
+    found = least_squares(lambda p: scale * (hits @ shares(p) - rates), start, 1e-7, MOST_STEPS)
     return on_grid(shares(found))

@@ -1,16 +1,16 @@
 """The distribution of misidentification risk, and the regression on it (Ho and Watters, 2007)."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from scipy.optimize import leastsq
 
 from riskscale.errors import CannotFitError
 from riskscale.searches import Searches
 
 _MOST_POINTS = 4096
-_OUT_OF_STEPS = 5  # In MINPACK.
+_STEP = 1e-7  # For derivatives, relative to the parameter.
 
 
 def risk_points(searches: Searches) -> tuple[np.ndarray, np.ndarray]:
@@ -25,11 +25,33 @@ def risk_points(searches: Searches) -> tuple[np.ndarray, np.ndarray]:
     return (counts + 0.5) / usual, running / running[-1]
 
 
-def least_squares(residuals: Callable[[np.ndarray], np.ndarray], start: Any, **options: float) -> np.ndarray:
-    found, *_, status = leastsq(residuals, start, full_output=True, **options)
-    if status == _OUT_OF_STEPS:
-        raise CannotFitError("its least squares did not converge")
-    return found
+def least_squares(
+    residuals: Callable[[np.ndarray], np.ndarray], start: Any, tolerance: float = 1e-10, most_steps: int = 300
+) -> np.ndarray:
+    """Levenberg and Marquardt's method, for two parameters. It ends when a step gains less than the tolerance.
+
+    SciPy has it too, but importing its optimisers takes as long as all the rest of a forecast's work.
+    """
+    point, damping = np.array(start, float), 1e-3
+    errors = residuals(point)
+    for _ in range(most_steps):
+        steps, cost = _STEP * np.maximum(np.abs(point), 1), float(errors @ errors)
+        slopes = np.array([(residuals(point + move) - errors) / move.sum() for move in np.diag(steps)])
+        (a, b), (_, c) = (slopes @ slopes.T).tolist()
+        g, h = (slopes @ errors).tolist()
+        scale = a + c + 1e-100
+        while True:
+            first, second = a + damping * scale, c + damping * scale
+            move = np.array([b * h - second * g, b * g - first * h]) / (first * second - b * b)
+            is_short = (np.abs(move) <= 1 + np.abs(point) / 4).all()  # A long step may land on a plateau.
+            if is_short and (gain := cost - float((tried := residuals(point + move)) @ tried)) > 0:
+                break
+            if (damping := 5 * damping) > 1e15:
+                return point
+        point, errors, damping = point + move, tried, max(damping / 10, 1e-12)
+        if gain <= tolerance * cost or cost < 1e-24:
+            return point
+    raise CannotFitError("its least squares did not converge")
 
 
 def regress(
@@ -50,6 +72,9 @@ def regress(
     def residuals(parameters: np.ndarray) -> np.ndarray:
         return (cdf(risk, *np.minimum(np.maximum(parameters, low), high)) - share) / spread
 
-    found = least_squares(residuals, np.clip(start(risk, share), low, high), factor=1)
+    found = least_squares(residuals, np.clip(start(risk, share), low, high))
+    if np.mean(residuals(found) ** 2) > 0.1:  # So poor a fit may be a local minimum.
+        with suppress(CannotFitError):
+            found = min(found, least_squares(residuals, [-1, 1]), key=lambda point: np.sum(residuals(point) ** 2))
     first, second = np.clip(found, low, high)
     return float(first), float(second), float(1 - np.mean(residuals(found) ** 2))

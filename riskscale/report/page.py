@@ -31,6 +31,12 @@ def _file_name(inputs: str) -> str | None:
     return inputs.split(" + ")[0].rpartition("/")[2] if "/" in inputs.split(" + ")[0] else None
 
 
+def warm_up() -> None:
+    """Load the template and the fonts."""
+    _template()
+    render(lambda _, ax: figures.size_axes(ax), None, "svg")
+
+
 def page(result: Result, *, redact: bool) -> str:
     return _template().render(
         result=result,

@@ -109,5 +109,5 @@ def test_a_local_cluster_listens_on_loopback_only(flags, people, start, hold, tm
 def test_progress_outside_a_terminal_is_plain_lines(people, riskscale, monkeypatch):
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
     lines = riskscale("verify", people).done().err.splitlines()
-    pattern = r"Verifying: (\d) of 4 tasks, [\d.e+-]+ a second, \d:\d\d:\d\d left"
+    pattern = r"Verifying: (\d) of 4 tasks, about \d:\d\d:\d\d left"
     assert [re.fullmatch(pattern, line)[1] for line in lines] == ["1", "2", "3", "4"]
