@@ -2,26 +2,19 @@
 
 import logging
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 from benchmarks import populations
-from benchmarks.harness import hardware, print_table
-from riskscale import run_audit, simulate
+from benchmarks.harness import print_table
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.intervals import Estimate
 from riskscale.analysis.probes import ProbeSet
-from riskscale.analysis.rates import fits, measured
-from riskscale.audit.folder import AuditFolder
 from riskscale.data.inputs import open_input
 from riskscale.models import MODELS
-from riskscale.options.audit import Questions
-from riskscale.result import Forecasts
 from riskscale.runtime.cluster import connect
 from riskscale.runtime.location import Location
 from riskscale.scan.graph import scan
@@ -95,20 +88,6 @@ def strong_matchers() -> None:
     print_table(["Strong matchers", "Miss rate at 100× within a factor of 2", "Coverage"], [row])
 
 
-def timings() -> None:
-    rows, questions = [], Questions(ranks=(1, 10), target_rates=(0.99, 0.95, 0.9))
-    for probes, subjects in ((5000, 10_000), (5000, 1_000_000), (1_000_000, 10_000)):
-        with tempfile.TemporaryDirectory() as folder:
-            simulate(Path(folder, "in"), subjects=subjects, probes=probes, dim=32)
-            run_audit(Path(folder, "in"), folder)
-            summary = AuditFolder(Location.of(folder)).summary()
-        began = time.perf_counter()
-        analysis = Analysis(ProbeSet.of(summary), questions)
-        analysis.answers(Forecasts), measured(analysis), fits(analysis)
-        rows.append([f"{probes:,}", f"{subjects:,}", f"{time.perf_counter() - began:.1f} s"])
-    print_table(["Probes", "Gallery", f"Fits, intervals and backtests, on {hardware()}"], rows)
-
-
 def main() -> None:
     logging.disable(logging.WARNING)
     with connect() as client, client.as_current():
@@ -116,7 +95,6 @@ def main() -> None:
         groups = {f"Simulated {growth}×": [o for o in known if o.growth == growth] for growth in (10, 100, 1000)}
         accuracy(groups)
         strong_matchers()
-        timings()
 
 
 if __name__ == "__main__":

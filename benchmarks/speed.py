@@ -157,7 +157,9 @@ def resharded(store: Path, target: Path) -> Path:
     source, group = zarr.open_group(store, mode="r"), zarr.create_group(target, attributes={"higher_is_better": True})
     for name in ("probe_subject", "gallery_subject"):
         group.create_array(name, data=source[name][:], config={"write_empty_chunks": True})
-    scores = group.create_array("scores", source["scores"].shape, dtype="f4", chunks=(512, 2048), shards=(2048, 8192))
+    scores = group.create_array(
+        "scores", shape=source["scores"].shape, dtype="f4", chunks=(512, 2048), shards=(2048, 8192)
+    )
     for left in range(0, scores.shape[1], 8192):
         scores[:, left : left + 8192] = source["scores"][:, left : left + 8192]
     shutil.rmtree(store)
@@ -187,16 +189,15 @@ def sharded(folder: Path) -> None:
 
 
 def scale(folder: Path) -> None:
-    cases = (PROBES, 10**6, (1, 2)), (PROBES, 3 * 10**6, (1, 2)), (PROBES, 10**7, (2,)), (10**6, 10**4, (2,))
+    """With text ids, and narrow vectors, which do not change what the client holds."""
     rows = []
-    for probes, subjects, workers in cases:
-        store = simulated(folder / "in", subjects, probes, 128)
-        for count in workers:
-            run = audit(store, "auto", "--workers", count)
-            memory = f"{run.worker_gib:.2f} GiB", f"{run.client_gib:.2f} GiB"
-            rows.append([f"{probes:,}", f"{subjects:,}", str(count), f"{run.seconds:.1f} s", *memory])
-        shutil.rmtree(store)
-    print_table(["Probes", "Subjects", "Workers", "Whole command", "Peak of a worker", "Peak of the client"], rows)
+    for subjects in (10**6, 10**7):
+        group = zarr.open_group(simulated(folder / "in", subjects, PROBES, 16, "--overwrite", "--noise", 0.3))
+        names = np.char.add("person-", group["subject"][:].astype(np.dtypes.StringDType()))
+        group.create_array("subject", data=names, chunks=(2**18,), overwrite=True)
+        run = audit(folder / "in", "auto", "--workers", 2)
+        rows.append([f"{subjects:,}", f"{run.seconds:.0f} s", f"{run.worker_gib:.2f} GiB", f"{run.client_gib:.2f} GiB"])
+    print_table(["Subjects", "Whole command", "Peak of a worker", "Peak of the client"], rows)
 
 
 def small(folder: Path) -> None:
@@ -217,14 +218,15 @@ def small(folder: Path) -> None:
 
 def first_release(folder: Path) -> Path:
     archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "riskscale"], cwd=Path(__file__).parents[1])
-    tarfile.open(fileobj=io.BytesIO(archive)).extractall(source := folder / "release", filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(source := folder / "release", filter="data")
     compileall.compile_dir(source, quiet=1)
     return source
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
-    "128": lambda folder: embeddings(folder, 128, (1_000_000, 2_000_000)),
-    "512": lambda folder: embeddings(folder, 512, (300_000, 900_000)),
+    "128": lambda folder: embeddings(folder, 128, (300_000, 1_000_000)),
+    "512": lambda folder: embeddings(folder, 512, (100_000, 300_000)),
     "stored": stored,
     "sharded": sharded,
     "scale": scale,

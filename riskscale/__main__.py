@@ -12,7 +12,7 @@ _READS_IDS = (*_WRITES_A_REPORT, "predict", "compare", "history", "fuse", "plan"
 
 
 class _NoPandas(MetaPathFinder):
-    def find_spec(self, name: str, *_: object) -> None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: object) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name)
 

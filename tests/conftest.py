@@ -11,11 +11,22 @@ from riskscale.report import page, style
 from riskscale.runtime.cluster import connect
 
 TESTS_OF_FIGURES = ("tests/report/", "test_awkward_inputs", "_reported")
+SYSTEM_TESTS = (
+    "tests/deploy/",
+    "tests/test_install.py",
+    *(f"tests/runtime/test_{name}.py" for name in ("clusters", "failures", "paused_workers", "s3")),
+)
 
 settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(SYSTEM_TESTS):
+            item.add_marker("system")
 
 
 @pytest.fixture(scope="session", autouse=True)

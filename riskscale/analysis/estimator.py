@@ -168,5 +168,5 @@ class Estimator(Memoised):
         for decades in _DECADES:
             member_rates = np.array(list(model.member_rates(self.trials.searches.size * 10**decades).values()))
             spread = probit(np.clip(member_rates * self.trials.share, floor, 1 - floor)).std()
-            errors.append(model_error(decades, spread, self.bias_per_decade))
+            errors.append(model_error(decades, spread, self.bias_per_decade, model.weights.get("tail", 0.0)))
         return np.maximum.accumulate(errors)

@@ -44,11 +44,13 @@ def probit(rates: np.ndarray | list[float] | float) -> np.ndarray:
     return ndtri(np.clip(rates, 1e-15, 1 - 1e-15))
 
 
-def model_error(decades: float, disagreement: float, bias_per_decade: float) -> float:
-    """A standard deviation in probits, from the distance, the members' spread and the backtest's bias a decade."""
-    return math.hypot(
-        _PER_DECADE * decades, _PER_DISAGREEMENT * disagreement, _PER_BACKTEST * bias_per_decade * decades
-    )
+def model_error(decades: float, disagreement: float, bias_per_decade: float, tail_weight: float) -> float:
+    """A standard deviation in probits, from the distance, the members' spread and the backtest's bias a decade.
+
+    With few misses, half of the forecast is the score tail's, and the error for the distance doubles.
+    """
+    by_distance = _PER_DECADE * decades * (1 + 2 * tail_weight)
+    return math.hypot(by_distance, _PER_DISAGREEMENT * disagreement, _PER_BACKTEST * bias_per_decade * decades)
 
 
 def widened(rate: float, trials: float, error: float) -> Estimate:

@@ -21,9 +21,9 @@ import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import StorePath
 
-from riskscale.data import chunks
 from riskscale.data.chunks import StrictStore, file_shape, hides_chunks, lost_chunk
 from riskscale.data.coding import Coding
+from riskscale.data.quick import QuickReader
 from riskscale.errors import InputError
 from riskscale.runtime.location import Location, storage_errors
 
@@ -110,9 +110,9 @@ class StoredArray:
         return self.coding.dtype if self.coding else self._array.dtype
 
     @cached_property
-    def is_plain(self) -> bool:
-        """Whether ``chunks.read_chunk`` can read it, which makes exactly one chunk the quickest thing to read."""
-        return self.location.is_local and bool(self.axes) and chunks.is_plain(self.metadata)
+    def quick(self) -> QuickReader | None:
+        """If there is one, exactly one chunk is the quickest thing to read."""
+        return QuickReader.of(self.location, self.metadata)
 
     def lines_up(self, *positions: np.ndarray) -> bool:
         """Whether the positions along each axis start on a chunk and run on without a gap."""
@@ -124,7 +124,7 @@ class StoredArray:
     def read(self, *selectors: Selector) -> np.ndarray:
         """The rows (and columns, and so on) chosen by slices or by arrays of positions."""
         stored = self._stored([*map(_as_slice, selectors), *[slice(None)] * (len(self.axes) - len(selectors))])
-        values = chunks.read_chunk(self.location.url, self.metadata, stored) if self.is_plain else None
+        values = self.quick.read(stored) if self.quick else None
         if values is None:
             values = self._get(stored)
         return np.transpose(self.coding.decode(values) if self.coding else values, self.axes)

@@ -1,20 +1,15 @@
-"""Two ways of reading the chunks of a Zarr array, both used by ``StoredArray``.
+"""``StrictStore``, through which Zarr reads the chunks of an array.
 
-``StrictStore`` is the careful way. Zarr reads an absent chunk as the fill value, so a half-copied store would be
-audited as though its scores were zero. This store raises an error instead.
-
-``read_chunk`` is the quick way, for one local chunk of uncompressed floats. Zarr would copy the chunk once more, on one
-thread for the whole process, which takes as long as scanning it.
+Zarr reads an absent chunk as the fill value, so a half-copied store would be audited as though its scores were zero.
+This store raises an error instead.
 
 An array is described by its ``document``, the JSON of the Zarr specification, because Zarr's own classes for metadata
 change between releases.
 """
 
 import math
-from pathlib import Path
 from typing import Any, NoReturn
 
-import google_crc32c
 import numpy as np
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
@@ -25,7 +20,6 @@ from riskscale.runtime.location import Location, storage_errors
 _ABSENT = 2**64 - 1  # The offset that a shard's index gives to a chunk that was never written.
 SHARDING = "sharding_indexed"
 RAW, CHECKSUM = {"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}
-_FLOATS = {"float16": "<f2", "float32": "<f4", "float64": "<f8"}
 
 
 def lost_chunk(chunk: object, *, ours: bool) -> InputError:
@@ -43,7 +37,7 @@ def file_shape(document: dict[str, Any]) -> tuple[int, ...]:
     return tuple(document["chunks"] if "chunks" in document else document["chunk_grid"]["configuration"]["chunk_shape"])
 
 
-def _last_shard(document: dict[str, Any]) -> dict[str, Any] | None:
+def last_shard(document: dict[str, Any]) -> dict[str, Any] | None:
     """The sharding codec's settings, if each file has an index of its chunks that can be read without decoding."""
     last = document.get("codecs", [{}])[-1]
     readable = last.get("name") == SHARDING and list(last["configuration"]["index_codecs"]) in ([RAW], [RAW, CHECKSUM])
@@ -53,7 +47,7 @@ def _last_shard(document: dict[str, Any]) -> dict[str, Any] | None:
 def hides_chunks(document: dict[str, Any]) -> bool:
     """Whether shards are wrapped or nested, so that ``StrictStore`` cannot see which chunks they lack."""
     codecs = document.get("codecs", ())
-    if len(codecs) == 1 and (shard := _last_shard(document)):
+    if len(codecs) == 1 and (shard := last_shard(document)):
         codecs = shard["codecs"]
     return any(codec["name"] == SHARDING for codec in codecs)
 
@@ -73,7 +67,7 @@ class StrictStore(Store):
         self._sound_shards: set[str] = set()
         last = document["codecs"][-1] if "codecs" in document else document["compressor"] or {}
         self._blosc = last.get("name", last.get("id")) in ("blosc", "numcodecs.blosc")
-        self._shard = _last_shard(document)
+        self._shard = last_shard(document)
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -118,32 +112,3 @@ class StrictStore(Store):
         raise NotImplementedError("This store only gets chunks.")
 
     get_partial_values = exists = set = delete = list = list_prefix = list_dir = _unused
-
-
-def is_plain(metadata: Any) -> bool:
-    """Whether each chunk is just little-endian floats and a checksum, as riskscale writes them."""
-    document = metadata.to_dict()
-    return list(document.get("codecs", ())) == [RAW, CHECKSUM] and str(document["data_type"]) in _FLOATS
-
-
-def read_chunk(folder: str, metadata: Any, selectors: tuple[slice | np.ndarray, ...]) -> np.ndarray | None:
-    """The values, if the selectors choose exactly one chunk and it is sound. Otherwise None, to leave it to Zarr."""
-    document = metadata.to_dict()
-    chunk, position, inside = file_shape(document), [], []
-    for selector, step, length in zip(selectors, chunk, document["shape"], strict=True):
-        if not isinstance(selector, slice):
-            return None
-        start, stop, stride = selector.indices(length)
-        if stride != 1 or start % step or stop != min(start + step, length):
-            return None
-        position.append(start // step)
-        inside.append(slice(stop - start))
-    dtype = np.dtype(_FLOATS[document["data_type"]])
-    try:
-        data = np.fromfile(Path(folder, metadata.encode_chunk_key(tuple(position))), np.uint8)
-    except OSError:
-        return None
-    values, checksum = data[:-4], int.from_bytes(data[-4:].tobytes(), "little")
-    if len(values) != math.prod(chunk) * dtype.itemsize or google_crc32c.value(values) != checksum:
-        return None
-    return values.view(dtype).reshape(chunk)[tuple(inside)]

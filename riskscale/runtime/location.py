@@ -159,6 +159,16 @@ class Location:
                     return
             yield from store.get(key).stream()
 
+    def read_range(self, start: int = 0, length: int | None = None) -> np.ndarray:
+        """Bytes, from the end if ``start`` is negative. There are none if the server cannot send such a range."""
+        if self.is_local:
+            offset = start if start >= 0 else max(0, Path(self.url).stat().st_size + start)
+            return np.fromfile(self.url, np.uint8, -1 if length is None else length, offset=offset)
+        wanted = {"suffix": -start} if start < 0 else length and (start, start + length)
+        with self._object() as (store, key), suppress(NotSupportedError):
+            return np.frombuffer(store.get(key, options={"range": wanted} if wanted else {}).bytes(), np.uint8)
+        return np.empty(0, np.uint8)
+
     def write(self, content: bytes | memoryview) -> None:
         """Replace the file in one step: a reader sees all of the content or none of it."""
         if not self.is_local:

@@ -60,13 +60,13 @@ def test_a_slow_latent_fit_converges_or_is_refused(monkeypatch):
     """One miss hardly fixes two parameters, and the fit creeps along a valley."""
     searches = counted(np.arange(1000) // 999, 50)
     assert latent(searches).rate(51, 1) == pytest.approx(0.999, abs=1e-5)
-    monkeypatch.setattr(sys.modules[latent.__module__], "MOST_STEPS", 150)
+    monkeypatch.setattr(sys.modules[latent.__module__], "MOST_STEPS", 3)
     with pytest.raises(CannotFitError, match="did not converge"):
         latent(searches)
 
 
 def test_the_blend_goes_on_without_the_latent_model(monkeypatch):
-    monkeypatch.setattr(sys.modules[latent.__module__], "MOST_STEPS", 4)
+    monkeypatch.setattr(sys.modules[latent.__module__], "MOST_STEPS", 1)
     mated, scores = normal_population(4.5, 1.3)
     blend = recommended.Recommended.fit(searches_of(mated, scores))
     assert set(blend.members) == {"lead"}

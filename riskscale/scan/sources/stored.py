@@ -4,9 +4,13 @@ The scores are exact already, so each tile's error is zero. Distances are negate
 pair that the mask ``compared`` leaves out, or a sample against itself, becomes NaN.
 """
 
-from collections.abc import Iterator
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice, product
 
 import numpy as np
 
@@ -19,6 +23,8 @@ from riskscale.scan.kernels.vectors import per_tester
 
 _READ_SCORES = 1 << 23
 _TILE_SCORES = 1 << 20
+_READS_AHEAD = 3
+LEAST_CHUNK = 1 << 16  # Smaller chunks are quicker to read many at a time.
 
 
 def oriented(scores: np.ndarray, sign: int) -> np.ndarray:
@@ -74,20 +80,22 @@ class StoredScores:
 
     def tiles(self, probes: Probes, loaded: np.ndarray, testers: Testers) -> Iterator[Tile]:
         height, width = self._read_shape(probes, testers)
-        for top in range(0, len(probes), height):
-            band = probes.take(slice(top, top + height))
-            for first, stop in testers.cuts(width):
-                scores = self._read(band, testers.span(first, stop))
-                step = max(1, _TILE_SCORES // scores.shape[1])
-                for row in range(0, len(scores), step):
-                    screen = scores[row : row + step]
-                    yield Tile(top + row, first, screen, np.zeros(len(screen)), Units(), partial(_pick, screen))
+        places = list(product(range(0, len(probes), height), testers.cuts(width)))
+        reads = (partial(self._read, probes.take(slice(top, top + height)), testers.span(*cut)) for top, cut in places)
+        # An object store is slow to answer, so a few small reads are kept under way.
+        ahead = 0 if self.gallery[0].location.is_local else min(_READS_AHEAD, _READ_SCORES // (height * width) - 1)
+        for (top, (first, _)), scores in zip(places, _in_turn(reads, ahead), strict=True):
+            step = max(1, _TILE_SCORES // scores.shape[1])
+            for row in range(0, len(scores), step):
+                screen = scores[row : row + step]
+                yield Tile(top + row, first, screen, np.zeros(len(screen)), Units(), partial(_pick, screen))
 
     def _read_shape(self, probes: Probes, testers: Testers) -> tuple[int, int]:
         """How much to read at once: one chunk, if it can be read quickly without Zarr, and otherwise several."""
         scores, *masks = self.gallery
         one_template_each = len(testers) == len(testers.rows)
-        if scores.is_plain and not masks and one_template_each and scores.lines_up(probes.rows, testers.rows):
+        is_quick = scores.quick and math.prod(scores.chunks) >= LEAST_CHUNK
+        if is_quick and not masks and one_template_each and scores.lines_up(probes.rows, testers.rows):
             return min(scores.chunks[0], self._band), scores.chunks[1]
         return self._band, self.slab_templates
 
@@ -98,6 +106,17 @@ class StoredScores:
         if (testers.sample >= 0).any():
             scores[probes.sample[:, None] == testers.sample] = np.nan
         return per_tester(scores, testers.starts)
+
+
+def _in_turn(reads: Iterator[Callable[[], np.ndarray]], ahead: int) -> Iterator[np.ndarray]:
+    if ahead < 1:
+        yield from (read() for read in reads)
+        return
+    with ThreadPoolExecutor(ahead) as pool:
+        waiting = deque(map(pool.submit, islice(reads, ahead)))
+        while waiting:
+            waiting.extend(map(pool.submit, islice(reads, 1)))
+            yield waiting.popleft().result()
 
 
 def _pick(scores: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
