@@ -11,11 +11,7 @@ from riskscale.report import page, style
 from riskscale.runtime.cluster import connect
 
 TESTS_OF_FIGURES = ("tests/report/", "test_awkward_inputs", "_reported")
-SYSTEM_TESTS = (
-    "tests/deploy/",
-    "tests/test_install.py",
-    *(f"tests/runtime/test_{name}.py" for name in ("clusters", "failures", "paused_workers", "s3")),
-)
+SYSTEM_TESTS = ("tests/deploy/", "tests/runtime/", "tests/test_install.py")
 
 settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)

@@ -20,7 +20,7 @@ DATA = scores_dataset(SCORES, IDS, IDS, site=("probe", np.where(IDS % 2, "<b>", 
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("audit")
+    folder = tmp_path_factory.mktemp("alone") / "audit"  # The gate compares it with any audit beside it.
     run_audit(DATA, folder, sizes=1e3, ranks=1, target_fpirs=[0.2, 1e-6], by="site", gates={"no_drop": True})
     return folder
 

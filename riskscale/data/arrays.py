@@ -140,9 +140,7 @@ class StoredArray:
         return self.read()
 
     def planned(self, scratch: Location) -> "StoredArray":
-        """Other kinds of variable are copied to ``scratch`` for the workers. This one is already where they can read
-        it.
-        """
+        """Workers can read this array where it is. Other kinds of variable are copied to ``scratch`` for them."""
         return self
 
     share = planned

@@ -39,9 +39,8 @@ def least_squares(
         slopes = np.array([(residuals(point + move) - errors) / move.sum() for move in np.diag(steps)])
         (a, b), (_, c) = (slopes @ slopes.T).tolist()
         g, h = (slopes @ errors).tolist()
-        scale = a + c + 1e-100
         while True:
-            first, second = a + damping * scale, c + damping * scale
+            first, second = (value + damping * (value + 1e-6 * (a + c)) + 1e-100 for value in (a, c))
             move = np.array([b * h - second * g, b * g - first * h]) / (first * second - b * b)
             is_short = (np.abs(move) <= 1 + np.abs(point) / 4).all()  # A long step may land on a plateau.
             if is_short and (gain := cost - float((tried := residuals(point + move)) @ tried)) > 0:
@@ -49,7 +48,7 @@ def least_squares(
             if (damping := 5 * damping) > 1e15:
                 return point
         point, errors, damping = point + move, tried, max(damping / 10, 1e-12)
-        if gain <= tolerance * cost or cost < 1e-24:
+        if gain <= tolerance * cost or cost < 1e-9:
             return point
     raise CannotFitError("its least squares did not converge")
 
@@ -73,7 +72,7 @@ def regress(
         return (cdf(risk, *np.minimum(np.maximum(parameters, low), high)) - share) / spread
 
     found = least_squares(residuals, np.clip(start(risk, share), low, high))
-    if np.mean(residuals(found) ** 2) > 0.1:  # So poor a fit may be a local minimum.
+    if np.mean(residuals(found) ** 2) > 0.05:  # So poor a fit may be a local minimum.
         with suppress(CannotFitError):
             found = min(found, least_squares(residuals, [-1, 1]), key=lambda point: np.sum(residuals(point) ** 2))
     first, second = np.clip(found, low, high)

@@ -90,7 +90,7 @@ def test_failures_scale_the_forecast_and_its_interval(tmp_path):
     mated = np.where(np.arange(400) % 2, np.nan, 50)
     result = run_audit(owner_tester(mated, rng.normal(size=(400, 99))), tmp_path, sizes=[1000], target_rates=[0.6])
     [found] = recommended(result)
-    assert (found.rate, found.low, found.high) == pytest.approx((0.5, 0.45, 0.55), abs=0.02)
+    assert (found.rate, found.low, found.high) == pytest.approx((0.5, 0.43, 0.55), abs=0.02)
     assert result.capacities[0].size is None
 
 

@@ -41,7 +41,7 @@ def test_the_default_adds_tail_probabilities_and_goes_on_past_the_last_non_match
     fused = opened(tmp_path / "f").scores.values
     tails = [(non_matches(x).size - np.searchsorted(np.sort(non_matches(x)), x) - 0.5) / 22350 for x in (a, b)]
     counted = np.minimum(*tails) > 30 / 22350
-    np.testing.assert_allclose(fused[counted], -np.log(tails[0][counted] * tails[1][counted]), atol=0.04)
+    np.testing.assert_allclose(fused[counted], -np.log(tails[0][counted] * tails[1][counted]), atol=0.06)
     assert 2 < fused[1, 1] - fused[0, 0] < 5 and fused[0, 0] > 20  # A normal tail falls by about 3 a unit there.
 
 

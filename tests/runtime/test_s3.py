@@ -5,8 +5,10 @@ import re
 
 import numpy as np
 import pytest
+import zarr
 
-from riskscale import read_result
+from riskscale import read_result, run_audit
+from riskscale.data.inputs import open_input
 from riskscale.runtime import tasks
 from riskscale.runtime.location import Location
 from riskscale.tbt.model import Model
@@ -72,6 +74,21 @@ def test_audits(people, expected, riskscale, s3, cluster):
 
     (Location(store) / "features/c/1/0").remove()
     assert "features/c/1/0 is missing" in riskscale("verify", store, *cluster.flags).err
+
+
+def test_sharded_scores_are_read_by_ranges(s3, tmp_path):
+    scores = np.random.default_rng(0).normal(size=(300, 1400)).astype("f4") + 3 * np.eye(300, 1400, dtype="f4")
+    group = zarr.create_group(tmp_path / "in", attributes={"higher_is_better": True})
+    group.create_array("scores", data=scores, chunks=(256, 256), shards=(512, 512))
+    for name, count in (("probe_subject", 300), ("gallery_subject", 1400)):
+        group.create_array(name, data=np.arange(count))
+    for name, content in contents(tmp_path / "in").items():
+        Location(f"{s3.url}/sharded/{name}").write(content)
+    last = open_input(f"{s3.url}/sharded").variables["scores"].quick.read((slice(256, 300), slice(1280, 1400)))
+    np.testing.assert_array_equal(last, scores[256:, 1280:])
+    run_audit(f"{s3.url}/sharded", tmp_path / "out", sizes=10)
+    above = zarr.open_array(tmp_path / "out/scan.zarr/above")[:]
+    np.testing.assert_array_equal(above, (scores > scores.diagonal()[:, None]).sum(axis=1))
 
 
 def test_training(riskscale, s3, cluster, tmp_path):
