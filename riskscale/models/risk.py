@@ -10,6 +10,7 @@ from riskscale.errors import CannotFitError
 from riskscale.searches import Searches
 
 _MOST_POINTS = 4096
+_LEAST_GAIN = 2e-9  # Residuals are scaled to about 1, and a fit that is nearly exact could creep on for ever.
 _STEP = 1e-7  # For derivatives, relative to the parameter.
 
 
@@ -48,7 +49,7 @@ def least_squares(
             if (damping := 5 * damping) > 1e15:
                 return point
         point, errors, damping = point + move, tried, max(damping / 10, 1e-12)
-        if gain <= tolerance * cost or cost < 1e-9:
+        if gain <= tolerance * cost + _LEAST_GAIN:
             return point
     raise CannotFitError("its least squares did not converge")
 
