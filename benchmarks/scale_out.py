@@ -11,8 +11,9 @@ from riskscale.audit.cost import product_seconds
 from riskscale.data.arrays import planned_array
 from riskscale.runtime import tasks
 from riskscale.runtime.location import Location
+from riskscale.runtime.pieces import Site
 from riskscale.scan import parts
-from riskscale.scan.index import Testers
+from riskscale.scan.gallery import Gallery
 from riskscale.scan.kernels.vectors import COSINE
 from riskscale.scan.plan import plan_tasks
 from riskscale.scan.sources.embeddings import Embeddings
@@ -23,19 +24,20 @@ PROBES, SUBJECTS, DIM, WORKERS = 100_000, 10**9, 128, 1000
 def estimate(folder: Path) -> None:
     gallery = planned_array(Location("s3://bucket/in.zarr/features"), (SUBJECTS + PROBES, DIM), "f4")
     source, scratch = Embeddings(gallery, (gallery,), COSINE), Location("s3://bucket/audit/.riskscale-work")
-    numbers = np.arange(SUBJECTS + 1)
-    testers, job = Testers(numbers[:-1], numbers, numbers[:-1]), parts.Job(source, scratch / "probes", scratch / "job")
+    bounds = np.linspace(0, SUBJECTS, 257).astype(np.int64)
+    testers = Gallery(Site(), [(scratch / f"index/gallery/{n}",) for n in range(256)], bounds, bounds)
+    job = parts.Job(source, scratch / "probes", scratch / "job")
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=0, **options) as cluster, Client(cluster) as client:
         began = time.perf_counter()
         plan = plan_tasks(source, PROBES, testers)
-        calls, (levels, tops) = parts.scan_calls(job, plan), parts.merge_levels(job, plan)
+        calls, (levels, tops) = parts.scan_calls(job, plan, testers), parts.merge_levels(job, plan)
         futures = tasks.submit(client, parts.scan_part, calls)
         while len(cluster.scheduler.tasks) < len(futures):
             time.sleep(0.05)
         built = time.perf_counter() - began
         size = sum(map(len, tasks.payloads(parts.scan_part, calls)))
-        del futures, numbers, testers
+        del futures
     # The scheduler and the client share this process, so its CPU time bounds the scheduler's.
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         tasks.run_all(client, "", repr, [(0,)] * 10)
@@ -46,7 +48,7 @@ def estimate(folder: Path) -> None:
     seconds = PROBES * SUBJECTS * 1.3 * product_seconds(DIM) / WORKERS
     height = plan.blocks[0].stop
     # A task reads its probes, and at most twice their leaders; it writes, and the merge reads, at most a whole part.
-    scratch_bytes = len(calls) * height * (4 * DIM + 2 * 8 * 32 + 2 * 500) + (len(plan.blocks) + 1) * 21 * SUBJECTS
+    scratch_bytes = len(calls) * height * (4 * DIM + 2 * 8 * 32 + 2 * 500) + (len(plan.blocks) + 1) * 50 * SUBJECTS
     rows = {
         "Tasks": f"{count:,}",
         "Size of the graph": f"{size / 1e6:.0f} MB",

@@ -15,6 +15,7 @@ from riskscale.options.audit import PlanOptions
 from riskscale.result import Document
 from riskscale.runtime.cluster import HERE
 from riskscale.runtime.location import Location
+from riskscale.runtime.pieces import Site
 from riskscale.scan.index import build_index
 from riskscale.scan.plan import plan_tasks, scan_settings, tile_source
 
@@ -61,24 +62,24 @@ def plan(options: PlanOptions) -> Cost:
             options.input, options, Location.of(folder), workers=None, scheduler=HERE, read_large=False
         ) as data,
     ):
-        index, main = build_index(data, options), data.variables[data.main]
-        probes, templates = len(index.probes), len(index.testers.rows)
+        index, main = build_index(data, options, site=Site(Location.of(folder) / "index")), data.variables[data.main]
+        probes, templates = len(index.probes), index.gallery.templates
         size = math.prod(main.shape) * main.dtype.itemsize
         comparisons, read, tasks, held, each = math.prod(main.shape), size, 0, 0.0, _SCAN
         if data.kind != "candidates":
             settings = scan_settings(data, None, None if data.kind == "features" else True, (), 0)
             source = tile_source(data, settings, probes * templates, Location.of(folder))
-            split = plan_tasks(source, probes, index.testers)
+            split = plan_tasks(source, probes, index.gallery)
             comparisons, tasks = probes * templates, len(split.blocks) * len(split.runs)
             height, slab = split.blocks[0].stop, min(templates, source.slab_templates)
             held = 2000 * height + 12 * min(height, source.gallery[0].chunks[0] * 8) * slab
             if data.kind == "features":
                 read = (templates * len(split.blocks) + probes) * data.width * main.dtype.itemsize
                 held, each = 2000 * height + 20 * (height + slab) * data.width, _SCAN + product_seconds(data.width)
-    seconds = (comparisons * each + read * _READ) / max(1, min(cores, tasks))
-    seconds += _FIXED + _PER_PROBE * probes + _PER_TEMPLATE * templates
-    memory = round(_RESTING_BYTES + held), round(_RESTING_BYTES + 1200 * probes + 110 * templates)
-    return Cost(probes, len(index.testers), comparisons, size, read, tasks, *memory, cores, round(seconds, 1))
+    seconds = (comparisons * each + read * _READ + _PER_TEMPLATE * templates) / max(1, min(cores, tasks))
+    seconds += _FIXED + _PER_PROBE * probes
+    memory = round(_RESTING_BYTES + held), round(_RESTING_BYTES + 1200 * probes)
+    return Cost(probes, len(index.gallery), comparisons, size, read, tasks, *memory, cores, round(seconds, 1))
 
 
 def product_seconds(width: int) -> float:

@@ -1,12 +1,19 @@
 """Divide the probes, and the enrolled subjects, into groups by the attributes that ``--by`` names."""
 
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
+import pyarrow.compute as pc
 
 from riskscale.analysis.base import Grouping
 from riskscale.data import ids
 from riskscale.data.joined import as_text_or_numbers
-from riskscale.data.schema import Input
+from riskscale.data.schema import Input, by_rows, is_portable
 from riskscale.errors import InputError
+from riskscale.runtime.pieces import Piece, column, load, numbers
+from riskscale.scan.gallery import Gallery, tester_starts
 from riskscale.scan.index import Index
 from riskscale.scan.selection import attribute
 
@@ -19,26 +26,47 @@ def crossed_attributes(data: Input, asked: str) -> list[str]:
     return [asked] if asked.lower() in map(str.lower, data.variables) else [part.strip() for part in asked.split("+")]
 
 
-def grouping(data: Input, index: Index, asked: str) -> Grouping:
-    parts = crossed_attributes(data, asked)
+def _variables(data: Input, asked: str, side: str) -> dict[str, Any]:
+    names = [attribute(data, part, side, "--by") for part in crossed_attributes(data, asked)]
+    return {name: by_rows(data.variables[name]) for name in names}
 
-    def of(side: str, rows: np.ndarray) -> tuple[str, list[str], np.ndarray]:
-        names = [attribute(data, part, side, "--by") for part in parts]
-        return groups({name: data.variables[name].whole()[rows] for name in names})
 
-    name, names, of_probe = of("probe", index.probes.rows)
+def probe_grouping(data: Input, index: Index, asked: str) -> Grouping:
+    return Grouping(*groups({name: v.read(index.probes.rows) for name, v in _variables(data, asked, "probe").items()}))
+
+
+def with_gallery(grouping: Grouping, data: Input, gallery: Gallery, asked: str, listed: np.ndarray) -> Grouping:
+    """Add each group's share of the enrolled subjects, and the groups of those whose ids are ``listed``."""
     try:
-        _, enrolled, of_template = of("gallery", index.testers.rows)
+        variables, wanted = _variables(data, asked, "gallery"), gallery.shared(ids.as_text(listed, "tester"))
+        found = gallery.each(_enrolled_groups, variables, wanted, here=not all(map(is_portable, variables.values())))
+        examples, counts, of_subjects = zip(*found, strict=True)
+        names = groups({name: np.concatenate([each[name] for each in examples]) for name in variables})[1]
     except InputError:  # The input does not give the enrolled subjects' groups, or gives too many.
-        return Grouping(name, names, of_probe)
-    least, most = (each.reduceat(of_template, index.testers.starts[:-1]) for each in (np.minimum, np.maximum))
-    of_tester, labels = np.where(least == most, least, len(enrolled)), np.array([*enrolled, _MIXED], object)
-    shares = {label: n / len(of_tester) for label, n in zip(labels, np.bincount(of_tester).tolist(), strict=False) if n}
+        return grouping
+    total: Counter[str] = sum(counts, Counter())
+    group_of = {subject: name for own in of_subjects for subject, name in own.items()}
+    return replace(
+        grouping,
+        gallery_shares={name: total[name] / len(gallery) for name in (*names, _MIXED) if total[name]},
+        of_testers=lambda tester_ids: np.array([group_of[each] for each in tester_ids.tolist()], object),
+    )
 
-    def of_testers(tester_ids: np.ndarray) -> np.ndarray:
-        return labels[of_tester[ids.find(ids.as_text(tester_ids, "tester"), index.tester_id)]]
 
-    return Grouping(name, names, of_probe, shares, of_testers)
+def _enrolled_groups(
+    piece: Piece, variables: dict[str, Any], wanted: Piece
+) -> tuple[dict[str, np.ndarray], Counter[str], dict[str, str]]:
+    """The values of one template of each group, the testers in each group, and the group of each wanted subject."""
+    table = load(piece)
+    values = {name: variable.read(numbers(table, "row")) for name, variable in variables.items()}
+    _, names, of_template = groups(values)
+    starts = tester_starts(numbers(table, "tester"))[:-1]
+    least, most = (each.reduceat(of_template, starts) for each in (np.minimum, np.maximum))
+    labels = np.array([*names, _MIXED], object)[np.where(least == most, least, len(names))]
+    subject, first = column(table, "subject").take(starts), np.unique(of_template, return_index=True)[1]
+    chosen = np.asarray(pc.is_in(subject, column(load(wanted), "values")))
+    of_subject = dict(zip(subject.filter(chosen).to_pylist(), labels[chosen], strict=True))
+    return {name: own[first] for name, own in values.items()}, Counter(labels), of_subject
 
 
 def groups(attributes: dict[str, np.ndarray]) -> tuple[str, list[str], np.ndarray]:

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
-from riskscale.analysis.base import Analysis
+from riskscale.analysis.base import Analysis, Grouping
 from riskscale.analysis.owners import owners_csv
 from riskscale.analysis.probes import ProbeSet
 from riskscale.audit.finished import announced
 from riskscale.audit.folder import OWNERS, REPORT, AuditFolder, earlier_audits
-from riskscale.audit.groups import grouping
+from riskscale.audit.groups import probe_grouping, with_gallery
 from riskscale.data.importing.direct import opened_input
 from riskscale.data.inputs import Source, locations, open_input
 from riskscale.data.joined import join
@@ -26,9 +26,10 @@ from riskscale.options.audit import AuditOptions, Selection, as_recorded
 from riskscale.report.ahead import page_later
 from riskscale.result import Provenance, Result
 from riskscale.runtime.location import DamagedScratchError, Location
+from riskscale.runtime.pieces import Site
 from riskscale.runtime.scratch import cluster_for, once, repair, resumable
 from riskscale.scan.graph import scan
-from riskscale.scan.index import NO_LABELS, Index, build_index, note_training
+from riskscale.scan.index import NO_LABELS, build_index, note_training
 from riskscale.scan.normalise import check_cohort
 from riskscale.scan.plan import scan_settings
 from riskscale.summary import ScanSettings, ScanSummary
@@ -88,11 +89,9 @@ def _audit(data: Input, cohort: Input | None, folder: AuditFolder, options: Audi
     folder.replaceable_files(
         inputs := locations(options.input, options.probes, *options.distractors, options.transform, options.normalise)
     )
-    index = build_index(data, options)
-    groupings = [grouping(data, index, name) for name in options.by]
     earlier = earlier_audits(folder.location, options.previous, options.baseline) if options.gates.no_drop else []
     try:
-        summary = _scan(data, cohort, index, settings, scratch, options)
+        summary, groupings = _scan(data, cohort, settings, scratch, options)
     except (InputError, FileNotFoundError, DamagedScratchError):
         # Another run may have finished first, and cleared away the files that this one was using.
         if options.overwrite or not folder.is_finished:
@@ -167,11 +166,15 @@ def _settle(data: Input, cohort: Input | None, options: AuditOptions) -> tuple[S
 
 
 def _scan(
-    data: Input, cohort: Input | None, index: Index, settings: ScanSettings, scratch: Location, options: AuditOptions
-) -> ScanSummary:
+    data: Input, cohort: Input | None, settings: ScanSettings, scratch: Location, options: AuditOptions
+) -> tuple[ScanSummary, list[Grouping]]:
     model, scanned = None if options.transform is None else Location.of(options.transform), data
     reads = data.shared_files + ([model / "zarr.json"] if model else [])
-    with resumable(scratch), cluster_for(scratch, reads, options.workers, options.scheduler) as client:
+    with resumable(scratch), ExitStack() as opened:
+        # A small input is indexed first, so that a fault in it is reported without waiting for a cluster.
+        cluster = cache(lambda: opened.enter_context(cluster_for(scratch, reads, options.workers, options.scheduler)))
+        index = build_index(data, options, settings.seed, Site(scratch / "index", cluster))
+        groupings, client = {name: probe_grouping(data, index, name) for name in options.by}, cluster()
 
         def transformed(samples: Input, name: str, work: Location) -> Input:
             assert model
@@ -189,8 +192,11 @@ def _scan(
             log.info("Some of the checkpoint is damaged, and will be done again.")
             repair(client, scratch)
             summary = attempt()
+        both_sides = [
+            with_gallery(groupings[name], data, index.gallery, name, summary.tester_id) for name in options.by
+        ]
     check_unchanged(data, scratch)
-    return summary
+    return summary, both_sides
 
 
 def check_unchanged(data: Input, scratch: Location) -> None:

@@ -48,6 +48,7 @@ class StoredArray:
     ours: bool = True  # Whether riskscale wrote it, in which case no chunk may be absent.
     allow_missing: bool = False
     coding: Coding | None = None  # Applied to whatever is read.
+    portable = True  # See ``schema.is_portable``.
 
     def __post_init__(self) -> None:
         if (grid := self.document.get("chunk_grid", {}).get("name", "regular")) != "regular":

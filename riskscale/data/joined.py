@@ -4,8 +4,8 @@ The samples are numbered in that order. For a gallery of 100 and 50 probes, row 
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,16 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.data import ids
-from riskscale.data.schema import VARIABLES, Input
+from riskscale.data.schema import VARIABLES, InMemory, Input, as_flags, by_rows, is_portable
 from riskscale.errors import InputError
 from riskscale.runtime.location import Location
 
 _TEXT = np.dtypes.StringDType()
+_SLAB = 1 << 18
 
 
 @dataclass(frozen=True)
 class JoinedArray:
-    """The features of several inputs, end to end. It is a ``schema.Variable``, and reads as a ``StoredArray`` does."""
+    """A variable of several inputs, end to end. It is a ``schema.Variable``, and reads as a ``StoredArray`` does."""
 
     parts: tuple[Any, ...]
     dims = ()
@@ -39,6 +40,10 @@ class JoinedArray:
     @property
     def chunks(self) -> tuple[int, ...]:
         return max(self.parts, key=lambda part: part.shape[0]).chunks
+
+    @property
+    def portable(self) -> bool:
+        return all(map(is_portable, self.parts))
 
     def planned(self, scratch: Location) -> Any:
         return JoinedArray(tuple(part.planned(scratch / str(n)) for n, part in enumerate(self.parts)))
@@ -64,12 +69,23 @@ class JoinedArray:
 
 @dataclass(frozen=True)
 class _Column:
-    """A variable with a value for each sample, which is put together when it is first read."""
+    """One input's share of a joined variable: ``convert`` of its own values or, without a ``source``, of its rows."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    whole: Callable[[], np.ndarray]
-    dims = ()
+    convert: Callable[[np.ndarray], np.ndarray]
+    source: Any = None
+
+    @property
+    def portable(self) -> bool:
+        return self.source is None or is_portable(self.source)
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return getattr(self.source, "chunks", (1,))
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self.convert(rows if self.source is None else self.source.read(rows))
 
 
 @dataclass(frozen=True)
@@ -94,14 +110,6 @@ def as_labels(values: np.ndarray) -> np.ndarray:
     return values.astype(_TEXT)
 
 
-def enrolled_samples(data: Input, subject: pa.Array) -> np.ndarray:
-    """Without the variable ``enrolled``, each subject's first sample is enrolled."""
-    if "enrolled" in data.variables:
-        return data.flags("enrolled")
-    numbers = ids.number(subject)[0]
-    return np.concatenate([[True], numbers[1:] > np.maximum.accumulate(numbers)[:-1]])
-
-
 def join(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> JoinedInput:
     """With ``probes``, the whole gallery is enrolled. Without, its own probes stay probes."""
     parts = (gallery, *distractors, *([probes] if probes else []))
@@ -113,31 +121,23 @@ def join(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> 
                 f"A sample has {part.width:,} features in {part.name}, and {gallery.width:,} in {gallery.name}. "
                 "Use the same matcher for both."
             )
-    subjects = [_subjects(part, n if len(distractors) > 1 else None) for n, part in enumerate(parts)]
-    enrolled = [np.full(len(own), n <= len(distractors)) for n, own in enumerate(subjects)]
+    _refuse_shared_labels(gallery, distractors, probes)
+    enrolled: list[Any] = [_filled(part, n <= len(distractors)) for n, part in enumerate(parts)]
     if not probes:
-        enrolled[0] = enrolled_samples(gallery, subjects[0])
-    _refuse_shared_labels(parts, subjects, len(distractors))
-
-    def attribute(name: str, absent: Any = "") -> Iterator[np.ndarray]:
-        for part, own in zip(parts, subjects, strict=True):
-            values = part.variables[name].whole() if name in part.variables else np.full(len(own), absent)
-            yield values if name == "trained_on" else as_labels(values)
-
-    def column(make: Callable[[], Iterable[np.ndarray]], dtype: Any = _TEXT) -> _Column:
-        return _Column((sum(map(len, subjects)),), np.dtype(dtype), lambda: np.concatenate(list(make())))
-
-    held = {name for part in parts for name, v in part.variables.items() if v.shape == (part.sizes["sample"],)}
-    variables: dict[str, Any] = {name: column(partial(attribute, name)) for name in sorted(held - VARIABLES.keys())}
-    variables |= {
-        gallery.main: JoinedArray(tuple(part.variables[part.main] for part in parts)),
-        "subject": column(lambda: map(ids.to_numpy, subjects)),
-        "enrolled": column(lambda: enrolled, bool),
+        enrolled[0] = replace(enrolled[0], convert=np.asarray, source=_enrolment(gallery))
+    columns: dict[str, list[Any]] = {
+        "subject": [_subjects(part, n if len(distractors) > 1 else None) for n, part in enumerate(parts)],
+        "enrolled": enrolled,
+        "sample_id": _sample_ids(parts, probes),
     }
+    held = {name for part in parts for name, v in part.variables.items() if v.shape == (part.sizes["sample"],)}
+    for name in sorted(held - VARIABLES.keys()):
+        columns[name] = [_own(part, name, as_labels) or _filled(part, "") for part in parts]
     if "trained_on" in held:
-        variables["trained_on"] = column(partial(attribute, "trained_on", False), bool)
-    if sample_ids := _sample_ids(parts, subjects, probes is not None):
-        variables["sample_id"] = column(lambda: map(ids.to_numpy, sample_ids))
+        convert = partial(as_flags, name="trained_on")
+        columns["trained_on"] = [_own(part, "trained_on", convert, bool) or _filled(part, False) for part in parts]
+    variables: dict[str, Any] = {name: JoinedArray(tuple(each)) for name, each in columns.items() if each}
+    variables[gallery.main] = JoinedArray(tuple(part.variables[part.main] for part in parts))
 
     def fingerprint(again: bool) -> str:
         each = [part.refingerprint() if again and part.refingerprint else part.fingerprint for part in parts]
@@ -147,42 +147,79 @@ def join(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> 
     return JoinedInput(name, variables, {}, fingerprint(False), partial(fingerprint, True), parts=parts)
 
 
-def _numbered(prefix: str, count: int) -> pa.Array:
-    first, space = (pa.scalar(text, pa.large_string()) for text in (prefix, " "))
-    return pc.binary_join_element_wise(first, ids.as_text(np.arange(count), "row"), space)
+def _own(part: Input, name: str, convert: Callable[..., np.ndarray], dtype: Any = _TEXT) -> _Column | None:
+    variable = part.variables.get(name)
+    return _Column(variable.shape, np.dtype(dtype), convert, by_rows(variable)) if variable else None
 
 
-def _subjects(part: Input, number: int | None) -> pa.Array:
+def _filled(part: Input, value: str | bool) -> _Column:
+    dtype = np.dtype(bool if isinstance(value, bool) else _TEXT)
+    return _Column((part.sizes["sample"],), dtype, partial(np.full_like, fill_value=value, dtype=dtype))
+
+
+def _enrolment(gallery: Input) -> Any:
+    if "enrolled" in gallery.variables:
+        return _own(gallery, "enrolled", partial(as_flags, name="enrolled"), bool)
+    return InMemory((gallery.sizes["sample"],), np.dtype(bool), partial(_first_samples, gallery))
+
+
+def _first_samples(data: Input) -> np.ndarray:
+    numbers = ids.number(_text(data, "subject"))[0]
+    return np.concatenate([[True], numbers[1:] > np.maximum.accumulate(numbers)[:-1]])
+
+
+def _text(part: Input, name: str) -> pa.Array:
+    return ids.as_text(part.variables[name].whole(), name)
+
+
+def _as_ids(values: np.ndarray, name: str) -> np.ndarray:
+    return values if values.dtype == _TEXT else ids.to_numpy(ids.as_text(values, name))
+
+
+def _after(prefix: str, rows: np.ndarray) -> np.ndarray:
+    return np.char.add(f"{prefix} ", rows.astype(_TEXT))
+
+
+def _numbered(part: Input, prefix: str) -> _Column:
+    return _Column((part.sizes["sample"],), _TEXT, partial(_after, prefix))
+
+
+def _subjects(part: Input, number: int | None) -> _Column:
     """A distractor without a label is named by its row, after the number of its file if there are several."""
-    if "subject" in part.variables:
-        return ids.as_text(part.variables["subject"].whole(), "subject")
-    return _numbered("distractor" if number is None else f"distractor {number}", part.sizes["sample"])
+    own = _own(part, "subject", partial(_as_ids, name="subject"))
+    return own or _numbered(part, "distractor" if number is None else f"distractor {number}")
 
 
-def _refuse_shared_labels(parts: Sequence[Input], subjects: list[pa.Array], distractors: int) -> None:
+def _refuse_shared_labels(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> None:
     """Files that each number their people from 0 would otherwise turn strangers into mates."""
-    audited = pc.unique(pa.concat_arrays([subjects[0], *subjects[1 + distractors :]]))
-    for part, own in zip(parts[1 : 1 + distractors], subjects[1:], strict=False):
-        if len(shared := pc.unique(own.filter(pc.is_in(own, audited)))):
+    if not distractors:
+        return
+    audited = pc.unique(pa.concat_arrays([_text(part, "subject") for part in (gallery, probes) if part]))
+    for number, part in enumerate(distractors, 1):
+        if "subject" not in part.variables and not pc.any(pc.starts_with(audited, "distractor ")).as_py():
+            continue
+        subjects, count = _subjects(part, number if len(distractors) > 1 else None), part.sizes["sample"]
+        slabs = (subjects.read(np.arange(top, min(top + _SLAB, count))) for top in range(0, count, _SLAB))
+        texts = (ids.as_text(slab, "subject") for slab in slabs)
+        if len(shared := pc.unique(pa.concat_arrays([own.filter(pc.is_in(own, audited)) for own in texts]))):
             raise InputError(
                 f"{len(shared):,} subjects of {part.name}, such as {shared[0].as_py()!r}, are also in the gallery or "
                 "among the probes, and distractors must be other people. Give them other labels, or none."
             )
 
 
-def _sample_ids(parts: Sequence[Input], subjects: list[pa.Array], has_probes: bool) -> list[pa.Array] | None:
+def _sample_ids(parts: Sequence[Input], probes: Input | None) -> list[_Column]:
     """The probes keep their ids. So does the gallery, if an id in both can be one sample that must not meet itself."""
-    own = {n: ids.as_text(v.whole(), "sample_id") for n in (0, -1) if (v := parts[n].variables.get("sample_id"))}
-    if (named := -1 if has_probes else 0) not in own:
-        return None
-    found = [_numbered(f"(input {n})", len(subject)) for n, subject in enumerate(subjects)]
-    found[named] = own[named]
-    if has_probes and 0 in own:
-        at = pc.index_in(own[-1], own[0])
-        same_subject = pc.all(pc.equal(subjects[0].take(at), subjects[-1])).as_py()
-        other_mates = ids.count(subjects[-1], subjects[0]) > np.asarray(at.is_valid())
-        found[0] = own[0] if same_subject and other_mates.any() else found[0]
-    return found
+    gallery, keeping = parts[0], [len(parts) - 1 if probes else 0]
+    if "sample_id" not in (probes or gallery).variables:
+        return []
+    if probes and "sample_id" in gallery.variables:
+        at = pc.index_in(_text(probes, "sample_id"), _text(gallery, "sample_id"))
+        enrolled, searched = _text(gallery, "subject"), _text(probes, "subject")
+        other_mates = ids.count(searched, enrolled) > np.asarray(at.is_valid())
+        keeping += [0] if pc.all(pc.equal(enrolled.take(at), searched)).as_py() and other_mates.any() else []
+    own = {n: _own(parts[n], "sample_id", partial(_as_ids, name="sample_id")) for n in keeping}
+    return [own.get(n) or _numbered(part, f"(input {n})") for n, part in enumerate(parts)]
 
 
 def as_text_or_numbers(values: np.ndarray, name: str) -> np.ndarray:

@@ -6,6 +6,7 @@ needs ``subject(sample)``, and ``scores(probe, gallery)`` needs the subjects of 
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -68,6 +69,32 @@ class Variable(Protocol):
 
     def share(self, scratch: Location) -> StoredArray:
         """The values in a Zarr array that workers can read. They are copied to ``scratch`` unless already in one."""
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """Values that are read by rows, as a stored array's are. ``whole`` is called once, when they are first needed."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    whole: Callable[[], np.ndarray]
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return self.whole()
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self._values[rows]
+
+
+def by_rows(variable: Any) -> Any:
+    """The variable as something that has ``read(rows)``. Only stores and joined inputs can be read in part."""
+    return variable if hasattr(variable, "portable") else InMemory(variable.shape, variable.dtype, variable.whole)
+
+
+def is_portable(variable: Any) -> bool:
+    """Whether a task can be given the variable, and read it for itself."""
+    return getattr(variable, "portable", False)
 
 
 def axis_order(name: str, dims: tuple[Any, ...]) -> tuple[int, ...]:

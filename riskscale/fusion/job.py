@@ -84,9 +84,10 @@ def fuse(options: FuseOptions) -> Fusion:
             own, settings = scratch / str(number), scan_settings(data, matcher.metric, matcher.higher_is_better, (), 0)
             for name in scanned_variables(data):
                 data.variables[name].share(own / name)
-            source, testers = regroup(client, tile_source(data, settings, 0, own), indexes[number].testers, own)
+            testers = indexes[number].testers
+            source, moved = regroup(client, tile_source(data, settings, 0, own), testers.rows, own)
             sources.append(source)
-            indexes[number] = replace(indexes[number], testers=testers)
+            indexes[number] = replace(indexes[number], testers=replace(testers, rows=moved))
 
         if given:
             fusion, weights = (

@@ -9,5 +9,6 @@ one run, and works through it in *tiles* that are small enough for the processor
     index    who is a probe, a tester and a mate       sources/  where the tiles come from
     plan     how the work is cut into tasks            kernels/  the compiled loops
     binning  the edges of the score histogram          parts     one task, and the merging of results
+    gallery  the list of testers, in pieces
     graph    the whole scan, from start to summary
 """

@@ -12,10 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskscale.scan.index import Probes, Testers
+from riskscale.scan.index import PILOT_RUNS, Probes, Testers
 from riskscale.scan.sources import TileSource
 
-_RUNS = 4
 SAMPLED_PAIRS = 1 << 22
 _LONGEST_STRIDE = 2039
 _LADDER_SHARES = np.r_[0.97, 0.85, np.geomspace(0.7, 3e-5, 29)]  # Of the non-matches, above each level.
@@ -36,13 +35,6 @@ class Binning:
         return np.searchsorted(self.ladder, self.edges, side="right")
 
 
-def pilot_positions(count: int, run: int) -> np.ndarray:
-    """A few stretches of ``run`` positions, evenly spread, which cover the input while touching few chunks."""
-    if count <= _RUNS * run:
-        return np.arange(count)
-    return (np.linspace(0, count - run, _RUNS).astype(np.int64)[:, None] + np.arange(run)).ravel()
-
-
 def pilot_scores(source: TileSource, probes: Probes, testers: Testers, numbers: np.ndarray) -> np.ndarray:
     """The exact non-match scores of a few probes against the testers with these ``numbers``."""
     scores = np.empty((len(probes), len(testers)))
@@ -60,7 +52,7 @@ def choose_binning(mated: np.ndarray, pilot: np.ndarray, thresholds: np.ndarray,
     """
     stride = _stride(pairs)
     tail = 1 / max(256, 2 * stride)  # Thousands of sampled scores would still lie above this.
-    runs = [part for band in np.array_split(pilot, _RUNS) for part in np.array_split(band, _RUNS, axis=1)]
+    runs = [part for band in np.array_split(pilot, PILOT_RUNS) for part in np.array_split(band, PILOT_RUNS, 1)]
     tails = [np.quantile(_finite(run), 1 - tail, method="lower") for run in runs if len(_finite(run))]
     # Take the median, so that one group of look-alikes cannot raise the cut and leave the tail short of scores.
     cut = float(np.quantile(tails, 0.5, method="lower")) if tails else -math.inf

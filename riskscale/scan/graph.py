@@ -23,13 +23,13 @@ from riskscale.errors import InputError, Notice
 from riskscale.runtime.location import Location
 from riskscale.runtime.scratch import once
 from riskscale.runtime.tasks import run_all
-from riskscale.scan.binning import Binning, choose_binning, ladder_counts, pilot_positions, pilot_scores
-from riskscale.scan.index import Index, Probes, Testers
+from riskscale.scan.binning import Binning, choose_binning, ladder_counts, pilot_scores
+from riskscale.scan.index import PILOT_PROBES, PILOT_TESTERS, Index, Probes, Testers, pilot_positions
 from riskscale.scan.kernels.tally import Tally
 from riskscale.scan.labels import crowded_labels, junk_labels, median_score, pairs_within, similar_ids
 from riskscale.scan.normalise import normalised
 from riskscale.scan.parts import Job, collect, probes_file, scan_calls, scan_part
-from riskscale.scan.plan import Plan, plan_tasks, regroup, scanned_variables, tile_source
+from riskscale.scan.plan import Plan, plan_tasks, regroup_gallery, scanned_variables, tile_source
 from riskscale.scan.sources import TileSource
 from riskscale.scan.sources.candidates import summarise_lists
 from riskscale.scan.sources.embeddings import Embeddings
@@ -48,18 +48,18 @@ def scan(
         return summarise_lists(data, _warned(index, unknown, np.zeros(len(index.probes)), np.empty(0)), settings)
     for name in scanned_variables(data):
         once(scratch / f"{name}.done", partial(data.variables[name].share, scratch / name))
-    source = tile_source(data, settings, len(index.probes) * len(index.testers), scratch)
+    source = tile_source(data, settings, len(index.probes) * len(index.gallery), scratch)
     if cohort and isinstance(source, Embeddings):
         source, notices = normalised(client, source, index, cohort, scratch)
         index = replace(index, notices=(*index.notices, *notices))
     crowded = crowded_labels(index) if data.kind != "owner-tester" else {}
     pairs = [(source, *pairs_within(index, label, data.kind == "features")) for label in crowded]
     within = dict(zip(crowded, run_all(client, "Checking labels", median_score, pairs), strict=True))
-    source, testers = regroup(client, source, index.testers, scratch)
+    regrouped, gallery = regroup_gallery(client, source, index.gallery, scratch)
     probes = index.probes
-    plan = plan_tasks(source, len(probes), testers)
+    plan = plan_tasks(regrouped, len(probes), gallery)
 
-    mated, has_mate, square_norm, pilot = _prepare(client, source, index, testers, plan, scratch)
+    mated, has_mate, square_norm, pilot = _prepare(client, source, index, plan, scratch)
     index = _warned(index, within, mated, pilot)
     if data.kind == "owner-tester":
         mated = oriented(data.variables["mated_scores"].whole(), settings.sign).astype(np.float64)
@@ -71,11 +71,11 @@ def scan(
 
     types = score_types(data)
     thresholds = levels_of(settings, types)
-    binning = choose_binning(mated, pilot, thresholds, len(probes) * len(testers))
+    binning = choose_binning(mated, pilot, thresholds, len(probes) * len(gallery))
 
     # The job's folder is named after scores that were just read, so parts from a changed input are never reused.
     facts = mated.tobytes() + pilot.tobytes() + repr((plan, _LAYOUT)).encode()
-    job = Job(source, scratch / "probes", scratch / hashlib.sha256(facts).hexdigest()[:16])
+    job = Job(regrouped, scratch / "probes", scratch / hashlib.sha256(facts).hexdigest()[:16])
     panel = index.panel(mated, settings.seed)
     in_panel = np.isin(np.arange(len(probes)), panel)
 
@@ -84,13 +84,11 @@ def scan(
         panel_row = np.where(in_panel[block], np.cumsum(in_panel[block]) - 1, -1)
         rules = {"levels": levels, "panel_row": panel_row, "rung": binning.rung, **vars(binning)}
         (job.folder / f"rules-{number}").save_arrays(rules)
-    fold = index.folds(settings.seed)
-    for number, (first, stop) in enumerate(plan.runs):
-        own = {"fold": fold[first:stop], "place": index.place[first:stop], **vars(testers.span(first, stop))}
-        (job.folder / f"testers-{number}").save_arrays(own)
+    (job.folder / "fold-hashes").save_arrays({"hashes": gallery.fold_hashes})
 
     done = job.parts.files()
-    calls = [call for call in scan_calls(job, plan) if f"{call[1]}-{call[3]}" not in done]
+    calls = scan_calls(job, plan, gallery.saved(job.folder / "gallery"))
+    calls = [call for call in calls if f"{call[1]}-{call[3]}" not in done]
     if len(calls) < (total := len(plan.blocks) * len(plan.runs)):
         log.info("Resuming: %d of %d tasks were already done.", total - len(calls), total)
     run_all(client, "Scanning", scan_part, calls)
@@ -103,12 +101,11 @@ def _warned(index: Index, within: dict[str, float], mated: np.ndarray, non_match
     return replace(index, notices=(*index.notices, *junk, *similar_ids(index)))
 
 
-def _prepare(
-    client: Client, source: TileSource, index: Index, testers: Testers, plan: Plan, scratch: Location
-) -> tuple[np.ndarray, ...]:
+def _prepare(client: Client, source: TileSource, index: Index, plan: Plan, scratch: Location) -> tuple[np.ndarray, ...]:
     """What ``_prepare_block`` returns, for all the probes, and the pilot sample. One batch keeps every worker busy."""
-    probes = index.probes
-    rows, numbers = pilot_positions(len(probes), 64), pilot_positions(len(testers), 128)
+    probes, testers, numbered = index.probes, index.testers, index.numbered_probes()
+    rows = pilot_positions(len(probes), PILOT_PROBES)
+    numbers = np.searchsorted(index.numbers, pilot_positions(len(index.gallery), PILOT_TESTERS))
     calls: list[tuple[Any, ...]] = [(pilot_scores, source, probes.take(rows), testers.take(numbers), numbers)]
     of_probes, of_templates = index.occasions or (probes.sample, testers.sample)
     for block in plan.blocks:
@@ -118,7 +115,8 @@ def _prepare(
             some.rows, of_probes[block], np.where(some.mate >= 0, np.searchsorted(numbers, some.mate), -1)
         )
         mates = replace(testers, sample=of_templates).take(numbers)
-        calls.append((_prepare_block, source, some, searching, mates, probes_file(scratch / "probes", block)))
+        target = probes_file(scratch / "probes", block)
+        calls.append((_prepare_block, source, numbered.take(block), searching, mates, target))
     pilot, *blocks = run_all(client, "Finding mates", operator.call, calls)
     return *map(np.concatenate, zip(*blocks, strict=True)), pilot
 
@@ -145,10 +143,8 @@ def _summarise(
     binning: Binning,
     tally: Tally,
 ) -> ScanSummary:
-    listed = np.zeros(len(index.testers) + 1, bool)
-    listed[tally.best_tester] = True
-    position = np.cumsum(listed, dtype=np.int32) - 1
-    position[-1] = -1
+    listed = np.unique(tally.best_tester[tally.best_tester >= 0])
+    position = np.where(tally.best_tester >= 0, np.searchsorted(listed, tally.best_tester), -1).astype(np.int32)
     tally.best_score[tally.best_tester < 0] = np.nan
     tally.fold_best[tally.fold_best == -np.inf] = np.nan
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
@@ -161,13 +157,13 @@ def _summarise(
     weight = np.where(sampled, (tally.testers.sum() - pooled[~sampled].sum()) / max(1, pooled[sampled].sum()), 1)
     return ScanSummary(
         settings=settings,
-        enrolled=len(index.testers),
+        enrolled=len(index.gallery),
         notices=(*index.notices, *_unmet_mates(index, has_mate)),
         **index.probe_names(),
         has_mate=has_mate,
         mated_score=mated,
         testers=tally.testers,
-        missing=len(index.testers) - (index.probes.mate >= 0) - tally.testers,
+        missing=len(index.gallery) - (index.probes.mate >= 0) - tally.testers,
         above=tally.above[:, 0],
         tied=tally.tied[:, 0],
         censored=np.zeros(len(mated), bool),
@@ -175,8 +171,8 @@ def _summarise(
         mean=mean + binning.centre,
         std=std,
         best_score=tally.best_score,
-        best_tester=position[tally.best_tester],
-        tester_id=index.ids_at(np.flatnonzero(listed[:-1])),
+        best_tester=position,
+        tester_id=index.gallery.ids_at(listed),
         edges=binning.edges,
         non_matches=pooled * weight,
         panel_probe=panel,

@@ -3,11 +3,11 @@
 For example, features with the subjects ``a a b b c`` and no variable ``enrolled`` enrol each subject's first sample.
 The testers 0, 1 and 2 then have the rows 0, 2 and 4, and the probes are the rows 1 and 3, with the mates 0 and 1.
 
-Ids are turned into numbers here, once, so that the tasks handle only integers.
+Ids are turned into numbers here, once, so that the tasks handle only integers. The whole list of testers is the
+``gallery``, which may lie in scratch files. The index itself holds the probes, and the few testers that go with them.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
 
@@ -16,15 +16,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.data import ids
-from riskscale.data.joined import enrolled_samples
-from riskscale.data.schema import Input
+from riskscale.data.schema import Input, as_flags, by_rows, is_portable
 from riskscale.errors import InputError, Notice
 from riskscale.options.audit import Selection
-from riskscale.scan.selection import Samples, left_without_mate, occasions, without_labels
-from riskscale.summary import DRAWS
+from riskscale.runtime.pieces import Piece, Site, column, load, numbers
+from riskscale.scan.gallery import Gallery, build_gallery, tester_starts
+from riskscale.scan.samples import SampleReader
+from riskscale.scan.selection import Samples, check_labels, left_without_mate, occasions
 
 NO_LABELS = "For a gallery with no labels or no probes, use 'riskscale duplicates'."
-FOLD_TESTERS = 100_000
+PILOT_RUNS, PILOT_PROBES, PILOT_TESTERS = 4, 64, 128  # The pilot has this many runs, each of so many of either.
 PANEL_PROBES = 5_000
 
 
@@ -51,6 +52,11 @@ class Testers:
     starts: np.ndarray
     sample: np.ndarray  # For each template, the number of the probe sample that it is, or -2.
 
+    @classmethod
+    def of(cls, table: pa.Table) -> Self:
+        """From some rows of a ``Gallery``."""
+        return cls(numbers(table, "row"), tester_starts(numbers(table, "tester")), numbers(table, "sample"))
+
     def __len__(self) -> int:
         return len(self.starts) - 1
 
@@ -76,6 +82,13 @@ class Testers:
 
 @dataclass(frozen=True)
 class Index:
+    """``testers`` are the probes' mates and a few others or, if the gallery is in memory, everyone.
+
+    A probe's ``mate`` is a position among them, and ``numbers`` gives each one's number in the whole gallery.
+    """
+
+    gallery: Gallery
+    numbers: np.ndarray
     probes: Probes
     testers: Testers
     probe_subject: pa.Array
@@ -91,29 +104,9 @@ class Index:
         sample = ids.as_text(self.probes.rows, "row") if self.probe_id is None else self.probe_id
         return {"probe_subject": ids.to_numpy(self.probe_subject), "probe_id": ids.to_numpy(sample)}
 
-    @cached_property
-    def place(self) -> np.ndarray:
-        """Each tester's place in the order of the ids. It settles ties, so that the order of the rows does not."""
-        return pc.rank(self.tester_id).to_numpy().astype(np.int32) - 1
-
-    def ids_at(self, places: np.ndarray) -> np.ndarray:
-        """The ids of the testers at these places in the order of the ids."""
-        numbers = np.empty_like(self.place)
-        numbers[self.place] = np.arange(len(numbers))
-        return ids.to_numpy(self.tester_id.take(numbers[places]))
-
-    def folds(self, seed: int) -> np.ndarray:
-        """Each tester's fold: the random group of testers that it belongs to in backtests, or -1 for none.
-
-        Testers are ordered by a hash of their ids, and the first 100,000 are dealt out in turn, which keeps the folds
-        even.
-        """
-        hashed = ids.hashes(self.tester_id, seed)
-        taking_part = np.argpartition(hashed, min(FOLD_TESTERS, len(hashed)) - 1)[:FOLD_TESTERS]
-        fold = np.full(len(hashed), -1, np.int8)
-        turn = np.arange(len(taking_part))
-        fold[taking_part[np.argsort(hashed[taking_part])]] = turn % DRAWS + DRAWS * (turn % 100 >= DRAWS)
-        return fold
+    def numbered_probes(self) -> Probes:
+        """With each mate's number in the whole gallery."""
+        return replace(self.probes, mate=np.append(self.numbers, -1)[self.probes.mate])
 
     def panel(self, mated: np.ndarray, seed: int) -> np.ndarray:
         """The probes whose counts are also kept fold by fold: a seeded sample of those with a mated score.
@@ -128,20 +121,39 @@ class Index:
         return np.sort(order[np.argsort(ids.mix(subject[order] + turn.astype(np.uint64)))[:PANEL_PROBES]])
 
 
-def build_index(data: Input, rules: Selection | None = None) -> Index:
-    rules = rules or Selection()
-    probes, templates = without_labels(data, *(_of_features if data.kind == "features" else _of_scores)(data), rules)
-    if not len(probes.rows) or not len(templates.rows):
+def pilot_positions(count: int, run: int) -> np.ndarray:
+    """A few stretches of ``run`` positions, evenly spread, which cover the input while touching few chunks."""
+    if count <= PILOT_RUNS * run:
+        return np.arange(count)
+    return (np.linspace(0, count - run, PILOT_RUNS).astype(np.int64)[:, None] + np.arange(run)).ravel()
+
+
+def build_index(data: Input, rules: Selection | None = None, seed: int = 0, site: Site | None = None) -> Index:
+    """Without a ``site``, the whole gallery is held in this process."""
+    check_labels(data, rules := rules or Selection())
+    is_matrix = data.kind != "features"
+    reader = SampleReader.of(data, "gallery" if is_matrix else "sample", rules)
+    probe_side = SampleReader.of(data, "probe", rules) if is_matrix else None
+    # The summary of candidate lists names every subject, so nothing would be gained by pieces.
+    site = site if site and data.kind != "candidates" else Site()
+    gallery, searching = build_gallery(reader, probe_side, seed, site)
+    if not len(searching) or not len(gallery):
         raise InputError(
-            f"No probe has a mate: {'every' if len(templates.rows) else 'no'} sample is enrolled. Some subject needs "
+            f"No probe has a mate: {'every' if len(gallery) else 'no'} sample is enrolled. Some subject needs "
             "both an enrolled sample and another one; see --probes, or the variable 'enrolled'. " + NO_LABELS
         )
-    index = (
-        _assemble(probes, templates)
-        if rules.ignore_same is None
-        else _ignoring(data, probes, templates, rules.ignore_same)
-    )
-    index = _with_ids_checked(data, index)
+    probes = Samples.of(searching)
+    if gallery.site.scratch:
+        subjects = pa.concat_arrays([pc.unique(probes.subject), pa.array(gallery.largest, pa.large_string())])
+        same_sample = np.arange(0 if probes.id is None else len(probes.id), dtype=np.int32)
+        held = gallery.whole_testers(
+            subject=subjects, tester=pilot_positions(len(gallery), PILOT_TESTERS), sample=same_sample
+        )
+    else:
+        held = load(gallery.pieces[0])
+    index = _with_ids_checked(data, _assemble(gallery, probes, held))
+    if rules.ignore_same is not None:
+        index = _ignoring(data, index, probes, Samples.of(held), rules.ignore_same)
     if data.kind != "owner-tester":
         if not (index.probes.mate >= 0).any():
             raise InputError(
@@ -150,52 +162,43 @@ def build_index(data: Input, rules: Selection | None = None) -> Index:
                 + NO_LABELS
                 * (data.kind == "features")
             )
-        if len(index.testers) < 2:
+        if len(gallery) < 2:
             raise InputError("Only one subject is enrolled, and a gallery size must be at least 2. Enrol others.")
     return index
 
 
 def note_training(index: Index, data: Input) -> Index:
     """Warn if the input says that a transform was trained on some of its samples."""
-    if data.kind != "features" or "trained_on" not in data.variables or not (seen := data.flags("trained_on")).any():
+    if data.kind != "features" or "trained_on" not in data.variables:
         return index
+    flags = by_rows(data.variables["trained_on"])
+    probes = as_flags(flags.read(index.probes.rows), "trained_on").sum()
+    templates = sum(index.gallery.each(_count_trained, flags, here=not is_portable(flags)))
     message = (
-        f"The transform was trained on at least {seen[index.probes.rows].sum():,} of the probes and "
-        f"{seen[index.testers.rows].sum():,} of the templates, which flatters the rates. Audit unseen samples."
+        f"The transform was trained on at least {probes:,} of the probes and "
+        f"{templates:,} of the templates, which flatters the rates. Audit unseen samples."
     )
-    return replace(index, notices=(*index.notices, Notice("trained-on", message)))
+    return replace(index, notices=(*index.notices, Notice("trained-on", message))) if probes or templates else index
 
 
-def _text(data: Input, name: str) -> pa.Array | None:
-    return ids.as_text(data.variables[name].whole(), name) if name in data.variables else None
+def _count_trained(piece: Piece, flags: Any) -> int:
+    return int(as_flags(flags.read(numbers(load(piece), "row")), "trained_on").sum())
 
 
-def _of_features(data: Input) -> tuple[Samples, Samples]:
-    subject = ids.as_text(data.variables["subject"].whole(), "subject")
-    every, enrolled = (
-        Samples(np.arange(len(subject)), subject, _text(data, "sample_id")),
-        enrolled_samples(data, subject),
-    )
-    return every.take(np.flatnonzero(~enrolled)), every.take(np.flatnonzero(enrolled))
-
-
-def _of_scores(data: Input) -> tuple[Samples, Samples]:
-    def side(name: str) -> Samples:
-        rows, subject = np.arange(data.sizes[name]), _text(data, f"{name}_subject")
-        return Samples(rows, ids.as_text(rows, name) if subject is None else subject, _text(data, f"{name}_id"))
-
-    return side("probe"), side("gallery")
-
-
-def _ignoring(data: Input, probes: Samples, templates: Samples, attribute: str) -> Index:
+def _ignoring(data: Input, index: Index, probes: Samples, templates: Samples, attribute: str) -> Index:
     of_probes, of_templates = occasions(data, probes, templates, attribute)
     if not len(kept := np.flatnonzero(~left_without_mate(probes, templates, of_probes, of_templates))):
         raise InputError(
             f"Every probe has the same {attribute} as all of its mates. Enrol others, or drop --ignore-same."
         )
-    index = _assemble(probes.take(kept), templates)
-    in_order = of_templates[np.searchsorted(templates.rows, index.testers.rows)]
-    return replace(index, occasions=(of_probes[kept], in_order), left_out=len(probes.rows) - len(kept))
+    return replace(
+        index,
+        probes=index.probes.take(kept),
+        probe_subject=probes.subject.take(kept),
+        probe_id=probes.id and probes.id.take(kept),
+        occasions=(of_probes[kept], of_templates),
+        left_out=len(probes.rows) - len(kept),
+    )
 
 
 def _with_ids_checked(data: Input, index: Index) -> Index:
@@ -219,20 +222,17 @@ def _with_ids_checked(data: Input, index: Index) -> Index:
     return replace(index, notices=tuple(notices))
 
 
-def _assemble(probes: Samples, templates: Samples) -> Index:
-    """Number the subjects and samples, and group the templates by tester."""
-    if blank := pc.sum(pc.equal(templates.subject, "")).as_py():
-        raise InputError(f"{blank:,} enrolled templates have an empty subject id. Give each one its subject.")
-    tester, tester_id = ids.number(templates.subject)
-    order = np.argsort(tester, kind="stable")
-    starts = np.concatenate([[0], np.cumsum(np.bincount(tester))])
-    probe_sample, template_sample = np.full(len(probes.rows), -1, np.int32), np.full(len(order), -2, np.int32)
-    if probes.id is not None and templates.id is not None:
-        probe_sample, distinct = ids.number(probes.id)
-        template_sample = pc.index_in(templates.id, value_set=distinct).fill_null(-2).to_numpy()[order]
+def _assemble(gallery: Gallery, probes: Samples, held: pa.Table) -> Index:
+    testers = Testers.of(held)
+    tester_id = column(held, "subject").take(testers.starts[:-1])
+    sample = np.full(len(probes.rows), -1, np.int32)
+    if probes.id is not None and "id" in held.column_names:
+        sample = ids.number(probes.id)[0]
     return Index(
-        Probes(probes.rows, probe_sample, ids.find(probes.subject, tester_id)),
-        Testers(templates.rows[order], starts, template_sample),
+        gallery,
+        numbers(held, "tester")[testers.starts[:-1]],
+        Probes(probes.rows, sample, ids.find(probes.subject, tester_id)),
+        testers,
         probes.subject,
         probes.id,
         tester_id,

@@ -11,12 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from riskscale.data import ids
 from riskscale.errors import Notice
+from riskscale.runtime.location import Location
+from riskscale.runtime.pieces import Piece, column, gather, keep, load, scatter
+from riskscale.scan.gallery import LARGEST
 from riskscale.scan.index import Index, Probes, Testers
 from riskscale.scan.sources import TileSource
 
 log = logging.getLogger("riskscale")
-_MOST_LABELS, _LEAST_SAMPLES, _FAR_MORE, _PAIRS = 3, 8, 3, 128
+_MOST_LABELS, _LEAST_SAMPLES, _FAR_MORE, _PAIRS = LARGEST - 1, 8, 3, 128
 _NOBODY = re.compile(
     r"-\d+|0+|unknown|unlabell?ed|none|null|nan|n/?a|junk|other|distractors?|background|", re.IGNORECASE
 )
@@ -24,22 +28,45 @@ _NOBODY = re.compile(
 
 def similar_ids(index: Index) -> Iterator[Notice]:
     """Ids such as "Zoë" and "zoë", or "ë" as one character and as two, count as different people."""
-    every = pa.concat_arrays([index.tester_id, pc.unique(index.probe_subject.filter(index.probes.mate < 0))])
-    folded = pc.utf8_lower(every)
-    if not pc.all(pc.string_is_ascii(every)).as_py():
-        folded = pa.array([normalize("NFKC", name).casefold() for name in every.to_pylist()], every.type)
-    changed = pc.not_equal(every, folded)
-    if not pc.any(changed).as_py():
+    site, searching = index.gallery.site, pa.table({"subject": index.probe_subject})
+    pieces = [*index.gallery.pieces, keep(searching, site.file("probe-subjects"))]
+    if not any(site.run(_has_other_forms, [(piece,) for piece in pieces])):
         return
-    spellings = pa.table({"id": every, "folded": folded}).filter(pc.is_in(folded, folded.filter(changed)))
-    groups = spellings.group_by("folded", use_threads=False).aggregate([("id", "distinct")])["id_distinct"]
-    if len(groups := groups.filter(pc.greater(pc.list_value_length(groups), 1))):
+    calls = [(piece, len(index.gallery.pieces), site.file(f"by-form/{n}")) for n, piece in enumerate(pieces)]
+    found = site.run(_spellings, [(piece,) for piece in gather(site.run(_by_plain_form, calls)).values()])
+    if count := sum(each for each, _ in found):
         message = (
-            f"{len(groups):,} subject ids are spelt in more than one way, by letter case or Unicode form, and each "
+            f"{count:,} subject ids are spelt in more than one way, by letter case or Unicode form, and each "
             "spelling counts as another person. If they are one person, spell the id in one way."
         )
-        log.warning("For example, %s.", " and ".join(map(ascii, groups[0].as_py()[:2])))
+        log.warning("For example, %s.", " and ".join(map(ascii, max(found)[1])))
         yield Notice("similar-ids", message)
+
+
+def _plain_forms(piece: Piece) -> tuple[pa.Array, pa.Array]:
+    """The subject ids, and the same in lower case and one Unicode form."""
+    subject = column(load(piece), "subject")
+    if pc.all(pc.string_is_ascii(subject)).as_py():
+        return subject, pc.ascii_lower(subject)
+    return subject, pa.array([normalize("NFKC", name).casefold() for name in subject.to_pylist()], subject.type)
+
+
+def _has_other_forms(piece: Piece) -> bool:
+    return not pa.Array.equals(*_plain_forms(piece))
+
+
+def _by_plain_form(piece: Piece, count: int, folder: Location | None) -> dict[int, Piece]:
+    subject, plain = _plain_forms(piece)
+    return scatter(pa.table({"subject": subject, "plain": plain}), ids.hashes(plain, 0) % count, folder)
+
+
+def _spellings(piece: Piece) -> tuple[int, list[str]]:
+    """How many ids have several spellings, and two spellings of one of them."""
+    table = load(piece)
+    numbered, subject = ids.number(column(table, "subject"))
+    plain = ids.number(column(table, "plain"))[0][np.unique(numbered, return_index=True)[1]]
+    several = np.flatnonzero(np.bincount(plain) > 1)
+    return len(several), subject.filter(np.isin(plain, several[:1]))[:2].to_pylist()
 
 
 def crowded_labels(index: Index) -> dict[str, int]:

@@ -7,9 +7,9 @@ once, into scratch, and the scan subtracts them as it goes.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from distributed import Client
 
@@ -19,6 +19,7 @@ from riskscale.data.joined import as_labels
 from riskscale.data.schema import Input
 from riskscale.errors import InputError, Notice
 from riskscale.runtime.location import Location
+from riskscale.runtime.pieces import column
 from riskscale.runtime.scratch import once
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.index import Index
@@ -80,8 +81,8 @@ def _overlap(index: Index, cohort: Input, copies: int) -> Iterator[Notice]:
     found = [f"{copies:,} audited samples are in it"] if copies else []
     if "subject" in cohort.variables:
         labels = pc.unique(ids.as_text(as_labels(cohort.variables["subject"].whole()), "subject"))
-        audited = map(partial(ids.find, labels), (index.tester_id, pc.unique(index.probe_subject)))
-        if shared := int((np.maximum(*audited) >= 0).sum()):
+        enrolled = column(index.gallery.whole_testers(subject=labels), "subject")
+        if shared := pc.sum(pc.is_in(labels, pa.concat_arrays([enrolled, index.probe_subject]))).as_py():
             found.append(f"{shared:,} of its subject ids are audited too")
     if found:
         message = f"The cohort should be of other people, but {' and '.join(found)}. That distorts their scores."

@@ -4,7 +4,7 @@ A task scans a block of probes against a run of testers, and saves its tally as 
 are these, and a scan that is resumed skips every task whose part exists:
 
     rules-BLOCK      what to count for these probes
-    testers-RUN      the templates of these testers
+    fold-hashes      which testers take part in backtests
     best-BLOCK       these probes' best scores so far
     parts/BLOCK-RUN  one task's tally
 """
@@ -17,7 +17,9 @@ import numpy as np
 from distributed import Client
 
 from riskscale.runtime.location import Location
+from riskscale.runtime.pieces import Piece, load, numbers
 from riskscale.runtime.tasks import run_all, run_tasks
+from riskscale.scan.gallery import Gallery, folds
 from riskscale.scan.index import Probes, Testers
 from riskscale.scan.kernels.tally import BEST, FOLD_BEST, Rules, Tally, merge, merge_best, merge_fold_best
 from riskscale.scan.kernels.tiles import tally_tiles
@@ -45,21 +47,21 @@ def probes_file(folder: Location, block: slice) -> Location:
     return folder / f"{block.start}-{block.stop}"
 
 
-def scan_calls(job: Job, plan: Plan) -> list[tuple[Job, int, slice, int, int]]:
+def scan_calls(job: Job, plan: Plan, gallery: Gallery) -> list[tuple[Job, int, slice, int, Piece, int, int]]:
     """The arguments of every ``scan_part``. Each block's first run comes early, so later ones know its best scores."""
     return [
-        (job, block, probes, run, first_tester)
-        for run, (first_tester, _) in enumerate(plan.runs)
+        (job, block, probes, run, gallery.holding(first, stop), first, stop)
+        for run, (first, stop) in enumerate(plan.runs)
         for block, probes in enumerate(plan.blocks)
     ]
 
 
-def scan_part(job: Job, block: int, rows: slice, run: int, first_tester: int) -> None:
+def scan_part(job: Job, block: int, rows: slice, run: int, holding: Piece, first_tester: int, stop: int) -> None:
     if (part := job.parts / f"{block}-{run}").stamp():  # Dask repeats a finished task if its worker dies.
         return
-    of_probes, of_testers = probes_file(job.probes, rows).load_arrays(), (job.folder / f"testers-{run}").load_arrays()
-    loaded, fold, place = of_probes.pop("loaded"), of_testers.pop("fold"), of_testers.pop("place")
-    probes, testers = Probes(**of_probes), Testers(**of_testers)
+    of_probes = probes_file(job.probes, rows).load_arrays()
+    testers, fold, place = _run(job, holding, first_tester, stop)
+    loaded, probes = of_probes.pop("loaded"), Probes(**of_probes)
     saved, best_file = (job.folder / f"rules-{block}").load_arrays(), job.folder / f"best-{block}"
     best = _best_so_far(best_file, saved["panel_row"])
     saved["floor"] = np.nextafter(best["scores"][..., -1], -np.inf)
@@ -73,6 +75,14 @@ def scan_part(job: Job, block: int, rows: slice, run: int, first_tester: int) ->
         merge_best(best["scores"], np.empty_like(tally.best_tester), tally.best_score, tally.best_tester)
         merge_fold_best(best["fold_best"].reshape(-1), tally.fold_best.reshape(-1))
         best_file.save_arrays(best | {"runs": np.append(best["runs"], run)})
+
+
+def _run(job: Job, holding: Piece, first: int, stop: int) -> tuple[Testers, np.ndarray, np.ndarray]:
+    """These testers, with the fold and the place of each."""
+    table = load(holding)
+    testers = Testers.of(table := table[slice(*np.searchsorted(numbers(table, "tester"), [first, stop]).tolist())])
+    hashes, place = (numbers(table, name)[testers.starts[:-1]] for name in ("hash", "place"))
+    return testers, folds(hashes, (job.folder / "fold-hashes").load_arrays()["hashes"]), place
 
 
 def _best_so_far(file: Location, panel_row: np.ndarray) -> dict[str, np.ndarray]:

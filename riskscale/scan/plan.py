@@ -18,9 +18,10 @@ from riskscale.data.schema import Input
 from riskscale.errors import InputError, whole_number
 from riskscale.options.audit import check_thresholds
 from riskscale.runtime.location import Location
+from riskscale.runtime.pieces import Piece, load, numbers
 from riskscale.runtime.scratch import once
 from riskscale.runtime.tasks import run_all
-from riskscale.scan.index import Testers
+from riskscale.scan.gallery import Gallery
 from riskscale.scan.kernels.vectors import METRICS
 from riskscale.scan.sources import TileSource
 from riskscale.scan.sources.embeddings import WIDTHS, Embeddings, Quantised
@@ -41,15 +42,15 @@ class Plan:
     runs: list[tuple[int, int]]  # Of testers.
 
 
-def plan_tasks(source: TileSource, probes: int, testers: Testers) -> Plan:
+def plan_tasks(source: TileSource, probes: int, gallery: Gallery) -> Plan:
     """Enough tasks to keep a cluster busy, each long enough to repay its start and short enough to redo."""
-    work = probes * len(testers.rows) * source.cost
+    work = probes * gallery.templates * source.cost
     each = np.clip(work / _FEWEST_TASKS, _LEAST_TASK, np.clip(work / _MOST_TASKS, _USUAL_TASK, _LONGEST_TASK))
     pairs = dask.config.get("riskscale.task-comparisons", None) or each / source.cost
-    height = max(1, min(probes, source.block_probes, int(pairs) // min(len(testers.rows), source.slab_templates)))
+    height = max(1, min(probes, source.block_probes, int(pairs) // min(gallery.templates, source.slab_templates)))
     slabs = max(1, round(pairs / height / source.slab_templates))
     blocks = [slice(top, min(top + height, probes)) for top in range(0, probes, height)]
-    return Plan(blocks, testers.cuts(slabs * source.slab_templates))
+    return Plan(blocks, gallery.cuts(slabs * source.slab_templates))
 
 
 def scanned_variables(data: Input) -> list[str]:
@@ -93,21 +94,45 @@ def scan_settings(
     return ScanSettings(metric, bool(higher_is_better), check_thresholds(thresholds), whole_number(seed, "--seed", 0))
 
 
-def regroup(client: Client, source: TileSource, testers: Testers, scratch: Location) -> tuple[TileSource, Testers]:
+def regroup_gallery(
+    client: Client, source: TileSource, gallery: Gallery, scratch: Location
+) -> tuple[TileSource, Gallery]:
+    """``regroup``, which the client needs every template's row for, unless the workers find that it is not needed."""
+    if gallery.in_order or not _is_scattered(gallery.each(_chunks_of_piece, source)):
+        return source, gallery
+    source, rows = regroup(client, source, np.concatenate(gallery.each(_rows)), scratch)
+    return source, gallery.saved(scratch / "moved", rows)
+
+
+def _rows(piece: Piece) -> np.ndarray:
+    return numbers(load(piece), "row")
+
+
+def _chunks_of_piece(piece: Piece, source: TileSource) -> list[np.ndarray]:
+    return _chunks_read(_rows(piece), source)
+
+
+def _chunks_read(rows: np.ndarray, source: TileSource) -> list[np.ndarray]:
+    """The chunks that the scan would read for each slab of these templates."""
+    chunk, slab = rows // source.gallery[0].chunks[source.gallery_axis], source.slab_templates
+    return [np.unique(chunk[start : start + slab]) for start in range(0, len(chunk), slab)]
+
+
+def _is_scattered(reads: list[list[np.ndarray]]) -> bool:
+    chunks = np.concatenate([slab for piece in reads for slab in piece])
+    return len(chunks) > _MOST_READS * len(np.unique(chunks))
+
+
+def regroup(client: Client, source: TileSource, rows: np.ndarray, scratch: Location) -> tuple[TileSource, np.ndarray]:
     """Copy the gallery with each tester's templates together, if the store has them scattered.
 
     A store that is sorted by camera, say, has a subject's templates in many chunks, and every task would read them all.
     So each large piece of the gallery is sorted by tester and copied to scratch in small chunks. A run of testers is
-    then one short stretch of each piece. Returns the source and the testers to scan in place of those given.
+    then one short stretch of each piece. Returns the source and the templates' rows to use in place of those given.
     """
-    axis, rows = source.gallery_axis, testers.rows
-    if (np.diff(rows) > 0).all():
-        return source, testers
-    chunk = rows // source.gallery[0].chunks[axis]
-    slabs = [chunk[start : start + source.slab_templates] for start in range(0, len(rows), source.slab_templates)]
-    if sum(len(np.unique(slab)) for slab in slabs) <= _MOST_READS * len(np.unique(chunk)):
-        return source, testers
-
+    if (np.diff(rows) > 0).all() or not _is_scattered([_chunks_read(rows, source)]):
+        return source, rows
+    axis = source.gallery_axis
     shard = list(source.gallery[0].shape)
     if axis:
         shard[0] = min(source.gallery[0].chunks[0], source.block_probes)
@@ -127,7 +152,7 @@ def regroup(client: Client, source: TileSource, testers: Testers, scratch: Locat
         for start in range(0, len(rows), piece):
             calls += [(array, copy, band, start, rows[order[start : start + piece]]) for band in bands]
     once(scratch / "regrouped.done", partial(run_all, client, "Regrouping", _copy, calls))
-    return replace(source, gallery=tuple(copies)), replace(testers, rows=np.argsort(order))
+    return replace(source, gallery=tuple(copies)), np.argsort(order)
 
 
 def _copy(array: StoredArray, copy: StoredArray, band: slice | None, start: int, templates: np.ndarray) -> None:

@@ -1,7 +1,6 @@
-"""Apply the user's rules on who takes part: labels that are nobody, and mates that a probe may not meet."""
+"""Find the attributes that the user names, and apply the rule on mates that a probe may not meet."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -10,9 +9,10 @@ import pyarrow.compute as pc
 
 from riskscale.data import ids
 from riskscale.data.joined import as_labels
-from riskscale.data.schema import VARIABLES, Input, Variable
+from riskscale.data.schema import VARIABLES, Input, Variable, by_rows
 from riskscale.errors import InputError
 from riskscale.options.audit import Selection
+from riskscale.runtime.pieces import column, numbers
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,10 @@ class Samples:
     subject: pa.Array
     id: pa.Array | None
 
-    def take(self, chosen: np.ndarray) -> Self:
-        return type(self)(
-            self.rows[chosen], self.subject.take(chosen), None if self.id is None else self.id.take(chosen)
-        )
-
-    def labelled(self, labels: Sequence[str]) -> np.ndarray:
-        return np.asarray(pc.is_in(self.subject, pa.array(labels, pa.large_string())))
+    @classmethod
+    def of(cls, table: pa.Table) -> Self:
+        own = column(table, "id") if "id" in table.column_names else None
+        return cls(numbers(table, "row"), column(table, "subject"), own)
 
 
 def attributes(data: Input, side: str) -> dict[str, Variable]:
@@ -60,31 +57,12 @@ def attribute(data: Input, asked: str, side: str, flag: str) -> str:
     return found[0]
 
 
-def without_labels(data: Input, probes: Samples, templates: Samples, rules: Selection) -> tuple[Samples, Samples]:
-    """Drop the samples of ``leave_out``, and make a subject of each sample of ``as_distractors``."""
-    if not (labels := (*rules.leave_out, *rules.as_distractors)):
-        return probes, templates
-    _need_pairs(data, "--leave-out" if rules.leave_out else "--as-distractors")
+def check_labels(data: Input, rules: Selection) -> None:
+    if labels := (*rules.leave_out, *rules.as_distractors):
+        _need_pairs(data, "--leave-out" if rules.leave_out else "--as-distractors")
     for label in labels:
         if labels.count(label) > 1:
             raise InputError(f"The label {label!r} is in both --leave-out and --as-distractors. Choose one.")
-        if not (probes.labelled([label]).any() or templates.labelled([label]).any()):
-            raise InputError(
-                f"No sample has the label {label!r}, and a label is like {probes.subject[0].as_py()!r}. Check it."
-            )
-    sides = [templates.take(np.flatnonzero(~templates.labelled(labels)))]
-    for side in (templates, probes) if data.kind == "features" else (templates,):  # A row of scores cannot be enrolled.
-        some = side.take(np.flatnonzero(side.labelled(rules.as_distractors)))
-        names = pc.binary_join_element_wise(
-            some.subject, ids.as_text(some.rows, "row"), pa.scalar(" #", pa.large_string())
-        )
-        sides.append(replace(some, subject=names))
-    joined = Samples(
-        np.concatenate([side.rows for side in sides]),
-        pa.concat_arrays([side.subject for side in sides]),
-        None if templates.id is None else pa.concat_arrays([side.id for side in sides]),
-    )
-    return probes.take(np.flatnonzero(~probes.labelled(labels))), joined.take(np.argsort(joined.rows))
 
 
 def occasions(data: Input, probes: Samples, templates: Samples, asked: str) -> tuple[np.ndarray, np.ndarray]:
@@ -95,12 +73,12 @@ def occasions(data: Input, probes: Samples, templates: Samples, asked: str) -> t
     _need_pairs(data, "--ignore-same")
     sides = {"probe": probes, "gallery": templates}
     values = [
-        as_labels(data.variables[attribute(data, asked, name, "--ignore-same")].whole()[side.rows])
+        as_labels(by_rows(data.variables[attribute(data, asked, name, "--ignore-same")]).read(side.rows))
         for name, side in sides.items()
     ]
     text = np.concatenate(values)
-    numbers = np.where(text == "", len(text) + np.arange(len(text)), ids.number(ids.as_text(text, asked))[0])
-    of_probes, of_templates = np.split(numbers, [len(probes.rows)])
+    numbered = np.where(text == "", len(text) + np.arange(len(text)), ids.number(ids.as_text(text, asked))[0])
+    of_probes, of_templates = np.split(numbered, [len(probes.rows)])
     if probes.id is not None and templates.id is not None:  # A sample that is on both sides still must not meet itself.
         itself = pc.index_in(templates.id, probes.id).fill_null(-1).to_numpy()
         of_templates = np.where(itself >= 0, of_probes[itself], of_templates)

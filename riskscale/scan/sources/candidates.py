@@ -5,6 +5,7 @@ is known only to be worse than 20. Such a probe is marked ``censored``.
 """
 
 import numpy as np
+import pyarrow.compute as pc
 
 from riskscale.data import ids
 from riskscale.data.schema import Input
@@ -52,7 +53,7 @@ def summarise_lists(data: Input, index: Index, settings: ScanSettings) -> ScanSu
     ends_in_a_tie = (scores == last[:, None]).sum(axis=1) > 1
     censored = ((mated < last) | (mated == last) & (ends_in_a_tie | _tend_to_tie(scores))) & (listed < enrolled)
     scores[own] = np.nan
-    place = index.place[tester]
+    place = (pc.rank(index.tester_id).to_numpy().astype(np.int32) - 1)[tester]
     order = np.lexsort((place, -scores))[:, :BEST]
     best, best_tester = np.full((probes, BEST), np.nan), np.full((probes, BEST), -1, np.int32)
     best[:, : order.shape[1]], best_tester[:, : order.shape[1]] = (
@@ -85,7 +86,7 @@ def summarise_lists(data: Input, index: Index, settings: ScanSettings) -> ScanSu
         std=np.full(probes, np.nan),
         best_score=best,
         best_tester=np.where(np.isnan(best), -1, best_tester),
-        tester_id=index.ids_at(np.arange(enrolled)),
+        tester_id=index.gallery.ids_at(np.arange(enrolled)),
         edges=edges,
         non_matches=bins,
         panel_probe=np.empty(0, np.int64),
