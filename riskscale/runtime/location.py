@@ -281,11 +281,15 @@ class Location:
                     Path(folder).rmdir()
 
     def save_arrays(self, arrays: Mapping[str, Any]) -> None:
-        """Write named arrays to one scratch file, compressed and with a checksum."""
+        """Write named arrays to one scratch file, compressed and with a checksum.
+
+        A line of JSON gives their types and shapes, and their bytes follow. NumPy's own format will not do: its header
+        is parsed by ``ast``, which some releases of Python 3.11 cannot use in two threads at once (CPython gh-106905).
+        """
         arrays, buffer = {name: np.asarray(values) for name, values in arrays.items()}, io.BytesIO()
-        buffer.write(json.dumps(list(arrays)).encode() + b"\n")
-        for values in arrays.values():
-            np.save(buffer, values, allow_pickle=False)
+        header = {name: (values.shape, values.dtype.str) for name, values in arrays.items()}
+        buffer.write(json.dumps(header).encode() + b"\n")
+        buffer.writelines(values.ravel().view(np.uint8).data for values in arrays.values())
         self.write(_BUNDLES.encode(buffer.getbuffer()))
 
     def load_arrays(self) -> dict[str, np.ndarray]:
@@ -297,7 +301,10 @@ class Location:
             raise DamagedScratchError(
                 f"{self} was damaged, and has been removed. Run the same command again."
             ) from None
-        return {name: np.load(buffer, allow_pickle=False) for name in json.loads(buffer.readline())}
+        arrays = {name: np.empty(*layout) for name, layout in json.loads(buffer.readline()).items()}
+        for values in arrays.values():
+            buffer.readinto(values.ravel().view(np.uint8).data)
+        return arrays
 
     @contextmanager
     def _object(self) -> Iterator[tuple[Any, str]]:

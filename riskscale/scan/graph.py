@@ -37,7 +37,7 @@ from riskscale.scan.sources.stored import oriented, score_types
 from riskscale.summary import ScanSettings, ScanSummary, levels_of
 
 log = logging.getLogger("riskscale")
-_LAYOUT = 3  # The version of the parts' format. Parts of another version are not resumed from.
+_LAYOUT = 4  # The version of the parts' format. Parts of another version are not resumed from.
 
 
 def scan(
