@@ -12,7 +12,6 @@ from riskscale.options.audit import (
     CompareOptions,
     DemoOptions,
     DuplicatesOptions,
-    FuseOptions,
     HistoryOptions,
     PlanOptions,
     PredictOptions,
@@ -20,6 +19,7 @@ from riskscale.options.audit import (
     SampleSizeOptions,
 )
 from riskscale.options.data import ImportOptions, SimulateOptions, VerifyOptions
+from riskscale.options.fusion import FuseOptions
 from riskscale.options.tbt import ApplyOptions, EvaluateOptions, TrainOptions
 from riskscale.tables import Block, Table
 from riskscale.wording import percent

@@ -19,7 +19,7 @@ from riskscale.errors import InputError
 from riskscale.fusion.lineup import lined_up
 from riskscale.fusion.mapping import FOLDS, Matcher, fitted, logistic_weights
 from riskscale.options import PathLike, takes
-from riskscale.options.audit import FuseOptions
+from riskscale.options.fusion import FuseOptions
 from riskscale.result import Document
 from riskscale.runtime.location import Location
 from riskscale.runtime.scratch import cluster_for

@@ -58,6 +58,13 @@ def several(values: Any) -> tuple[Any, ...]:
     return (values,) if isinstance(values, str) or not isinstance(values, Iterable) else tuple(values)
 
 
+def sources(given: Any, _: str) -> list[Any]:
+    """In Python, a tuple of features and their subjects is one source, and any other tuple or list is several."""
+    is_pair = isinstance(given, tuple) and len(given) == 2 and hasattr(given[0], "ndim")
+    is_pair = is_pair and getattr(given[1], "ndim", 1) == 1 and not isinstance(given[1], str | os.PathLike)
+    return list(given) if isinstance(given, list | tuple) and not is_pair else [given]
+
+
 def whole(least: int, most: int = 10**15) -> Callable[[Any, str], int]:
     return lambda value, flag: whole_number(value, flag, least, most)
 

@@ -1,9 +1,8 @@
 """The options of ``audit``, and of the commands that read finished audits."""
 
 import math
-import os
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, MISSING, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Real
 from typing import Any
 
@@ -26,12 +25,13 @@ from riskscale.options import (
     one_of,
     option,
     several,
+    sources,
     whole,
 )
 from riskscale.options.gates import MAX_RANK, MAX_SIZE, Gates
 
 METRICS = ("cosine", "euclidean", "dot")
-_MAX_VALUES, _MAX_THRESHOLDS, _MAX_TARGETS, _MAX_MATCHERS = 200, 32, 8, 16
+_MAX_VALUES, _MAX_THRESHOLDS, _MAX_TARGETS = 200, 32, 8
 
 
 def _whole_numbers(least: int, most: int) -> Callable[[Any, str], tuple[int, ...]]:
@@ -113,13 +113,6 @@ class Questions(ThresholdQuestions):
     )
 
 
-def _sources(given: Any, _: str) -> list[Any]:
-    """In Python, a tuple of features and their subjects is one source, and any other tuple or list is several."""
-    is_pair = isinstance(given, tuple) and len(given) == 2 and hasattr(given[0], "ndim")
-    is_pair = is_pair and getattr(given[1], "ndim", 1) == 1 and not isinstance(given[1], str | os.PathLike)
-    return list(given) if isinstance(given, list | tuple) and not is_pair else [given]
-
-
 def _labels(given: Any, _: str) -> tuple[str, ...]:
     return tuple(sorted({str(label) for label in several(given)}))
 
@@ -130,7 +123,7 @@ class Selection(Reads):
 
     probes: Any = option("features to search with; every sample of the input is then enrolled", "FILE", recorded=False)
     distractors: Sources = option(
-        "features of other people, to enrol too; they need no labels", "FILE", (), check=_sources, recorded=False
+        "features of other people, to enrol too; they need no labels", "FILE", (), check=sources, recorded=False
     )
     ignore_same: str | None = option("a probe does not meet its own templates that share this attribute", "ATTRIBUTE")
     leave_out: Names = option("leave out every sample with these labels, such as -1", "LABEL,...", (), check=_labels)
@@ -202,33 +195,6 @@ class AuditOptions(_Audits, Selection, Questions):
 
 
 @dataclass(frozen=True)
-class FuseOptions(Writes, Reads):
-    inputs: Sources = option(
-        "the scores or features of two or more matchers", "INPUT", MISSING, check=_sources, positional=True
-    )
-    out: PathLike = an_output("the store of fused scores to write", "STORE")
-    _: KW_ONLY
-    method: str | None = option("tail (the default), z or logistic", "NAME", check=one_of("tail", "z", "logistic"))
-    mapping: PathLike | None = option(
-        "apply the mapping of this earlier fusion, to the same matchers in order", "STORE"
-    )
-    metric: Names = option(
-        "cosine (the default), euclidean or dot: one for all the inputs of features, or one for each",
-        "NAME,...",
-        (),
-        check=lambda names, flag: tuple(one_of(*METRICS)(name, flag) for name in several(names)),
-    )
-    higher_is_better: bool | None = option("whether scores that do not state their direction are similarities")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not 2 <= len(self.inputs) <= _MAX_MATCHERS:
-            raise InputError(f"Fusion takes from 2 to {_MAX_MATCHERS} inputs, not {len(self.inputs)}.")
-        if self.mapping is not None and (self.method or self.metric or self.higher_is_better is not None):
-            raise InputError("--mapping fixes the method, the metrics and the directions. Drop the flags for those.")
-
-
-@dataclass(frozen=True)
 class PredictOptions(Questions):
     folder: PathLike = argument("a finished audit", "DIR")
 
@@ -246,7 +212,7 @@ class CompareOptions(Options):
     old: PathLike = argument("the earlier audit", "OLD_DIR")
     new: PathLike = argument("the later audit", "NEW_DIR")
     more: Sources = option(
-        "further audits, to rank them all", "DIR", (), check=_sources, positional=True, takes_the_rest=True
+        "further audits, to rank them all", "DIR", (), check=sources, positional=True, takes_the_rest=True
     )
     _: KW_ONLY
     sizes: Numbers = option("gallery sizes (default: the largest that both measured)", "M,...", check=_SIZES)
