@@ -1,6 +1,7 @@
 """The folder of an audit. ``result.json`` is written last, and marks a finished one."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -19,6 +20,7 @@ from riskscale.runtime.location import Location
 from riskscale.runtime.output import DRAFTS, WORK, Output
 from riskscale.summary import ROLE, ScanSettings, ScanSummary
 
+log = logging.getLogger("riskscale")
 RESULT, SUMMARY, OWNERS, REPORT = "result.json", "scan.zarr", "owners.csv", "report.html"
 DUPLICATES, UNUSUAL = "duplicates.csv", "unusual.csv"
 
@@ -97,6 +99,13 @@ class AuditFolder:
         had, asked = with_later_defaults(result.provenance.settings, struct), wanted.settings
         changed = [name for name in had | asked if had.get(name) != asked.get(name)]
         if result.provenance.fingerprint == wanted.fingerprint and not changed:
+            if result.provenance.version != wanted.version:
+                log.warning(
+                    "%s was written by riskscale %s, and lacks any corrections up to %s. To have them, overwrite it.",
+                    self.location,
+                    result.provenance.version,
+                    wanted.version,
+                )
             return result
         other = f"with other settings ({', '.join(changed)})" if changed else "of other input"
         raise InputError(

@@ -62,7 +62,13 @@ def commands(parser=None, name=""):
 
 
 def describe():
-    return {"names": riskscale.__all__, "functions": functions(), "returned": returned(), "commands": commands()}
+    return {
+        "version": riskscale.__version__,
+        "names": riskscale.__all__,
+        "functions": functions(),
+        "returned": returned(),
+        "commands": commands(),
+    }
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from tests.released.interface import describe
 
@@ -16,6 +17,11 @@ def now():
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*.json")), ids=lambda path: path.stem)
 def then(request):
     return json.loads(request.param.read_bytes())
+
+
+def test_the_version_has_been_raised(then, now):
+    """Workers and checkpoints tell one release from another by the version alone."""
+    assert Version(now["version"]) > Version(then["version"])
 
 
 def test_names_stay(then, now):
