@@ -44,6 +44,7 @@ class Notice:
 
     code: str
     message: str
+    without_ids: str | None = None  # The message for a redacted page, if it names anyone.
 
 
 def whole_number(value: object, what: str, least: int, most: int = 10**15) -> int:

@@ -12,19 +12,24 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def data_frame(document: object, name: str) -> pd.DataFrame:
-    import pandas as pd
-
-    lists = dict(_lists_in(type(document)))
+def list_path(kind: type, name: str) -> str:
+    """The whole path of the list that goes by this name in a kind of document."""
+    lists = dict(_lists_in(kind))
     found = [name] if name in lists else [path for path in lists if path.endswith(f".{name}")]
     if len(found) != 1:
         raise InputError(f"{name!r} is not the name of one list of rows. Choose from: {', '.join(found or lists)}.")
+    return found[0]
+
+
+def data_frame(document: object, path: str) -> pd.DataFrame:
+    import pandas as pd
+
     rows: list[tuple[dict[str, Any], Any]] = [({}, document)]  # Each value, with the columns of the rows that hold it.
-    for step in found[0].split("."):
+    for step in path.split("."):
         rows = [(outer, getattr(value, step)) for outer, value in rows if value is not None]
         if rows and isinstance(rows[0][1], tuple):
             rows = [(outer | _columns(row), row) for outer, value in rows for row in value]
-    empty = [each.name for each in fields(lists[found[0]])]
+    empty = [each.name for each in fields(dict(_lists_in(type(document)))[path])]
     return pd.DataFrame([columns for columns, _ in rows], columns=None if rows else empty)
 
 

@@ -3,19 +3,21 @@
 A field that is added needs a default, which stands for it in the results that were written without it.
 """
 
-from dataclasses import KW_ONLY, dataclass
+import logging
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from riskscale import tables
 from riskscale.errors import InputError, Notice, whole_number
-from riskscale.frames import data_frame
+from riskscale.frames import data_frame, list_path
 from riskscale.options.gates import MAX_RANK, MAX_SIZE
 
 if TYPE_CHECKING:
     import pandas as pd
 
+log = logging.getLogger("riskscale")
 FORMAT_VERSION = 2  # The newest. Only a search for duplicates needs it, and an audit's result stays at 1.
 
 
@@ -86,6 +88,7 @@ class OpenSetRates:
     rank: int
     threshold: float
     fpir_non_mated: float | None  # On the truly non-mated probes alone.
+    # Mated probes with their mates removed count too, unless there is the warning "strangers-differ".
     fpir: float | None  # None, with bounds, where the scan's counts do not fix it.
     fpir_low: float | None
     fpir_high: float | None
@@ -94,6 +97,8 @@ class OpenSetRates:
     fnir_high: float | None
     false_alarms_seen: int | None = None  # In the audit itself. With none, only fpir_high rests on a count.
     untested: bool = False  # As in a Prediction.
+    fpir_non_mated_low: float | None = None
+    fpir_non_mated_high: float | None = None
 
 
 @dataclass(frozen=True)
@@ -250,7 +255,7 @@ class Duplicate:
 
 @dataclass(frozen=True)
 class AtRisk:
-    """The heads of the lists. ``owners.csv`` has every owner."""
+    """The heads of the lists. ``Result.table`` gives them whole, and ``owners.csv`` has every owner."""
 
     owners: tuple[OwnerAtRisk, ...]
     confusers: tuple[Confuser, ...]
@@ -356,7 +361,12 @@ class Document:
         >>> result.table("predictions").query("model == 'recommended'")
         >>> result.table("cohorts.groups.predictions")
         """
-        return data_frame(self, name)
+        path = list_path(type(self), name)
+        return data_frame(self._with_whole_list(path), path)
+
+    def _with_whole_list(self, path: str) -> "Document":
+        """The JSON holds only the heads of some lists."""
+        return self
 
 
 @dataclass(frozen=True, repr=False)
@@ -405,8 +415,8 @@ class Forecasts(Document):
         for each in self.predictions:
             if (each.model, each.size, each.rank) == ("recommended", size, rank):
                 return each.rate
-        if work_out := vars(self).get("_work_out"):
-            return work_out(size, rank)
+        if source := vars(self).get("_source"):
+            return source.rate(size, rank)
         raise InputError(f"No rank-{rank} rate at {size:,} was asked for. Pass --sizes and --ranks to predict.")
 
     def __repr__(self) -> str:
@@ -443,6 +453,19 @@ class Result(Forecasts):
     def passed(self) -> bool:
         """Whether every gate was passed."""
         return all(verdict.passed for verdict in self.gates)
+
+    def _with_whole_list(self, path: str) -> "Result":
+        source = vars(self).get("_source")
+        if path.startswith("at_risk.") and source and (at_risk := source.whole_at_risk()):
+            return replace(self, at_risk=at_risk)
+        search = self.duplicates
+        if path == "duplicates.strongest" and search and len(search.strongest) < search.pairs:
+            log.warning(
+                "These are the %d strongest pairs. duplicates.csv has all %d.", len(search.strongest), search.pairs
+            )
+        elif path.startswith("at_risk.") and not search:
+            log.warning("Without the audit's scan.zarr, this list may be cut short. owners.csv has every owner.")
+        return self
 
     def _outline(self) -> list[tables.Block]:
         return [*tables.doubts(self), tables.headline(self), *super()._outline(), *tables.gates(self)]
@@ -503,6 +526,15 @@ class Comparison(Document):
     new_curve: tuple[Prediction, ...]
     open_set_differences: tuple[Difference, ...] = ()
     ranking: tuple[Ranked, ...] = ()  # The best first.
+    warnings: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
+class FpirAtThreshold:
+    threshold: float
+    fpir: float | None
+    low: float | None
+    high: float | None
 
 
 @dataclass(frozen=True)
@@ -515,7 +547,7 @@ class Entry:
     rate: float | None  # At rank 1 and the history's size.
     low: float | None
     high: float | None
-    change: Difference | None  # Since the entry before.
+    change: Difference | None  # Since the entry before. Searches for duplicates and audits are followed apart.
     fnir: float | None = None  # At the history's target FPIR.
     fnir_low: float | None = None
     fnir_high: float | None = None
@@ -523,6 +555,9 @@ class Entry:
     fpir_low: float | None = None
     fpir_high: float | None = None
     open_set_changes: tuple[Difference, ...] = ()
+    fpirs: tuple[
+        FpirAtThreshold, ...
+    ] = ()  # At each of the history's thresholds, unless its scores are of another kind.
 
 
 @dataclass(frozen=True)
@@ -530,7 +565,9 @@ class History(Document):
     size: int
     audits: tuple[Entry, ...]
     target_fpir: float | None = None
-    threshold: float | None = None
+    threshold: float | None = None  # The first of `thresholds`.
+    thresholds: tuple[float, ...] = ()  # The strictest first.
+    warnings: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)

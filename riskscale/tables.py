@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from riskscale.wording import (
     FIGURES,
@@ -29,9 +29,11 @@ if TYPE_CHECKING:
         Comparison,
         Difference,
         DuplicateSearch,
+        Entry,
         Forecasts,
         History,
         OpenSetRates,
+        OperatingPoint,
         Result,
     )
 
@@ -171,11 +173,22 @@ def _errors(row: OpenSetRates) -> list[str]:
 
 
 def _open_set(found: Forecasts) -> Iterator[Table]:
-    def cells(case: Any, row: OpenSetRates | None) -> list[str]:
-        figures = [score(row.threshold), *_errors(row)] if row else ["out of reach", "-", "-"]
-        return [f"{case.size:,}", str(case.rank), *figures]
+    every_row = [*found.open_set, *(point.rates for point in found.operating_points if point.rates)]
+    has_strangers = any(row.fpir_non_mated_high is not None for row in every_row)
+    header = ["gallery", "rank", "threshold", "FPIR", "FNIR"]
+    if any(notice.code == "strangers-differ" for notice in found.warnings):
+        header[3] = "FPIR of strangers"
+    elif has_strangers:
+        header.append("FPIR of strangers alone")
 
-    header, rank = ["gallery", "rank", "threshold", "FPIR", "FNIR"], found.predictions[0].rank
+    def cells(case: OperatingPoint | OpenSetRates, row: OpenSetRates | None) -> list[str]:
+        figures = ["out of reach", "-", "-", "-"]
+        if row:
+            strangers = interval(row.fpir_non_mated, row.fpir_non_mated_low, row.fpir_non_mated_high, row.untested)
+            figures = [score(row.threshold), *_errors(row), strangers]
+        return [f"{case.size:,}", str(case.rank), *figures][: len(header)]
+
+    rank = found.predictions[0].rank
     rows = [[f"{100 * p.target_fpir:g}%", *cells(p, p.rates)] for p in found.operating_points if p.rank == rank]
     note = "Where the audit saw no false alarm, its counts give only a bound, and the threshold is extrapolated."
     yield Table(["target FPIR", *header], rows, "Thresholds for those rates of false alarms", note)
@@ -364,20 +377,23 @@ def ranking(found: Comparison) -> Table:
 def trends(found: History) -> Iterator[Table]:
     """A table for each figure that is followed."""
 
-    def table(figure: str, name: str, fields: tuple[str, str, str]) -> Table:
+    def table(name: str, intervals: list[str], figure: str, threshold: float | None = None) -> Table:
         rows = []
-        for audit in found.audits:
-            change = next(
-                (each for each in (audit.change, *audit.open_set_changes) if each and each.figure == figure), None
-            )
+        for audit, estimate in zip(found.audits, intervals, strict=True):
+            changes = filter(None, (audit.change, *audit.open_set_changes))
+            change = next((row for row in changes if (row.figure, row.threshold) == (figure, threshold)), None)
             facts = [audit.name, audit.finished[:10], f"{audit.gallery_size:,}"]
-            estimate = interval(*(getattr(audit, field) for field in fields))
             rows.append([*facts, estimate, *_change(change), "" if audit.passed else "failed a gate"])
         return Table(["audit", "finished", "gallery", f"{name} at {found.size:,}", "change in points", "", ""], rows)
 
+    def fpir(audit: Entry, threshold: float) -> str:
+        return next((interval(row.fpir, row.low, row.high) for row in audit.fpirs if row.threshold == threshold), "-")
+
     if found.target_fpir is not None:
-        yield table("fnir", f"FNIR at FPIR {100 * found.target_fpir:g}% and", ("fnir", "fnir_low", "fnir_high"))
-    if found.threshold is not None:
-        yield table("fpir", f"FPIR at threshold {score(found.threshold)} and", ("fpir", "fpir_low", "fpir_high"))
+        fnirs = [interval(audit.fnir, audit.fnir_low, audit.fnir_high) for audit in found.audits]
+        yield table(f"FNIR at FPIR {100 * found.target_fpir:g}% and", fnirs, "fnir")
+    for threshold in found.thresholds:
+        fpirs = [fpir(audit, threshold) for audit in found.audits]
+        yield table(f"FPIR at threshold {score(threshold)} and", fpirs, "fpir", threshold)
     if found.target_fpir is not None or found.threshold is None or any(audit.rate for audit in found.audits):
-        yield table("rate", "rank 1", ("rate", "low", "high"))
+        yield table("rank 1", [interval(audit.rate, audit.low, audit.high) for audit in found.audits], "rate")

@@ -35,7 +35,8 @@ class Backtests:
         summary, probes = self.probes.summary, self.probes.summary.panel_probe[self._panel]
         if target * len(probes) < 3 or not self._parts:
             return
-        peaks, testers = np.sort(summary.best_score[probes, 0]), float(summary.testers[probes].mean())
+        peaks = np.sort(np.fmax(summary.best_score[probes, 0], -np.inf))  # A search may list no tester at all.
+        testers = float(summary.testers[probes].mean())
         threshold = float(np.nextafter(peaks[-1 - int(target * len(peaks))], np.inf))
         threshold = float(np.min(peaks[peaks >= threshold], initial=np.inf))
         if not math.isfinite(threshold):  # More searches than the target allows tie at the best score.

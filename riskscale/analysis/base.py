@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from importlib import import_module
 from typing import Any, TypeVar, get_type_hints
@@ -58,6 +58,7 @@ class Analysis(Memoised):
     # For the gate no_drop: each earlier audit's name, and a function that loads it or, if its scan is lost, gives None.
     earlier: Sequence[tuple[str, Callable[[], "Analysis | None"]]] = ()
     whole: "Analysis | None" = None  # If these probes are one group of an audit: the audit, whose backtests then serve.
+    transform: str | None = None  # The digest of the model that the samples went through.
 
     def answers(self, kind: type[T], **others: Any) -> T:
         """``Forecasts`` or a whole ``Result``, with ``others`` for the fields that are not questions."""
@@ -68,9 +69,14 @@ class Analysis(Memoised):
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """By default, the measured size and the next three powers of ten."""
+        """By default, the measured size and the next three powers of ten, and one for an enrolment to grow to."""
+        if self.asked.sizes:
+            return self.asked.sizes
         measured = self.probes.size
-        return self.asked.sizes or (measured, *(10 ** (len(str(measured)) + step) for step in range(3)))
+        sizes = [measured, *(10 ** (len(str(measured)) + step) for step in range(3))]
+        if self.asked.enrol_from is not None and self.asked.enrol_from >= sizes[-1]:
+            sizes.append(10 ** len(str(self.asked.enrol_from)))
+        return tuple(sizes)
 
     @property
     def target_fpirs(self) -> tuple[float, ...]:
@@ -80,6 +86,13 @@ class Analysis(Memoised):
     @property
     def models(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*ALWAYS, *self.asked.models])) if self.probes.has_mates else ()
+
+    @cached_property
+    def by_strangers(self) -> "Analysis":
+        """The same audit with FPIR from its true strangers alone, if it has any."""
+        if self.probes.stranger_gap or not self.probes.strangers.any():
+            return self
+        return replace(self, probes=self.probes.by_strangers(), whole=self)
 
     @cached_property
     def backtests(self) -> Backtests:

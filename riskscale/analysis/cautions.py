@@ -10,6 +10,7 @@ from riskscale.analysis.open_set import open_set, open_set_backtests, operating_
 from riskscale.analysis.owners import at_risk
 from riskscale.analysis.rates import predictions
 from riskscale.analysis.sense import checks_of_sense
+from riskscale.analysis.unanswered import unanswered
 from riskscale.errors import CannotFitError, Notice
 from riskscale.models.recommended import ENOUGH_MISSES, Recommended
 from riskscale.models.tail import LEAST_DEPTH, lists_suffice
@@ -25,7 +26,7 @@ _MOST_SPREAD, _MOST_RATIO = 0.15, 4
 @question
 def warnings(analysis: Analysis) -> tuple[Notice, ...]:
     if not analysis.probes.has_mates:
-        return (*analysis.probes.summary.notices, *_about_thresholds(analysis))
+        return (*analysis.probes.summary.notices, *_about_thresholds(analysis), *unanswered(analysis))
     searches = analysis.probes.searches
     return (
         *checks_of_sense(analysis.probes),
@@ -35,6 +36,7 @@ def warnings(analysis: Analysis) -> tuple[Notice, ...]:
         *_about_forecast(searches, analysis.backtests, max(analysis.sizes)),
         *_about_thresholds(analysis),
         *_about_duplicates(analysis),
+        *unanswered(analysis),
     )
 
 

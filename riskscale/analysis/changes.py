@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,72 +11,109 @@ import pyarrow as pa
 from scipy.special import ndtri
 
 from riskscale.analysis.base import Analysis
+from riskscale.analysis.common_ground import Scale, common_ground, like_for_like
 from riskscale.analysis.curves import curve_sizes, scaling
 from riskscale.analysis.false_alarms import FalseAlarms
 from riskscale.analysis.intervals import Z95, Estimate
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.thresholds import OpenSet
 from riskscale.data import ids
-from riskscale.errors import InputError
+from riskscale.errors import InputError, Notice
 from riskscale.options.audit import CompareOptions
 from riskscale.result import Comparison, Crossing, Difference
+from riskscale.wording import score
 
 _MOST_SHARED = 0.9  # The highest correlation that the errors of two forecasts are taken to have.
 
 
-def comparison(old: Analysis, new: Analysis, asked: CompareOptions) -> Comparison:
+def comparison(audits: dict[str, Analysis], asked: CompareOptions) -> Comparison:
+    """Of two audits, the older first."""
+    old, new = audits.values()
+    ground = common_ground(audits)
     sizes = asked.sizes or (min(old.probes.size, new.probes.size),)
-    largest = max(*sizes, 1000 * max(old.probes.size, new.probes.size))
-    targets = asked.target_fpirs or usual_target(old, new)
-    thresholds = deployed_thresholds(old, new) if asked.thresholds is None else asked.thresholds
-    if asked.thresholds and not _same_scale(old, new):
-        raise InputError("The audits differ in metric or direction, so no threshold suits both. Drop --thresholds.")
+    thresholds = ground.thresholds(asked.thresholds, "--thresholds")
+    targets = asked.target_fpirs or ground.usual_target
     if not (old.probes.has_mates and new.probes.has_mates):
-        found = [
-            each
-            for size in sizes
-            for each in open_set_differences(old, new, size, (), thresholds or usual_threshold(old, size))
-        ]
-        if not _same_scale(old, new):
-            raise InputError(
-                "Without mates only FPIR can be compared, and these differ in metric. Search with the same one."
-            )
-        shared = int((_pairing(old.probes, new.probes, everyone=True) >= 0).sum())
-        return Comparison((), shared, (), old.probes.size, new.probes.size, (), (), tuple(found))
+        found = _comparison_without_mates(old, new, sizes, targets, thresholds)
+        return replace(
+            found, warnings=(*ground.notices(thresholds), *_without_effect(asked, thresholds), *found.warnings)
+        )
+
+    open_set = [found for size in sizes for found in open_set_differences(old, new, size, targets, thresholds)]
+    comparable = thresholds if Scale.of(old) == Scale.of(new) else ()
+    largest = max(*sizes, 1000 * max(old.probes.size, new.probes.size))
     return Comparison(
-        tuple(difference(old, new, size, rank) for size in sizes for rank in asked.ranks),
-        int((_pairing(old.probes, new.probes) >= 0).sum()),
-        tuple(_crossings(old, new, largest)),
-        old.probes.size,
-        new.probes.size,
-        scaling(old.estimator, curve_sizes(old.probes.size, largest)),
-        scaling(new.estimator, curve_sizes(new.probes.size, largest)),
-        open_set_differences=tuple(
-            found for size in sizes for found in open_set_differences(old, new, size, targets, thresholds)
-        ),
+        differences=tuple(difference(old, new, size, rank) for size in sizes for rank in asked.ranks),
+        shared_owners=int((_pairing(old.probes, new.probes) >= 0).sum()),
+        crossings=tuple(_crossings(old, new, largest)),
+        old_size=old.probes.size,
+        new_size=new.probes.size,
+        old_curve=scaling(old.estimator, curve_sizes(old.probes.size, largest)),
+        new_curve=scaling(new.estimator, curve_sizes(new.probes.size, largest)),
+        open_set_differences=tuple(open_set),
+        warnings=(*ground.notices(thresholds), *not_compared(open_set, sizes, targets, comparable)),
     )
 
 
-def usual_target(*audits: Analysis) -> tuple[float, ...]:
-    """An FPIR of 1% or, if an audit has too few searches for that, 10% or none."""
-    return tuple(target for target in (0.01, 0.1) if all(each.open_set.can_show(target) for each in audits))[:1]
+def _comparison_without_mates(
+    old: Analysis, new: Analysis, sizes: tuple[int, ...], targets: tuple[float, ...], thresholds: tuple[float, ...]
+) -> Comparison:
+    """Only FPIR can be compared: at the thresholds or, without any, at those that gave the old one its targets."""
+    if Scale.of(old) != Scale.of(new):
+        raise InputError(
+            "Without mates only FPIR can be compared, and these differ in metric. Search with the same one."
+        )
+    differences: list[Difference] = []
+    notices: list[Notice] = []
+    for size in sizes:
+        at_size = thresholds or thresholds_for(old, targets, size)
+        found = list(open_set_differences(old, new, size, (), at_size))
+        differences += found
+        notices += not_compared(found, [size], (), at_size)
+        if not at_size:
+            notices.append(Notice("unanswered", f"No threshold can be found at {size:,}. Pass --thresholds."))
+    return Comparison(
+        differences=(),
+        shared_owners=int((_pairing(old.probes, new.probes, everyone=True) >= 0).sum()),
+        crossings=(),
+        old_size=old.probes.size,
+        new_size=new.probes.size,
+        old_curve=(),
+        new_curve=(),
+        open_set_differences=tuple(differences),
+        warnings=tuple(notices),
+    )
 
 
-def usual_threshold(audit: Analysis, size: int) -> tuple[float, ...]:
-    """For a gallery without labels that was given none: the threshold for the usual target."""
-    found = (audit.open_set.operating_point(target, size, 1).threshold for target in usual_target(audit))
-    return tuple(each for each in found if each is not None)
+def _without_effect(asked: CompareOptions, thresholds: tuple[float, ...]) -> Iterator[Notice]:
+    """The options that mean nothing when there are no mates."""
+    if asked.ranks != (1,):
+        yield Notice("no-effect", "--ranks has no effect: a search for duplicates has no mates to rank.")
+    if asked.target_fpirs and thresholds:
+        yield Notice("no-effect", "--target-fpirs has no effect: without mates, FPIR is compared at the thresholds.")
 
 
-def deployed_thresholds(old: Analysis, new: Analysis) -> tuple[float, ...]:
-    """Those that the new audit was run with, or else the old one."""
-    thresholds = new.probes.summary.settings.thresholds or old.probes.summary.settings.thresholds
-    return thresholds if _same_scale(old, new) else ()
+def not_compared(
+    found: list[Difference], sizes: Iterable[int], targets: tuple[float, ...], thresholds: tuple[float, ...]
+) -> Iterator[Notice]:
+    """Name the figures at a threshold that were wanted, and are not among those ``found``."""
+    given = {(row.size, row.target_fpir, row.threshold) for row in found}
+    lacking = []
+    for size in sizes:
+        lacking += [
+            f"FNIR at FPIR {100 * target:g}% among {size:,}" for target in targets if (size, target, None) not in given
+        ]
+        lacking += [
+            f"FPIR at threshold {score(at)} among {size:,}" for at in thresholds if (size, None, at) not in given
+        ]
+    if lacking:
+        yield Notice("unanswered", f"These are not compared, since an audit cannot give them: {'; '.join(lacking)}.")
 
 
-def _same_scale(old: Analysis, new: Analysis) -> bool:
-    before, after = (each.probes.summary.settings for each in (old, new))
-    return (before.metric, before.sign, not before.cohort) == (after.metric, after.sign, not after.cohort)
+def thresholds_for(audit: Analysis, targets: tuple[float, ...], size: int) -> tuple[float, ...]:
+    """The threshold for each target FPIR that has one."""
+    points = (audit.open_set.operating_point(target, size, 1) for target in targets)
+    return tuple(dict.fromkeys(point.threshold for point in points if point.threshold is not None))
 
 
 def open_set_differences(
@@ -86,12 +124,14 @@ def open_set_differences(
     thresholds: Iterable[float],
     chance: float = 0.025,
 ) -> Iterator[Difference]:
-    """FNIR at each target FPIR and FPIR at each threshold, where both audits give them.
+    """FNIR at each target FPIR and FPIR at each threshold, where both audits give them on one scale.
 
     ``chance`` is how often an unchanged system would be called worse.
     """
     cases: list[dict[str, Any]] = [{"figure": "fnir", "target_fpir": target} for target in targets]
-    cases += [{"figure": "fpir", "threshold": threshold} for threshold in thresholds]
+    if Scale.of(old) == Scale.of(new):
+        cases += [{"figure": "fpir", "threshold": threshold} for threshold in thresholds]
+    old, new = like_for_like(old, new)
     for case in cases:
         before, after = (open_set_estimate(each, size, **case) for each in (old, new))
         if before.rate is not None and after.rate is not None:

@@ -32,11 +32,6 @@ def _by(whole: Analysis, grouping: Grouping) -> Cohorts:
     if threshold is None:
         threshold = whole.open_set.alarms.threshold_for(min(questions.target_fpirs, default=_USUAL_FPIR), probes.size)
     shared = None if threshold is None else sign * threshold
-    unknown = [
-        OpenSetRates("recommended", size, 1, shared, None, *Estimate(None, None, None), *Estimate(None, None, None))
-        for size in sizes
-        if shared is not None
-    ]
 
     def rows(open_set: OpenSet) -> list[OpenSetRates]:
         return [open_set.row(threshold, size, 1) for size in sizes if threshold is not None]
@@ -52,15 +47,9 @@ def _by(whole: Analysis, grouping: Grouping) -> Cohorts:
             found = wilson(0, owners) if part.counted.any() else Estimate(None, None, None)
             predictions = [Prediction("recommended", size, rank, *found) for size in sizes for rank in ranks]
             predictions = predictions if probes.has_mates else []
-            alarms, errors = replace(whole.open_set.alarms, probes=part, chosen=part.for_fpir), []
-            for row in unknown:
-                fpir = (
-                    alarms.fpir(sign * row.threshold, row.size) if part.for_fpir.any() else Estimate(None, None, None)
-                )
-                non_mated = None if owners else fpir.rate
-                errors.append(
-                    OpenSetRates("recommended", row.size, 1, row.threshold, non_mated, *fpir, *found.complement())
-                )
+            without_mates = OpenSet(part, None, whole.open_set.bias_per_decade)
+            fnir, low, high = found.complement()
+            errors = [replace(row, fnir=fnir, fnir_low=low, fnir_high=high) for row in rows(without_mates)]
         return Group(name, owners, int(part.counted.sum()), owners < LEAST_OWNERS, tuple(predictions), tuple(errors))
 
     groups = tuple(group(name, grouping.of_probe == number) for number, name in enumerate(grouping.names))

@@ -8,12 +8,12 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import gammaincinv
 
-from riskscale.analysis.intervals import Z95, Estimate, precision, wilson
+from riskscale.analysis.intervals import Z95, Estimate, never_falling, precision, wilson
 from riskscale.analysis.probes import ProbeSet
 from riskscale.models.pooled_tail import PooledTail
 from riskscale.searches import Memoised, NonMatches, hits
@@ -38,7 +38,7 @@ class FalseAlarms(Memoised):
 
     @cached_property
     def tail(self) -> PooledTail:
-        return PooledTail.fit(self.non_matches)
+        return self.non_matches.once(PooledTail.fit)
 
     @cached_property
     def owner(self) -> np.ndarray:
@@ -63,6 +63,9 @@ class FalseAlarms(Memoised):
         return self.tail.fpir(level, self.growth(size)) if self.tail.line else None
 
     def fpir(self, threshold: float, size: int) -> Estimate:
+        return never_falling(partial(self.once, FalseAlarms._fpir_at_one_size, threshold), size, self.probes.size)
+
+    def _fpir_at_one_size(self, threshold: float, size: int) -> Estimate:
         if size <= self.probes.size:
             least, most = (wilson(*precision(self.owner, each)) for each in self.chances(threshold, size))
             return Estimate(self.rate(threshold, size), least.low, most.high)

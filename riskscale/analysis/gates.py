@@ -3,8 +3,10 @@
 from typing import Any
 
 from riskscale.analysis.base import Analysis, question
-from riskscale.analysis.changes import deployed_thresholds, difference, open_set_differences, usual_target
+from riskscale.analysis.changes import difference, not_compared, open_set_differences
 from riskscale.analysis.cohorts import cohorts
+from riskscale.analysis.common_ground import CommonGround, Outline, Scale
+from riskscale.errors import Notice
 from riskscale.options.gates import GreatestFnir, GreatestFpir, LeastRate
 from riskscale.result import Cohorts, Difference, Verdict
 from riskscale.wording import FIGURES, change_in_points, figure_of, score, span
@@ -87,7 +89,13 @@ def _no_drop(analysis: Analysis) -> Verdict:
     """Compare with each earlier audit, and report for each figure the one since which a drop is best shown."""
     if not (earlier := analysis.earlier):
         return Verdict("no_drop", True, 0, None, "There is no earlier audit to compare a count with.", "count", False)
-    changes = {name: found for name, load in earlier if (before := load()) and (found := _changes(before, analysis))}
+    changes: dict[str, list[Difference]] = {}
+    notices: list[Notice] = []
+    for name, load in earlier:
+        before = load()
+        if before and _have_rates(before, analysis):
+            changes[name], omissions = _changes(name, before, analysis)
+            notices += omissions
     causes = "a scan.zarr is lost, or candidate lists are too short"
     if not changes:
         message = f"Since {earlier[-1][0]}, a drop in the counts cannot be judged: {causes}."
@@ -103,6 +111,7 @@ def _no_drop(analysis: Analysis) -> Verdict:
         for name, change in (worst[figure] for figure in ("rate", "fnir", "fpir") if figure in worst)
     ]
     sentences.append("This was judged on counts.")
+    sentences += dict.fromkeys(notice.message for notice in notices)
     if others := [name for name, _ in earlier if name not in changes]:
         sentences.append(f"It could not be compared with {', '.join(others)}: {causes}.")
     if dropped := any(change.verdict == "worse" for _, change in worst.values()):
@@ -110,13 +119,24 @@ def _no_drop(analysis: Analysis) -> Verdict:
     return Verdict("no_drop", not dropped, 0, worst["rate"][1].high, " ".join(sentences), "count")
 
 
-def _changes(before: Analysis, now: Analysis) -> list[Difference]:
-    """The best of many audits, or the worst of many figures, is partly luck. So the chances are shared among them."""
-    size, audits = min(before.probes.size, now.probes.size), len(now.earlier)
-    if any(each.estimator.rate("recommended", size, 1) is None for each in (before, now)):
-        return []
-    asked = [each for each in now.asked.target_fpirs if before.open_set.can_show(each) and now.open_set.can_show(each)]
-    targets, thresholds = asked or usual_target(before, now), deployed_thresholds(before, now)
+def _have_rates(before: Analysis, now: Analysis) -> bool:
+    size = min(before.probes.size, now.probes.size)
+    return all(audit.estimator.rate("recommended", size, 1) is not None for audit in (before, now))
+
+
+def _changes(name: str, before: Analysis, now: Analysis) -> tuple[list[Difference], list[Notice]]:
+    """The changes since one earlier audit, and what could not be compared.
+
+    The best of many audits, or the worst of many figures, is partly luck. So the chances are shared among them.
+    """
+    size = min(before.probes.size, now.probes.size)
+    audits = len(now.earlier)
+    ground = CommonGround([Outline.of(name, before), Outline.of("this audit", now)])
+    targets = tuple(filter(ground.can_show, now.asked.target_fpirs)) or ground.usual_target
+    deployed = ground.thresholds(None)
+    thresholds = deployed if Scale.of(before) == Scale.of(now) else ()
     chance = _CHANCE_OF_OPEN_SET / audits / max(1, len(targets) + len(thresholds))
     rank_1 = difference(before, now, size, 1, _CHANCE_OF_RANK_1 / audits)
-    return [rank_1, *open_set_differences(before, now, size, targets, thresholds, chance)]
+    open_set = list(open_set_differences(before, now, size, targets, thresholds, chance))
+    omissions = not_compared(open_set, [size], now.asked.target_fpirs or targets, thresholds)
+    return [rank_1, *open_set], [*ground.notices(deployed), *omissions]

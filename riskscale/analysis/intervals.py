@@ -1,6 +1,7 @@
 """95% intervals: sampling noise over owners, and for forecasts the error of the model."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +59,34 @@ def widened(rate: float, trials: float, error: float) -> Estimate:
     centre, low, high = probit(np.array(wilson(rate, trials)))
     low, high = centre - math.hypot(centre - low, Z95 * error), centre + math.hypot(high - centre, Z95 * error)
     return Estimate(rate, min(rate, float(ndtr(low))), max(rate, float(ndtr(high))))
+
+
+def never_falling(estimate_at: Callable[[int], Estimate], size: int, measured: int) -> Estimate:
+    """An error rate at this size, with a low end that does not fall as the gallery grows past the measured one.
+
+    Far out, an interval can widen faster than its rate rises. But no gallery does better than a smaller one, so a low
+    end that is shown at the measured size, or at a power of ten, holds from there on. Between two of those sizes, the
+    low end rises in step with the rate.
+    """
+    own = estimate_at(size)
+    if size <= measured or own.rate is None:
+        return own
+    powers = [10**digits for digits in range(len(str(measured)), len(str(size - 1)) + 1)]
+    *smaller, larger = map(estimate_at, [measured, *powers])
+    low = max(estimate.low or 0.0 for estimate in smaller)
+    if larger.rate is not None and larger.low is not None and larger.low > low:
+        if size == powers[-1]:
+            low = larger.low
+        elif smaller[-1].rate is not None and smaller[-1].rate < larger.rate:
+            rates = _log_events([smaller[-1].rate, larger.rate])
+            between = np.interp(_log_events([own.rate]), rates, _log_events([low, larger.low]))
+            low = max(low, -math.expm1(-math.exp(between.item())))
+    return Estimate(own.rate, min(low, own.rate), own.high)
+
+
+def _log_events(rates: list[float]) -> np.ndarray:
+    """The complementary log-log scale, on which a rate of errors is nearly a straight line in the log of the size."""
+    return np.log(-np.log1p(-np.clip(rates, 1e-300, 1 - 1e-12)))
 
 
 def precision(owner: np.ndarray, values: np.ndarray) -> tuple[float, float]:

@@ -9,26 +9,41 @@ from riskscale.analysis.confusers import nearest_confusers, suspected_duplicates
 from riskscale.result import AtRisk, Confuser, OwnerAtRisk
 from riskscale.spreadsheets import as_csv
 
-_LISTED = 20
+_LISTED = 20  # Owners and confusers in result.json, which must stay small.
+_LISTED_DUPLICATES = 100
 _SHUFFLES, _SHUFFLED_PROBES = 499, 20_000
 
 
 @question
 @without_mates(AtRisk((), (), (), 0))
 def at_risk(analysis: Analysis) -> AtRisk:
-    probes, duplicates = analysis.probes, analysis.once(suspected_duplicates)
+    return _lists(analysis, _LISTED, _LISTED_DUPLICATES)
+
+
+def whole_at_risk(analysis: Analysis) -> AtRisk:
+    return _lists(analysis, None, None)
+
+
+def _lists(analysis: Analysis, most: int | None, most_duplicates: int | None) -> AtRisk:
+    tester_id = analysis.probes.summary.tester_id
+    duplicates = analysis.once(suspected_duplicates)
     table, nearest = analysis.once(_owner_table)
+
+    def column(name: str) -> list[Any]:
+        return [None if value != value else value for value in table[name][:most].tolist()]
+
+    confusers = [tuple(tester_id[row[row >= 0]].tolist()) for row in nearest[:most]]
+    columns = (*map(column, ("owner", "probes", "risk", "rank1_rate")), confusers, column("expected_miss_rate"))
     times = np.bincount(nearest[nearest >= 0])
-    frequent = np.argsort(-times, kind="stable")[:_LISTED]
-    head = {name: [None if x != x else x for x in column[:_LISTED].tolist()] for name, column in table.items()}
-    confusers = [tuple(probes.summary.tester_id[row[row >= 0]].tolist()) for row in nearest[:_LISTED]]
-    owners: Any = (head[name] for name in ("owner", "probes", "risk", "rank1_rate"))
+    frequent = np.argsort(-times, kind="stable")[:most]
+    correlation, p_value = analysis.once(_owner_effect)
     return AtRisk(
-        tuple(map(OwnerAtRisk, *owners, confusers, head["expected_miss_rate"])),
-        tuple(Confuser(str(probes.summary.tester_id[n]), int(times[n])) for n in frequent if times[n] > 1),
-        tuple(duplicates[: 5 * _LISTED]),
-        len(duplicates),
-        *analysis.once(_owner_effect),
+        owners=tuple(OwnerAtRisk(*row) for row in zip(*columns, strict=True)),
+        confusers=tuple(Confuser(str(tester_id[n]), int(times[n])) for n in frequent if times[n] > 1),
+        suspected_duplicates=tuple(duplicates[:most_duplicates]),
+        suspected_duplicate_count=len(duplicates),
+        owner_correlation=correlation,
+        owner_p_value=p_value,
     )
 
 

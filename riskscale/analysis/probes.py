@@ -1,18 +1,22 @@
 """Sort a scan's probes into those that count, those that failed and those that are left out."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from riskscale.analysis.strangers import Gap, gap_to_strangers
 from riskscale.errors import InputError, Notice
 from riskscale.result import Counts
 from riskscale.searches import NonMatches, Searches
 from riskscale.summary import ScanSummary
+from riskscale.wording import percent
 
 _FEW = 0.05  # At most this share of the probes is left out for having far fewer testers than the rest.
+_NAMED = 3  # The most probes that a warning names.
 
 
 @dataclass(frozen=True)
@@ -22,9 +26,10 @@ class ProbeSet:
     summary: ScanSummary
     usable: np.ndarray  # Mated probes with a mated score and enough testers.
     failed: np.ndarray  # Mated probes with no mated score.
-    for_fpir: np.ndarray  # The non-mated probes, and the mated ones with their mates removed.
+    for_fpir: np.ndarray  # The strangers and, unless they score otherwise, the mated probes with their mates removed.
     owner: np.ndarray  # For each probe, the number of its subject.
     size: int  # The measured gallery size.
+    stranger_gap: Gap | None = None  # If the strangers do score otherwise.
 
     @classmethod
     def of(cls, summary: ScanSummary) -> "ProbeSet":
@@ -50,7 +55,19 @@ class ProbeSet:
                 "rate is known. Use longer lists."
             )
         least = int(summary.testers[usable].min())
-        return cls(summary, usable, failed, summary.testers >= least, _numbered(summary.probe_subject), least + 1)
+        searched = summary.testers >= least
+        owner = _numbered(summary.probe_subject)
+        gap = gap_to_strangers(summary, searched, owner, least + 1)
+        probes = cls(summary, usable, failed, searched, owner, least + 1, gap)
+        return probes.by_strangers() if gap else probes
+
+    @property
+    def strangers(self) -> np.ndarray:
+        """The searches for FPIR that are of people who are not enrolled."""
+        return self.for_fpir & ~self.summary.has_mate
+
+    def by_strangers(self) -> "ProbeSet":
+        return replace(self, for_fpir=self.strangers)
 
     @property
     def has_mates(self) -> bool:
@@ -105,24 +122,55 @@ class ProbeSet:
             message = f"{empty:,} non-mated probes failed or met too few testers, and are left out of open-set rates."
             notices.append(Notice("failed-non-mated-probes", message))
         if missing := int(s.missing[s.testers > 0].sum()):
-            message = (
-                f"{missing:,} non-mated comparisons failed or were not made. Each probe counts only the testers "
-                f"that it met, and the measured gallery size is the least of those, plus one: {counts.gallery_size:,}."
-            )
-            notices.append(Notice("missing-comparisons", message))
+            notices.append(self._missing_comparisons(missing))
         if s.left_out:
             message = f"{s.left_out:,} probes have no mate but those that --ignore-same rules out, and are left out."
             notices.append(Notice("no-other-mate", message))
         if short := counts.left_out_probes - s.left_out:
             message = f"{short:,} mated probes met far fewer testers than the rest, and are left out."
-            notices.append(Notice("few-testers", message))
+            notices.append(Notice("few-testers", f"{message} {self._named(s.has_mate & ~self.counted)}", message))
         if not s.histogram.is_known:
             message = (
                 f"The input is candidate lists, and {s.censored.sum():,} mates lie at or beyond the end of theirs. The "
                 "EER, backtests, and the ranks, sizes and models that need more than the lists hold are withheld."
             )
             notices.append(Notice("candidate-lists", message))
-        return notices
+        return [*notices, *self._about_strangers()]
+
+    def _missing_comparisons(self, missing: int) -> Notice:
+        message = (
+            f"{missing:,} non-mated comparisons failed or were not made. Each probe counts only the testers "
+            f"that it met, and the measured gallery size is the least of those, plus one: {self.size:,}."
+        )
+        usual_size = int(np.median(self.summary.testers[self.usable])) + 1
+        if usual_size == self.size:
+            return Notice("missing-comparisons", message)
+        message += f" Most probes would allow {usual_size:,}: compare the others again, or take them out."
+        short = self.usable & (self.summary.testers + 1 < usual_size)
+        return Notice("missing-comparisons", f"{message} {self._named(short)}", message)
+
+    def _named(self, probes: np.ndarray) -> str:
+        """A sentence on those of these probes that met the fewest testers."""
+        s = self.summary
+        rows = np.flatnonzero(probes)
+        fewest = rows[np.lexsort((s.probe_id[rows], s.testers[rows]))][:_NAMED]
+        names = [
+            f"{s.testers[row]:,} by probe {str(s.probe_id[row])!r} of subject {str(s.probe_subject[row])!r}"
+            for row in fewest
+        ]
+        return f"The fewest testers met are {', '.join(names)}."
+
+    def _about_strangers(self) -> Iterator[Notice]:
+        if (gap := self.stranger_gap) is None:
+            return
+        yield Notice(
+            "strangers-differ",
+            f"At a threshold of {self.summary.settings.sign * gap.threshold:.6g}, {percent(gap.strangers, 1)} of the "
+            f"searches for true strangers raise a false alarm, but {percent(gap.mates_removed, 1)} of those for "
+            "enrolled people with their mates removed. That is more than chance, so FPIR, the thresholds and the gates "
+            f"go by the {self.strangers.sum():,} searches for strangers alone. "
+            "More of them would narrow the intervals.",
+        )
 
 
 def _numbered(subjects: np.ndarray) -> np.ndarray:

@@ -2,30 +2,42 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations, product
+from itertools import chain, combinations, islice, product
 from typing import Any
 
 from riskscale.analysis.base import Analysis
-from riskscale.analysis.changes import comparison, difference, open_set_differences, usual_target
+from riskscale.analysis.changes import comparison, difference, open_set_differences
+from riskscale.analysis.common_ground import common_ground
 from riskscale.analysis.thresholds import OpenSet
-from riskscale.errors import InputError
+from riskscale.errors import InputError, Notice
 from riskscale.options.audit import CompareOptions
 from riskscale.result import Comparison, Ranked
 
 
 def ranked(audits: dict[str, Analysis], asked: CompareOptions) -> Comparison:
-    old, new, *more = audits.values()
-    if not all(each.probes.has_mates for each in audits.values()):
-        if more:
+    first_two = dict(islice(audits.items(), 2))
+    if not all(audit.probes.has_mates for audit in audits.values()):
+        if len(audits) > 2:
             raise InputError("A search for duplicates has no rates to rank. Compare such searches two at a time.")
-        return comparison(old, new, asked)
-    sizes = asked.sizes or (min(each.probes.size for each in audits.values()),)
-    cases = [(1, target) for target in asked.target_fpirs or usual_target(*audits.values())]
+        return comparison(first_two, asked)
+    ground = common_ground(audits)
+    sizes = asked.sizes or (min(audit.probes.size for audit in audits.values()),)
+    cases = [(1, target) for target in asked.target_fpirs or ground.usual_target]
     cases += [(rank, None) for rank in asked.ranks]
-    return replace(
-        comparison(old, new, asked),
-        ranking=tuple(row for size, case in product(sizes, cases) for row in _ranking(audits, size, *case)),
-    )
+    if any(audit.probes.stranger_gap for audit in audits.values()):
+        audits = {name: audit.by_strangers for name, audit in audits.items()}
+    rankings = [list(_ranking(audits, size, *case)) for size, case in product(sizes, cases)]
+    found = replace(comparison(first_two, asked), ranking=tuple(chain.from_iterable(rankings)))
+    if len(audits) == 2:
+        return found
+
+    notices = [*found.warnings, *ground.notices(thresholds=())]
+    if asked.thresholds:
+        message = "--thresholds has no effect on a ranking. To compare FPIR at a threshold, give two audits at a time."
+        notices.append(Notice("no-effect", message))
+    if left_out := [name for name in audits if any(name not in {row.audit for row in rows} for rows in rankings)]:
+        notices.append(Notice("unanswered", f"Some figures are not known, and not ranked, for: {', '.join(left_out)}."))
+    return replace(found, warnings=tuple(dict.fromkeys(notices)))
 
 
 def _ranking(audits: dict[str, Analysis], size: int, rank: int, target: float | None) -> Iterator[Ranked]:

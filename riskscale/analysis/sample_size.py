@@ -6,11 +6,12 @@ from bisect import bisect_left
 from scipy.special import betaincinv, ndtri
 
 from riskscale.analysis.intervals import wilson
+from riskscale.errors import InputError
 from riskscale.options import takes
 from riskscale.options.audit import SampleSizeOptions
 from riskscale.result import SampleSize
 
-_MOST = 10**15
+_MOST = 10**15  # A float cannot count much further in ones.
 
 
 @takes(SampleSizeOptions)
@@ -28,7 +29,7 @@ def sample_size(options: SampleSizeOptions) -> SampleSize:
     Raises
     ------
     InputError
-        Unless exactly one of ``fpir`` and ``fnir`` is given, and ``expected`` is below it.
+        Unless exactly one of ``fpir`` and ``fnir`` is given, and ``expected`` is far enough below it to be shown.
 
     Examples
     --------
@@ -46,4 +47,8 @@ def sample_size(options: SampleSizeOptions) -> SampleSize:
         return (wilson(min(1.0, errors), searches).high or 0) <= limit
 
     searches, for_gate = (1 + bisect_left(range(1, _MOST), True, key=enough) for enough in (shows, passes))
+    if max(searches, for_gate) == _MOST:
+        raise InputError(
+            f"Showing that would take over {_MOST:,} searches. Raise the rate to be shown, or lower --expected."
+        )
     return SampleSize(searches, searches, max(searches, for_gate))

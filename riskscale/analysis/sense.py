@@ -11,6 +11,8 @@ from riskscale.errors import Notice
 from riskscale.wording import percent
 
 _NEAR_CHANCE = 0.02  # However many probes show it, a mean risk this close to a half is no sign of a matcher.
+# The mean non-match is seldom further than this many times the best one from a perfect score, unless codes drag it.
+_FURTHEST_MEAN = 10
 
 
 def checks_of_sense(probes: ProbeSet) -> Iterator[Notice]:
@@ -47,10 +49,10 @@ def _copies(probes: ProbeSet) -> Iterator[Notice]:
     perfect: Any = 1.0 if s.settings.higher_is_better else 0.0
     if s.settings.metric == "dot":
         perfect = math.nan if s.square_norm is None else s.square_norm[probes.usable]
-    typical = s.mean[probes.usable] if s.histogram.is_known else searches.non_matches.best[:, 0]
     with np.errstate(all="ignore"):
         # From 0 for a perfect score to 1 for a typical non-match. Distances are squared, as a cosine's already is.
-        gap = np.abs((perfect - searches.mated) / (perfect - typical)) ** (1 if s.settings.higher_is_better else 2)
+        gap = np.abs((perfect - searches.mated) / _typical_gap(probes, perfect))
+        gap **= 1 if s.settings.higher_is_better else 2
     copies = gap < 1e-6
     if not s.settings.metric:
         # A matcher's own scores may level off at 1 or 0. Copies stand apart from the other mated scores.
@@ -66,3 +68,16 @@ def _copies(probes: ProbeSet) -> Iterator[Notice]:
             f"{count:,} of {count + rest:,} mated probes are copies of their own enrolled templates, which flatters "
             f"every rate. {without}Search with other samples than those that are enrolled.",
         )
+
+
+def _typical_gap(probes: ProbeSet, perfect: float | np.ndarray) -> np.ndarray:
+    """How far each probe's non-matches lie from a perfect score, or NaN if that cannot be told.
+
+    A code for "not compared", such as -inf or -9999 outside a shortlist, would make every real score look perfect.
+    """
+    best = probes.searches.non_matches.best
+    to_best = np.abs(perfect - best[:, 0])
+    is_score = best[:, 0] > np.nanmin(best)  # Such a code is the worst value.
+    furthest = _FURTHEST_MEAN * np.median(to_best[is_score]) if is_score.any() else math.nan
+    to_mean = np.abs(perfect - probes.summary.mean[probes.usable]) if probes.summary.histogram.is_known else to_best
+    return np.minimum(np.where(np.isnan(to_mean), np.inf, to_mean), furthest)

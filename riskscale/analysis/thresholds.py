@@ -13,9 +13,10 @@ import numpy as np
 
 from riskscale.analysis.estimator import Estimator, rate_of
 from riskscale.analysis.false_alarms import FalseAlarms
-from riskscale.analysis.intervals import Estimate, wilson
+from riskscale.analysis.intervals import Estimate, never_falling, wilson
 from riskscale.analysis.probes import ProbeSet
 from riskscale.models import binomial
+from riskscale.models.pooled_tail import PooledTail
 from riskscale.result import OpenSetRates, OperatingPoint
 from riskscale.searches import Memoised
 
@@ -23,6 +24,11 @@ _NOTHING = Estimate(None, None, None)
 USUAL_FPIRS = (0.1, 0.01, 0.003)
 # Forecasts at a threshold have been shown to hold up to this growth, given this many searches for each factor of it.
 _TESTED_GROWTH, _SEARCHES_A_FACTOR = 100, 20
+
+
+def are_enough(searches: int, target_fpir: float) -> bool:
+    """With no false alarm at all, it takes about 3 / target searches to show an FPIR within the target."""
+    return target_fpir * searches >= 3
 
 
 @dataclass(frozen=True)
@@ -38,13 +44,12 @@ class OpenSet(Memoised):
         return FalseAlarms(self.probes, self.probes.for_fpir, self.bias_per_decade)
 
     @cached_property
-    def _true_alarms(self) -> FalseAlarms | None:
-        chosen = self.probes.for_fpir & ~self.probes.summary.has_mate
-        return replace(self.alarms, chosen=chosen) if chosen.any() else None
+    def _of_strangers(self) -> FalseAlarms:
+        strangers = self.probes.strangers
+        return self.alarms if np.array_equal(strangers, self.alarms.chosen) else replace(self.alarms, chosen=strangers)
 
     def can_show(self, target: float) -> bool:
-        """With no false alarm at all, it takes about 3 / target searches to show an FPIR within the target."""
-        return bool(target * self.probes.for_fpir.sum() >= 3)
+        return are_enough(int(self.probes.for_fpir.sum()), target)
 
     def rates(self, threshold: float, size: int, rank: int, models: tuple[str, ...]) -> Iterator[OpenSetRates]:
         yield (row := self.row(threshold, size, rank))
@@ -54,14 +59,44 @@ class OpenSet(Memoised):
             yield self._by_the_binomial(row, self.probes.summary.level(threshold))
 
     def row(self, threshold: float, size: int, rank: int) -> OpenSetRates:
-        fpir, fnir = self.alarms.once(FalseAlarms.fpir, threshold, size), self.fnir(threshold, size, rank)
-        non_mated = self._true_alarms.rate(threshold, size) if self._true_alarms else None
-        shown = self.probes.summary.settings.sign * threshold
-        untested = size > self.probes.size * max(1, min(_TESTED_GROWTH, len(self.alarms.owner) / _SEARCHES_A_FACTOR))
-        seen = self.alarms.seen(threshold)
-        return OpenSetRates("recommended", size, rank, shown, non_mated, *fpir, *fnir, seen, untested)
+        """One group of an audit may have no searches for FPIR, or no strangers."""
+        searches = int(self.probes.for_fpir.sum())
+        fpir = self.alarms.fpir(threshold, size) if searches else _NOTHING
+        of_strangers = self._of_strangers.fpir(threshold, size) if self.probes.strangers.any() else _NOTHING
+        fnir = self.fnir(threshold, size, rank)
+        return OpenSetRates(
+            model="recommended",
+            size=size,
+            rank=rank,
+            threshold=self.probes.summary.settings.sign * threshold,
+            fpir=fpir.rate,
+            fpir_low=fpir.low,
+            fpir_high=fpir.high,
+            fpir_non_mated=of_strangers.rate,
+            fpir_non_mated_low=of_strangers.low,
+            fpir_non_mated_high=of_strangers.high,
+            fnir=fnir.rate,
+            fnir_low=fnir.low,
+            fnir_high=fnir.high,
+            false_alarms_seen=self.alarms.seen(threshold) if searches else None,
+            untested=size > self.probes.size * max(1, min(_TESTED_GROWTH, searches / _SEARCHES_A_FACTOR)),
+        )
 
     def operating_point(self, target: float, size: int, rank: int) -> OperatingPoint:
+        def at(size: int) -> OperatingPoint:
+            return self.once(OpenSet._operating_point_at_one_size, target, size, rank)
+
+        def fnir_at(size: int) -> Estimate:
+            rates = at(size).rates
+            return Estimate(rates.fnir, rates.fnir_low, rates.fnir_high) if rates else _NOTHING
+
+        point = at(size)
+        if point.rates is None:
+            return point
+        low = never_falling(fnir_at, size, self.probes.size).low
+        return replace(point, rates=replace(point.rates, fnir_low=low))
+
+    def _operating_point_at_one_size(self, target: float, size: int, rank: int) -> OperatingPoint:
         """The interval of FNIR allows for the threshold being itself an estimate."""
         threshold = self.alarms.once(FalseAlarms.threshold_for, target, size)
         if threshold is None:
@@ -99,7 +134,8 @@ class OpenSet(Memoised):
 
     def curve(self, points: int = 200) -> tuple[np.ndarray, np.ndarray]:
         """Measured FPIR and rank-1 FNIR over a range of thresholds, at the measured size."""
-        peaks, searches = np.sort(self.alarms.non_matches.best[:, 0]), self.probes.searches
+        peaks = self.alarms.tail.peaks
+        searches = self.probes.searches
         thresholds = np.unique(peaks[-np.geomspace(1, len(peaks), points).round().astype(np.int64)])
         order = np.argsort(searches.mated)
         found = np.append(np.cumsum(searches.hits(searches.size, 1)[order][::-1])[::-1], 0)
@@ -122,9 +158,9 @@ class OpenSet(Memoised):
     @cached_property
     def _exposures(self) -> tuple[np.ndarray, np.ndarray]:
         """The logarithms of those counts, in steps, and each probe's step."""
-        return np.unique(
-            np.log(self.alarms.tail.expected(self.probes.searches.mated) + 1e-15).round(2), return_inverse=True
-        )
+        searches = self.probes.searches
+        reaching = searches.non_matches.once(PooledTail.fit).expected(searches.mated)
+        return np.unique(np.log(reaching + 1e-15).round(2), return_inverse=True)
 
     def _by_the_binomial(self, row: OpenSetRates, level: float) -> OpenSetRates:
         assert self.closed_set

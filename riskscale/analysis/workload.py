@@ -43,9 +43,7 @@ def _rows(analysis: Analysis, size: int, kind: str, sizes: list[int], searches: 
     def row(threshold: float | None, **purpose: Any) -> Workload:
         figures: Any = [None] * 3
         if threshold is not None:
-            expected, low, high = searches @ np.array(
-                [alarms.once(FalseAlarms.fpir, threshold, n) for n in sizes], float
-            )
+            expected, low, high = searches @ np.array([alarms.fpir(threshold, n) for n in sizes], float)
             figures = [None if math.isnan(x) else float(x) for x in _with_chance(expected, low, high, searches.sum())]
         shown = None if threshold is None else sign * threshold
         return Workload(kind, size, shown, *figures, searches=round(searches.sum()), **purpose)  # type: ignore[misc]

@@ -3,22 +3,21 @@
 import logging
 import re
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from riskscale.analysis.base import Analysis
-from riskscale.analysis.changes import difference, open_set_differences, open_set_estimate, usual_threshold
-from riskscale.analysis.intervals import Estimate
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.ranking import ranked
+from riskscale.analysis.trend import Finished, trend
 from riskscale.audit.folder import REPORT, AuditFolder, audits_under
 from riskscale.errors import InputError
 from riskscale.options import PathLike, takes
 from riskscale.options.audit import CompareOptions, HistoryOptions, PredictOptions, ReportOptions
-from riskscale.result import Comparison, Entry, Forecasts, History, Result
+from riskscale.result import Comparison, Forecasts, History, Result
 from riskscale.runtime.location import Location
 
 log = logging.getLogger("riskscale")
-Answers = TypeVar("Answers", bound=Forecasts)
+Answers = TypeVar("Answers", bound=Forecasts | Comparison | History)
 _MOST_COMPARED = 12
 
 # How every release's picture of a trend begins: a PNG of 1170 × 546 pixels, from Matplotlib.
@@ -140,7 +139,7 @@ def compare(options: CompareOptions) -> Comparison:
     names = [f"{n}: {each.url}" if names.count(each.name) > 1 else each.name for n, each in enumerate(folders, 1)]
     found = ranked({name: AuditFolder(each).analysis() for name, each in zip(names, folders, strict=True)}, options)
     _draw("comparison", found, target)
-    return found
+    return announced(found)
 
 
 @takes(HistoryOptions)
@@ -155,7 +154,8 @@ def history(options: HistoryOptions) -> History:
     Raises
     ------
     InputError
-        If the folder holds no audits, or ``figure`` exists and is not an earlier picture of a trend.
+        If the folder holds no audits, ``threshold`` cannot suit them all, or ``figure`` exists and is not an earlier
+        picture of a trend.
 
     Examples
     --------
@@ -166,42 +166,9 @@ def history(options: HistoryOptions) -> History:
         raise InputError(f"{target} exists, and riskscale did not draw it. Move it, or choose another --figure.")
     if not (audits := audits_under(location := Location.of(options.folder))):
         raise InputError(f"No folder in {location} holds a finished audit. Name the folder above the audits.")
-    size = int(options.size or min(result.counts.gallery_size for _, result in audits))
-    entries: list[Entry] = []
-    searches = min(result.counts.probes for _, result in audits)
-    target_fpir = options.target_fpir or next((each for each in (0.01, 0.1) if each * searches >= 3), None)
-    deployed = [result.provenance.settings["thresholds"] for _, result in audits]
-    threshold = (
-        next((each[0] for each in deployed[::-1] if len(each) == 1), None)
-        if options.threshold is None
-        else options.threshold
-    )
-    if not any(result.measured.cmc for _, result in audits):  # Searches for duplicates have only FPIR to follow.
-        usual = () if threshold is not None else usual_threshold(AuditFolder(audits[0][0]).analysis(), size)
-        target_fpir, threshold = None, next(iter(usual), threshold)
-    before: Analysis | None = None
-    for folder, result in audits:
-        analysis, counts = AuditFolder(folder).analysis(), result.counts
-        found = (
-            analysis.estimator.estimate("recommended", size, 1) if result.measured.cmc else Estimate(None, None, None)
-        )
-        known = before and found.rate is not None and entries[-1].rate is not None
-        change = difference(before, analysis, size, 1) if before and known else None
-        facts = folder.name, result.provenance.finished, counts.gallery_size, counts.owners, result.passed
-        entries.append(Entry(*facts, *found, change, *_open_set_trend(before, analysis, size, target_fpir, threshold)))
-        before = analysis
-    _draw("history", trend := History(size, tuple(entries), target_fpir, threshold), target)
-    return trend
-
-
-def _open_set_trend(
-    before: Analysis | None, now: Analysis, size: int, target: float | None, threshold: float | None
-) -> list[Any]:
-    """The last fields of an ``Entry``: FNIR and FPIR with their intervals, and the changes in both."""
-    fnir = [None] * 3 if target is None else open_set_estimate(now, size, "fnir", target_fpir=target)
-    fpir = [None] * 3 if threshold is None else open_set_estimate(now, size, "fpir", threshold=threshold)
-    targets, thresholds = ([] if each is None else [each] for each in (target, threshold))
-    return [*fnir, *fpir, tuple(open_set_differences(before, now, size, targets, thresholds)) if before else ()]
+    found = trend([Finished(folder.name, result, AuditFolder(folder).analysis) for folder, result in audits], options)
+    _draw("history", found, target)
+    return announced(found)
 
 
 def _exists(path: Location) -> bool:

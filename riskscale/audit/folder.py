@@ -10,12 +10,13 @@ from functools import partial
 import msgspec
 
 from riskscale.analysis.base import Analysis
+from riskscale.analysis.owners import whole_at_risk
 from riskscale.analysis.probes import ProbeSet
 from riskscale.data.stores import read_mark, replaceable_files
 from riskscale.errors import InputError, check_format_version
 from riskscale.options import PathLike
 from riskscale.options.audit import AuditOptions, DuplicatesOptions, Selection, with_later_defaults
-from riskscale.result import FORMAT_VERSION, Provenance, Result
+from riskscale.result import FORMAT_VERSION, AtRisk, Provenance, Result
 from riskscale.runtime.location import Location
 from riskscale.runtime.output import DRAFTS, WORK, Output
 from riskscale.summary import ROLE, ScanSettings, ScanSummary
@@ -64,18 +65,8 @@ class AuditFolder:
         return self._linked(result)
 
     def _linked(self, result: Result) -> Result:
-        """Let ``result.rate`` work out from this folder a rate that the result does not hold."""
-        vars(result)["_work_out"] = partial(self._rate, result.provenance)
+        vars(result)["_source"] = _Source(self, result.provenance)
         return result
-
-    def _rate(self, audit: Provenance, size: int, rank: int) -> float | None:
-        if self.result().provenance != audit:
-            raise InputError(f"{self.location} now holds another audit. Read it again with read_result.")
-        if audit.kind == "gallery":
-            raise InputError(
-                "A search for duplicates has no mates, and so no identification rate. See operating_points."
-            )
-        return self.analysis().estimator.rate("recommended", size, rank)
 
     def summary(self) -> ScanSummary:
         before, summary = self.result(), ScanSummary.read(self.output.current() / SUMMARY)
@@ -84,7 +75,7 @@ class AuditFolder:
         return summary
 
     def analysis(self) -> Analysis:
-        return Analysis(ProbeSet.of(self.summary()))
+        return Analysis(ProbeSet.of(self.summary()), transform=self.result().provenance.settings.get("transform"))
 
     def analysis_if_kept(self) -> Analysis | None:
         """None if ``scan.zarr`` has been removed, as it may be to save space."""
@@ -161,6 +152,30 @@ class AuditFolder:
         return self._linked(result)
 
 
+@dataclass(frozen=True)
+class _Source:
+    """Lets a ``Result`` work out from its folder what it does not hold."""
+
+    folder: AuditFolder
+    audit: Provenance
+
+    def rate(self, size: int, rank: int) -> float | None:
+        if self.folder.result().provenance != self.audit:
+            raise InputError(f"{self.folder.location} now holds another audit. Read it again with read_result.")
+        if self.audit.kind == "gallery":
+            raise InputError(
+                "A search for duplicates has no mates, and so no identification rate. See operating_points."
+            )
+        return self.folder.analysis().estimator.rate("recommended", size, rank)
+
+    def whole_at_risk(self) -> AtRisk | None:
+        """None if there are no owners, or the folder no longer holds this audit's scan."""
+        if self.audit.kind == "gallery" or not self.folder.is_finished or self.folder.result().provenance != self.audit:
+            return None
+        analysis = self.folder.analysis_if_kept()
+        return whole_at_risk(analysis) if analysis else None
+
+
 def audits_under(folder: Location, *, but: Location | None = None) -> list[tuple[Location, Result]]:
     """The finished ones, the oldest first. A ``result.json`` from some other program is passed over."""
     found = [AuditFolder(folder / name) for name in folder.folders() if folder / name != but]
@@ -175,15 +190,36 @@ def earlier_audits(out: Location, previous: PathLike | None, baseline: PathLike 
     """
     accepted = None if baseline is None else Location.of(baseline)
     if accepted == out:
+        if previous is not None:
+            log.warning("--previous has no effect, since this audit is its own --baseline.")
         return []
+    found = _audits_named(out, previous)
+    if accepted is None:  # If none passed, a drop must still be noticed.
+        return [at for at, old in found if old.passed] or [at for at, _ in found]
+
+    start = _result_with_mates(accepted, "--baseline").provenance.finished, accepted.name
+    later = [at for at, old in found if old.passed and (old.provenance.finished, at.name) > start]
+    if previous is not None and not later and accepted not in dict(found):
+        log.warning("--previous has no effect: it names no audit that finished after the --baseline, and passed.")
+    return [accepted, *later]
+
+
+def _audits_named(out: Location, previous: PathLike | None) -> list[tuple[Location, Result]]:
+    """The audit that ``previous`` names, or those in that folder: by default, the one that holds ``out``."""
     folder = out.parent if previous is None else Location.of(previous)
-    if previous is not None and folder != out and (named := AuditFolder(folder)).is_finished and named.is_audit:
-        found = [(folder, named.result())]
-    elif not (found := audits_under(folder, but=out)) and folder != out.parent:
-        raise InputError(f"--previous {folder} holds no other finished audit. Name one, or a folder of them.")
-    found = [(at, old) for at, old in found if not old.duplicates]
-    if accepted:
-        start = AuditFolder(accepted).result().provenance.finished, accepted.name
-        return [accepted, *(at for at, old in found if old.passed and (old.provenance.finished, at.name) > start)]
-    # If none passed, a drop must still be noticed.
-    return [at for at, old in found if old.passed] or [at for at, _ in found]
+    named = AuditFolder(folder)
+    if previous is not None and folder != out and named.is_finished and named.is_audit:
+        return [(folder, _result_with_mates(folder, "--previous"))]
+    found = [(at, old) for at, old in audits_under(folder, but=out) if not old.duplicates]
+    if not found and folder != out.parent:
+        raise InputError(
+            f"--previous {folder} holds no other finished audit with mates. Name one, or a folder of them."
+        )
+    return found
+
+
+def _result_with_mates(folder: Location, flag: str) -> Result:
+    result = AuditFolder(folder).result()
+    if result.duplicates:
+        raise InputError(f"{flag} {folder} is a search for duplicates, which has no rates to drop from. Name an audit.")
+    return result

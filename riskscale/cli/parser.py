@@ -1,8 +1,10 @@
 """Make each command's flags from its options, and read a job file of the same options."""
 
 import re
+import sys
 import tomllib
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, dataclass, fields
 from pathlib import Path
@@ -132,6 +134,7 @@ def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
     # Before Python 3.14, argparse takes a value such as -0.5,1 for an unknown flag, unless "=" joins it to its own.
     joined = re.sub(r"(\0--[a-z-]+)\0(?=-\.?\d)", r"\1=", "\0".join(["", *arguments]))
     flags = vars(build_parser().parse_args(joined.split("\0")[1:]))
+    _warn_of_repeats(arguments, _options_of(COMMANDS[flags["command"]]))
     name, usage_error, job_file = flags.pop("command"), flags.pop("usage_error"), flags.pop("config", None)
     options = _options_of(COMMANDS[name])
     given = {} if job_file is None else _read_job_file(Path(job_file), options)
@@ -142,6 +145,17 @@ def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
         shown = [each.metadata["metavar"] if "positional" in each.metadata else flag_of(each.name) for each in absent]
         usage_error(f"the following arguments are required: {', '.join(shown)}")
     return name, given
+
+
+def _warn_of_repeats(arguments: Sequence[str], options: dict[str, Field[Any]]) -> None:
+    """A flag that is given again replaces its earlier value, unless it gathers files."""
+    types = {flag_of(name): option.type for name, option in options.items()} | {"--config": str}
+    for flag, times in Counter(argument.partition("=")[0] for argument in arguments).items():
+        if times > 1 and flag in types and types[flag] not in (Sources, *_SWITCHES):
+            remedy = (
+                " To give several values, put commas between them." if types[flag] in (Numbers, Names, Roles) else ""
+            )
+            print(f"warning: {flag} is given {times} times, and only the last has any effect.{remedy}", file=sys.stderr)
 
 
 def _read_job_file(path: Path, options: dict[str, Field[Any]]) -> dict[str, Any]:

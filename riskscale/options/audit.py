@@ -85,7 +85,9 @@ class ThresholdQuestions(Options):
     thresholds: Numbers = option(f"{_AT_THRESHOLDS} (default: the audit's own)", "T,...", check=check_thresholds)
     target_fpirs: Numbers = option("give FNIR at these FPIRs (default: 0.1,0.01,0.003)", "F,...", (), check=_fractions)
     searches: int | None = option("give the false alarms from this many searches without a mate", "N", check=whole(1))
-    enrol_from: int | None = option("give the false alarms from growing a gallery of this size", "M0", check=whole(0))
+    enrol_from: int | None = option(
+        "give the false alarms from growing a gallery of this size", "M0", check=whole(0, MAX_SIZE - 1)
+    )
     review_budget: int | None = option(
         "find the threshold that raises only this many false alarms", "N", check=whole(1)
     )

@@ -71,7 +71,8 @@ def assert_refused(outcome, cause):
 )
 def test_bad_input_gets_one_message(change, flags, cause, run, tmp_path):
     np.savez("input.npz", **{name: values for name, values in (GOOD | change).items() if values is not None})
-    assert_refused(run("audit", "input.npz", "--out", "out", *flags), cause)
+    out = [] if "--out" in flags else ["--out", "out"]
+    assert_refused(run("audit", "input.npz", *out, *flags), cause)
     assert not (tmp_path / "out").exists()
 
 

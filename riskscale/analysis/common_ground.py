@@ -1,0 +1,136 @@
+"""Which figures at a threshold can be set side by side for several audits?
+
+``compare``, ``history`` and the gate ``no_drop`` all ask here. FNIR at a target FPIR means the same in any audit. A
+threshold does not: 0.6 is strict as a cosine, and out of reach once scores are normalised.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from riskscale.analysis.base import Analysis
+from riskscale.analysis.thresholds import are_enough
+from riskscale.errors import InputError, Notice
+
+_USUAL_TARGETS = (0.01, 0.1)  # The first that every audit has enough searches for.
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a score means. A threshold carries over only between audits in which all of this is the same."""
+
+    metric: str | None
+    higher_is_better: bool
+    normalised: bool
+    transform: str | None
+
+    @classmethod
+    def of(cls, analysis: Analysis) -> Self:
+        settings = analysis.probes.summary.settings
+        return cls(settings.metric, settings.higher_is_better, settings.cohort is not None, analysis.transform)
+
+    def __str__(self) -> str:
+        if self.metric is None:
+            return "stored similarities" if self.higher_is_better else "stored distances"
+        normalised = "normalised " if self.normalised else ""
+        transformed = f" through the model {self.transform[:8]}" if self.transform else ""
+        return f"{normalised}{self.metric} scores{transformed}"
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The few facts of an audit that are needed here, so that a long history never holds all its scans at once."""
+
+    name: str
+    scale: Scale
+    thresholds: tuple[float, ...]  # Those that it was run with.
+    has_mates: bool
+    searches: int  # For FPIR.
+    strangers: int  # Among those searches.
+    strangers_differ: bool
+
+    @classmethod
+    def of(cls, name: str, analysis: Analysis) -> Self:
+        probes = analysis.probes
+        return cls(
+            name=name,
+            scale=Scale.of(analysis),
+            thresholds=probes.summary.settings.thresholds,
+            has_mates=probes.has_mates,
+            searches=int(probes.for_fpir.sum()),
+            strangers=int(probes.strangers.sum()),
+            strangers_differ=probes.stranger_gap is not None,
+        )
+
+
+@dataclass(frozen=True)
+class CommonGround:
+    """For these audits, the oldest first."""
+
+    audits: Sequence[Outline]
+
+    def can_show(self, target_fpir: float) -> bool:
+        return all(are_enough(self._searches(audit), target_fpir) for audit in self.audits)
+
+    @property
+    def usual_target(self) -> tuple[float, ...]:
+        """An FPIR of 1% or, if an audit has too few searches for that, 10% or none."""
+        return tuple(filter(self.can_show, _USUAL_TARGETS))[:1]
+
+    @property
+    def scale(self) -> Scale:
+        """Of the thresholds. FPIR at a threshold is given only for the audits that are on it."""
+        return self._latest_with_thresholds.scale
+
+    def thresholds(self, asked: tuple[float, ...] | None, flag: str = "") -> tuple[float, ...]:
+        """Those that were asked for with the ``flag``, or else those that are deployed."""
+        if asked and (others := self._on_other_scales):
+            raise InputError(
+                f"The audits differ in metric, direction, normalisation or transform, so no threshold suits them all: "
+                f"{self._contrast(others)}. Drop {flag}."
+            )
+        return self._latest_with_thresholds.thresholds if asked is None else asked
+
+    def notices(self, thresholds: tuple[float, ...]) -> Iterator[Notice]:
+        if thresholds and (others := self._on_other_scales):
+            yield Notice(
+                "other-scale",
+                f"FPIR at a threshold is not compared between audits whose scores differ: {self._contrast(others)}.",
+            )
+        by_strangers = [audit.name for audit in self.audits if audit.strangers_differ]
+        without_strangers = [audit.name for audit in self.audits if not audit.strangers]
+        if by_strangers and without_strangers:
+            yield Notice(
+                "strangers-differ",
+                f"FPIR is that of true strangers in {', '.join(by_strangers)}, where they score otherwise than "
+                f"enrolled people do, but there are none in {', '.join(without_strangers)}. A change in FPIR or FNIR "
+                "between those may come from that alone.",
+            )
+
+    def _searches(self, audit: Outline) -> int:
+        by_strangers = any(other.strangers_differ for other in self.audits)
+        return audit.strangers if by_strangers and audit.strangers else audit.searches
+
+    @property
+    def _latest_with_thresholds(self) -> Outline:
+        """Or the latest of all, if none has any."""
+        return next((audit for audit in reversed(self.audits) if audit.thresholds), self.audits[-1])
+
+    @property
+    def _on_other_scales(self) -> list[Outline]:
+        return [audit for audit in self.audits if audit.scale != self.scale]
+
+    def _contrast(self, others: list[Outline]) -> str:
+        differing = ", ".join(f"{audit.name} has {audit.scale}" for audit in others)
+        return f"{differing}, but {self._latest_with_thresholds.name} has {self.scale}"
+
+
+def common_ground(audits: dict[str, Analysis]) -> CommonGround:
+    return CommonGround([Outline.of(name, analysis) for name, analysis in audits.items()])
+
+
+def like_for_like(old: Analysis, new: Analysis) -> tuple[Analysis, Analysis]:
+    """If FPIR goes by the strangers in one audit, it must in the other, or that alone would look like a change."""
+    if old.probes.stranger_gap or new.probes.stranger_gap:
+        return old.by_strangers, new.by_strangers
+    return old, new
