@@ -18,11 +18,13 @@ from typing import Any
 
 import numpy as np
 import zarr
+from numcodecs.errors import UnknownCodecError
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import StorePath
 
 from riskscale.data.chunks import StrictStore, file_shape, hides_chunks, lost_chunk
 from riskscale.data.coding import Coding
+from riskscale.data.damage import undecodable
 from riskscale.data.quick import QuickReader
 from riskscale.errors import InputError
 from riskscale.runtime.location import Location, storage_errors
@@ -49,10 +51,6 @@ class StoredArray:
     allow_missing: bool = False
     coding: Coding | None = None  # Applied to whatever is read.
     portable = True  # See ``schema.is_portable``.
-
-    def __post_init__(self) -> None:
-        if (grid := self.document.get("chunk_grid", {}).get("name", "regular")) != "regular":
-            raise InputError(f"{self.location} has a {grid} chunk grid. Save it again with chunks of one shape.")
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -162,6 +160,8 @@ class StoredArray:
             return self._decode(stored, points=points)
         except _NOT_CORRUPTION:
             raise
+        except (UnknownCodecError, ImportError) as error:  # Zarr looks for some codecs only when it needs them.
+            raise InputError(undecodable(self.location, error)) from None
         except Exception:  # Each codec has errors of its own, and none of them names the chunk.
             self._name_corrupt_chunk(stored)
             raise

@@ -1,4 +1,4 @@
-"""The errors for a file that cannot be read: one that is damaged, pickled, or in another text encoding."""
+"""The errors for a file that cannot be read: one that is damaged, undecodable, pickled, or not text."""
 
 import errno
 from collections.abc import Iterator
@@ -21,7 +21,15 @@ def reporting_damage(errors: tuple[type[Exception], ...], problem: str, remedy: 
     except errors as error:
         if getattr(error, "errno", None) not in (None, errno.EINVAL):  # A damaged offset makes a seek invalid.
             raise
-        raise InputError(f"{problem} ({error}). {remedy}") from None
+        raise InputError(f"{problem} ({error}). {remedy}") from error
+
+
+def undecodable(array: object, cause: object) -> str:
+    """The message for an array that is sound, as far as can be told, but needs a codec or a type that we lack."""
+    return (
+        f"{array} cannot be decoded by the libraries that are installed ({cause}). "
+        "Install the package that adds what it needs, or save it again with a usual codec and data type."
+    )
 
 
 def pickled(path: Path, name: str) -> InputError:

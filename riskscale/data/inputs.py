@@ -3,15 +3,17 @@
 Commands use ``importing.direct.opened_input``, which also takes files in other formats.
 """
 
+import logging
 import os
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from riskscale.data.arrays import StoredArray
 from riskscale.data.importing.names import as_features
 from riskscale.data.npz import open_npz
-from riskscale.data.schema import Input
-from riskscale.data.stores import MARK, is_bare_array, open_bare_array, open_store
+from riskscale.data.schema import Input, Variable
+from riskscale.data.stores import MARK, OpenStore, is_bare_array, open_bare_array, open_store
 from riskscale.errors import InputError
 from riskscale.runtime.location import Location
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     import numpy as np
     import xarray as xr
 
+log = logging.getLogger("riskscale")
 Source: TypeAlias = "str | os.PathLike[str] | xr.Dataset | np.ndarray | tuple[np.ndarray, Any]"
 
 
@@ -43,5 +46,14 @@ def open_input(source: Source, *, allow_missing_chunks: bool = False, unlabelled
     else:
         store = open_store(location, allow_missing=allow_missing_chunks)
     if unlabelled and MARK not in store.attributes:  # An import has already decided each array's role.
-        store = replace(store, arrays=as_features(store.arrays, location))
-    return Input(str(location), store.arrays, store.attributes, store.fingerprint(), store.fingerprint, unlabelled)
+        store = OpenStore.of(as_features(store.variables, location), store.attributes)
+    return Input(str(location), store.variables, store.attributes, store.fingerprint(), store.fingerprint, unlabelled)
+
+
+def warn_if_no_chunk_may_be_missing(source: object, variables: Iterable[Variable]) -> None:
+    """For a caller who was given ``--allow-missing-chunks``."""
+    if not any(isinstance(variable, StoredArray) and variable.allow_missing for variable in variables):
+        log.warning(
+            "--allow-missing-chunks has no effect on %s: it is only for Zarr stores that other programs wrote.",
+            source,
+        )

@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_LZMA, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
 from numpy.lib import format as npy
@@ -21,9 +21,13 @@ from numpy.lib import format as npy
 from riskscale.data.arrays import StoredArray, create_array, planned_array, rows_per_chunk, write_region
 from riskscale.data.damage import pickle_file, pickled, reporting_damage
 from riskscale.data.schema import VARIABLES, Input
+from riskscale.errors import InputError
+from riskscale.runtime.folders import is_litter
 from riskscale.runtime.location import Location
 
 DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, ValueError, TokenError, SyntaxError, NotImplementedError)
+_METHODS = (ZIP_STORED, ZIP_DEFLATED, ZIP_BZIP2, ZIP_LZMA)  # Windows uses another, Deflate64, for large files.
+_ENCRYPTED = 1  # A bit of a member's flags.
 
 
 @dataclass(frozen=True)
@@ -104,12 +108,13 @@ def npz_arrays(path: Path) -> tuple[dict[str, NpzArray], str]:
     variables = {}
     with _archive(path) as archive:
         for member in archive.infolist():
+            if is_litter(member.filename):
+                continue
             if member.filename.endswith(".pkl"):  # As PyTorch saves.
                 raise pickle_file(path)
-            if member.flag_bits & 1:
-                raise ValueError(f"'{member.filename}' is encrypted")
             if not member.filename.endswith(".npy"):
                 continue
+            _check_can_unpack(path, member)
             name = member.filename.removesuffix(".npy")
             with archive.open(member) as stream:
                 shape, fortran_order, dtype = _header(stream)
@@ -121,6 +126,17 @@ def npz_arrays(path: Path) -> tuple[dict[str, NpzArray], str]:
             variables[name] = NpzArray(path, member.filename, shape, dtype, fortran_order)
         contents = sorted((member.filename, member.file_size, member.CRC) for member in archive.infolist())
     return variables, hashlib.sha256(repr(contents).encode()).hexdigest()
+
+
+def _check_can_unpack(path: Path, member: ZipInfo) -> None:
+    remedy = "Unpack it with the program that made it, and save the arrays with numpy.savez."
+    if member.flag_bits & _ENCRYPTED:
+        raise InputError(f"'{member.filename}' in {path} is encrypted. {remedy}")
+    if member.compress_type not in _METHODS:
+        raise InputError(
+            f"'{member.filename}' in {path} is compressed by zip's method {member.compress_type}, "
+            f"which Python cannot unpack. {remedy}"
+        )
 
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

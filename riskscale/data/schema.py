@@ -7,7 +7,7 @@ needs ``subject(sample)``, and ``scores(probe, gallery)`` needs the subjects of 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NoReturn, Protocol
 
 import numpy as np
 
@@ -69,6 +69,21 @@ class Variable(Protocol):
 
     def share(self, scratch: Location) -> StoredArray:
         """The values in a Zarr array that workers can read. They are copied to ``scratch`` unless already in one."""
+
+
+@dataclass(frozen=True)
+class Undecodable:
+    """A ``Variable`` that is not damaged, but whose values cannot be had. It stops only a job that reads it."""
+
+    shape: tuple[int, ...]
+    dims: tuple[str | None, ...]
+    problem: str  # The cause and the remedy.
+    dtype = np.dtype(object)
+
+    def refuse(self, *_: object) -> NoReturn:
+        raise InputError(self.problem)
+
+    whole = planned = share = refuse
 
 
 @dataclass(frozen=True)
@@ -184,6 +199,8 @@ class Input:
     def _check(self, name: str) -> None:
         dims, content = VARIABLES[name]
         variable = self.variables[name]
+        if isinstance(variable, Undecodable):
+            variable.refuse()
         if len(variable.shape) != len(dims):
             raise InputError(f"'{name}' has shape {variable.shape}, but must have dimensions ({', '.join(dims)}).")
         too_wide = variable.dtype.kind == "f" and variable.dtype.itemsize > 8

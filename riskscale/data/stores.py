@@ -10,7 +10,6 @@ The mark is written last, so an unfinished store is never taken for a whole one,
 replaced. ``open_store`` also opens other programs' stores, in Zarr 2 or 3, sharded or not.
 """
 
-import base64
 import hashlib
 import json
 import re
@@ -25,9 +24,9 @@ import zarr
 
 from riskscale.data.arrays import StoredArray, create_array, save_metadata, write_region
 from riskscale.data.chunks import lost_chunk
-from riskscale.data.coding import Coding
-from riskscale.data.damage import reporting_damage
-from riskscale.data.schema import MAIN, VARIABLES, axis_order
+from riskscale.data.fill_values import coding_of, warn_if_zero_is_unclear
+from riskscale.data.metadata import Document, damaged_metadata, is_array, member_documents, parse_array, read_document
+from riskscale.data.schema import MAIN, VARIABLES, Undecodable, Variable, axis_order
 from riskscale.errors import InputError, check_format_version
 from riskscale.runtime.location import Location, storage_errors
 from riskscale.runtime.output import Output
@@ -38,11 +37,10 @@ GROUP = "zarr.json"
 
 
 def read_mark(store: Location) -> dict[str, Any] | None:
-    """What riskscale noted on a store that it wrote, or None for anything else."""
-    try:
-        mark = json.loads((Output(store, GROUP).current() / GROUP).read() or b"{}")["attributes"][MARK]
-    except (ValueError, KeyError, TypeError):
-        return None
+    """What riskscale noted on a store that it wrote, or None for anything else. Damaged metadata is an error."""
+    group = read_document(Output(store, GROUP).current(), zarr_format=3) or {}
+    attributes = group.get("attributes")
+    mark = attributes.get(MARK) if isinstance(attributes, dict) else None
     return mark if isinstance(mark, dict) else None
 
 
@@ -127,6 +125,17 @@ class StoreWriter:
 class OpenStore:
     arrays: dict[str, StoredArray]
     attributes: dict[str, Any]
+    undecodable: dict[str, Undecodable]  # Only another program's store has any.
+
+    @property
+    def variables(self) -> dict[str, Variable]:
+        return {**self.arrays, **self.undecodable}
+
+    @classmethod
+    def of(cls, variables: Mapping[str, Variable], attributes: dict[str, Any]) -> "OpenStore":
+        arrays = {name: array for name, array in variables.items() if isinstance(array, StoredArray)}
+        undecodable = {name: array for name, array in variables.items() if isinstance(array, Undecodable)}
+        return cls(arrays, attributes, undecodable)
 
     def fingerprint(self) -> str:
         """A digest of the metadata and of each chunk file's size and time, which needs no chunk to be read."""
@@ -147,95 +156,80 @@ class OpenStore:
 
 def open_store(store: Location, *, allow_missing: bool = False) -> OpenStore:
     store = Output(store, GROUP).current()
-    try:
-        with storage_errors(store), warnings.catch_warnings(action="ignore"):
-            group = zarr.open_group(
-                store.zarr_store(read_only=True), mode="r", use_consolidated=False if store.can_list else None
-            )
-            attributes = dict(group.attrs)
-            mark: Any = attributes.get(MARK)
-            ours = isinstance(mark, dict)
-            if ours:
-                check_mark(store, mark)
-            arrays = _arrays(store, group, mark["variables"] if ours else None)
-    except (InputError, ConnectionError):
-        raise
-    except zarr.errors.ContainsArrayError:
-        raise InputError(f"{store} is a bare Zarr array, with no ids. Add them with 'riskscale import'.") from None
-    except (FileNotFoundError, NotADirectoryError, zarr.errors.GroupNotFoundError):
-        raise InputError(f"There is no Zarr store or .npz file at {store}. Check the path.") from None
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"The metadata of {store} is damaged ({error}). Restore it.") from None
-    # Where nothing is missing, xarray writes no fill value at all, and Zarr by itself always does.
-    by_xarray = any(array.metadata.fill_value is None for array in arrays.values())
-    return OpenStore(
-        {
-            name: StoredArray(
-                store / name,
-                array.metadata,
-                _axes(name, array),
-                ours,
-                allow_missing and not ours,
-                _coding(name, array, by_xarray),
-            )
-            for name, array in arrays.items()
-        },
-        attributes,
-    )
+    group = _open_group(store)
+    attributes = dict(group.attrs)
+    zarr_format = group.metadata.zarr_format
+    if isinstance(mark := attributes.get(MARK), dict):
+        return OpenStore.of(_own_arrays(store, zarr_format, mark), attributes)
+    variables = {
+        name: _foreign_array(store / name, name, document, allow_missing)
+        for name, document in member_documents(store, zarr_format).items()
+        if is_array(document)
+    }
+    return OpenStore.of(variables, attributes)
 
 
-def _arrays(store: Location, group: zarr.Group, written: list[str] | None) -> dict[str, zarr.Array]:
-    """The group's arrays. ``written`` lists them if riskscale wrote the store, and then none may be missing."""
-    if written is None and (store.can_list or group.metadata.consolidated_metadata):
-        arrays = dict(group.arrays())
-        # Zarr passes over a folder with no metadata, and an optional variable would silently stop applying.
-        for name in sorted(VARIABLES.keys() - arrays.keys()) if store.can_list else ():
-            if (store / name).files() and name not in group:
-                raise InputError(f"The metadata of '{name}' is lost from {store}. Restore it, or remove the variable.")
-        return arrays
-    found = {name: group.get(name) for name in written or VARIABLES}
-    arrays = {name: array for name, array in found.items() if isinstance(array, zarr.Array)}
-    for name in written or ():
-        if name not in arrays:
+def _open_group(store: Location) -> zarr.Group:
+    with damaged_metadata(store), storage_errors(store), warnings.catch_warnings(action="ignore"):
+        try:
+            return zarr.open_group(store.zarr_store(read_only=True), mode="r", use_consolidated=False)
+        except zarr.errors.ContainsArrayError:
+            raise InputError(f"{store} is a bare Zarr array, with no ids. Add them with 'riskscale import'.") from None
+        except (FileNotFoundError, NotADirectoryError, zarr.errors.GroupNotFoundError):
+            raise InputError(f"There is no Zarr store or .npz file at {store}. Check the path.") from None
+
+
+def _own_arrays(store: Location, zarr_format: int, mark: Mapping[str, Any]) -> dict[str, StoredArray]:
+    """The arrays of a store that riskscale wrote. None may be missing, and none needs a codec that we lack."""
+    check_mark(store, mark)
+    with damaged_metadata(store):
+        written = list(mark["variables"])
+    arrays = {}
+    for name in written:
+        document = read_document(store / name, zarr_format)
+        if document is None or not is_array(document):
             raise InputError(f"The variable '{name}' is lost from {store}. Restore it, or write the store again.")
+        array = parse_array(store / name, document)
+        if isinstance(array, Undecodable):
+            raise InputError(f"The metadata of {store / name} is damaged: it is not as riskscale wrote it. Restore it.")
+        arrays[name] = StoredArray(store / name, array.metadata, _axes(name, array), coding=coding_of(name, array))
     return arrays
+
+
+def _foreign_array(location: Location, name: str, document: Document, allow_missing: bool) -> StoredArray | Undecodable:
+    array = parse_array(location, document)
+    if isinstance(array, Undecodable):
+        return array
+    try:
+        coding = coding_of(name, array)
+    except InputError as error:  # It is raised again if the array is read.
+        return Undecodable(array.shape, _dims(array), error.with_flags)
+    warn_if_zero_is_unclear(location, name, array)
+    axes = _axes(name, array)
+    return StoredArray(location, array.metadata, axes, ours=False, allow_missing=allow_missing, coding=coding)
+
+
+def _bare_document(location: Location) -> Document | None:
+    document = read_document(location, zarr_format=3) or read_document(location, zarr_format=2)
+    return document if document and is_array(document) else None
 
 
 def is_bare_array(location: Location) -> bool:
     """Whether it is one Zarr array, and not a group."""
-    try:
-        return (
-            bool((location / ".zarray").stamp()) or json.loads((location / GROUP).read() or b"")["node_type"] == "array"
-        )
-    except (ValueError, KeyError, TypeError):
-        return False
+    return _bare_document(Output(location, GROUP).current()) is not None
 
 
 def open_bare_array(location: Location, name: str, *, allow_missing: bool = False) -> OpenStore:
     """As though it were a store with one variable of this name."""
-    errors = (ValueError, KeyError, TypeError)
-    with reporting_damage(errors, f"The metadata of {location} is damaged", "Restore it."), storage_errors(location):
-        array = zarr.open_array(location.zarr_store(read_only=True), mode="r")
-    stored = StoredArray(
-        location, array.metadata, _axes(name, array), False, allow_missing, _coding(name, array, False)
-    )
-    return OpenStore({name: stored}, {})
+    if (document := _bare_document(location)) is None:
+        raise InputError(f"There is no Zarr array at {location}. Check the path.")
+    return OpenStore.of({name: _foreign_array(location, name, document, allow_missing)}, {})
+
+
+def _dims(array: zarr.Array) -> tuple[str | None, ...]:
+    dims: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return tuple(dims or [None] * array.ndim)
 
 
 def _axes(name: str, array: zarr.Array) -> tuple[int, ...]:
-    dims: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-    return axis_order(name, tuple(dims or [None] * array.ndim))
-
-
-def _coding(name: str, array: zarr.Array, by_xarray: bool) -> Coding | None:
-    """xarray keeps ``_FillValue`` as the array's own fill value in Zarr 2, and that of a float in base 64 in Zarr 3.
-
-    A fill value of 0 is also Zarr's default, so it marks missing values only in a store that xarray wrote.
-    """
-    attributes: dict[str, Any] = dict(array.attrs)
-    fill = array.metadata.fill_value
-    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes and (by_xarray or fill != 0):
-        attributes.setdefault("_FillValue", fill)
-    if isinstance(text := attributes.get("_FillValue"), str) and re.fullmatch(r"[A-Za-z0-9+/]{11}=", text):
-        attributes["_FillValue"] = np.frombuffer(base64.b64decode(text), "<f8")
-    return Coding.of(attributes, array.dtype, name)
+    return axis_order(name, _dims(array))

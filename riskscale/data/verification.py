@@ -1,11 +1,14 @@
 """Check a store for missing or corrupt chunks, for example after copying it to another machine."""
 
+import logging
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from riskscale.data.arrays import StoredArray
 from riskscale.data.chunks import SHARDING
+from riskscale.data.inputs import warn_if_no_chunk_may_be_missing
+from riskscale.data.schema import VARIABLES
 from riskscale.data.stores import open_store
 from riskscale.errors import InputError
 from riskscale.options import takes
@@ -15,6 +18,7 @@ from riskscale.runtime.location import Location
 from riskscale.runtime.scratch import trouble_with
 from riskscale.runtime.tasks import run_all
 
+log = logging.getLogger("riskscale")
 _TASK_FILES, _NAMED = 32, 20
 
 
@@ -48,7 +52,15 @@ def verify(options: VerifyOptions) -> Verified:
     location = Location.of(options.store)
     if location.stamp():
         raise InputError(f"{location} is a file. Name a Zarr store.")
-    arrays, calls = open_store(location, allow_missing=options.allow_missing_chunks).arrays, []
+    store = open_store(location, allow_missing=options.allow_missing_chunks)
+    for name, undecodable in store.undecodable.items():
+        if name in VARIABLES:
+            undecodable.refuse()
+        log.warning("'%s' is not checked. %s", name, undecodable.problem)
+    if options.allow_missing_chunks:
+        warn_if_no_chunk_may_be_missing(location, store.arrays.values())
+    arrays = store.arrays
+    calls = []
     for array in arrays.values():
         files = list(array.files())
         calls += [(array, files[first : first + _TASK_FILES]) for first in range(0, len(files), _TASK_FILES)]

@@ -36,6 +36,7 @@ from zarr.abc.store import Store
 
 from riskscale.errors import InputError
 from riskscale.options import PathLike
+from riskscale.runtime.folders import files_below, is_litter
 
 _BUNDLES = Zstd(level=-3, checksum=True)
 _VARIABLE_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_", "abfs": "AZURE_", "abfss": "AZURE_"}
@@ -232,9 +233,9 @@ class Location:
             return None
 
     def files(self) -> dict[str, str]:
-        """The stamp of every file below this folder, by relative name."""
+        """The stamp of every file below this folder, by relative name. On a disk, through links and without litter."""
         if self.is_local:
-            paths = Path(self.url).rglob("*")
+            paths = files_below(Path(self.url), passed_over=is_litter)
             stamps = {path.relative_to(self.url).as_posix(): Location(str(path)).stamp() for path in paths}
             return {name: stamp for name, stamp in stamps.items() if stamp}
         with storage_errors(self):
@@ -259,10 +260,13 @@ class Location:
         return Location(self.url.rpartition("/")[0] or "/")
 
     def remove(self) -> None:
-        """Delete this file, or this folder with all that it holds."""
+        """Delete this file, or this folder with all that it holds. Of a link, only the link is deleted."""
         if self.is_local:
             path = Path(self.url)
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
             return
         with self._object() as (store, key):
             if keys := [f"{key}/{name}" for name in self.files()] + ([key] if self.stamp() else []):

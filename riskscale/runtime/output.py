@@ -26,6 +26,7 @@ from pathlib import Path, PurePosixPath
 from uuid import uuid4
 
 from riskscale.errors import InputError
+from riskscale.runtime.folders import files_and_links_below, is_litter
 from riskscale.runtime.location import Location
 
 log = logging.getLogger("riskscale")
@@ -46,8 +47,16 @@ class Output:
         return self._drafts / pointer[1].decode() / "new" if pointer else self.location
 
     def files(self) -> set[str]:
-        """Every file in the folder, apart from work in progress."""
-        return {name for name in self.location.files() if not name.startswith(f"{WORK}/")}
+        """Every file in the folder, apart from work in progress and litter.
+
+        A link to a folder counts as one file, so that nothing is ever replaced or removed where it leads.
+        """
+        if self.location.is_local:
+            folder = Path(self.location.url)
+            names = {path.relative_to(folder).as_posix() for path in files_and_links_below(folder)}
+        else:
+            names = set(self.location.files())
+        return {name for name in names if name.split("/")[0] != WORK and not is_litter(name)}
 
     def check_place(self) -> None:
         """Refuse a path that cannot be a folder."""

@@ -15,7 +15,7 @@ from riskscale.data import ids
 from riskscale.data.arrays import StoredArray, create_array, write_region
 from riskscale.data.importing.direct import opened_input
 from riskscale.data.inputs import locations
-from riskscale.data.schema import Input
+from riskscale.data.schema import Input, Undecodable
 from riskscale.data.stores import StoreWriter, read_mark, replaceable_files, replacing_store
 from riskscale.errors import InputError
 from riskscale.options import takes
@@ -147,28 +147,39 @@ def apply_tbt(options: ApplyOptions) -> None:
         Model.load(model.url).record.preprocessing.check(sample_shape(data))
         reads = [*data.shared_files, model / "zarr.json"]
         with cluster_for(scratch, reads, options.workers, options.scheduler) as client:
-            write_transformed(client, model, data, draft, scratch, refuse_failures=True)
+            left_out = write_transformed(client, model, data, draft, scratch, refuse_failures=True)
+    for variable in left_out:
+        log.warning("Left out %s", variable)
 
 
 def write_transformed(
     client: Client, model: Location, data: Input, target: Location, scratch: Location, *, refuse_failures: bool
-) -> None:
-    """Write the features store. A sample that is not finite is an error if ``refuse_failures``, and NaN otherwise."""
+) -> list[str]:
+    """Write the features store. Returns the name of each variable that it lacks, with the reason.
+
+    A sample that is not finite is an error if ``refuse_failures``, and NaN otherwise.
+    """
     loaded, samples = Model.load(model.url), data.variables[data.main].share(scratch / "samples")
     writer = StoreWriter(target, "input", {"threshold": loaded.threshold})
     dtype = "f4" if 1e-15 < loaded.threshold < 1e15 else "f8"  # Distances, and their squares, must fit.
     features = writer.create("features", ("sample", "feature"), (samples.shape[0], loaded.matrix.shape[1]), dtype)
     calls = [(model, samples, rows, features, refuse_failures) for rows in task_rows(samples, features.chunks[0])]
     trained_on = np.concatenate(run_all(client, "Transforming", _transform, calls))
+    left_out = []
     for name, variable in data.variables.items():
-        if variable.shape != samples.shape[:1]:
+        if name == data.main:
             continue
-        if name == "trained_on":  # An earlier model's marks are kept.
+        if variable.shape != samples.shape[:1]:
+            left_out.append(f"'{name}', which is not one value for each sample.")
+        elif isinstance(variable, Undecodable):
+            left_out.append(f"'{name}'. {variable.problem}")
+        elif name == "trained_on":  # An earlier model's marks are kept.
             trained_on |= variable.whole().astype(bool)
         else:
             writer.put(name, ("sample",), variable.whole())
     writer.put("trained_on", ("sample",), trained_on)
     writer.finish()
+    return left_out
 
 
 def _transform(store: Location, samples: StoredArray, rows: slice, target: StoredArray, refuse: bool) -> np.ndarray:

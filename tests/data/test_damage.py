@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from riskscale import InputError, run_audit, simulate
+from riskscale import TBT, InputError, run_audit, simulate
 
 
 def alter(path):
@@ -105,3 +105,12 @@ def test_a_foreign_variable_that_lost_its_metadata_is_noticed(layout, file, scor
     store = write_zarr(scores | {"compared": np.tri(16, dtype=bool)}, layout)
     (store / "compared" / file).unlink()
     assert "'compared'" in refusal(store, tmp_path / "out")
+
+
+@pytest.mark.parametrize("damage", ["emptied", "halved"])
+def test_a_damaged_mark_is_not_taken_for_an_absent_store(damage, tmp_path):
+    features = np.random.default_rng(0).normal(size=(16, 3))
+    TBT("pca-lda").fit(features, np.arange(16) // 4).save(tmp_path / "model")
+    DAMAGE[damage](tmp_path / "model/zarr.json")
+    with pytest.raises(InputError, match="model is damaged"):
+        TBT.load(tmp_path / "model")

@@ -16,7 +16,7 @@ from riskscale.data import ids
 from riskscale.data.formats.matrices import CORNER, matrix_ids
 from riskscale.data.formats.sides import by_side, subject_array
 from riskscale.data.importing import identities, names
-from riskscale.data.importing.containers import Array, open_container
+from riskscale.data.importing.containers import Array, left_out, open_container
 from riskscale.data.importing.rows import Column, Rows
 from riskscale.data.schema import VARIABLES, as_flags, check_feature_count
 from riskscale.errors import InputError
@@ -97,7 +97,7 @@ def read(path: Path, arrays: dict[str, Array], options: FileOptions, kind: str |
     variables = {"gallery_id": others.pop("gallery_id").vector()} if "gallery_id" in others else {}
     of_gallery, of_probes = by_side({array.name: array for array in others.values()})
     for rest, array in of_gallery.items():
-        if array.name not in VARIABLES and array.is_vector and math.prod(array.shape) == main.shape[1]:
+        if array.name not in VARIABLES and array.is_attribute_of(main.shape[1]):
             others = {key: other for key, other in others.items() if other is not array}
             variables[names.of_gallery(rest)] = array.vector()
             if rest in of_probes and rest not in VARIABLES:  # The two sides' names must agree, for --ignore-same.
@@ -154,10 +154,7 @@ def _attributes(arrays: dict[str, Array], length: int, dims: tuple[str], notes: 
     kept = {
         name: array
         for name, array in arrays.items()
-        if VARIABLES.get(name, (dims,))[0] == dims
-        and array.is_vector
-        and (max(array.shape) == length or name in VARIABLES)
+        if (VARIABLES[name][0] == dims and array.is_vector if name in VARIABLES else array.is_attribute_of(length))
     }
-    if left_out := [name for name in arrays if name not in kept]:
-        notes.append(f"Left out the arrays {names.listing(left_out)}.")
+    notes += left_out({name: array for name, array in arrays.items() if name not in kept})
     return {name: array.vector() for name, array in kept.items()}

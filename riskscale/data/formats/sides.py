@@ -4,7 +4,6 @@
 enrolled, and then the probes. A vector that both sides have, such as the cameras, becomes one attribute.
 """
 
-import math
 from collections import Counter
 from itertools import chain
 from pathlib import Path
@@ -14,7 +13,7 @@ import pyarrow as pa
 
 from riskscale.data import ids
 from riskscale.data.importing import identities, names
-from riskscale.data.importing.containers import Array
+from riskscale.data.importing.containers import Array, left_out
 from riskscale.data.importing.rows import Column, Rows
 from riskscale.errors import InputError
 from riskscale.options.data import FileOptions
@@ -82,13 +81,10 @@ def read(path: Path, arrays: dict[str, Array], options: FileOptions) -> Rows | N
     }
     for rest in sorted(gallery.keys() & probes.keys()):
         pair = [side[rest] for side in sides]
-        if all(
-            a.name not in used and a.is_vector and math.prod(a.shape) == n for a, n in zip(pair, counts, strict=True)
-        ):
+        if all(array.name not in used and array.is_attribute_of(n) for array, n in zip(pair, counts, strict=True)):
             used |= {array.name for array in pair}
             variables[rest if rest == "sample_id" else names.attribute(rest)] = _joined(pair)
-    if left_out := [name for name in arrays if name not in used]:
-        notes.append(f"Left out the arrays {names.listing(left_out)}.")
+    notes += left_out({name: array for name, array in arrays.items() if name not in used})
     variables |= {"subject": pa.concat_arrays(subjects), "enrolled": np.repeat([True, False], counts)}
     dtype = np.result_type(*(array.read((slice(1), slice(1))) for array in features))
     slabs = (slab.astype(dtype, copy=False) for slab in chain(*(array.slabs() for array in features)))

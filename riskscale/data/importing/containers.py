@@ -5,7 +5,7 @@ are read only when an array is sliced, so the file may be larger than memory.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import zarr
 
 from riskscale.data.arrays import StoredArray
 from riskscale.data.coding import CODING_KEYS, Coding
-from riskscale.data.damage import pickled, reporting_damage
+from riskscale.data.damage import pickled, reporting_damage, undecodable
+from riskscale.data.importing.names import listing
 from riskscale.data.importing.tables import magic
 from riskscale.data.npz import DAMAGE, npz_arrays
 from riskscale.data.schema import axis_order
-from riskscale.data.stores import open_bare_array, open_store
+from riskscale.data.stores import is_bare_array, open_bare_array, open_store
 from riskscale.errors import InputError
 from riskscale.runtime.location import Location
 
@@ -38,6 +38,7 @@ class Array:
     shape: tuple[int, ...]
     is_text: bool
     read: Callable[[tuple[slice, ...]], np.ndarray]
+    can_decode: bool = True  # If not, ``read`` says why. Such an array is left out unless it is needed.
 
     def whole(self) -> np.ndarray:
         if np.prod(self.shape, dtype=float) > MAX_LOADED:
@@ -45,12 +46,16 @@ class Array:
         return self.read((slice(None),) * len(self.shape))
 
     def transposed(self) -> "Array":
-        return Array(self.name, self.shape[::-1], self.is_text, lambda at: self.read(at[::-1]).T)
+        return replace(self, shape=self.shape[::-1], read=lambda at: self.read(at[::-1]).T)
 
     @property
     def is_vector(self) -> bool:
         """Shapes such as 1 × n and n × 1 count too, since MATLAB has no other vectors."""
         return len(self.shape) > 0 and sum(length > 1 for length in self.shape) <= 1
+
+    def is_attribute_of(self, rows: int) -> bool:
+        """Whether it gives one value for each of so many rows."""
+        return self.can_decode and self.is_vector and math.prod(self.shape) == rows
 
     def vector(self) -> np.ndarray:
         if not self.is_vector:
@@ -64,6 +69,18 @@ class Array:
         step = max(1, _SLAB_VALUES // max(1, width))
         for first in range(0, self.shape[0], step):
             yield self.read((slice(first, first + step), *[slice(None)] * (len(self.shape) - 1)))
+
+
+def left_out(arrays: Mapping[str, Array]) -> list[str]:
+    """The notes that tell the user of arrays that are not imported."""
+    unused = [name for name, array in arrays.items() if array.can_decode]
+    undecoded = [name for name, array in arrays.items() if not array.can_decode]
+    notes = []
+    if unused:
+        notes.append(f"Left out the arrays {listing(unused)}.")
+    if undecoded:
+        notes.append(f"Left out the arrays {listing(undecoded)}, which cannot be decoded here.")
+    return notes
 
 
 def is_container(path: Path) -> bool:
@@ -126,20 +143,27 @@ def _vecs(path: Path) -> Array:
 
 def _zarr(path: Path) -> dict[str, Array]:
     location = Location.of(path)
-    node = zarr.open(location.zarr_store(read_only=True), mode="r")
-    if isinstance(node, zarr.Array):
-        stored = open_bare_array(location, path.stem).arrays
+    if is_bare_array(location):
+        store = open_bare_array(location, path.stem)
+        attributes = store.arrays[path.stem].document["attributes"] if store.arrays else {}
     else:
-        stored = open_store(location).arrays
-    return {name: _of(name, array) for name, array in stored.items()} | _stated(node)
+        store = open_store(location)
+        attributes = store.attributes
+    arrays = {name: _of(name, array) for name, array in store.arrays.items()}
+    arrays |= {name: _undecodable(name, array.shape, array.problem) for name, array in store.undecodable.items()}
+    return arrays | _stated(attributes)
 
 
-def _stated(node: Any) -> dict[str, Array]:
+def _undecodable(name: str, shape: tuple[int, ...], problem: str) -> Array:
+    return Array(name, shape, False, partial(_refuse, problem), can_decode=False)
+
+
+def _stated(attributes: Mapping[str, Any]) -> dict[str, Array]:
     """The attribute ``higher_is_better`` of an HDF5 or Zarr group, if it has one, as though it were an array."""
     name = "higher_is_better"
-    if name not in node.attrs:
+    if name not in attributes:
         return {}
-    stated = np.array(node.attrs[name])
+    stated = np.array(attributes[name])
     if stated.dtype.kind in "SU" and (word := str(stated.astype(str)).lower()) in ("true", "false"):
         stated = np.array(word == "true")
     return {name: _of(name, stated)}
@@ -224,15 +248,16 @@ def _refuse(problem: str, _: object) -> np.ndarray:
 def _hdf5(file: Any, *, matlab: bool) -> dict[str, Array]:
     import h5py
 
-    arrays = _stated(file)
+    arrays = _stated(file.attrs)
 
     def visit(name: str, node: Any) -> None:
         if not isinstance(node, h5py.Dataset) or name.startswith("#") or node.shape is None:
             return
         if bytes(np.bytes_(node.attrs.get("NAME", b""))).startswith(b"This is a netCDF dimension but not"):
             return
-        if node.external or node.is_virtual:
-            raise InputError(f"'{name}' in {file.filename} lives in other files. Copy it into this one.")
+        if problem := _why_undecodable(node, f"'{name}' in {file.filename}"):
+            arrays[name] = _undecodable(name, node.shape[::-1] if matlab else node.shape, problem)
+            return
         written = node.id.get_num_chunks() if node.chunks else bool(node.id.get_storage_size())
         if node.size and written < np.prod(np.ceil(np.divide(node.shape, node.chunks or node.shape))):
             problem = f"Part of '{name}' in {file.filename} was never written, and would read as the fill value."
@@ -254,12 +279,31 @@ def _hdf5(file: Any, *, matlab: bool) -> dict[str, Array]:
     return arrays
 
 
+def _why_undecodable(node: Any, where: str) -> str | None:
+    """Why a sound HDF5 dataset cannot be read, if it cannot."""
+    import h5py
+
+    if node.external or node.is_virtual:
+        return f"{where} lives in other files. Copy it into this one."
+    settings = node.id.get_create_plist()
+    filters = [settings.get_filter(number)[0] for number in range(settings.get_nfilters())]
+    for position, code in enumerate(filters):
+        if not h5py.h5z.filter_avail(code) and node.id.get_num_chunks():
+            was_skipped = node.id.get_chunk_info(0).filter_mask >> position & 1  # As when the writer lacked it too.
+            if not was_skipped:
+                return undecodable(where, f"it needs HDF5's filter {code}")
+    return None
+
+
 def _decoded(name: str, node: Any) -> Array:
     """An HDF5 dataset, with its missing values as NaN and its packed values unpacked."""
     array, attributes = _of(name, node), {key: node.attrs[key] for key in CODING_KEYS if key in node.attrs}
     if node.dtype.kind == "f" and float(node.fillvalue) == _NETCDF_FILL:
         attributes.setdefault("_FillValue", node.fillvalue)
-    coding = Coding.of(attributes, node.dtype, name)
+    try:
+        coding = Coding.of(attributes, node.dtype, name)
+    except InputError as error:  # It is raised again if the array is read.
+        return _undecodable(name, node.shape, error.with_flags)
     return replace(array, read=lambda at: coding.decode(array.read(at))) if coding else array
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from riskscale.data.importing.names import NAMES, plain, side_of
-from riskscale.data.inputs import Source, open_input
+from riskscale.data.inputs import Source, open_input, warn_if_no_chunk_may_be_missing
 from riskscale.data.npz import npz_arrays
 from riskscale.data.schema import MAIN, VARIABLES, Input
 from riskscale.errors import InputError
@@ -62,6 +62,8 @@ def opened_input(
             opened.close()  # The import downloads a remote file for itself.
             opened.callback(copy.discard)
             data = _imported(location, copy, higher_is_better, workers, scheduler, unlabelled)
+        if allow_missing_chunks:
+            warn_if_no_chunk_may_be_missing(data.name, data.variables.values())
         yield data
 
 

@@ -5,10 +5,10 @@ example, four columns separated by spaces, the third of them text, are bob's for
 not guess: the error lists them.
 """
 
-import os
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from riskscale.data.damage import pickle_file
@@ -21,6 +21,7 @@ from riskscale.data.importing.tables import Table, is_parquet, magic
 from riskscale.data.importing.text import SPACES, TextTable
 from riskscale.errors import InputError
 from riskscale.options.data import FORMATS, LIST_ROLES, SAMPLE_ROLES, SIDE_FILES, FileOptions
+from riskscale.runtime.folders import files_below, is_litter
 
 _LISTS: dict[str, Callable[[list[Path], FileOptions], Pairs]] = {
     "list": score_list.read,
@@ -55,20 +56,33 @@ _TAKES = {
     "openbr": ("higher_is_better", "mask"),
     "images": ("resize", "unlabelled"),
 }
-_NOT_DATA = (".", "_SUCCESS", "_metadata", "_common_metadata", "__MACOSX")
+_JOB_MARKERS = ("_SUCCESS", "_metadata", "_common_metadata")  # Spark and Dask leave these beside a table's parts.
+
+
+def _is_not_data(name: str) -> bool:
+    return is_litter(name) or name.startswith((".", *_JOB_MARKERS))
+
+
+def _matching(source: Path) -> list[Path]:
+    """The files that match a pattern. As in a shell, a wildcard does not match the dot that begins a hidden name."""
+    fixed = next(folder for folder in source.parents if "*" not in str(folder) and folder.is_dir())
+    pattern = re.sub(r"(?<=[^/])\*\*|\*\*(?=[^/])", "*", source.relative_to(fixed).as_posix())
+    spelled_out = [part for part in pattern.split("/") if _is_not_data(part)]
+
+    def is_wanted(name: str) -> bool:
+        return not _is_not_data(name) or any(fnmatchcase(name, part) for part in spelled_out)
+
+    paths = (path for path in fixed.glob(pattern) if not path.is_dir())
+    return [path for path in paths if all(map(is_wanted, path.relative_to(fixed).parts))]
 
 
 def files_of(source: Path) -> list[Path]:
     """A file, the files below a folder, or those that match a pattern. Numbers in names are ordered by value."""
     if source.is_file():
         return [source]
-    found = []
-    for folder, folders, files in os.walk(source, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(_NOT_DATA)]
-        found += [Path(folder, name) for name in files if not name.startswith(_NOT_DATA)]
+    found = list(files_below(source, passed_over=_is_not_data))
     if not found and "*" in str(source):
-        pattern = re.sub(r"(?<=[^/])\*\*|\*\*(?=[^/])", "*", str(source.relative_to(source.anchor)))
-        found = [path for path in Path(source.anchor).glob(pattern) if not path.is_dir()]
+        found = _matching(source)
     if not found:
         raise InputError(f"There is no file or Zarr store at {source}. Check the path.")
     if lost := [path for path in found if not path.is_file()]:
