@@ -1,5 +1,6 @@
 """The command line: arguments in, text out, and an exit status."""
 
+import logging
 import math
 import signal
 import sys
@@ -19,6 +20,7 @@ from riskscale.errors import InputError
 from riskscale.options import flag_of
 from riskscale.tables import as_text
 
+log = logging.getLogger("riskscale")
 DONE, FAILED, BAD_INPUT, GATE_FAILED = 0, 1, 2, 3
 _TLS = {"tls_ca_file": "ca-file", "tls_cert": "client.cert", "tls_key": "client.key"}
 
@@ -29,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command, as_json = COMMANDS[name], options.pop("json", False)
         if name == "history":
             options.setdefault("figure", f"{options['folder'].rstrip('/')}/history.png")
-        with _stopping_on_sigterm(), _dask_settings(options), show_progress():
+        with _stopping_on_sigterm(), show_progress(), _dask_settings(options):
             returned = getattr(riskscale, command.function)(**options)
     except (InputError, OSError) as error:
         print(f"riskscale: error: {getattr(error, 'with_flags', error)}", file=sys.stderr)
@@ -48,10 +50,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _dask_settings(options: dict[str, Any]) -> Any:
     """Take out of the options the flags that are Dask's settings, and return a context in which they hold."""
     settings: dict[str, Any] = {}
-    for name in _TLS.keys() & options.keys():
-        if not Path(path := options.pop(name)).is_file():
-            raise InputError(f"There is no file at {path}, for {flag_of(name)}. Check the path.")
-        settings |= {f"distributed.comm.tls.{_TLS[name]}": path, "distributed.comm.require-encryption": True}
     if "wait" in options:
         if not 0 <= options["wait"] < math.inf:
             raise InputError("--wait takes a number of seconds, of at least 0.")
@@ -60,7 +58,21 @@ def _dask_settings(options: dict[str, Any]) -> Any:
         if "scheduler" in options:
             raise InputError("--scheduler and --scheduler-file both name a scheduler. Give only one of them.")
         options["scheduler"] = str(Path(options.pop("scheduler_file")).absolute())
+    for name in sorted(_TLS.keys() & options.keys()):
+        path = options.pop(name)
+        if not _joins_a_scheduler(options):
+            log.warning("%s has no effect: the job runs on this machine. See --scheduler.", flag_of(name))
+        elif Path(path).is_file():
+            settings |= {f"distributed.comm.tls.{_TLS[name]}": path, "distributed.comm.require-encryption": True}
+        else:
+            raise InputError(f"There is no file at {path}, for {flag_of(name)}. Check the path.")
     return import_module("dask").config.set(settings) if settings else nullcontext()
+
+
+def _joins_a_scheduler(options: dict[str, Any]) -> bool:
+    from riskscale.runtime.cluster import scheduler_to_join  # Dask is slow to import, and --help needs none of it.
+
+    return scheduler_to_join(options.get("workers"), options.get("scheduler")) is not None
 
 
 @contextmanager

@@ -4,6 +4,7 @@ Each sample depends only on the seed and on its own position. Any task can there
 is the same however the work is divided.
 """
 
+import logging
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
@@ -21,12 +22,14 @@ from riskscale.runtime.location import Location
 from riskscale.runtime.scratch import cluster_for
 from riskscale.runtime.tasks import run_all
 
+log = logging.getLogger("riskscale")
 _TASK_VALUES = 1 << 22
 _BLOCK = 1024  # Rows drawn from one random stream. Changing it would change every simulated store.
 _CLUSTER_SHARES = np.array([0.34, 0.22, 0.16, 0.12, 0.09, 0.07])
 _CLUSTER_VARIANCE = 0.12
 _CENTRES, _IDENTITY, _CLUSTER, _HABIT, _NOISE, _QUALITY, _RELATED, _IN_COMMON = range(8)
 _KINSHIP, _LIKENESS = 0.5, 0.9  # The shares of their variance that relatives, and near copies, have in common.
+_FAMILY, _PAIR = 4, 2  # The members of a family, and of a pair of near copies.
 
 
 @dataclass(frozen=True)
@@ -54,12 +57,28 @@ class Population:
     def probes(self, probes: np.ndarray) -> np.ndarray:
         return self._samples(probes % self.subjects, probes, role=1, scatter=1.0)
 
+    def has_related(self, members: int, share: float) -> bool:
+        """Whether chance made any two subjects alike, among the groups of so many members."""
+        groups = self._groups(members)
+        with_second_member = min(groups, self.subjects - groups)
+        for first in range(0, with_second_member, _BLOCK):
+            some = np.arange(first, min(first + _BLOCK, with_second_member))
+            if self._is_related(some, members, share).any():
+                return True
+        return False
+
+    def _groups(self, members: int) -> int:
+        return -(-self.subjects // members)
+
+    def _is_related(self, groups: np.ndarray, members: int, share: float) -> np.ndarray:
+        return self._draw((_RELATED, members), groups, 1, "random")[:, 0] < share
+
     def _samples(self, subjects: np.ndarray, samples: np.ndarray, role: int, scatter: float) -> np.ndarray:
         identity = self._draw((_IDENTITY,), subjects, self.dim)
-        for members, share, alike in ((4, self.families, _KINSHIP), (2, self.near_copies, _LIKENESS)):
+        for members, share, alike in ((_FAMILY, self.families, _KINSHIP), (_PAIR, self.near_copies, _LIKENESS)):
             if share:  # The members of a group lie far apart, so a pilot of the first subjects meets few of them.
-                group = subjects % -(-self.subjects // members)
-                related = self._draw((_RELATED, members), group, 1, "random")[:, 0] < share
+                group = subjects % self._groups(members)
+                related = self._is_related(group, members, share)
                 common = self._draw((_IN_COMMON, members), group[related], self.dim)
                 identity[related] = math.sqrt(alike) * common + math.sqrt(1 - alike) * identity[related]
         identity *= np.float32(np.sqrt(1 - _CLUSTER_VARIANCE))
@@ -108,6 +127,12 @@ def simulate(options: SimulateOptions) -> None:
     population = Population(
         options.subjects, options.dim, options.seed, options.noise, options.families, options.near_copies
     )
+    for flag, members, share in (
+        ("--families", _FAMILY, options.families),
+        ("--near-copies", _PAIR, options.near_copies),
+    ):
+        if share and not population.has_related(members, share):
+            log.warning("%s has no effect: by chance, no subject was chosen. Raise it, or --subjects.", flag)
     attributes: dict[str, Any] = {"simulation": {**asdict(population), "probes": options.probes}}
     if options.scores:
         attributes["higher_is_better"] = True

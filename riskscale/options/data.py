@@ -1,5 +1,6 @@
 """The options of ``import``, ``simulate`` and ``verify``."""
 
+import logging
 import math
 import os
 from collections.abc import Mapping
@@ -24,6 +25,7 @@ from riskscale.options import (
     width_and_height,
 )
 
+log = logging.getLogger("riskscale")
 LIST_ROLES = ("probe", "gallery", "score", "probe_subject", "gallery_subject", "mated")
 SAMPLE_ROLES = ("subject", "sample_id", "enrolled")
 SIDE_FILES = ("labels", "probe_labels", "gallery_labels", "subjects", "mates", "mask", "attributes")
@@ -100,6 +102,12 @@ class FileOptions(Options):
         """
         if flags := [flag for name, flag in self.given().items() if name in names]:
             raise InputError(f"{flags[0]} would have no effect: {because}. Remove it, or see --format.")
+
+    def warn(self, *names: str, because: str) -> None:
+        """Warn of each of these options that was given, where the import is sound without it."""
+        for name, flag in self.given().items():
+            if name in names:
+                log.warning("%s has no effect: %s.", flag, because)
 
 
 @dataclass(frozen=True)

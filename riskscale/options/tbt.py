@@ -61,6 +61,15 @@ class FitOptions(_Trains):
     pca: int | None = option("principal components to keep (default: chosen)", "P", check=_dimension)
     dim: int | None = option("features in the output (default: chosen)", "L", check=_dimension)
 
+    def without_effect(self) -> list[str]:
+        """A warning for each option that the method does not use."""
+        warnings = []
+        if self.rounds != DEFAULT_ROUNDS and self.method != "tbt":
+            warnings.append(f"--rounds has no effect on the method {self.method}: it is only for the method tbt.")
+        if self.method == "eigenfaces" and self.dim is not None and self.pca not in (None, self.dim):
+            warnings.append("--pca has no effect on the method eigenfaces, which keeps the first --dim components.")
+        return warnings
+
 
 @dataclass(frozen=True)
 class TrainOptions(Writes, Reads, FitOptions):
@@ -88,3 +97,20 @@ class EvaluateOptions(Writes, Reads, _Trains):
     splits: int = option("random splits into training samples and probes", "K", 10, check=whole(1, 1000))
     enrol: str = option("enrol one training sample, or their mean", "one|mean", "one", check=one_of("one", "mean"))
     hold_out_subjects: int = option("test on this many subjects, who are never trained on", "N", 0)
+
+    @property
+    def dimensions(self) -> list[tuple[int, int]]:
+        """The PCA and the final dimension of each configuration."""
+        numbers = (re.findall(r"\d+", text) for text in self.configurations)
+        return [(int(pca), int(dim)) for pca, dim in numbers]
+
+    def without_effect(self) -> list[str]:
+        """A warning for each option that none of the methods uses."""
+        warnings = []
+        if self.rounds != DEFAULT_ROUNDS and "tbt" not in self.methods:
+            warnings.append("--rounds has no effect: it is only for the method tbt, which is not among --methods.")
+        if set(self.methods) == {"eigenfaces"} and any(pca != dim for pca, dim in self.dimensions):
+            warnings.append(
+                "The P of --configurations has no effect on eigenfaces, which keeps the first L components."
+            )
+        return warnings

@@ -44,15 +44,22 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
     """The cluster asked for, else the current client, else the one in Dask's settings, else threads in this process."""
     if workers is not None and scheduler is not None:
         raise InputError("--workers starts a local cluster and --scheduler joins one. Give only one of them.")
-    settings = dask.config.get("scheduler-address", None) or dask.config.get("scheduler-file", None)
     if workers is None and scheduler is None and (current := _current_client()):
         yield _with_workers(current)
-    elif workers is None and scheduler != HERE and (address := scheduler or settings):
-        with _joined(str(address)) as client:
+    elif address := scheduler_to_join(workers, scheduler):
+        with _joined(address) as client:
             yield _with_workers(client)
     else:
         with local_client(workers) as client:
             yield client
+
+
+def scheduler_to_join(workers: int | None, scheduler: str | None) -> str | None:
+    """The address or the file of the scheduler asked for, else of that in Dask's settings. None for a local cluster."""
+    if workers is not None or scheduler == HERE:
+        return None
+    address = scheduler or dask.config.get("scheduler-address", None) or dask.config.get("scheduler-file", None)
+    return str(address) if address else None
 
 
 def _current_client() -> Client | None:

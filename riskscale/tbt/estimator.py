@@ -1,16 +1,20 @@
 """``TBT``: the transform as a scikit-learn estimator, for samples that are in memory. It needs no cluster."""
 
+import logging
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from riskscale.errors import in_python
 from riskscale.options import PathLike
 from riskscale.options.tbt import DEFAULT_METHOD, DEFAULT_ROUNDS, FitOptions
 from riskscale.tbt.claims import distances
 from riskscale.tbt.model import Model, Preprocessing
 from riskscale.tbt.training import train
+
+log = logging.getLogger("riskscale")
 
 
 class TBT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -92,6 +96,8 @@ class TBT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         >>> tbt = riskscale.TBT("pca-lda", dim=39).fit(images, subjects)
         """
         options = FitOptions(**self.get_params())
+        for warning in options.without_effect():
+            log.warning(in_python(warning))
         X, y = validate_data(self, X, y, allow_nd=True)
         labels = np.unique(y, return_inverse=True)[1]
         return self._holding(*train([options], X, Preprocessing.of(X.shape[1:], options), labels))

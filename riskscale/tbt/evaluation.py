@@ -6,7 +6,7 @@ the samples in memory and runs every method on them.
 """
 
 import logging
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -112,6 +112,8 @@ def evaluate_tbt(options: EvaluateOptions) -> Evaluation:
     >>> study = riskscale.evaluate_tbt("faces.npz", "study", train_per_subject=3, configurations="P80L39")
     >>> {row.method: row.eer.mean for row in study.rows}
     """
+    for warning in options.without_effect():
+        log.warning(warning)
     requests, folder = _requests(options), Location.of(options.out)
     output = Output(folder, _FILES[-1])
 
@@ -155,7 +157,7 @@ def evaluate_tbt(options: EvaluateOptions) -> Evaluation:
 def _requests(options: EvaluateOptions) -> list[FitOptions]:
     """Each method in each configuration, and damped TBT in none."""
     request = partial(FitOptions, rounds=options.rounds, seed=options.seed)
-    sizes: list[Any] = [map(int, re.findall(r"\d+", text)) for text in options.configurations] or [(None, None)]
+    sizes: Sequence[tuple[int | None, int | None]] = options.dimensions or [(None, None)]
     requests = [request(method=method, pca=pca, dim=dim) for pca, dim in sizes for method in options.methods]
     if "damped-tbt" in options.methods:
         requests.append(request(method="damped-tbt"))

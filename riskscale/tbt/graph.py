@@ -74,6 +74,8 @@ def train_tbt(options: TrainOptions) -> Model:
     >>> model = riskscale.train_tbt("faces.npz", "model.zarr", resize=(46, 56))
     >>> riskscale.run_audit("others.npz", "audit", transform="model.zarr")
     """
+    for warning in options.without_effect():
+        log.warning(warning)
     target = Location.of(options.out)
     with (
         replacing_store(target, ROLE, locations(options.input), overwrite=True) as (draft, scratch),

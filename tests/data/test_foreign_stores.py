@@ -2,9 +2,7 @@
 
 import json
 import shutil
-import threading
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import h5py
 import numpy as np
@@ -144,7 +142,7 @@ def test_damaged_metadata_is_still_damage_and_names_its_array(layout, content, s
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
 @pytest.mark.parametrize("layout", ["v2", "v3"])
-def test_consolidated_metadata_on_a_web_server_is_read_array_by_array(layout, scores, write_zarr, tmp_path):
+def test_consolidated_metadata_on_a_web_server_is_read_array_by_array(layout, scores, write_zarr, served):
     store = write_zarr(scores, layout)
     add_array(store, "site")
     add_array(store, "extra")
@@ -157,14 +155,9 @@ def test_consolidated_metadata_on_a_web_server_is_read_array_by_array(layout, sc
         document["consolidated_metadata"]["metadata"]["extra"]["data_type"] = "float8_e4m3"
     file.write_text(json.dumps(document))
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            variables = open_input(f"http://127.0.0.1:{server.server_port}/{store.name}").variables
-            np.testing.assert_array_equal(variables["scores"].whole(), scores["scores"])
-            np.testing.assert_array_equal(variables["site"].whole(), np.arange(16) % 2 + 1)
-        finally:
-            server.shutdown()
+    variables = open_input(f"{served}/{store.name}").variables
+    np.testing.assert_array_equal(variables["scores"].whole(), scores["scores"])
+    np.testing.assert_array_equal(variables["site"].whole(), np.arange(16) % 2 + 1)
     with pytest.raises(InputError, match="extra cannot be decoded"):
         variables["extra"].whole()
 

@@ -3,6 +3,7 @@ import pytest
 import xarray as xr
 
 from riskscale import InputError, simulate
+from riskscale.data.inputs import open_input
 
 
 def simulated(store, **options):
@@ -49,3 +50,17 @@ def test_a_share_of_the_subjects_have_look_alikes(option, step, least, tmp_path)
     assert np.mean((vectors[:-step] * vectors[step:]).sum(axis=1) > 0.1 + least) == pytest.approx(0.3, abs=0.07)
     with pytest.raises(InputError, match="share from 0 to 1"):
         simulated(tmp_path / "b", **{option: 30})
+
+
+@pytest.mark.parametrize("option", ["families", "near_copies"])
+def test_a_share_that_chooses_nobody_says_so(option, tmp_path, caplog):
+    def features(share):
+        simulate(tmp_path / str(share), subjects=8, probes=1, dim=2, **{option: share})
+        return open_input(tmp_path / str(share)).variables["features"].whole()
+
+    plain = features(0)
+    assert not np.array_equal(features(0.9), plain)
+    assert not caplog.messages
+    np.testing.assert_array_equal(features(0.001), plain)
+    [warning] = caplog.messages
+    assert warning.startswith(f"--{option.replace('_', '-')} has no effect")

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from riskscale.cli import progress
+from riskscale.runtime.cluster import HERE
 from tests.runtime.support import QUESTIONS, assert_same_audit
 from tests.services import DaskCluster, Process, dask_cluster, free_port
 
@@ -111,3 +112,10 @@ def test_progress_outside_a_terminal_is_plain_lines(people, riskscale, monkeypat
     lines = riskscale("verify", people).done().err.splitlines()
     pattern = r"Verifying: (\d) of 4 tasks, about \d:\d\d:\d\d left"
     assert [re.fullmatch(pattern, line)[1] for line in lines] == ["1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize("flag", ["--tls-ca-file", "--tls-cert", "--tls-key"])
+def test_a_tls_flag_without_a_scheduler_says_that_it_is_idle(flag, people, riskscale, tmp_path):
+    (tmp_path / "file.pem").touch()
+    outcome = riskscale("verify", people, "--scheduler", HERE, flag, tmp_path / "file.pem").done()
+    assert f"warning: {flag} has no effect" in outcome.err

@@ -53,10 +53,16 @@ def read(path: Path, arrays: dict[str, Array], options: FileOptions, kind: str |
         return identities.read_labels(given, options) if given else None
 
     probes, gallery = labels(options.probe_labels, "probe_subject"), labels(options.gallery_labels, "gallery_subject")
-    samples = None if probes is not None and gallery is not None else labels(options.labels, "subject")
+    if probes is not None and gallery is not None:
+        options.warn("labels", "subject", because="both the rows and the columns have labels of their own")
+        samples = None
+    else:
+        samples = labels(options.labels, "subject")
     is_matrix = name in names.NAMES["score"] or "mated_scores" in others or probes is not None or gallery is not None
     is_matrix |= name not in names.NAMES["features"] and bool(options.given().keys() & _OF_SCORES)
     if kind == "embeddings" or (kind is None and not is_matrix):
+        if options.subjects:
+            options.warn("subject", because="--subjects says who is who")
         for role in {"sample_id", "enrolled"} & options.columns.keys():
             others |= {role: array} if (array := take(None, role)) else {}
         if samples is None and not (options.subjects and "sample_id" in others) and not options.unlabelled:
@@ -86,6 +92,8 @@ def read(path: Path, arrays: dict[str, Array], options: FileOptions, kind: str |
     if not all(main.shape):
         raise InputError(f"'{main.name}' in {path} is empty. Check the file.")
     mask = others.pop("compared", None)
+    if mask and options.mask and options.mask.strip("/") != mask.name:
+        notes.append(f"Left out the array {mask.name!r}, since --mask says which pairs count.")
     if options.mask and not (mask := take(options.mask, "mask")):
         mask = _main(Path(options.mask), opened.enter_context(open_container(Path(options.mask))), None)
     if mask and mask.shape != main.shape:

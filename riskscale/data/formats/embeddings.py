@@ -7,6 +7,7 @@ The features are a column of vectors, or a numbered series of columns, or else a
 such as ``age`` here, become attributes. Where two readings are plausible, the user must choose.
 """
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,7 @@ from riskscale.data.importing.vectors import parse_vectors
 from riskscale.errors import InputError
 from riskscale.options.data import SAMPLE_ROLES, FileOptions
 
+log = logging.getLogger("riskscale")
 _SHORT = 5  # A series or a vector this short, such as a box or five landmarks, is not a rival to a longer one.
 _CHOOSE = "Name the features, as in --columns 'features=emb_*'"
 
@@ -112,7 +114,7 @@ def _feature_columns(
     lengths = {group: len(group) for group in groups} | {(n,): printed.get(n, _SHORT + 1) for n in vectors}
     named = [n for n in columns if names.plain(header[n]) in names.NAMES["features"] and not table.numeric[n]]
     if pattern:
-        found = [n for n in columns if any(fnmatchcase(header[n].casefold(), p) for p in pattern.casefold().split("|"))]
+        found = _matching(header, columns, pattern)
     elif len(named) > 1 or (not named and len(table.lists) > 1):
         raise InputError(f"{table.path} has several columns of lists. Choose with --columns features=NAME.")
     elif named and (named[0] in vectors or not groups):
@@ -125,6 +127,19 @@ def _feature_columns(
     if not found:
         raise InputError(f"{table.path} has no columns of features. {_CHOOSE}.")
     return found, [n for group, length in lengths.items() if length > _SHORT for n in group]
+
+
+def _matching(header: Sequence[str], columns: list[int], patterns: str) -> list[int]:
+    """The columns that match any of the patterns, which are joined by bars."""
+    matches = {
+        pattern: {n for n in columns if fnmatchcase(header[n].casefold(), pattern.casefold())}
+        for pattern in patterns.split("|")
+    }
+    found = [n for n in columns if any(n in matched for matched in matches.values())]
+    for pattern, matched in matches.items():
+        if found and not matched:
+            log.warning("%r in --columns features has no effect: it matches no column.", pattern)
+    return found
 
 
 def _longest(table: Table, header: Sequence[str], lengths: dict[tuple[int, ...], int], numeric: list[int]) -> list[int]:

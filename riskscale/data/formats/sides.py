@@ -79,6 +79,8 @@ def read(path: Path, arrays: dict[str, Array], options: FileOptions) -> Rows | N
         for name, column in of_gallery.items()
         if name in of_probes
     }
+    if one_sided := sorted(of_gallery.keys() ^ of_probes.keys()):
+        notes.append(f"Left out the columns {names.listing(one_sided)}, which the labels of only one side have.")
     for rest in sorted(gallery.keys() & probes.keys()):
         pair = [side[rest] for side in sides]
         if all(array.name not in used and array.is_attribute_of(n) for array, n in zip(pair, counts, strict=True)):

@@ -19,6 +19,7 @@ from riskscale.data.inputs import Source, open_input, warn_if_no_chunk_may_be_mi
 from riskscale.data.npz import npz_arrays
 from riskscale.data.schema import MAIN, VARIABLES, Input
 from riskscale.errors import InputError
+from riskscale.options.data import ImportOptions
 from riskscale.runtime.location import Location
 
 log = logging.getLogger("riskscale")
@@ -75,10 +76,10 @@ def _imported(
     scheduler: str | None,
     unlabelled: bool,
 ) -> Input:
-    from riskscale.data.importing.importer import import_data  # Only now, since most inputs need none of its readers.
+    from riskscale.data.importing.importer import convert  # Only now, since most inputs need none of its readers.
 
     try:
-        found = import_data(
+        options = ImportOptions(
             source.url,
             store.url,
             higher_is_better=higher_is_better,
@@ -86,6 +87,7 @@ def _imported(
             workers=workers,
             scheduler=scheduler,
         )
+        found = convert(options, is_whole_job=False)
     except InputError as error:
         if " --" not in error.with_flags:
             raise

@@ -4,6 +4,7 @@
 then the ids and attributes. The store appears at its path only when it is complete and valid.
 """
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -12,6 +13,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+import dask
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -30,6 +32,7 @@ from riskscale.options.data import SIDE_FILES, FileOptions, ImportOptions
 from riskscale.runtime.cluster import HERE, connect
 from riskscale.runtime.location import Location
 
+log = logging.getLogger("riskscale")
 _HELD_VALUES = 1 << 24
 
 
@@ -78,6 +81,11 @@ def import_data(options: ImportOptions) -> Imported:
     --------
     >>> print(riskscale.import_data("scores.csv", "scores.zarr", higher_is_better=True))
     """
+    return convert(options, is_whole_job=True)
+
+
+def convert(options: ImportOptions, *, is_whole_job: bool) -> Imported:
+    """Do the import. As a step of another job it is handed that job's options, and does not warn that they are idle."""
     origin, target = Location.of(options.source), Location.of(options.store)
     inputs = locations(options.source, *(getattr(options, name) for name in SIDE_FILES))
     with (
@@ -88,6 +96,8 @@ def import_data(options: ImportOptions) -> Imported:
         format, parsed = recognise.read(opened.enter_context(origin.on_disk()), options.format, options, opened)
         direction = parsed.higher_is_better if options.higher_is_better is None else options.higher_is_better
         writer = StoreWriter(draft, "input")
+        if is_whole_job:
+            _warn_of_idle_cluster(options, origin, format, is_list=isinstance(parsed, Pairs))
         if isinstance(parsed, Pairs):
             # A remote source has been downloaded, and only this machine has the copy.
             scheduler = HERE if not origin.is_local and options.workers is None else options.scheduler
@@ -106,6 +116,8 @@ def import_data(options: ImportOptions) -> Imported:
         probes, mated_probes, subjects = _counts(data, variables)
         if data.kind == "features" and "subject" not in variables:
             parsed.notes.append("There are no subject ids: each sample is counted as a subject.")
+        elif is_whole_job:
+            options.warn("unlabelled", because="the samples have subject ids, and keep them")
         if data.kind != "features" and not mated_probes:
             raise InputError(
                 f"No probe in {origin} has a mate, when it is read in the format {format}. "
@@ -114,6 +126,24 @@ def import_data(options: ImportOptions) -> Imported:
         writer.finish({} if direction is None else {"higher_is_better": direction})
     attributes = tuple(name for name in data.variables if name not in VARIABLES)
     return Imported(format, data.kind, probes, mated_probes, subjects, direction, attributes, tuple(parsed.notes))
+
+
+def _warn_of_idle_cluster(options: ImportOptions, origin: Location, format: str, *, is_list: bool) -> None:
+    if not is_list:
+        given = {
+            "--workers": options.workers,
+            "--scheduler": options.scheduler,
+            "--wait": dask.config.get("riskscale.wait", None),
+        }
+        because = f"the format {format} is read in this process, and only lists of scores on a cluster"
+    elif not origin.is_local:
+        given = {"--scheduler": options.scheduler}
+        because = f"{origin} is downloaded to this machine, and read here"
+    else:
+        return
+    for flag, value in given.items():
+        if value is not None:
+            log.warning("%s has no effect: %s.", flag, because)
 
 
 def _with_local_side_files(options: ImportOptions, opened: ExitStack) -> ImportOptions:

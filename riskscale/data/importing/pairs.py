@@ -133,10 +133,9 @@ def _enrolled_attributes(gallery: Side, pairs: Pairs, options: FileOptions) -> d
     path, found = options.gallery_labels, {}
     wanted = gallery.id if pairs.sources[0].gallery_subject is None else gallery.subject
     for name, column in identities.label_attributes(path, options).items():
+        listed = identities.read_labels(path, options)
         try:
-            found[names.of_gallery(name)] = identities.look_up(
-                wanted, identities.read_labels(path, options), column, path
-            )
+            found[names.of_gallery(name)] = identities.look_up(wanted, listed, column, path)
         except InputError:
             pairs.notes.append(f"Left out the column {name!r} of {path}, which gives one subject two values.")
     return found

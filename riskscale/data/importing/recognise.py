@@ -129,10 +129,19 @@ def _check_flags(source: Path, format: str, options: FileOptions, takes: tuple[s
     options.refuse(*(given - {*takes, "attributes", "encoding"}), because=f"{source} is read in the format {format}")
     if not is_text:
         options.refuse(*_TEXT, *([] if given & set(SIDE_FILES) else ["encoding"]), because=f"{source} is not text")
+        if not any(_is_text_file(getattr(options, name)) for name in SIDE_FILES):
+            options.warn("encoding", because=f"neither {source} nor any side file is text")
     if options.subjects and format != "kaldi":  # Kaldi's trials also say which pairs count.
         options.refuse("mates", *["labels"] * (format == "embeddings"), because="--subjects says who is who")
     if options.probe_labels and options.gallery_labels:
         options.refuse("labels", because="both the rows and the columns have labels of their own")
+
+
+def _is_text_file(side_file: str | None) -> bool:
+    """A side file may also be binary, or be the name of an array in the source."""
+    if side_file is None or not (path := Path(side_file)).is_file():
+        return False
+    return not (is_container(path) or is_parquet(path) or openbr.is_openbr(path))
 
 
 def _has_score_column(table: Table, options: FileOptions) -> bool:
