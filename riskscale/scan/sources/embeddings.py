@@ -29,9 +29,11 @@ from riskscale.scan.kernels.vectors import (
     quantise,
     screening_vectors,
 )
+from riskscale.scan.sources.pairs import mated_pairs
 
 # The width avoids a power of two: rows that far apart compete for the same lines of cache, which slows the product.
 TILE_PROBES, TILE_TEMPLATES = 1024, 2048 + LANES
+_MOST_TILE_SCORES = 1 << 22  # A tester is never split, so a tile with a very large one takes fewer probes.
 _SLAB_VALUES = 1 << 22
 WIDTHS = range(96, 16385)  # For int8. With fewer features it saves no time, and with more it could overflow int32.
 MOST_RESCORED = 0.035  # If int8 leaves more than this share of the pairs to be scored exactly, float32 is quicker.
@@ -100,17 +102,16 @@ class Embeddings:
         for first, stop in mates.cuts(self.slab_templates):
             slab = mates.span(first, stop)
             vectors = self.vectors(self.gallery[0], slab.rows)
-            having = np.flatnonzero((first <= probes.mate) & (probes.mate < stop))
-            pairs = replace(slab, rows=np.arange(len(vectors))).take(probes.mate[having] - first)
-            probe = np.repeat(having, np.diff(pairs.starts))
-            counts = probes.sample[probe] != pairs.sample
+            slab_norms = norms(vectors, self.metric)
+            offsets = self._offsets(self.gallery[-1], slab.rows)
             singly = np.arange(len(vectors) + 1)
-            scores = exact_scores(
-                loaded, probe_norms, vectors, norms(vectors, self.metric), singly, self.metric,
-                probe_offsets, self._offsets(self.gallery[-1], slab.rows), probe[counts], pairs.rows[counts],
-            )  # fmt: skip
-            np.fmax.at(best, probe[counts], scores)
-            compared[probe[counts]] = True
+            for probe, template in mated_pairs(probes, slab, first):
+                scores = exact_scores(
+                    loaded, probe_norms, vectors, slab_norms, singly, self.metric,
+                    probe_offsets, offsets, probe, template,
+                )  # fmt: skip
+                np.fmax.at(best, probe, scores)
+                compared[probe] = True
         return best, compared
 
     def tiles(self, probes: Probes, loaded: np.ndarray, testers: Testers) -> Iterator[Tile]:
@@ -129,10 +130,11 @@ class Embeddings:
                 error, units, width = self._error(left, right, scale), self._units(scale), len(right.vectors)
                 if self.offsets:
                     error, units = self._after_offsets(error, units, np.abs(probe_offsets) + np.abs(offsets[own]).max())
-                if len(buffer) < TILE_PROBES * width:
-                    buffer = np.empty(TILE_PROBES * width, np.float32)
-                for top in range(0, len(loaded), TILE_PROBES):
-                    rows = slice(top, top + TILE_PROBES)
+                height = min(TILE_PROBES, max(1, _MOST_TILE_SCORES // width))
+                if len(buffer) < height * width:
+                    buffer = np.empty(height * width, np.float32)
+                for top in range(0, len(loaded), height):
+                    rows = slice(top, top + height)
                     out = buffer[: len(loaded[rows]) * width].reshape(-1, width)
                     self._multiply(left, rows, right, out)
                     if self.offsets and self.metric != COSINE:  # Under cosine, the product has subtracted them.

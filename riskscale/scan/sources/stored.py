@@ -17,9 +17,11 @@ import numpy as np
 from riskscale.data.arrays import StoredArray
 from riskscale.data.schema import Input, as_flags
 from riskscale.errors import InputError
+from riskscale.scan.gallery import tester_starts
 from riskscale.scan.index import Probes, Testers
 from riskscale.scan.kernels.tally import Tile, Units
 from riskscale.scan.kernels.vectors import per_tester
+from riskscale.scan.sources.pairs import mated_pairs
 
 _READ_SCORES = 1 << 23
 _TILE_SCORES = 1 << 20
@@ -31,8 +33,12 @@ def oriented(scores: np.ndarray, sign: int) -> np.ndarray:
     """The same scores, without rounding, as floats for which higher is better."""
     if scores.dtype.kind in "iu" and scores.size and max(int(scores.max()), -int(scores.min())) > 2**53:
         raise InputError("Some integer scores are beyond ±2^53 and cannot be compared exactly. Shift or scale them.")
-    floats = np.ascontiguousarray(scores, np.result_type(scores.dtype, np.float32).newbyteorder("="))
+    floats = np.ascontiguousarray(scores, _float_type(scores.dtype))
     return floats if sign > 0 else -floats
+
+
+def _float_type(stored: np.dtype) -> np.dtype:
+    return np.result_type(stored, np.float32).newbyteorder("=")
 
 
 def score_types(data: Input) -> tuple[str, ...]:
@@ -67,16 +73,16 @@ class StoredScores:
         return np.empty((len(probes), 0))
 
     def mated(self, probes: Probes, loaded: np.ndarray, mates: Testers) -> tuple[np.ndarray, np.ndarray]:
-        having = np.flatnonzero(probes.mate >= 0)
-        templates = mates.take(probes.mate[having])
-        probe = np.repeat(having, np.diff(templates.starts))
-        counts = probes.sample[probe] != templates.sample
-        for mask in self.gallery[1:]:
-            counts &= as_flags(mask.points(probes.rows[probe], templates.rows), "compared")
-        probe, columns = probe[counts], templates.rows[counts]
         best = np.full(len(probes), np.nan)
-        np.fmax.at(best, probe, oriented(self.gallery[0].points(probes.rows[probe], columns), self.sign))
-        return best, np.bincount(probe, minlength=len(probes)) > 0
+        compared = np.zeros(len(probes), bool)
+        for probe, template in mated_pairs(probes, mates):
+            counts = np.ones(len(probe), bool)
+            for mask in self.gallery[1:]:
+                counts &= as_flags(mask.points(probes.rows[probe], mates.rows[template]), "compared")
+            scores = self.gallery[0].points(probes.rows[probe[counts]], mates.rows[template[counts]])
+            np.fmax.at(best, probe[counts], oriented(scores, self.sign))
+            compared[probe[counts]] = True
+        return best, compared
 
     def tiles(self, probes: Probes, loaded: np.ndarray, testers: Testers) -> Iterator[Tile]:
         height, width = self._read_shape(probes, testers)
@@ -100,12 +106,27 @@ class StoredScores:
         return self._band, self.slab_templates
 
     def _read(self, probes: Probes, testers: Testers) -> np.ndarray:
-        scores = oriented(self.gallery[0].read(probes.rows, testers.rows), self.sign)
+        """Each tester's best score. A run of testers passes the end of its slab by its last one, which may be huge."""
+        slab = self.slab_templates
+        if len(testers.rows) <= 2 * slab:
+            return per_tester(self._scores(probes, testers, slice(None)), testers.starts)
+        best = np.full((len(probes), len(testers)), np.nan, _float_type(self.gallery[0].dtype))
+        tester_of_template = np.repeat(np.arange(len(testers)), np.diff(testers.starts))
+        for start in range(0, len(testers.rows), slab):
+            templates = slice(start, start + slab)
+            tester = tester_of_template[templates]
+            so_far = best[:, tester[0] : tester[-1] + 1]
+            np.fmax(so_far, per_tester(self._scores(probes, testers, templates), tester_starts(tester)), out=so_far)
+        return best
+
+    def _scores(self, probes: Probes, testers: Testers, templates: slice) -> np.ndarray:
+        columns = testers.rows[templates]
+        scores = oriented(self.gallery[0].read(probes.rows, columns), self.sign)
         for mask in self.gallery[1:]:
-            scores[~as_flags(mask.read(probes.rows, testers.rows), "compared")] = np.nan
-        if (testers.sample >= 0).any():
-            scores[probes.sample[:, None] == testers.sample] = np.nan
-        return per_tester(scores, testers.starts)
+            scores[~as_flags(mask.read(probes.rows, columns), "compared")] = np.nan
+        if (testers.sample[templates] >= 0).any():
+            scores[probes.sample[:, None] == testers.sample[templates]] = np.nan
+        return scores
 
 
 def _in_turn(reads: Iterator[Callable[[], np.ndarray]], ahead: int) -> Iterator[np.ndarray]:
