@@ -1,5 +1,6 @@
 """What an audit would cost, without scanning."""
 
+import logging
 import math
 import tempfile
 import time
@@ -10,6 +11,7 @@ from dask.system import CPU_COUNT
 from threadpoolctl import threadpool_limits
 
 from riskscale.audit.run import opened_inputs
+from riskscale.audit.unused import about_selection
 from riskscale.options import takes
 from riskscale.options.audit import PlanOptions
 from riskscale.result import Document
@@ -19,6 +21,7 @@ from riskscale.runtime.pieces import Site
 from riskscale.scan.index import build_index
 from riskscale.scan.plan import plan_tasks, scan_settings, tile_source
 
+log = logging.getLogger("riskscale")
 # Rough figures, from the benchmarks: a worker at rest, reading a byte, scanning a score, and all that is central.
 _RESTING_BYTES, _READ, _SCAN, _FIXED, _PER_PROBE, _PER_TEMPLATE = 300e6, 0.7e-9, 1.5e-9, 5.0, 2e-5, 0.6e-6
 
@@ -62,7 +65,10 @@ def plan(options: PlanOptions) -> Cost:
             options.input, options, Location.of(folder), workers=None, scheduler=HERE, read_large=False
         ) as data,
     ):
-        index, main = build_index(data, options, site=Site(Location.of(folder) / "index")), data.variables[data.main]
+        index = build_index(data, options, site=Site(Location.of(folder) / "index"), read_vectors=False)
+        for notice in (*index.notices, *about_selection(data, None, index, options)):
+            log.warning("%s [%s]", notice.message, notice.code)
+        main = data.variables[data.main]
         probes, templates = len(index.probes), index.gallery.templates
         size = math.prod(main.shape) * main.dtype.itemsize
         comparisons, read, tasks, held, each = math.prod(main.shape), size, 0, 0.0, _SCAN
@@ -76,6 +82,8 @@ def plan(options: PlanOptions) -> Cost:
             if data.kind == "features":
                 read = (templates * len(split.blocks) + probes) * data.width * main.dtype.itemsize
                 held, each = 2000 * height + 20 * (height + slab) * data.width, _SCAN + product_seconds(data.width)
+    if options.cores and options.cores > max(1, tasks):
+        log.warning("--cores above %d saves no time, since the work is not cut into more tasks.", max(1, tasks))
     seconds = (comparisons * each + read * _READ + _PER_TEMPLATE * templates) / max(1, min(cores, tasks))
     seconds += _FIXED + _PER_PROBE * probes
     memory = round(_RESTING_BYTES + held), round(_RESTING_BYTES + 1200 * probes)

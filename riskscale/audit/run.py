@@ -15,6 +15,7 @@ from riskscale.analysis.probes import ProbeSet
 from riskscale.audit.finished import announced
 from riskscale.audit.folder import OWNERS, REPORT, AuditFolder, earlier_audits
 from riskscale.audit.groups import probe_grouping, with_gallery
+from riskscale.audit.unused import about_audit
 from riskscale.data.importing.direct import opened_input
 from riskscale.data.inputs import Source, locations, open_input
 from riskscale.data.joined import join
@@ -174,7 +175,9 @@ def _scan(
         # A small input is indexed first, so that a fault in it is reported without waiting for a cluster.
         cluster = cache(lambda: opened.enter_context(cluster_for(scratch, reads, options.workers, options.scheduler)))
         index = build_index(data, options, settings.seed, Site(scratch / "index", cluster))
-        groupings, client = {name: probe_grouping(data, index, name) for name in options.by}, cluster()
+        groupings = {name: probe_grouping(data, index, name) for name in options.by}
+        index = index.with_notices(*about_audit(data, cohort, index, groupings.values(), settings, options))
+        client = cluster()
 
         def transformed(samples: Input, name: str, work: Location) -> Input:
             assert model
@@ -192,9 +195,11 @@ def _scan(
             log.info("Some of the checkpoint is damaged, and will be done again.")
             repair(client, scratch)
             summary = attempt()
-        both_sides = [
-            with_gallery(groupings[name], data, index.gallery, name, summary.tester_id) for name in options.by
-        ]
+        both_sides = []
+        for name, grouping in groupings.items():
+            with_groups, notices = with_gallery(grouping, data, index.gallery, name, summary.tester_id)
+            both_sides.append(with_groups)
+            summary = replace(summary, notices=(*summary.notices, *notices))
     check_unchanged(data, scratch)
     return summary, both_sides
 

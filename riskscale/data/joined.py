@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.data import ids
-from riskscale.data.schema import VARIABLES, InMemory, Input, as_flags, by_rows, is_portable
+from riskscale.data.schema import InMemory, Input, as_flags, by_rows, is_portable
 from riskscale.errors import InputError
 from riskscale.runtime.location import Location
 
@@ -90,7 +90,27 @@ class _Column:
 
 @dataclass(frozen=True)
 class JoinedInput(Input):
+    """Its variables are the features and who they are. The attributes stay with the parts; see ``joined_labels``."""
+
     parts: tuple[Input, ...] = ()
+    has_probes: bool = False
+
+    @property
+    def gallery(self) -> Input:
+        return self.parts[0]
+
+    @property
+    def distractors(self) -> tuple[Input, ...]:
+        return self.parts[1:-1] if self.has_probes else self.parts[1:]
+
+    @property
+    def probes(self) -> Input | None:
+        return self.parts[-1] if self.has_probes else None
+
+    def joined_labels(self, names: Sequence[str | None], label: Callable[[np.ndarray], np.ndarray]) -> JoinedArray:
+        """One variable of each part, as text. A part that has None for a name gives "" for each of its rows."""
+        columns = [_own(part, name, label) if name else None for part, name in zip(self.parts, names, strict=True)]
+        return JoinedArray(tuple(own or _filled(part, "") for own, part in zip(columns, self.parts, strict=True)))
 
     @property
     def shared_files(self) -> list[Location]:
@@ -100,14 +120,24 @@ class JoinedInput(Input):
 def as_labels(values: np.ndarray) -> np.ndarray:
     """Values of any type as text that can be compared across files: 2 and 2.0 give "2", and a missing value ""."""
     if values.dtype.kind == "O":
-        values = np.array([int(x) if isinstance(x, float) and x.is_integer() else x for x in values], object)
+        values = np.array([_plain(value) for value in values], object)
         return np.where(np.equal(values, np.array(None)) | (values != values), "", values).astype(str).astype(_TEXT)
     if values.dtype.kind == "M":
         return np.where(np.isnat(values), "", np.datetime_as_string(values, "auto")).astype(_TEXT)
+    if values.dtype.kind == "m":
+        return np.where(np.isnat(values), "", values.astype(np.int64).astype(_TEXT))
+    if values.dtype.kind == "S":
+        return as_labels(values.astype(object))
     if values.dtype.kind == "f":
         distinct, positions = np.unique(values, return_inverse=True)
         return as_labels(distinct.astype(object))[positions]
     return values.astype(_TEXT)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def join(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> JoinedInput:
@@ -130,10 +160,7 @@ def join(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> 
         "enrolled": enrolled,
         "sample_id": _sample_ids(parts, probes),
     }
-    held = {name for part in parts for name, v in part.variables.items() if v.shape == (part.sizes["sample"],)}
-    for name in sorted(held - VARIABLES.keys()):
-        columns[name] = [_own(part, name, as_labels) or _filled(part, "") for part in parts]
-    if "trained_on" in held:
+    if any("trained_on" in part.variables for part in parts):
         convert = partial(as_flags, name="trained_on")
         columns["trained_on"] = [_own(part, "trained_on", convert, bool) or _filled(part, False) for part in parts]
     variables: dict[str, Any] = {name: JoinedArray(tuple(each)) for name, each in columns.items() if each}
@@ -144,7 +171,9 @@ def join(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> 
         return hashlib.sha256(repr((each, len(distractors))).encode()).hexdigest()
 
     name = " + ".join(part.name for part in parts)
-    return JoinedInput(name, variables, {}, fingerprint(False), partial(fingerprint, True), parts=parts)
+    return JoinedInput(
+        name, variables, {}, fingerprint(False), partial(fingerprint, True), parts=parts, has_probes=probes is not None
+    )
 
 
 def _own(part: Input, name: str, convert: Callable[..., np.ndarray], dtype: Any = _TEXT) -> _Column | None:
@@ -209,17 +238,15 @@ def _refuse_shared_labels(gallery: Input, distractors: Sequence[Input], probes: 
 
 
 def _sample_ids(parts: Sequence[Input], probes: Input | None) -> list[_Column]:
-    """The probes keep their ids. So does the gallery, if an id in both can be one sample that must not meet itself."""
-    gallery, keeping = parts[0], [len(parts) - 1 if probes else 0]
-    if "sample_id" not in (probes or gallery).variables:
+    """If the probes have ids, every file keeps its own. The scan finds which equal ids are one sample."""
+    searched = len(parts) - 1 if probes else 0
+    if "sample_id" not in parts[searched].variables:
         return []
-    if probes and "sample_id" in gallery.variables:
-        at = pc.index_in(_text(probes, "sample_id"), _text(gallery, "sample_id"))
-        enrolled, searched = _text(gallery, "subject"), _text(probes, "subject")
-        other_mates = ids.count(searched, enrolled) > np.asarray(at.is_valid())
-        keeping += [0] if pc.all(pc.equal(enrolled.take(at), searched)).as_py() and other_mates.any() else []
-    own = {n: _own(parts[n], "sample_id", partial(_as_ids, name="sample_id")) for n in keeping}
-    return [own.get(n) or _numbered(part, f"(input {n})") for n, part in enumerate(parts)]
+    columns = []
+    for number, part in enumerate(parts):
+        convert = partial(_as_ids, name="sample_id") if number == searched else as_labels  # Only a probe needs a name.
+        columns.append(_own(part, "sample_id", convert) or _numbered(part, f"(input {number})"))
+    return columns
 
 
 def as_text_or_numbers(values: np.ndarray, name: str) -> np.ndarray:

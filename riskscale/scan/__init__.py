@@ -11,4 +11,7 @@ one run, and works through it in *tiles* that are small enough for the processor
     binning  the edges of the score histogram          parts     one task, and the merging of results
     gallery  the list of testers, in pieces
     graph    the whole scan, from start to summary
+
+``identity`` and ``occasions`` decide which pairs of one subject may not meet. ``labels`` and ``numbering`` look for
+signs that the ids do not mean what they seem to.
 """

@@ -26,8 +26,9 @@ from riskscale.runtime.tasks import run_all
 from riskscale.scan.binning import Binning, choose_binning, ladder_counts, pilot_scores
 from riskscale.scan.index import PILOT_PROBES, PILOT_TESTERS, Index, Probes, Testers, pilot_positions
 from riskscale.scan.kernels.tally import Tally
-from riskscale.scan.labels import crowded_labels, junk_labels, median_score, pairs_within, similar_ids
+from riskscale.scan.labels import crowded_labels, junk_labels, median_score, near_mates, pairs_within, similar_ids
 from riskscale.scan.normalise import normalised
+from riskscale.scan.numbering import separate_numbering
 from riskscale.scan.parts import Job, collect, probes_file, scan_calls, scan_part
 from riskscale.scan.plan import Plan, plan_tasks, regroup_gallery, scanned_variables, tile_source
 from riskscale.scan.sources import TileSource
@@ -51,7 +52,7 @@ def scan(
     source = tile_source(data, settings, len(index.probes) * len(index.gallery), scratch)
     if cohort and isinstance(source, Embeddings):
         source, notices = normalised(client, source, index, cohort, scratch)
-        index = replace(index, notices=(*index.notices, *notices))
+        index = index.with_notices(*notices)
     crowded = crowded_labels(index) if data.kind != "owner-tester" else {}
     pairs = [(source, *pairs_within(index, label, data.kind == "features")) for label in crowded]
     within = dict(zip(crowded, run_all(client, "Checking labels", median_score, pairs), strict=True))
@@ -67,7 +68,10 @@ def scan(
     if not has_mate.any():
         raise InputError(
             "No probe has a mate: every pair of one subject is a sample with itself, or is not 'compared'."
+            + " If 'probe_id' and 'gallery_id' are numbered separately, remove them." * ("gallery_id" in data.variables)
         )
+    if data.kind == "scores":
+        index = index.with_notices(*separate_numbering(client, source, index, mated))
 
     types = score_types(data)
     thresholds = levels_of(settings, types)
@@ -98,7 +102,7 @@ def scan(
 
 def _warned(index: Index, within: dict[str, float], mated: np.ndarray, non_matches: np.ndarray) -> Index:
     junk = junk_labels(index, within, mated, non_matches) if within else ()
-    return replace(index, notices=(*index.notices, *junk, *similar_ids(index)))
+    return index.with_notices(*junk, *similar_ids(index), *near_mates(index))
 
 
 def _prepare(client: Client, source: TileSource, index: Index, plan: Plan, scratch: Location) -> tuple[np.ndarray, ...]:
@@ -107,14 +111,12 @@ def _prepare(client: Client, source: TileSource, index: Index, plan: Plan, scrat
     rows = pilot_positions(len(probes), PILOT_PROBES)
     numbers = np.searchsorted(index.numbers, pilot_positions(len(index.gallery), PILOT_TESTERS))
     calls: list[tuple[Any, ...]] = [(pilot_scores, source, probes.take(rows), testers.take(numbers), numbers)]
-    of_probes, of_templates = index.occasions or (probes.sample, testers.sample)
+    all_searching, all_mates = index.kept_apart()
     for block in plan.blocks:
-        some = probes.take(block)
+        some = all_searching.take(block)
         numbers = np.unique(some.mate[some.mate >= 0])
-        searching = Probes(
-            some.rows, of_probes[block], np.where(some.mate >= 0, np.searchsorted(numbers, some.mate), -1)
-        )
-        mates = replace(testers, sample=of_templates).take(numbers)
+        searching = replace(some, mate=np.where(some.mate >= 0, np.searchsorted(numbers, some.mate), -1))
+        mates = all_mates.take(numbers)
         target = probes_file(scratch / "probes", block)
         calls.append((_prepare_block, source, numbered.take(block), searching, mates, target))
     pilot, *blocks = run_all(client, "Finding mates", operator.call, calls)

@@ -21,8 +21,10 @@ from riskscale.errors import InputError, Notice
 from riskscale.options.audit import Selection
 from riskscale.runtime.pieces import Piece, Site, column, load, numbers
 from riskscale.scan.gallery import Gallery, build_gallery, tester_starts
+from riskscale.scan.identity import by_vectors, shared_across_subjects
+from riskscale.scan.occasions import Side, find_occasions
 from riskscale.scan.samples import SampleReader
-from riskscale.scan.selection import Samples, check_labels, left_without_mate, occasions
+from riskscale.scan.selection import Samples, check_labels
 
 NO_LABELS = "For a gallery with no labels or no probes, use 'riskscale duplicates'."
 PILOT_RUNS, PILOT_PROBES, PILOT_TESTERS = 4, 64, 128  # The pilot has this many runs, each of so many of either.
@@ -31,7 +33,7 @@ PANEL_PROBES = 5_000
 
 @dataclass(frozen=True)
 class Probes:
-    """Some probes. ``rows`` are positions in the input; ``sample`` numbers their ids, or is -1."""
+    """Some probes. ``rows`` are positions in the input; ``sample`` numbers the samples, or is -1."""
 
     rows: np.ndarray
     sample: np.ndarray
@@ -95,7 +97,7 @@ class Index:
     probe_id: pa.Array | None
     tester_id: pa.Array
     notices: tuple[Notice, ...] = ()
-    # A probe does not meet a template of its own subject if these numbers are equal. By default they are ``sample``.
+    # With ``ignore_same``, a probe does not meet a template of its own subject if these numbers are equal.
     occasions: tuple[np.ndarray, np.ndarray] | None = None
     left_out: int = 0  # Probes that ``ignore_same`` left without a mate. They are not among ``probes``.
 
@@ -107,6 +109,23 @@ class Index:
     def numbered_probes(self) -> Probes:
         """With each mate's number in the whole gallery."""
         return replace(self.probes, mate=np.append(self.numbers, -1)[self.probes.mate])
+
+    def sides(self) -> tuple[Side, Side]:
+        """The probes, and the templates of ``testers``. A subject's number is its position among those."""
+        tester = np.repeat(np.arange(len(self.testers)), np.diff(self.testers.starts))
+        probes = Side(self.probes.rows, self.probes.mate, self.probes.sample)
+        return probes, Side(self.testers.rows, tester, self.testers.sample)
+
+    def kept_apart(self) -> tuple[Probes, Testers]:
+        """For ``TileSource.mated``: where there are occasions, they are a second column of ``sample``."""
+        if self.occasions is None:
+            return self.probes, self.testers
+        of_probes, of_templates = self.occasions
+        probes = replace(self.probes, sample=np.column_stack([self.probes.sample, of_probes]))
+        return probes, replace(self.testers, sample=np.column_stack([self.testers.sample, of_templates]))
+
+    def with_notices(self, *notices: Notice) -> Self:
+        return replace(self, notices=(*self.notices, *notices))
 
     def panel(self, mated: np.ndarray, seed: int) -> np.ndarray:
         """The probes whose counts are also kept fold by fold: a seeded sample of those with a mated score.
@@ -128,8 +147,13 @@ def pilot_positions(count: int, run: int) -> np.ndarray:
     return (np.linspace(0, count - run, PILOT_RUNS).astype(np.int64)[:, None] + np.arange(run)).ravel()
 
 
-def build_index(data: Input, rules: Selection | None = None, seed: int = 0, site: Site | None = None) -> Index:
-    """Without a ``site``, the whole gallery is held in this process."""
+def build_index(
+    data: Input, rules: Selection | None = None, seed: int = 0, site: Site | None = None, *, read_vectors: bool = True
+) -> Index:
+    """Without a ``site``, the whole gallery is held in this process.
+
+    Without ``read_vectors``, no probe in features is found to be a template too. That serves only to count the work.
+    """
     check_labels(data, rules := rules or Selection())
     is_matrix = data.kind != "features"
     reader = SampleReader.of(data, "gallery" if is_matrix else "sample", rules)
@@ -151,9 +175,13 @@ def build_index(data: Input, rules: Selection | None = None, seed: int = 0, site
         )
     else:
         held = load(gallery.pieces[0])
-    index = _with_ids_checked(data, _assemble(gallery, probes, held))
-    if rules.ignore_same is not None:
-        index = _ignoring(data, index, probes, Samples.of(held), rules.ignore_same)
+    index = _assemble(gallery, probes, held)
+    if data.kind != "features":
+        index = _with_ids_checked(data, index)
+    elif read_vectors:
+        index = _with_vectors_checked(data, index)
+    else:
+        index = replace(index, probes=replace(index.probes, sample=np.full(len(index.probes), -1)))
     if data.kind != "owner-tester":
         if not (index.probes.mate >= 0).any():
             raise InputError(
@@ -164,7 +192,7 @@ def build_index(data: Input, rules: Selection | None = None, seed: int = 0, site
             )
         if len(gallery) < 2:
             raise InputError("Only one subject is enrolled, and a gallery size must be at least 2. Enrol others.")
-    return index
+    return index if rules.ignore_same is None else _ignoring(data, index, rules.ignore_same)
 
 
 def note_training(index: Index, data: Input) -> Index:
@@ -178,48 +206,51 @@ def note_training(index: Index, data: Input) -> Index:
         f"The transform was trained on at least {probes:,} of the probes and "
         f"{templates:,} of the templates, which flatters the rates. Audit unseen samples."
     )
-    return replace(index, notices=(*index.notices, Notice("trained-on", message))) if probes or templates else index
+    return index.with_notices(Notice("trained-on", message)) if probes or templates else index
 
 
 def _count_trained(piece: Piece, flags: Any) -> int:
     return int(as_flags(flags.read(numbers(load(piece), "row")), "trained_on").sum())
 
 
-def _ignoring(data: Input, index: Index, probes: Samples, templates: Samples, attribute: str) -> Index:
-    of_probes, of_templates = occasions(data, probes, templates, attribute)
-    if not len(kept := np.flatnonzero(~left_without_mate(probes, templates, of_probes, of_templates))):
+def _ignoring(data: Input, index: Index, attribute: str) -> Index:
+    occasions = find_occasions(data, *index.sides(), attribute)
+    kept = np.flatnonzero(~occasions.left_without_mate)
+    if not (index.probes.mate[kept] >= 0).any():
         raise InputError(
             f"Every probe has the same {attribute} as all of its mates. Enrol others, or drop --ignore-same."
         )
     return replace(
-        index,
+        index.with_notices(*occasions.notices),
         probes=index.probes.take(kept),
-        probe_subject=probes.subject.take(kept),
-        probe_id=probes.id and probes.id.take(kept),
-        occasions=(of_probes[kept], of_templates),
-        left_out=len(probes.rows) - len(kept),
+        probe_subject=index.probe_subject.take(kept),
+        probe_id=index.probe_id and index.probe_id.take(kept),
+        occasions=(occasions.of_probes[kept], occasions.of_templates),
+        left_out=len(index.probes) - len(kept),
+    )
+
+
+def _with_vectors_checked(data: Input, index: Index) -> Index:
+    of_probes, of_templates, notices = by_vectors(data, *index.sides())
+    return replace(
+        index.with_notices(*notices),
+        probes=replace(index.probes, sample=of_probes),
+        testers=replace(index.testers, sample=of_templates),
     )
 
 
 def _with_ids_checked(data: Input, index: Index) -> Index:
-    notices = []
     if data.kind == "owner-tester":
         if {"probe_subject", "gallery_subject"} <= data.variables.keys() and (index.probes.mate >= 0).any():
             message = (
                 "Some owners' ids are also in 'gallery_subject'. With 'mated_scores', every column counts as a "
                 "tester; if those columns are the mates, remove 'mated_scores'."
             )
-            notices.append(Notice("owner-among-testers", message))
+            index = index.with_notices(Notice("owner-among-testers", message))
         index = replace(index, probes=replace(index.probes, mate=np.full(len(index.probes), -1)))
-    elif shared := _shared_across_subjects(index):
-        if data.kind == "features":
-            raise InputError("One 'sample_id' belongs to two different subjects. Give each sample an id of its own.")
-        message = (
-            f"{shared:,} templates have the id of another subject's probe, and were not compared with it. "
-            "If 'probe_id' and 'gallery_id' are numbered separately, remove them."
-        )
-        notices.append(Notice("shared-sample-id", message))
-    return replace(index, notices=tuple(notices))
+    if not (index.testers.sample >= 0).any():
+        return index
+    return index.with_notices(*shared_across_subjects(*index.sides()))
 
 
 def _assemble(gallery: Gallery, probes: Samples, held: pa.Table) -> Index:
@@ -237,14 +268,3 @@ def _assemble(gallery: Gallery, probes: Samples, held: pa.Table) -> Index:
         probes.id,
         tester_id,
     )
-
-
-def _shared_across_subjects(index: Index) -> int:
-    """How many templates have the sample id of a probe of another subject."""
-    templates = np.flatnonzero(index.testers.sample >= 0)
-    if not len(templates):
-        return 0
-    mate_of_sample = np.empty(index.probes.sample.max() + 1, np.int64)
-    mate_of_sample[index.probes.sample] = index.probes.mate
-    tester = np.searchsorted(index.testers.starts, templates, side="right") - 1
-    return int((mate_of_sample[index.testers.sample[templates]] != tester).sum())

@@ -43,6 +43,34 @@ def similar_ids(index: Index) -> Iterator[Notice]:
         yield Notice("similar-ids", message)
 
 
+def near_mates(index: Index) -> Iterator[Notice]:
+    """A probe of the subject 7 is a stranger to "007" or "7.0", as when only one file kept its ids as text."""
+    is_stranger = index.probes.mate < 0
+    if is_stranger.any() and not is_stranger.all():  # Owner-Tester scores have no mates among the columns.
+        strangers = index.probe_subject.filter(is_stranger)
+        wanted = index.gallery.shared(pc.unique(_unpadded(strangers)))
+        enrolled = pa.concat_arrays(index.gallery.each(_enrolled_as, wanted))
+        position = pc.index_in(_unpadded(strangers), _unpadded(enrolled))
+        if count := len(position) - position.null_count:
+            example = strangers.filter(position.is_valid())[0], enrolled.take(position.drop_null())[0]
+            log.warning("For example, %s.", " and ".join(ascii(name.as_py()) for name in example))
+            yield Notice(
+                "similar-ids",
+                f"{count:,} probes count as non-mated, though their subject's id is an enrolled one but for leading "
+                "zeros, spaces or a closing '.0'. If they are one person, write the id in one way.",
+            )
+
+
+def _unpadded(subject: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(pc.utf8_trim_whitespace(subject), r"^0*(\d+)(?:\.0*)?$", r"\1")
+
+
+def _enrolled_as(piece: Piece, wanted: Piece) -> pa.Array:
+    """The enrolled ids that are among the wanted ones, once their padding is removed."""
+    subject = column(load(piece), "subject")
+    return pc.unique(subject.filter(pc.is_in(_unpadded(subject), column(load(wanted), "values"))))
+
+
 def _plain_forms(piece: Piece) -> tuple[pa.Array, pa.Array]:
     """The subject ids, and the same in lower case and one Unicode form."""
     subject = column(load(piece), "subject")

@@ -50,7 +50,8 @@ def normalised(
     """The source of normalised scores, and any warnings about the cohort."""
     vectors = cohort.variables[cohort.main].whole().reshape(-1, cohort.width)
     vectors = np.ascontiguousarray(vectors, np.result_type(vectors.dtype, np.float32).newbyteorder("="))
-    if len(vectors := vectors[~np.isnan(norms(vectors, source.metric))]) < NEAREST:
+    vectors = vectors[~np.isnan(norms(vectors, source.metric))]
+    if len(vectors) < NEAREST:
         raise InputError(f"Under {NEAREST} of the cohort's samples can be compared: the rest are not finite, or zero.")
     (saved := scratch / "cohort").save_arrays({"vectors": vectors})
     count, step = source.samples.shape[0], max(1, _TASK_VALUES // cohort.width)
@@ -64,7 +65,13 @@ def normalised(
     once(scratch / "offsets.done", write)
     copies = int((scratch / "overlap").load_arrays()["copies"])
     source = replace(source, gallery=(*source.gallery, offsets), offsets=offsets)
-    return source, tuple(_overlap(index, cohort, copies))
+    return source, (*_overlap(index, cohort, copies), *_unusable(cohort.sizes["sample"], len(vectors)))
+
+
+def _unusable(given: int, usable: int) -> Iterator[Notice]:
+    if usable < given:
+        message = f"{given - usable:,} of the cohort's {given:,} samples are not finite, or are zero, and are left out."
+        yield Notice("unused-input", message)
 
 
 def _write_offsets(source: Embeddings, saved: Location, offsets: StoredArray, rows: np.ndarray) -> int:
