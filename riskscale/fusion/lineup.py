@@ -12,18 +12,25 @@ from riskscale.scan.index import Index
 
 
 def lined_up(indexes: list[Index], names: list[str]) -> list[Index]:
-    first, keys, found = indexes[0], _probe_keys(indexes, names), []
+    """The probes have the ids of the first input that gives them any."""
+    first = indexes[0]
+    keys = _probe_keys(indexes, names)
+    probe_id = None
+    found = []
     for index, own, name in zip(indexes, keys, names, strict=True):
         subjects = _positions(first.tester_id, index.tester_id, "enrolled subjects", names[0], name)
         probes = _positions(keys[0], own, "probes", names[0], name)
-        if len(wrong := np.flatnonzero(pc.not_equal(first.probe_subject, index.probe_subject.take(probes)))):
+        wrong = np.flatnonzero(pc.not_equal(first.probe_subject, index.probe_subject.take(probes)))
+        if len(wrong):
             raise InputError(
                 f"{len(wrong):,} probes, such as {_examples(keys[0].take(wrong))}, have one subject in {names[0]} and "
                 f"another in {name}. Correct the labels or the probes' ids."
             )
+        if probe_id is None and index.probe_id is not None:
+            probe_id = index.probe_id.take(probes)
         in_order = replace(index.probes.take(probes), mate=first.probes.mate)
         found.append(replace(first, probes=in_order, testers=index.testers.take(subjects)))
-    return found
+    return [replace(index, probe_id=probe_id) for index in found]
 
 
 def _has_repeats(values: pa.Array) -> bool:
@@ -40,7 +47,7 @@ def _probe_keys(indexes: list[Index], names: list[str]) -> list[pa.Array]:
     subjects = [index.probe_subject for index in indexes]
     if not any(map(_has_repeats, subjects)):
         return subjects
-    if all(each.equals(subjects[0]) for each in subjects):
+    if all(own.equals(subjects[0]) for own in subjects):
         return [ids.as_text(np.arange(len(subjects[0])), "row")] * len(indexes)
     counts = pc.value_counts(next(filter(_has_repeats, subjects)))
     several = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
@@ -51,11 +58,11 @@ def _probe_keys(indexes: list[Index], names: list[str]) -> list[pa.Array]:
 
 
 def _positions(wanted: pa.Array, held: pa.Array, what: str, first: str, other: str) -> np.ndarray:
-    lacking = [
-        f"{len(absent):,} of {a} are not in {b}, such as {_examples(absent)}"
-        for ours, theirs, a, b in ((wanted, held, first, other), (held, wanted, other, first))
-        if len(absent := ours.filter(pc.invert(pc.is_in(ours, theirs))))
-    ]
+    lacking = []
+    for ours, theirs, here, there in ((wanted, held, first, other), (held, wanted, other, first)):
+        absent = ours.filter(pc.invert(pc.is_in(ours, theirs)))
+        if len(absent):
+            lacking.append(f"{len(absent):,} of {here} are not in {there}, such as {_examples(absent)}")
     if lacking:
         raise InputError(
             f"The {what} do not line up: {'; '.join(lacking)}. Give every input the same ones, with NaN where a "

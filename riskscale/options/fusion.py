@@ -1,12 +1,18 @@
 """The options of ``fuse``."""
 
-from dataclasses import KW_ONLY, MISSING, dataclass
+from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
+from typing import Any
 
 from riskscale.errors import InputError
 from riskscale.options import Names, PathLike, Reads, Sources, Writes, an_output, one_of, option, several, sources
-from riskscale.options.audit import METRICS
+from riskscale.options.audit import METRICS, Selection
 
 _MAX_MATCHERS = 16
+
+
+def _as_in_audit(name: str) -> Any:
+    [declared] = [found for found in fields(Selection) if found.name == name]
+    return field(default=declared.default, metadata=declared.metadata)
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,8 @@ class FuseOptions(Writes, Reads):
         check=lambda names, flag: tuple(one_of(*METRICS)(name, flag) for name in several(names)),
     )
     higher_is_better: bool | None = option("whether scores that do not state their direction are similarities")
+    leave_out: Names = _as_in_audit("leave_out")
+    as_distractors: Names = _as_in_audit("as_distractors")
 
     def __post_init__(self) -> None:
         super().__post_init__()
