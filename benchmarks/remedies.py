@@ -6,6 +6,7 @@ Name some of the parts to run only those.
 import logging
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,10 @@ from benchmarks.public import path_of
 from benchmarks.speed import PROBES, audit, simulated
 from riskscale import fuse, run_audit, train_tbt
 from riskscale.analysis.changes import difference
+from riskscale.fusion import drift
+from riskscale.fusion.codes import limits_of
+from riskscale.fusion.mapping import Matcher, fitted, in_order
+from riskscale.fusion.record import Fusion
 from riskscale.runtime.cluster import connect
 
 HEADER = ["Rank-1 misses", "FNIR at FPIR 10%", "FNIR at FPIR 1%", "Rank-1 misses among ten times as many"]
@@ -45,6 +50,10 @@ def fused(folder: Path, inputs: list[xr.Dataset], method: str = "tail") -> Path:
     return store
 
 
+def _with_codes(scores: np.ndarray) -> np.ndarray:
+    return np.where(np.random.default_rng(0).random(scores.shape) < 0.01, -9999, scores)
+
+
 def fusion(folder: Path) -> None:
     face, finger = bssr1("face_c"), bssr1("finger_right")
     noise = bssr1("face_c", lambda scores: np.random.default_rng(0).normal(size=scores.shape))
@@ -52,6 +61,7 @@ def fusion(folder: Path) -> None:
         "face_c alone": face,
         "finger_right alone": finger,
         **{f"Both, by `{method}`": fused(folder, [face, finger], method) for method in ("tail", "z", "logistic")},
+        "`z`, with 1% of face_c at −9999": fused(folder, [bssr1("face_c", _with_codes), finger], "z"),
         "`tail`, with `exp(20 × face_c)`": fused(folder, [bssr1("face_c", lambda x: np.exp(20 * x)), finger]),
         "`tail`, with `exp(finger_right)`": fused(folder, [face, bssr1("finger_right", np.exp)]),
         **{
@@ -62,6 +72,68 @@ def fusion(folder: Path) -> None:
         "All four, by `tail`": fused(folder, [face, finger, bssr1("face_g"), bssr1("finger_left")]),
     }
     print_table(["BSSR1, 517 people", *HEADER], [[name, *figures(folder, data)] for name, data in cases.items()])
+
+
+def _mapping_of(scores: np.ndarray, method: str) -> tuple[Fusion, np.ndarray]:
+    """As ``fuse`` would fit it to a matrix with the mates on its diagonal, and the non-matches that it would use."""
+    is_mate = np.eye(len(scores), dtype=bool)
+    limits = limits_of(scores[is_mate], scores[~is_mate], method)
+    ordered = in_order(scores[~is_mate & ~limits.failed(scores)])
+    matcher = Matcher("", None, True, limits=limits, fitted_without_codes=True)
+    return Fusion(method, (fitted(matcher, ordered, method),), len(scores), len(scores)), ordered
+
+
+def _verdict(old: np.ndarray, new: np.ndarray, method: str) -> str:
+    given, _ = _mapping_of(old, method)
+    _, ordered = _mapping_of(new, method)
+    found = drift.misfit(given, given.matchers[0], ordered, len(new))
+    return "refused" if found > 1 else "warned" if found > drift.MILD else "passed"
+
+
+def _population(rng: np.random.Generator) -> np.ndarray:
+    """Half of the variance of a non-match is the doing of its two people."""
+    size = 517
+    return (
+        rng.normal(0, 0.7, (size, size)) + rng.normal(0, 0.5, (size, 1)) + rng.normal(0, 0.5, size) + 3 * np.eye(size)
+    )
+
+
+def mappings(folder: Path) -> None:
+    """How often --mapping refuses or warns of one input. It is fitted to 250 people, and applied to others."""
+    rng = np.random.default_rng(0)
+    names = "face_c", "face_g", "finger_left", "finger_right"
+    matchers = {name: bssr1(name).scores.values for name in names}
+    matchers |= {"normal": _population(rng), "skewed": np.exp(_population(rng) / 2)}
+
+    def moved(name: str, shift: float, stretch: float) -> np.ndarray:
+        scores = matchers[name]
+        _, ordered = _mapping_of(scores, "z")
+        return (scores - ordered.mean()) * stretch + ordered.mean() + shift * ordered.std()
+
+    cases: list[tuple[str, int, Callable[[str], np.ndarray]]] = [
+        *((f"{people} other people", people, matchers.__getitem__) for people in (250, 50, 10, 4)),
+        ("Up by 0.2 deviations, and 10% wider", 250, partial(moved, shift=0.2, stretch=1.1)),
+        ("Down by 0.3 deviations, and 10% narrower", 250, partial(moved, shift=-0.3, stretch=0.9)),
+        ("Up by 2 deviations", 250, partial(moved, shift=2, stretch=1)),
+        ("Times 2", 250, lambda name: 2 * matchers[name]),
+        ("Times 0.5", 250, lambda name: matchers[name] / 2),
+        ("Times 100, for 10 people", 10, lambda name: 100 * matchers[name]),
+        ("Another kind of matcher", 250, lambda name: matchers["face_c" if name == "face_g" else "face_g"]),
+    ]
+    rows = []
+    for case, people, changed in cases:
+        verdicts: dict[str, Counter[str]] = {"tail": Counter(), "z": Counter()}
+        for name, scores in matchers.items():
+            new_scores = changed(name)
+            for _ in range(25):
+                order = rng.permutation(len(scores))
+                old = scores[np.ix_(order[:250], order[:250])]
+                new = new_scores[np.ix_(order[-people:], order[-people:])]
+                for method, counts in verdicts.items():
+                    counts[_verdict(old, new, method)] += 1
+        shares = [counts[verdict] / counts.total() for counts in verdicts.values() for verdict in ("refused", "warned")]
+        rows.append([case, *(f"{share:.0%}" for share in shares)])
+    print_table(["New scores", "`tail`: refused", "Warned", "`z`: refused", "Warned"], rows)
 
 
 def split(name: str) -> tuple[tuple[np.ndarray, np.ndarray], ...]:
@@ -140,7 +212,7 @@ def cost(folder: Path) -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (fusion, embeddings, forecasts, cost)}
+PARTS = {part.__name__: part for part in (fusion, mappings, embeddings, forecasts, cost)}
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
