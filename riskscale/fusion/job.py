@@ -89,6 +89,11 @@ def _fused(
     as_read = indexed(inputs, options)
     columns = columns_of(inputs, as_read, options.as_distractors)
     indexes = lined_up(columns.indexes, names)
+    if any(len(index.testers.rows) > len(index.testers) for index in indexes):
+        log.info(
+            "Each subject's templates become one column. If a label is not one person, fuse with --as-distractors, "
+            "since an audit cannot take the column apart."
+        )
     attributes, lost = carried(inputs, indexes, names)
     _write_labels(writer, indexes[0], columns.subjects, attributes)
     notices = [*idle_options(inputs, options), *columns.notices, *lost]

@@ -125,3 +125,12 @@ def test_a_crowded_label_with_probes_goes_by_its_scores(tmp_path, alike, warning
     fusion = fuse([scores_dataset(own, probes, gallery) for own in (scores, strong)], tmp_path / "f")
     assert (fusion.subjects, codes(fusion)) == (16, warnings)
     assert all("'misc' has far more samples" in notice.message for notice in fusion.warnings)
+
+
+def test_any_other_merging_of_templates_is_mentioned(tmp_path, caplog):
+    caplog.set_level("INFO", "riskscale")
+    single = scores_dataset(MATRICES[0][:10, :10], IDS[:10], IDS[:10])
+    fuse([single, single], tmp_path / "f")
+    assert "become one column" not in caplog.text
+    fuse([single, single.isel(gallery=[0, *range(10)])], tmp_path / "g")
+    assert "become one column" in caplog.text
