@@ -6,7 +6,8 @@ lists are merged. Their last scores are the cutoffs of the next round, so few of
 """
 
 import logging
-from itertools import pairwise, product
+from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 from distributed import Client
@@ -21,26 +22,41 @@ FINAL = "final"  # The name of the last round.
 _BAND, _SAMPLED = 2048, 1024
 
 
+def rounds(blocks: int) -> Iterator[range]:
+    """How far ahead each block looks in each round: itself, the next 2, the next 8, and so on, half way round."""
+    stop = blocks // 2 + 1
+    yield range(1)
+    first = 1
+    width = 2
+    while first < stop:
+        yield range(first, min(first + width, stop))
+        first += width
+        width *= 4
+
+
+def meetings(blocks: int, steps: range) -> list[tuple[int, int]]:
+    """Each block, and those that are these steps ahead of it in a circle. Opposite blocks meet from one side only."""
+    return [
+        (block, (block + step) % blocks)
+        for step, block in product(steps, range(blocks))
+        if 2 * step != blocks or block < step
+    ]
+
+
 def search_all(client: Client, records: Records) -> None:
-    blocks = len(records.blocks)
     records.run(client, "Reading", write_keys, {records.file("keys", block): (block,) for block in records.blocks})
     records.run(client, "Starting", _start, {records.file("lists", 0, block): (block,) for block in records.blocks})
-    # Going round a circle of blocks, half way meets every other once. The opposite block is met from one side only.
-    ends = [0, *(end for end in (1 + (4**n - 1) * 2 // 3 for n in range(12)) if end <= blocks // 2), blocks // 2 + 1]
+    plan = list(rounds(len(records.blocks)))
     skipped = 0
-    for round, (first, stop) in enumerate(pairwise(ends)):
-        pairs = [
-            (block, (block + step) % blocks)
-            for step, block in product(range(first, stop), records.blocks)
-            if 2 * step != blocks or block < step
-        ]
+    for round, steps in enumerate(plan):
+        pairs = meetings(len(records.blocks), steps)
         calls = {records.file(round, f"{a}-{b}"): (round, a, b) for a, b in pairs}
-        skipped += records.run(client, f"Searching, round {round + 1} of {len(ends) - 1}", _search_pair, calls)
+        skipped += records.run(client, f"Searching, round {round + 1} of {len(plan)}", _search_pair, calls)
         parts: list[list[str]] = [[] for _ in records.blocks]
         for a, b in pairs:
             for block in {a, b}:
                 parts[block].append(f"{a}-{b}")
-        merge_round(client, records, round, FINAL if stop == ends[-1] else round + 1, parts)
+        merge_round(client, records, round, FINAL if steps == plan[-1] else round + 1, parts)
     if skipped:
         log.info("Resuming: %d tasks were already done.", skipped)
 

@@ -1,0 +1,70 @@
+"""The plan of a search and its cutoffs. test_duplicates.py checks its results against a brute force."""
+
+import logging
+from itertools import combinations_with_replacement
+
+import numpy as np
+import pytest
+
+from riskscale.neighbours import search
+from riskscale.neighbours.records import write_keys
+from tests.neighbours.galleries import best_of, blocks_of, gallery, records_in, scores_of
+
+
+@pytest.mark.parametrize("blocks", [*range(1, 10), 21, 22, 300])
+def test_every_two_blocks_meet_once(blocks):
+    met = [tuple(sorted(pair)) for steps in search.rounds(blocks) for pair in search.meetings(blocks, steps)]
+    assert sorted(met) == list(combinations_with_replacement(range(blocks), 2))
+
+
+@pytest.mark.parametrize(
+    ("blocks", "widths"), [(1, [1]), (2, [1, 1]), (5, [1, 2]), (6, [1, 2, 1]), (100, [1, 2, 8, 32, 8])]
+)
+def test_rounds_grow_fourfold(blocks, widths):
+    assert [len(steps) for steps in search.rounds(blocks)] == widths
+
+
+def cutoffs_of(folder, vectors, metric="cosine", chosen=slice(None), **columns):
+    records = records_in(folder, vectors, metric, **columns)
+    write_keys(records, 0)
+    return search.first_cutoffs(records, 0, vectors, chosen)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean", "dot"])
+def test_a_first_cutoff_is_just_below_the_24th_best_score(tmp_path, metric):
+    vectors = 3 * gallery(60)
+    vectors[5] = np.nan
+    subject = np.arange(60) // 3
+    chosen = np.arange(60) % 5 > 0
+    cutoffs = cutoffs_of(tmp_path, vectors, metric, chosen, subject=subject)
+    last = best_of(scores_of(vectors, metric, subject), 24)[1][chosen, -1]
+    assert (cutoffs < last).all() and cutoffs == pytest.approx(last, abs=0.02 if metric == "dot" else 0.002)
+
+
+@pytest.mark.parametrize(("count", "is_known"), [(24, False), (25, True)])
+def test_there_is_no_cutoff_until_a_list_can_be_filled(tmp_path, count, is_known):
+    assert np.isfinite(cutoffs_of(tmp_path, gallery(count))).tolist() == [is_known] * count
+
+
+def test_the_cutoffs_of_a_large_block_come_from_some_of_its_records(tmp_path):
+    vectors = gallery(1100, width=4)
+    subject = np.arange(1100) // 3
+    last = best_of(scores_of(vectors, subject=subject)[:, ::2], 24)[1][:, -1]
+    assert cutoffs_of(tmp_path, vectors, subject=subject) == pytest.approx(last, abs=1e-4)
+
+
+def test_a_search_fills_every_place_and_is_not_done_twice(client, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(search, "_BAND", 16)
+    vectors = gallery(100)
+    with blocks_of(37):
+        records = records_in(tmp_path, vectors)
+    with caplog.at_level(logging.INFO, "riskscale"):
+        search.search_all(client, records)
+        assert "round 1 of 2" in caplog.text and "round 2 of 2" in caplog.text and "Resuming" not in caplog.text
+        search.search_all(client, records)
+        assert "Resuming: 6 tasks" in caplog.text
+    neighbour, score = best_of(scores_of(vectors), 24)
+    for block in records.blocks:
+        lists, floor = records.lists(search.FINAL, block)
+        assert lists.neighbour.tolist() == neighbour[records.rows(block)].tolist()
+        assert floor == pytest.approx(score[records.rows(block), -1])
