@@ -21,9 +21,11 @@ from riskscale.data.joined import as_labels
 from riskscale.data.schema import Input
 from riskscale.data.stores import read_mark
 from riskscale.errors import InputError, Notice
+from riskscale.neighbours import levels
+from riskscale.neighbours.chance import by_chance, least_likely, least_set_aside
 from riskscale.neighbours.pairs import Found, find_pairs
 from riskscale.neighbours.records import NEIGHBOURS, Records, records_of
-from riskscale.neighbours.review import by_chance, group_numbers, likely
+from riskscale.neighbours.review import group_numbers
 from riskscale.neighbours.search import search_all
 from riskscale.neighbours.update import SPARE_STORE, update, write_stores
 from riskscale.options import PathLike, takes
@@ -102,23 +104,27 @@ def _search(data: Input, folder: AuditFolder, options: DuplicatesOptions) -> Res
     with resumable(scratch), cluster_for(scratch, data.shared_files, options.workers, options.scheduler) as client:
         records = records_of(data, settings, sorted({name for names in by for name in names}), scratch, label)
 
-        def attempt() -> Found:
-            update(client, records, old.output.current(), settings.sign) if old else search_all(client, records)
-            return find_pairs(client, records, options.pairs, bool(old))
+        def attempt() -> tuple[Found, bool]:
+            """What was found, and whether the earlier search spared any work."""
+            was_updated = old is not None and update(client, records, old.output.current(), settings.sign)
+            if not was_updated:
+                search_all(client, records)
+            return find_pairs(client, records, options.pairs, bool(old)), was_updated
 
         try:
-            found = attempt()
+            found, was_updated = attempt()
         except DamagedScratchError:
             log.info("Some of the checkpoint is damaged, and will be done again.")
             repair(client, scratch)
-            found = attempt()
+            found, was_updated = attempt()
         check_unchanged(data, scratch)
-        table, listing = _listing(records, found, settings.sign, bool(old))
-        summary = _summary(records, found, settings, listing)
+        chance = by_chance(found.sample, found.comparable)
+        table, listing = _listing(records, found, chance, settings.sign, bool(old))
+        groupings = [_grouping(records, found, names) for names in by]
+        notices = (*_notices(listing, chance), *_idle_options(options, listing, groupings, old, was_updated))
+        summary = _summary(records, found, settings, least_set_aside(found.reaching, chance), notices)
         asked = Questions(**{each.name: getattr(options, each.name) for each in fields(ThresholdQuestions)})
-        analysis = Analysis(
-            ProbeSet.of(summary), asked, [_grouping(records, found, names) for names in by], options.gates
-        )
+        analysis = Analysis(ProbeSet.of(summary), asked, groupings, options.gates)
         now = datetime.now(UTC).isoformat(timespec="seconds")
         result = analysis.answers(
             Result, provenance=replace(provenance, finished=now), duplicates=listing, format_version=2
@@ -157,35 +163,37 @@ def _earlier_search(out: Location, since: PathLike | None, settings: ScanSetting
 
 
 def _listing(
-    records: Records, found: Found, sign: int, is_update: bool
+    records: Records, found: Found, chance: np.ndarray, sign: int, is_update: bool
 ) -> tuple[dict[str, np.ndarray], DuplicateSearch]:
-    """The columns of ``duplicates.csv``, and what the result says of them."""
-    pairs, chance = found.pairs, by_chance(found.pairs.strength, found.sample, found.comparable)
+    """The columns of ``duplicates.csv``, and what the result says of the pairs, whether listed or not."""
+    pairs = found.pairs
+    likely_level = least_likely(found.reaching, chance)
     table = {
         "id_a": ids.to_numpy(records.ids(pairs.first)),
         "id_b": ids.to_numpy(records.ids(pairs.second)),
         "score": sign * pairs.score + 0,
         "strength": pairs.strength,
         "group": group_numbers(pairs),
-        "by_chance": chance.round(2),
-        "new": pairs.is_new.astype(float) if is_update else np.full(len(chance), np.nan),
+        "by_chance": chance[levels.of_strengths(pairs.strength)].round(2),
+        "new": pairs.is_new.astype(float) if is_update else np.full(len(pairs.first), np.nan),
     }
     head = [[None if x != x else x for x in column[:_SHOWN].tolist()] for column in table.values()]
     head[-1] = [None if new is None else bool(new) for new in head[-1]]
-    count = likely(pairs.strength, chance)
     return table, DuplicateSearch(
         records=len(records),
         not_comparable=len(records) - found.comparable,
         crowded=found.crowded,
-        pairs=len(chance),
-        copies=int((pairs.strength == 1).sum()),
-        likely_pairs=count,
-        new_likely_pairs=int(pairs.is_new[:count].sum()) if is_update else None,
+        pairs=len(pairs.first),
+        copies=int(found.reaching[levels.COPIES]),
+        likely_pairs=int(found.reaching[likely_level]),
+        new_likely_pairs=int(found.new_reaching[likely_level]) if is_update else None,
         strongest=tuple(map(DuplicatePair, *head)),
     )
 
 
-def _summary(records: Records, found: Found, settings: ScanSettings, listing: DuplicateSearch) -> ScanSummary:
+def _summary(
+    records: Records, found: Found, settings: ScanSettings, set_aside_level: int, notices: tuple[Notice, ...]
+) -> ScanSummary:
     """Each sampled record is a search with its mate, itself, removed. Its neighbours are its best testers."""
     sample, count, testers = found.sample, len(found.sample.rows), found.comparable - 1
     if not count:
@@ -194,7 +202,7 @@ def _summary(records: Records, found: Found, settings: ScanSettings, listing: Du
     subjects = as_labels(records.read("subject", sample.rows)) if "subject" in records.columns else names
     nearest, position = np.unique(sample.neighbour[:, 0], return_inverse=True)
     best_tester = np.column_stack([position, np.full((count, NEIGHBOURS - 1), -1)]).astype(np.int32)
-    weakest = found.pairs.strength[listing.likely_pairs - 1] if listing.likely_pairs else np.inf
+    is_duplicate = levels.of_strengths(np.nan_to_num(sample.strength)) >= set_aside_level
 
     # For the backtests, the neighbours are dealt into the folds of an audit. Only tenths are deep enough to be used.
     panel = np.arange(0, count, -(-count // PANEL_PROBES))
@@ -204,7 +212,7 @@ def _summary(records: Records, found: Found, settings: ScanSettings, listing: Du
     return ScanSummary(
         settings=settings,
         enrolled=len(records),
-        notices=tuple(_notices(listing)),
+        notices=notices,
         probe_subject=np.where(subjects == "", names, subjects),
         probe_id=names,
         has_mate=np.ones(count, bool),
@@ -228,27 +236,75 @@ def _summary(records: Records, found: Found, settings: ScanSettings, listing: Du
         fold_tied=0 * in_folds,
         fold_best_score=-np.sort(-np.where(fold, best[panel, None], np.nan)),
         fold_non_matches=np.zeros((FOLDS, 3)),
-        set_aside=np.isnan(sample.strength) | (sample.strength >= weakest),
+        set_aside=np.isnan(sample.strength) | is_duplicate,
         crowded=sample.is_crowded,
     )
 
 
-def _notices(listing: DuplicateSearch) -> Iterator[Notice]:
+def _notices(listing: DuplicateSearch, chance: np.ndarray) -> Iterator[Notice]:
     yield Notice(
         "duplicates-raise-fpir",
         "A record that matches its own duplicate counts here as a false alarm, so FPIR is overstated. It is also given "
-        f"with the {listing.likely_pairs:,} likely pairs and the {listing.crowded:,} crowded records set aside.",
+        f"with the {listing.crowded:,} crowded records set aside, and those of the {listing.likely_pairs:,} likely "
+        "pairs that are more probably duplicates than chance.",
     )
     if listing.not_comparable:
         message = f"{listing.not_comparable:,} records are not finite or, under cosine, are zero. See unusual.csv."
         yield Notice("not-comparable", message)
     if listing.crowded:
-        message = (
-            f"{listing.crowded:,} records are near to far too many others, as blank captures are, and are not paired."
+        yield Notice(
+            "crowded-records",
+            f"{listing.crowded:,} records are near to far too many others, as blank captures and people enrolled over "
+            f"{NEIGHBOURS} times are, and are not paired. See unusual.csv.",
         )
-        yield Notice("crowded-records", f"{message} See unusual.csv.")
-    if listing.pairs and listing.likely_pairs == listing.pairs and listing.records > 2:
-        yield Notice("more-duplicates", "Every listed pair is a likely duplicate, so there may be more. Raise --pairs.")
+    if listing.likely_pairs > listing.pairs:
+        yield Notice(
+            "more-duplicates",
+            f"duplicates.csv lists only {listing.pairs:,} of the {listing.likely_pairs:,} likely pairs. The counts "
+            "and rates take in all of them. To list more, raise --pairs.",
+        )
+    if np.isnan(chance).all():
+        yield Notice(
+            "no-chance-estimate",
+            "Too few records have ordinary neighbours to say how many pairs chance gives, so only copies count as "
+            "likely duplicates. Review duplicates.csv from the top.",
+        )
+
+
+def _idle_options(
+    options: DuplicatesOptions,
+    listing: DuplicateSearch,
+    groupings: list[Grouping],
+    old: AuditFolder | None,
+    was_updated: bool,
+) -> Iterator[Notice]:
+    """The options that were given, and did not do what they are for."""
+    if options.since is not None and old is None:
+        yield Notice(
+            "no-earlier-search",
+            f"--since {Location.of(options.since)} holds no earlier search for duplicates, so every record was "
+            "searched, and no pair is marked as new. That is right only for the first search of a series.",
+        )
+    if old is not None and not was_updated:
+        yield Notice(
+            "full-search",
+            f"--since {old.location} spared no work: over half of the records are new or changed, or have lost their "
+            "neighbours. If you did not expect that, check that it is the same gallery, with the same ids.",
+        )
+    if listing.pairs < options.pairs != DuplicatesOptions.pairs:
+        yield Notice(
+            "fewer-pairs",
+            f"--pairs asks for {options.pairs:,}, and there are only {listing.pairs:,} to list: a record is paired "
+            f"only with its best {NEIGHBOURS} neighbours.",
+        )
+    if options.seed != DuplicatesOptions.seed:
+        yield Notice("seed-unused", "--seed has no effect: a search for duplicates makes no random choice. Drop it.")
+    for grouping in groupings:
+        if len(grouping.names) == 1:
+            yield Notice(
+                "one-group",
+                f"--by {grouping.attribute} compares nothing: every record is in the group {grouping.names[0]!r}.",
+            )
 
 
 def _grouping(records: Records, found: Found, names: list[str]) -> Grouping:

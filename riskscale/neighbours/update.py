@@ -14,7 +14,7 @@ from riskscale.data import ids
 from riskscale.data.arrays import StoredArray, write_region
 from riskscale.data.stores import StoreWriter, open_store
 from riskscale.neighbours.records import NEIGHBOURS, PLACES, Records, gathered, write_keys
-from riskscale.neighbours.search import FINAL, first_cutoffs, merge_round, save_found, search_all, side_of
+from riskscale.neighbours.search import FINAL, first_cutoffs, merge_round, save_found, side_of
 from riskscale.runtime.location import Location
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.kernels.neighbours import Lists, Side, insert, search_tiles
@@ -25,14 +25,15 @@ ROLE, NEIGHBOUR_STORE, SPARE_STORE = "neighbours", "neighbours.zarr", "spares.za
 _ROUND = "update"
 
 
-def update(client: Client, records: Records, old: Location, sign: int) -> None:
+def update(client: Client, records: Records, old: Location, sign: int) -> bool:
+    """Returns False, having searched nothing, if a whole search would be less work."""
     arrays = {**open_store(old / NEIGHBOUR_STORE).arrays, **open_store(old / SPARE_STORE).arrays}
     records.run(client, "Reading", write_keys, {records.file("keys", block): (block,) for block in records.blocks})
     records.run(client, "Matching", _match, {records.file("match"): (arrays["key"],)})
     counts = run_all(client, "Updating", _carry_over, [(records, block, arrays, sign) for block in records.blocks])
     log.info("%s of %s records are new or changed, or have lost neighbours.", f"{sum(counts):,}", f"{len(records):,}")
-    if sum(counts) > len(records) / 2:  # Each of them meets every record, so a whole search is then less work.
-        return search_all(client, records)
+    if sum(counts) > len(records) / 2:  # Each of them meets every record, where a whole search scores a pair once.
+        return False
     # Gather the fresh records of several blocks, to make products of a good size.
     number = np.cumsum(counts) // records.block
     groups = [np.flatnonzero((number == each) & (np.array(counts) > 0)).tolist() for each in np.unique(number)]
@@ -41,7 +42,8 @@ def update(client: Client, records: Records, old: Location, sign: int) -> None:
     calls = {records.file(_ROUND, f"{group}-{block}"): (groups[group], group, block) for group, block in pairs}
     records.run(client, "Searching", _search_fresh, calls)
     parts = [[f"{group}-{b}" for group, b in pairs if b == block or block in groups[group]] for block in records.blocks]
-    return merge_round(client, records, _ROUND, FINAL, parts)
+    merge_round(client, records, _ROUND, FINAL, parts)
+    return True
 
 
 def _numbered(keys: np.ndarray) -> np.ndarray:

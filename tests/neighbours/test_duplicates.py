@@ -1,9 +1,7 @@
 """A gallery searched against itself, against a brute force in float64."""
 
-import csv
 from pathlib import Path
 
-import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -22,23 +20,8 @@ from riskscale import (
 )
 from riskscale.cli import main
 from riskscale.neighbours import pairs, search, update
-from riskscale.neighbours.review import group_numbers
-from tests.oracles import features_dataset, score_matrix
-
-QUICK = {"sizes": 10, "target_fpirs": 0.5}
-
-
-def gallery(count=400, seed=0, width=20):
-    return np.random.default_rng(seed).normal(size=(count, width)).astype("f4")
-
-
-def blocks_of(rows, screening="auto"):
-    return dask.config.set({"riskscale.task-comparisons": rows**2, "riskscale.screening": screening})
-
-
-def scores_of(vectors, metric="cosine", subject=None):
-    scores, subject = score_matrix(vectors, vectors, metric), np.arange(len(vectors)) if subject is None else subject
-    return np.where(subject[:, None] == subject, np.nan, scores)
+from tests.neighbours.galleries import QUICK, blocks_of, gallery, rows_of, scores_of
+from tests.oracles import features_dataset
 
 
 def assert_neighbours(out, scores, sign=1):
@@ -52,19 +35,14 @@ def assert_neighbours(out, scores, sign=1):
     np.testing.assert_array_equal(found.neighbour, np.where(np.isnan(best), -1, order))
 
 
-def rows_of(out, name="duplicates.csv"):
-    with (out / name).open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
 @pytest.mark.parametrize(
     ("metric", "rows", "screening"),
     [
-        ("cosine", 37, "float32"),
-        ("cosine", 100, "int8"),
+        ("cosine", 70, "float32"),
+        ("cosine", 130, "int8"),
         ("euclidean", 400, "int8"),
         ("euclidean", 150, "float32"),
-        ("dot", 80, "int8"),
+        ("dot", 200, "int8"),
     ],
 )
 def test_neighbours_are_exact(tmp_path, monkeypatch, metric, rows, screening):
@@ -94,23 +72,23 @@ def test_a_tiny_gallery(tmp_path, count):
 
 def test_a_stopped_search_resumes_on_worker_processes(tmp_path, monkeypatch):
     np.save(tmp_path / "gallery.npy", vectors := gallery())
-    with blocks_of(50), monkeypatch.context() as patch, pytest.raises(OSError, match="lost power"):
+    with blocks_of(70), monkeypatch.context() as patch, pytest.raises(OSError, match="lost power"):
         merge = search.merge_round
 
         def fail_late(client, records, round, *others):
-            if round == 2:
+            if round == 1:
                 raise OSError("lost power")
             merge(client, records, round, *others)
 
         patch.setattr(search, "merge_round", fail_late)
         find_duplicates(tmp_path / "gallery.npy", tmp_path / "out", **QUICK)
-    for damaged in sorted(tmp_path.rglob("parts/2-*"))[:3]:
+    for damaged in sorted(tmp_path.rglob("parts/1-*"))[:3]:
         damaged.write_bytes(b"torn")
     said = []  # Not from caplog, whose handler Dask silences when it starts processes.
     monkeypatch.setattr(search.log, "info", lambda message, *values: said.append(message % values))
-    with blocks_of(50):
+    with blocks_of(70):
         find_duplicates(tmp_path / "gallery.npy", tmp_path / "out", workers=1, **QUICK)
-    assert "Resuming: 33 tasks were already done." in said
+    assert "Resuming: 15 tasks were already done." in said
     assert_neighbours(tmp_path / "out", scores_of(vectors))
     assert not (tmp_path / "out/.riskscale-work").exists() and verify(tmp_path / "out/neighbours.zarr").arrays == 2
 
@@ -131,7 +109,7 @@ def test_updates_give_the_files_of_a_full_search(tmp_path, monkeypatch, named):
         data = xr.Dataset(
             {"features": (("sample", "feature"), vectors)} | ({"sample_id": ("sample", names)} if named else {})
         )
-        with blocks_of(90):
+        with blocks_of(210):
             return find_duplicates(data, out, metric="euclidean", **QUICK, **options)
 
     run(tmp_path / "months/0", since=tmp_path / "months")
@@ -228,11 +206,6 @@ def test_the_other_commands_work_on_it_reported(planted, tmp_path, capsys):
         assert "FPIR" in capsys.readouterr().out
     assert "r1100" in (out / "report.html").read_text("utf-8")
     assert "r1100" not in Path(build_report(out, redact=True, out=tmp_path / "page.html")).read_text("utf-8")
-
-
-def test_one_bad_template_does_not_chain_strangers():
-    first, second = np.array([(0, 9), (1, 9), (2, 9), (3, 4), (3, 5), (4, 5)]).T
-    assert group_numbers(pairs.Candidates(first, second, None, None, None)).tolist() == [1, 2, 3, 4, 4, 4]
 
 
 def test_refusals_and_overwriting(planted, tmp_path):

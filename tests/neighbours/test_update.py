@@ -1,0 +1,91 @@
+"""Which records an update searches again, and that it ends with the lists of a brute force."""
+
+import numpy as np
+import pytest
+import zarr
+
+from riskscale.neighbours.search import FINAL, search_all
+from riskscale.neighbours.update import update, write_stores
+from riskscale.runtime.location import Location
+from riskscale.summary import ScanSettings
+from tests.neighbours.galleries import best_of, blocks_of, gallery, records_in, scores_of
+
+EUCLIDEAN = ScanSettings("euclidean", False, (), 0)
+OLD = gallery(80, width=3)
+
+
+def searched(client, folder, vectors, block=50):
+    with blocks_of(block):
+        records = records_in(folder / "scratch", vectors, "euclidean")
+    search_all(client, records)
+    write_stores(client, records, Location.of(folder), EUCLIDEAN)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def old(client, tmp_path_factory):
+    return searched(client, tmp_path_factory.mktemp("old"), OLD)
+
+
+def updated(client, old, folder, vectors, block=50):
+    """The records, and the rows of those that were searched again, or None if the update declined."""
+    with blocks_of(block):
+        records = records_in(folder, vectors, "euclidean")
+    if not update(client, records, Location.of(old), -1):
+        return records, None
+    neighbour = np.vstack([records.lists(FINAL, block)[0].neighbour for block in records.blocks])
+    assert neighbour[:, :16].tolist() == best_of(scores_of(vectors, "euclidean"))[0].tolist()
+    files = [records.file("fresh", block) for block in records.blocks]
+    return records, [row for file in files if file.stamp() for row in file.load_arrays()["rows"].tolist()]
+
+
+def test_the_stores_hold_the_matchers_own_scores(old):
+    neighbour, score = best_of(scores_of(OLD, "euclidean"), 24)
+    best = zarr.open_group(old / "neighbours.zarr")
+    spares = zarr.open_group(old / "spares.zarr")
+    assert set(best) == {"neighbour", "score"} and best["score"].chunks == (50, 16)
+    assert np.hstack([best["neighbour"], spares["spare_neighbour"]]).tolist() == neighbour.tolist()
+    assert np.hstack([best["score"], spares["spare_score"]]) == pytest.approx(-score)
+    assert spares["floor"][:] == pytest.approx(score[:, -1]) and spares["floor"].chunks == (50,)
+
+
+def test_an_unchanged_gallery_is_not_searched_in_any_order(client, old, tmp_path):
+    records, fresh = updated(client, old, tmp_path, OLD[::-1].copy())
+    assert fresh == [] and records.file("match").load_arrays()["old_row"].tolist() == list(range(80))[::-1]
+
+
+@pytest.mark.parametrize("removed", [7, 8])
+def test_a_record_is_searched_again_when_under_16_of_its_neighbours_are_certain(client, old, tmp_path, removed):
+    """The 24th is not certain, since another record may tie with it."""
+    neighbour = best_of(scores_of(OLD, "euclidean"), 23)[0]
+    kept = np.setdiff1d(np.arange(80), neighbour[0, :removed])
+    records, fresh = updated(client, old, tmp_path, OLD[kept])
+    assert fresh == np.flatnonzero(np.isin(neighbour[kept], kept).sum(axis=1) < 16).tolist()
+    assert (0 in fresh) == (removed == 8)
+    old_floor = zarr.open_array(old / "spares.zarr/floor")[0]
+    assert (records.lists(FINAL, 0)[1][0] == old_floor) == (removed == 7)
+
+
+@pytest.mark.parametrize(("new", "is_done"), [(80, True), (81, False)])
+def test_an_update_declines_when_over_half_of_the_records_are_new(client, old, tmp_path, new, is_done):
+    _, fresh = updated(client, old, tmp_path, np.vstack([OLD, gallery(new, 1, 3)]), block=60)
+    assert fresh == (list(range(80, 160)) if is_done else None)
+
+
+def test_the_new_records_of_several_blocks_are_searched_together(client, old, tmp_path):
+    vectors = np.insert(OLD, [0, 70, 75], gallery(3, 1, 3), axis=0)
+    records, fresh = updated(client, old, tmp_path, vectors, block=30)
+    assert fresh == [0, 71, 77]
+    tasks = {name for name in (records.folder / "parts").files() if name.startswith("update-")}
+    assert tasks == {"update-0-0", "update-0-1", "update-0-2"}
+
+
+def test_a_short_list_is_whole_and_a_further_copy_is_new(client, tmp_path):
+    vectors = OLD[[0, 1, 1, 2, 3, 4]]
+    old = searched(client, tmp_path / "old", vectors)
+    scores = zarr.open_array(old / "neighbours.zarr/score")[:]
+    assert np.isnan(scores).tolist() == [[False] * 5 + [True] * 11] * 6
+    records, fresh = updated(client, old, tmp_path / "new", OLD[[1, 0, 1, 1, 3, 4]])
+    match = records.file("match").load_arrays()
+    assert fresh == [3] and match["old_row"].tolist() == [1, 0, 2, -1, 4, 5]
+    assert match["new_row"].tolist() == [1, 0, 2, -1, 4, 5, -1]
