@@ -66,8 +66,9 @@ def test_the_gaps_inside_and_outside_a_set_are_medians():
         {0: 3, 1: 3},
         *all_within([4, 5, 6], 0),
     )
-    inside, outside = cliques.inside_and_outside(graph, np.array([0, 0, 0, 1, 2, 2, 2]), np.arange(3))
-    assert (inside.tolist(), outside.tolist()) == ([4] * 3, [8] * 3)
+    for number in ([0, 0, 0, 1, 2, 2, 2], [2, 2, 2, 1, 0, 0, 0]):
+        inside, outside = cliques.inside_and_outside(graph, np.array(number), np.arange(3))
+        assert (inside.tolist(), outside.tolist()) == ([4] * 3, [8] * 3)
 
 
 def test_a_set_that_lists_no_stranger_is_compared_with_the_other_records():
@@ -158,6 +159,7 @@ def test_the_usual_spacing_of_tied_scores_is_at_least_their_step():
     gap = np.zeros((150, 16))
     gap[np.arange(16) > np.arange(150)[:, None] % 15] = 0.25
     assert cliques.usual_spacing(gap + 1e-7 * np.arange(16)) >= 0.25
+    assert cliques.usual_spacing(np.array([[0] + [0.25] * 15])) == 0.25
     assert (find_cliques(graph_of(np.sign(gallery(600, width=64)))).number == NONE).all()
 
 
