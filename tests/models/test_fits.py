@@ -11,18 +11,12 @@ from riskscale.models import recommended
 from riskscale.models.beta import Beta
 from riskscale.models.latent import latent
 from riskscale.models.weibull import Weibull
-from riskscale.searches import NonMatches, Searches
-from tests.models.test_forecasts import normal_population, searches_of, true_rate
+from tests.models.samples import counted, normal_population, searches_of, true_rate
 
 LAWS = {
     Weibull: (lambda shape, scale: stats.weibull_min(shape, scale=scale), (0.3, 2e-4)),
     Beta: (stats.beta, (0.15, 20)),
 }
-
-
-def counted(above, testers, tied=0):
-    none = np.zeros(len(above), int)
-    return Searches.of(none, above, none + tied, NonMatches(np.empty((len(above), 0)), none + testers, None))
 
 
 def parameters(fit):

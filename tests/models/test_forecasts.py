@@ -10,28 +10,8 @@ from riskscale.data.simulate import Population
 from riskscale.errors import CannotFitError
 from riskscale.models import MODELS
 from riskscale.models.risk import risk_points
-from riskscale.searches import Histogram, NonMatches, Searches
-
-
-def searches_of(mated, scores):
-    ordered = np.sort(scores, axis=None)
-    edges = np.unique(ordered[np.outer([-1, 1], np.geomspace(1, ordered.size - 1, 2000)).astype(int)])
-    ends = np.column_stack([np.searchsorted(ordered, edges, side) for side in ("left", "right")]).ravel()
-    histogram = Histogram(edges, np.diff(ends, prepend=0, append=ordered.size).astype(float))
-    non_matches = NonMatches(-np.sort(-scores)[:, :32], np.full(len(mated), scores.shape[1]), histogram)
-    return Searches.of(
-        mated, (scores > mated[:, None]).sum(axis=1), (scores == mated[:, None]).sum(axis=1), non_matches
-    )
-
-
-def normal_population(mean, deviation, probes=4000, testers=300):
-    rng = np.random.default_rng(0)
-    mated = mean + deviation * special.ndtri((np.arange(probes) + 0.5) / probes)
-    return mated, rng.normal(size=(probes, testers))
-
-
-def true_rate(mated, size, rank):
-    return stats.binom.cdf(rank - 1, size - 1, special.ndtr(-mated)).mean()
+from riskscale.searches import NonMatches, Searches
+from tests.models.samples import normal_population, searches_of, true_rate
 
 
 @pytest.mark.parametrize("rank", [1, 3, 20])
