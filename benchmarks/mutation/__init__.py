@@ -1,4 +1,5 @@
 """Mutation testing: what share of small, random changes to the statistics do the tests notice?
 
-``mutants`` makes the changes, ``judges`` runs the tests on them, and ``__main__`` is ``./dev mutate``.
+``mutants`` makes the changes, ``judges`` runs pytest, ``trial`` decides which tests meet which mutants, and
+``__main__`` is ``./dev mutate``.
 """

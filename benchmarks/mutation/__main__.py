@@ -7,27 +7,20 @@ import shutil
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from benchmarks.mutation.judges import Baseline, first_failure, run_baseline
-from benchmarks.mutation.mutants import Mutant, mutants_of
+from benchmarks.mutation.judges import Baseline, run_baseline
+from benchmarks.mutation.mutants import Mutant, sites_in
+from benchmarks.mutation.trial import Outcome, Trial
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ["analysis", "models", "neighbours", "fusion"]
 # Never tests/released: a pinned output notices any change, right or wrong.
 JUDGES = [*(f"tests/{package}" for package in PACKAGES), "tests/test_searches.py"]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    mutant: Mutant
-    diff: str
-    caught_by: str | None
-    seconds: float
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -38,6 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="mutants at a time (one a core)")
     parser.add_argument("--tests", nargs="+", default=JUDGES, help="judge by only these files or folders")
     parser.add_argument("--survivors", type=Path, metavar="RESULTS", help="try again the survivors of an earlier run")
+    parser.add_argument("--alone", action="store_true", help="never try mutants together, which is far slower")
     arguments = parser.parse_args()
     if min(arguments.count, arguments.jobs) < 1:
         parser.error("--count and --jobs must be at least 1")
@@ -52,6 +46,13 @@ def files_of(target: str) -> list[str]:
     return [str(file.relative_to(ROOT)) for file in files]
 
 
+def test_files_of(target: str) -> list[str]:
+    path = ROOT / target
+    if not path.exists():
+        sys.exit(f"There is no {target}. Give --tests paths from the root of the checkout.")
+    return [str(file.relative_to(ROOT)) for file in (path.rglob("test_*.py") if path.is_dir() else [path])]
+
+
 def copy_checkout(scratch: Path) -> Path:
     tree = scratch / "tree"
     for folder in ("riskscale", "tests", "benchmarks"):
@@ -62,79 +63,61 @@ def copy_checkout(scratch: Path) -> Path:
 
 
 def draw(tree: Path, files: list[str], count: int, seed: int) -> list[Mutant]:
-    mutants = [mutant for file in files for mutant in mutants_of(tree, file)]
-    sample = random.Random(seed).sample(mutants, min(count, len(mutants)))
-    print(f"{len(sample)} of {len(mutants):,} mutants, drawn with --seed {seed}.")
-    return sample
+    sites = [site for file in files for site in sites_in(tree, file)]
+    sample = random.Random(seed).sample(sites, min(count, len(sites)))
+    print(f"{len(sample)} of {len(sites):,} mutants, drawn with --seed {seed}.")
+    return [site.mutant(tree) for site in sample]
 
 
 def survivors_in(results: Path, tree: Path) -> list[Mutant]:
     """They are found by their diffs, since lines may have moved."""
-    outcomes = msgspec.json.Decoder(Outcome).decode_lines(results.read_bytes())
-    survivors = [outcome for outcome in outcomes if outcome.caught_by is None]
-    files = {outcome.mutant.file for outcome in survivors}
-    mutants = [mutant for file in files if (tree / file).exists() for mutant in mutants_of(tree, file)]
+    outcomes = msgspec.json.decode(results.read_bytes(), type=list[Outcome])
+    survivors = [outcome.mutant for outcome in outcomes if outcome.caught_by is None]
+    files = {mutant.file for mutant in survivors}
+    sites = [site for file in files if (tree / file).exists() for site in sites_in(tree, file)]
     found = []
-    for outcome in survivors:
-        old = outcome.mutant
-        alike = [new for new in mutants if (new.file, new.operator) == (old.file, old.operator)]
-        alike.sort(key=lambda new: abs(new.occurrence - old.occurrence))
-        same = next((new for new in alike if new.diff(tree) == outcome.diff), None)
+    for old in survivors:
+        alike = [site for site in sites if (site.file, site.operator) == (old.file, old.operator)]
+        alike.sort(key=lambda site: abs(site.line - old.line))
+        mutants = (site.mutant(tree) for site in alike)
+        same = next((mutant for mutant in mutants if mutant.diff == old.diff), None)
         if same is None:
-            print(f"Left out, since its line has changed: {old.file}:{old.line}\n{outcome.diff}")
+            print(f"Left out, since its line has changed: {old.file}:{old.line}\n{old.diff}")
         else:
             found.append(same)
     return found
 
 
-def judge(mutant: Mutant, tree: Path, baseline: Baseline) -> Outcome:
-    start = time.monotonic()
-    tests = baseline.tests_for(mutant.file, mutant.statement(tree))
-    with tempfile.TemporaryDirectory(dir=tree.parent, ignore_cleanup_errors=True) as folder:
-        copy = Path(folder)
-        shutil.copytree(tree, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns("tmp"))
-        (copy / mutant.file).write_text(mutant.source(tree))
-        caught_by = first_failure(copy, tests, baseline)
-    return Outcome(mutant, mutant.diff(tree), caught_by, round(time.monotonic() - start, 1))
-
-
 def report(outcomes: list[Outcome]) -> None:
-    survivors = [outcome for outcome in outcomes if outcome.caught_by is None]
-    for outcome in sorted(survivors, key=lambda outcome: (outcome.mutant.file, outcome.mutant.line)):
-        print(f"\n{outcome.mutant.file}:{outcome.mutant.line}\n{outcome.diff}")
-    if outcomes:
-        caught = len(outcomes) - len(survivors)
-        print(f"\nThe tests caught {caught} of {len(outcomes)} mutants ({caught / len(outcomes):.1%}).")
+    survivors = [outcome.mutant for outcome in outcomes if outcome.caught_by is None]
+    for mutant in sorted(survivors, key=lambda mutant: (mutant.file, mutant.line)):
+        print(f"\n{mutant.file}:{mutant.line}\n{mutant.diff}")
+    caught = len(outcomes) - len(survivors)
+    print(f"\nThe tests caught {caught} of {len(outcomes)} mutants ({caught / len(outcomes):.1%}).")
 
 
 def main() -> None:
     arguments = parse_arguments()
     files = sorted({file for target in arguments.targets for file in files_of(target)})
-    results = ROOT / ".mutants" / f"{time.strftime('%Y%m%d-%H%M%S')}.jsonl"
+    test_files = sorted({file for target in arguments.tests for file in test_files_of(target)})
+    results = ROOT / ".mutants" / f"{time.strftime('%Y%m%d-%H%M%S')}.json"
     results.parent.mkdir(exist_ok=True)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The jobs already fill the cores.
-    outcomes = []
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(arguments.jobs) as pool:
         tree = copy_checkout(Path(scratch).resolve())
         if arguments.survivors:
             mutants = survivors_in(arguments.survivors, tree)
         else:
             mutants = draw(tree, files, arguments.count, arguments.seed)
+        if not mutants:
+            sys.exit("There are no mutants to try.")
         print(f"Running the tests without a mutant. Results will go to {results.relative_to(ROOT)}.", flush=True)
-        baseline = run_baseline(tree, arguments.tests)
-        try:
-            for done in as_completed([pool.submit(judge, mutant, tree, baseline) for mutant in mutants]):
-                outcome = done.result()
-                outcomes.append(outcome)
-                with results.open("ab") as file:
-                    file.write(msgspec.json.encode(outcome) + b"\n")
-                place = f"{outcome.mutant.file}:{outcome.mutant.line}"
-                print(
-                    f"{len(outcomes):4} {place:44}{outcome.seconds:6} s  {outcome.caught_by or 'SURVIVED'}", flush=True
-                )
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            report(outcomes)
+        baseline = Baseline()
+        for part in pool.map(partial(run_baseline, tree), test_files):
+            baseline.add(part)
+        trial = Trial(tree, baseline, mutants, results)
+        trial.run(pool, alone=arguments.alone)
+        report(trial.outcomes())
 
 
 if __name__ == "__main__":

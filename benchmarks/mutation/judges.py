@@ -9,6 +9,7 @@ import os
 import resource
 import signal
 import sys
+import tempfile
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -26,8 +27,8 @@ LIBRARIES = [
 MOST_MEMORY = 6 * 2**30
 # A test has hung when it takes this many seconds, plus this many times what it took without the mutant.
 LEAST_PATIENCE, SLOWDOWN = 20, 5
-QUICK_SECONDS = 0.5
 ON_IMPORT = ""  # The name that coverage gives to whatever runs outside a test.
+IMPORT = "import"  # In place of a test, for a failure before any has started.
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(LIBRARIES)
@@ -42,8 +43,15 @@ class Baseline:
     shared: dict[str, set[str]] = field(default_factory=dict)
     reaching: dict[str, dict[int, set[str]]] = field(default_factory=dict)  # The tests, by file and line.
 
+    def add(self, other: "Baseline") -> None:
+        self.seconds |= other.seconds
+        self.shared |= other.shared
+        for file, by_line in other.reaching.items():
+            for line, tests in by_line.items():
+                self.reaching.setdefault(file, {}).setdefault(line, set()).update(tests)
+
     def tests_for(self, file: str, lines: range | None) -> list[str]:
-        """Every test that could notice a change to these lines, the likeliest and quickest first."""
+        """Every test that could notice a change to these lines, the nearest and quickest first."""
         by_line = self.reaching.get(file, {})
         direct = {test for line in lines or () for test in by_line.get(line, ())}
         if not direct or ON_IMPORT in direct:  # It runs on import, or perhaps in a worker process, which is not traced.
@@ -54,21 +62,22 @@ class Baseline:
             fixtures = {name for test in direct for name in self.shared.get(test, ())}
             chosen = direct | {test for test, names in self.shared.items() if names & fixtures}
 
-        def order(test: str) -> tuple[bool, bool, bool, str, float]:
-            test_file = test.partition("::")[0]
-            is_far = Path(file).stem not in Path(test_file).stem
-            is_slow = test in self.shared or self.seconds[test] > QUICK_SECONDS
-            # The tests of one file stay together if they share a fixture, or it would be built again for each.
-            together = test_file if test in self.shared else ""
-            return is_slow, is_far, test not in direct and not together, together, self.seconds[test]
+        def distance(test: str) -> tuple[bool, bool, bool, float]:
+            source, tests = Path(file), Path(file_of(test))
+            is_namesake = source.stem in tests.stem and test not in self.shared
+            return test not in direct, not is_namesake, source.parent.name != tests.parent.name, self.cost(test)
 
-        return sorted(chosen, key=order)
+        return sorted(chosen, key=distance)
 
-    def patience(self, test: str) -> int:
+    def cost(self, test: str) -> float:
         """In seconds. A test may have to build a fixture that another test built in the baseline."""
         fixtures = self.shared.get(test, set())
-        building = max((self.seconds[other] for other, names in self.shared.items() if names & fixtures), default=0)
-        return round(LEAST_PATIENCE + SLOWDOWN * (self.seconds[test] + building))
+        sharing = [self.seconds[other] for other, names in self.shared.items() if names & fixtures]
+        return max(sharing, default=self.seconds[test])
+
+
+def file_of(test: str) -> str:
+    return test.partition("::")[0]
 
 
 class _Recorder:
@@ -112,14 +121,14 @@ def _forget_cached_results() -> None:
 
 
 @dataclass
-class _Trial:
+class _Runner:
     """A pytest plugin that runs the given tests in order, and ends the process as soon as the outcome is known."""
 
     patience: dict[str, int]  # For each test.
     running: Path  # It holds the name of the test that is running.
 
     def pytest_load_initial_conftests(self) -> None:
-        self.running.write_text("import")
+        self.running.write_text(IMPORT)
         signal.alarm(3 * LEAST_PATIENCE)
 
     @pytest.hookimpl(trylast=True)
@@ -136,7 +145,7 @@ class _Trial:
             os._exit(pytest.ExitCode.TESTS_FAILED)
 
 
-def _pytest(tree: Path, paths: list[str], plugin: object) -> None:
+def _pytest(tree: Path, scratch: Path, paths: list[str], plugin: object) -> None:
     gc.freeze()  # Or each collection would copy the pages of all the libraries.
     os.setsid()
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
@@ -145,17 +154,24 @@ def _pytest(tree: Path, paths: list[str], plugin: object) -> None:
     os.environ["PYTHONPATH"] = str(tree)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     sys.dont_write_bytecode = False
-    with (tree / "log").open("w") as log:
+    with (scratch / "log").open("w") as log:
         os.dup2(log.fileno(), sys.stdout.fileno())
         os.dup2(log.fileno(), sys.stderr.fileno())
-    options = ["--quiet", "--exitfirst", "--disable-warnings", "-p", "no:cacheprovider", f"--basetemp={tree / 'tmp'}"]
+    options = [
+        "--quiet",
+        "--exitfirst",
+        "--disable-warnings",
+        "-p",
+        "no:cacheprovider",
+        f"--basetemp={scratch / 'tmp'}",
+    ]
     status = pytest.main([*options, *paths], [plugin])
     sys.stdout.flush()
     os._exit(status)
 
 
-def _exit_status(tree: Path, paths: list[str], plugin: object) -> int:
-    process = _processes.Process(target=_pytest, args=(tree, paths, plugin))
+def _exit_status(tree: Path, scratch: Path, paths: list[str], plugin: object) -> int:
+    process = _processes.Process(target=_pytest, args=(tree, scratch, paths, plugin))
     process.start()
     try:
         process.join()
@@ -165,19 +181,20 @@ def _exit_status(tree: Path, paths: list[str], plugin: object) -> int:
     return process.exitcode
 
 
-def run_baseline(tree: Path, paths: list[str]) -> Baseline:
+def run_baseline(tree: Path, test_file: str) -> Baseline:
     """It also leaves the tree's bytecode and numba's cache warm."""
-    output = tree.parent / "baseline.json"
-    if _exit_status(tree, paths, _Recorder(output)):
-        sys.exit(f"{(tree / 'log').read_text()}\nThe tests must pass without a mutant.")
-    return msgspec.json.decode(output.read_bytes(), type=Baseline)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        scratch = Path(folder)
+        if _exit_status(tree, scratch, [test_file], _Recorder(scratch / "baseline")):
+            sys.exit(f"{(scratch / 'log').read_text()}\n{test_file} must pass without a mutant.")
+        return msgspec.json.decode((scratch / "baseline").read_bytes(), type=Baseline)
 
 
 def first_failure(tree: Path, tests: list[str], baseline: Baseline) -> str | None:
-    """The first of these tests to fail in the tree, or None if they all pass."""
-    trial = _Trial({test: baseline.patience(test) for test in tests}, tree / "running")
-    files = sorted({test.partition("::")[0] for test in tests})
-    status = _exit_status(tree, files, trial)
-    if status == pytest.ExitCode.OK:
-        return None
-    return trial.running.read_text() + (" (timed out)" if status == -signal.SIGALRM else "")
+    """The first of these tests to fail or hang in the tree, or IMPORT, or None if they all pass."""
+    patience = {test: round(LEAST_PATIENCE + SLOWDOWN * baseline.cost(test)) for test in tests}
+    runner = _Runner(patience, tree / "running")
+    status = _exit_status(tree, tree, sorted(set(map(file_of, tests))), runner)
+    if status == -signal.SIGALRM:
+        print(f"{runner.running.read_text()} timed out.", flush=True)
+    return None if status == pytest.ExitCode.OK else runner.running.read_text()

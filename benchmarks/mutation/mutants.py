@@ -4,6 +4,7 @@ import ast
 import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path
 
 from cosmic_ray.ast import ast_nodes, get_ast
@@ -20,16 +21,11 @@ class Mutant:
     file: str  # From the root of the tree.
     line: int
     operator: str
-    occurrence: int  # Among the places in the file where the operator applies.
-
-    def source(self, tree: Path) -> str:
-        return mutate_code((tree / self.file).read_text(), OPERATORS[self.operator], self.occurrence)
-
-    def diff(self, tree: Path) -> str:
-        before = (tree / self.file).read_text().splitlines()
-        after = self.source(tree).splitlines()
-        changes = list(difflib.unified_diff(before, after, n=0))[2:]
-        return "\n".join(f"{line[0]} {line[1:].strip()}" for line in changes if line[0] in "+-")
+    diff: str
+    # It puts `text` in place of the file's characters from `start` up to `stop`.
+    start: int
+    stop: int
+    text: str
 
     def statement(self, tree: Path) -> range | None:
         """The lines of the mutated statement, or None if it runs on import, as a constant or a decorator does."""
@@ -40,13 +36,49 @@ class Mutant:
         return min((span for span in spans if self.line in span), key=len, default=None)
 
 
-def mutants_of(tree: Path, file: str) -> Iterator[Mutant]:
+@dataclass(frozen=True)
+class Site:
+    """A place where an operator applies. There are too many to make a mutant of each."""
+
+    file: str
+    line: int
+    operator: str
+    occurrence: int  # Among the operator's sites in the file.
+
+    def mutant(self, tree: Path) -> Mutant:
+        before = (tree / self.file).read_text()
+        after = mutate_code(before, OPERATORS[self.operator], self.occurrence)
+        changes = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=0))[2:]
+        diff = "\n".join(f"{line[0]} {line[1:].strip()}" for line in changes if line[0] in "+-")
+        start = _common_length(before, after)
+        same_end = _common_length(before[start:][::-1], after[start:][::-1])
+        text = after[start : len(after) - same_end]
+        return Mutant(self.file, self.line, self.operator, diff, start, len(before) - same_end, text)
+
+
+def sites_in(tree: Path, file: str) -> Iterator[Site]:
     nodes = list(ast_nodes(get_ast((tree / file).read_text())))
     for name, operator in OPERATORS.items():
         places = [(node, start) for node in nodes for start, _ in operator.mutation_positions(node)]
         for occurrence, (node, (line, _)) in enumerate(places):
             if not _is_in_annotation(node):
-                yield Mutant(file, line, name, occurrence)
+                yield Site(file, line, name, occurrence)
+
+
+def overlap(mutants: list[Mutant]) -> bool:
+    pairs = permutations(mutants, 2)
+    return any(first.file == second.file and first.start <= second.start <= first.stop for first, second in pairs)
+
+
+def apply(mutants: list[Mutant], tree: Path) -> None:
+    for mutant in sorted(mutants, key=lambda mutant: -mutant.start):
+        source = (tree / mutant.file).read_text()
+        (tree / mutant.file).write_text(source[: mutant.start] + mutant.text + source[mutant.stop :])
+
+
+def _common_length(first: str, second: str) -> int:
+    shorter = min(len(first), len(second))
+    return next((place for place in range(shorter) if first[place] != second[place]), shorter)
 
 
 def _is_in_annotation(node: NodeOrLeaf) -> bool:

@@ -81,7 +81,7 @@ def test_a_bias_in_probits_stays_one_probe_away_from_none_and_all(forecast, held
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_fpir_and_fnir_are_forecast_at_the_threshold_of_the_whole_gallery(sign):
-    mated, others = normal_scores(125, 600, 4, failed=20)
+    mated, others = normal_scores(125, 505, 4, failed=20)
     peaks = others.max(axis=1)
     threshold = np.sort(peaks[20:])[-10]
     mated[np.argmin(peaks[20:]) + 20] = threshold
@@ -91,15 +91,15 @@ def test_fpir_and_fnir_are_forecast_at_the_threshold_of_the_whole_gallery(sign):
         return 1 - np.mean((mated > peaks) & (mated >= level))
 
     def best_in_tenth(number):
-        return best_of(np.hstack([best_of(others[20:, fold_of(600) == n], 16) for n in (number, 10 + number)]))
+        return best_of(np.hstack([best_of(others[20:, fold_of(505) == n], 16) for n in (number, 10 + number)]))
 
-    tails = [PooledTail.fit(lists_of(best_in_tenth(number), 60)) for number in range(10)]
-    forecast = np.mean([tail.fpir(threshold, 10) for tail in tails])
-    fnir_forecast = np.mean([fnir(tail.threshold_for(0.1, 10)) for tail in tails])
+    tails = [PooledTail.fit(lists_of(best_in_tenth(number), 50 + (number < 5))) for number in range(10)]
+    forecast = np.mean([tail.fpir(threshold, 505 / tail.testers) for tail in tails])
+    fnir_forecast = np.mean([fnir(tail.threshold_for(0.1, 505 / tail.testers)) for tail in tails])
     [test] = found.of_open_set(0.1)
-    expected = "recommended", 60, 601, sign * threshold, 10 / 105, forecast, 0.1, fnir(threshold), fnir_forecast
+    expected = "recommended", 50, 506, sign * threshold, 10 / 105, forecast, 0.1, fnir(threshold), fnir_forecast
     assert astuple(test) == pytest.approx(expected)
-    assert found.fpir_bias_per_decade == pytest.approx(math.log(forecast / test.fpir) / math.log10(601 / 60))
+    assert found.fpir_bias_per_decade == pytest.approx(math.log(forecast / test.fpir) / math.log10(506 / 50))
 
 
 def test_an_open_set_backtest_needs_three_alarms_and_a_threshold_that_parts_them():

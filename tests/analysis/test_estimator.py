@@ -149,7 +149,9 @@ def test_the_recommended_interval_adds_the_models_error_to_the_sampling_noise(st
         error = max(error, model_error(decades, stats.norm.ppf(members).std(), 0.3, model.weights.get("tail", 0)))
         rate, low, high = widened(0.9 * model.rate(size, 1), estimator._trials("recommended", size, 1), error)
         expected = rate, min(low, measured.low), min(high, measured.high)
-        assert estimator.estimate("recommended", size, 1) == pytest.approx(expected, rel=0.003)
+        # Between the powers of ten, a size is rounded.
+        tolerance = 0.003 if decades % 1 else 1e-6
+        assert estimator.estimate("recommended", size, 1) == pytest.approx(expected, rel=tolerance)
 
 
 def test_members_that_all_expect_under_half_a_miss_do_not_disagree():

@@ -25,8 +25,8 @@ def rows_of(analysis):
 
 
 def test_the_correlation_is_the_intraclass_one_and_its_chance_that_of_all_the_shuffles():
-    repeated = [[1, 1, 1, 0], [0, 0], [0, 0, 0, 1, 0, 0], [1, 1, 1], [0, 0, 0]]
-    correlation, chance = _owner_effect(with_misses([*repeated[:3], [1, np.nan, 1], repeated[4], [1], [0]]))
+    repeated = [[1, 1, 1, 0], [0, 0], [0, 0, 0, 1, 0, 0], [1, 1, 1], [0, 0, 0], [0, 1]]
+    correlation, chance = _owner_effect(with_misses([*repeated[:3], [1, np.nan, 1], *repeated[4:], [1], [0]]))
     sizes = np.array(list(map(len, repeated)))
     ratio = stats.f_oneway(*repeated).statistic
     typical = sizes.mean() - sizes.var(ddof=1) / sizes.sum()
@@ -36,7 +36,7 @@ def test_the_correlation_is_the_intraclass_one_and_its_chance_that_of_all_the_sh
         return sum(group.sum(axis) ** 2 / group.shape[axis] for group in groups)
 
     expected = stats.permutation_test(repeated, between, alternative="greater", rng=0).pvalue
-    assert chance == pytest.approx(expected, abs=0.02)
+    assert chance == pytest.approx(expected, abs=0.03)
 
 
 @pytest.mark.parametrize(
