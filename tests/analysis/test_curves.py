@@ -81,6 +81,12 @@ def test_scores_without_a_range_have_no_distributions(mated, other):
     assert _distributions(analysis_of([mated] * 3, np.full((3, 4), other)).probes) == (Curve(), Curve())
 
 
+def test_if_every_mated_score_is_a_sentinel_the_non_matches_are_still_shown():
+    of_mated, of_others = _distributions(analysis_of([1e38] * 3, np.tile(np.arange(4), (3, 1))).probes)
+    assert of_mated.x == of_others.x == (0, 1, 2, 3)
+    assert not any(of_mated.y)
+
+
 @pytest.mark.parametrize("listed", [None, 6])
 def test_each_figure_gets_its_own_points(listed):
     mated, others = normal_scores(40, 19, 1.5, failed=4)

@@ -155,7 +155,7 @@ def test_the_recommended_interval_adds_the_models_error_to_the_sampling_noise(st
 
 
 def test_members_that_all_expect_under_half_a_miss_do_not_disagree():
-    estimator = analysis_of(*normal_scores(100, 99, strength=9)).estimator
+    estimator = Estimator(analysis_of(*normal_scores(100, 99, strength=9)).estimator.trials, seed=0)
     assert estimator._model_errors()[3] == pytest.approx(model_error(1, 0, 0, 0.5))
     assert estimator.estimate("recommended", 1000, 1).low <= estimator.estimate("exact", 100, 1).low
     assert math.isclose(estimator.rate("recommended", 1000, 1), 1 - 0.9 * 0.5 / 101, rel_tol=1e-4)

@@ -2,15 +2,17 @@
 
 import csv
 from collections import Counter
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from riskscale.analysis import owners
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.owners import _owner_effect, at_risk, owners_csv
-from tests.analysis.by_hand import analysis_of, names, normal_scores, with_counts
+from riskscale.analysis.probes import ProbeSet
+from tests.analysis.by_hand import analysis_of, names, normal_scores, summary_of, with_counts
 
 
 def with_misses(by_owner):
@@ -131,3 +133,9 @@ def test_the_100_strongest_duplicates_are_listed_and_all_are_counted():
     found = at_risk(analysis)
     assert (len(found.suspected_duplicates), found.suspected_duplicate_count) == (100, 105)
     assert Counter(row["suspected_duplicate"] for row in rows_of(analysis)) == {"tester00007": 105, "": 5}
+
+
+def test_a_gallery_without_labels_has_no_owners():
+    summary = replace(summary_of(*normal_scores(20, 19)), set_aside=np.zeros((20, 32), bool))
+    found = at_risk(Analysis(ProbeSet.of(summary)))
+    assert (found.owners, found.confusers, found.suspected_duplicate_count) == ((), (), 0)

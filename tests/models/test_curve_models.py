@@ -81,6 +81,12 @@ def test_classexreg_claims_no_risk_rarer_than_one_in_all_the_comparisons(probes,
     assert typical == pytest.approx(-special.ndtri(1 / (probes * (testers + 1))), abs=0.051)
 
 
+def test_classexreg_follows_mates_that_are_nearly_always_last():
+    mated = np.r_[2 + 0.25 * NORMAL, -3.2 + 0.25 * NORMAL]
+    model = classexreg(without_noise(mated, 100, probes=10_000))
+    assert model.rate(2, 1) == pytest.approx(true_rate(mated, 2, 1), abs=5e-4)
+
+
 def test_classexreg_needs_six_subjects_and_every_rank():
     above = np.array([0, 0, 1])
     assert classexreg(counted(above, 5)).rate(6, 1) == pytest.approx(2 / 3, abs=0.05)

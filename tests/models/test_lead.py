@@ -66,9 +66,9 @@ def test_the_pace_comes_from_the_gaps_and_from_a_part_of_the_testers(strength, t
 
 
 def test_the_pace_of_many_probes_is_that_of_an_even_sample(monkeypatch):
-    monkeypatch.setattr(sys.modules[lead.__module__], "_PACE_PROBES", 400)
+    monkeypatch.setattr(sys.modules[lead.__module__], "_PACE_PROBES", 300)
     searches = uneven_searches(3)
-    assert pace_of(searches) == pytest.approx(plain_pace(searches, step=3), rel=0.007)
+    assert pace_of(searches) == pytest.approx(plain_pace(searches, step=4), rel=0.007)
 
 
 def test_leads_are_used_up_as_fast_as_the_gallery_grows_if_scores_are_independent():
