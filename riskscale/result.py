@@ -284,7 +284,7 @@ class DuplicateSearch:
     not_comparable: int
     crowded: int  # Near to far too many others.
     pairs: int  # Listed.
-    copies: int
+    copies: int  # Listed or not, as the likely pairs are.
     likely_pairs: int  # The strongest ones, the copies included, of which chance would explain at most a quarter.
     new_likely_pairs: int | None
     strongest: tuple[DuplicatePair, ...]

@@ -90,8 +90,8 @@ def headline(result: Result) -> str:
         return (
             f"{found.records:,} records: {found.crowded:,} near to too many others, "
             f"{found.not_comparable:,} not comparable\n"
-            f"{found.likely_pairs:,} pairs are likely duplicates ({found.copies:,} copies{new}), "
-            f"of {found.pairs:,} listed"
+            f"{found.likely_pairs:,} pairs are likely duplicates ({found.copies:,} copies{new}); "
+            f"the strongest {found.pairs:,} pairs are listed"
         )
     counts, first = result.counts, result.measured.cmc[0]
     ties = f" (ties: {percent(first.worst)} to {percent(first.best)})" if first.worst < first.best else ""

@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -52,6 +53,13 @@ def public_data():
     if not folder.is_dir():
         pytest.skip(f"the public data sets are not in {folder}")
     return folder
+
+
+@pytest.fixture
+def caplog(caplog):
+    """Dask raises the level of pytest's handler when it starts a cluster, which would hide warnings."""
+    caplog.set_level(logging.WARNING)
+    return caplog
 
 
 @pytest.fixture

@@ -246,7 +246,8 @@ def _notices(listing: DuplicateSearch, chance: np.ndarray) -> Iterator[Notice]:
         "duplicates-raise-fpir",
         "A record that matches its own duplicate counts here as a false alarm, so FPIR is overstated. It is also given "
         f"with the {listing.crowded:,} crowded records set aside, and those of the {listing.likely_pairs:,} likely "
-        "pairs that are more probably duplicates than chance.",
+        "pairs that are more probably duplicates than chance. That figure is too low if those pairs are different "
+        "people who are very alike, so review some of them before you rely on it.",
     )
     if listing.not_comparable:
         message = f"{listing.not_comparable:,} records are not finite or, under cosine, are zero. See unusual.csv."
@@ -298,11 +299,11 @@ def _idle_options(
             f"only with its best {NEIGHBOURS} neighbours.",
         )
     if options.seed != DuplicatesOptions.seed:
-        yield Notice("seed-unused", "--seed has no effect: a search for duplicates makes no random choice. Drop it.")
+        yield Notice("no-effect", "--seed has no effect: a search for duplicates makes no random choice. Drop it.")
     for grouping in groupings:
         if len(grouping.names) == 1:
             yield Notice(
-                "one-group",
+                "no-effect",
                 f"--by {grouping.attribute} compares nothing: every record is in the group {grouping.names[0]!r}.",
             )
 

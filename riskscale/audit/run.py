@@ -101,7 +101,9 @@ def _audit(data: Input, cohort: Input | None, folder: AuditFolder, options: Audi
         return folder.recorded(provenance, overwrite=False) or folder.result()
     try:
         loaders = [(each.name, AuditFolder(each).analysis_if_kept) for each in earlier]
-        analysis = Analysis(ProbeSet.of(summary), options, groupings, options.gates, loaders)
+        analysis = Analysis(
+            ProbeSet.of(summary), options, groupings, options.gates, loaders, transform=provenance.settings["transform"]
+        )
         now = datetime.now(UTC).isoformat(timespec="seconds")
         result = analysis.answers(Result, provenance=replace(provenance, finished=now))
         page, owners = page_later(result, redact=bool(options.redact)), owners_csv(analysis)

@@ -7,7 +7,6 @@ import pyarrow.compute as pc
 
 from riskscale.analysis.base import Grouping
 from riskscale.data import ids
-from riskscale.data.arrays import StoredArray
 from riskscale.data.joined import JoinedInput, as_labels
 from riskscale.data.schema import VARIABLES, Input, Kind, by_rows
 from riskscale.errors import Notice
@@ -16,7 +15,8 @@ from riskscale.runtime.pieces import Piece, load, numbers
 from riskscale.scan.index import Index
 from riskscale.summary import ScanSettings
 
-_OPTION, _INPUT = "unused-option", "unused-input"
+_OPTION = "no-effect"
+_INPUT = "unused-input"
 _SLAB = 1 << 20
 _OF_SCORES = {"probe_subject", "probe_id", "gallery_subject", "gallery_id", "higher_is_better"}
 #: Besides its main variable, those of the schema that an audit of each kind of input reads.
@@ -55,18 +55,10 @@ def about_selection(data: Input, cohort: Input | None, index: Index, rules: Sele
         yield from _dropped_rows(data, rules)
     if cohort:
         yield from _kept_in_cohort(cohort, rules)
-    if rules.allow_missing_chunks and not any(map(_may_lack_chunks, [*_files(data), *filter(None, [cohort])])):
-        yield Notice(
-            _OPTION, "--allow-missing-chunks has no effect: it is only for Zarr stores that another program wrote."
-        )
 
 
 def _files(data: Input) -> tuple[Input, ...]:
     return data.parts if isinstance(data, JoinedInput) else (data,)
-
-
-def _may_lack_chunks(file: Input) -> bool:
-    return any(isinstance(array, StoredArray) and array.allow_missing for array in file.variables.values())
 
 
 def _unread_variables(file: Input) -> Iterator[Notice]:

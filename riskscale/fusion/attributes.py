@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from riskscale.data.joined import as_labels, as_text_or_numbers
-from riskscale.data.schema import VARIABLES, Input
+from riskscale.data.schema import VARIABLES, Input, Undecodable, Variable
 from riskscale.errors import Notice
 from riskscale.scan.index import Index
 from riskscale.scan.selection import attributes
@@ -28,6 +28,9 @@ def carried(inputs: list[Input], indexes: list[Index], names: list[str]) -> tupl
     mixed: dict[str, None] = {}
     notices = []
     for data, index, origin in zip(inputs, indexes, names, strict=True):
+        for name, variable in (attributes(data, "probe") | attributes(data, "gallery")).items():
+            if isinstance(variable, Undecodable):
+                notices.append(Notice("attribute-left-out", f"{name!r} of {origin} is left out. {variable.problem}"))
         for attribute in _attributes(data, index, origin):
             if attribute.name in VARIABLES:
                 message = (
@@ -49,16 +52,21 @@ def carried(inputs: list[Input], indexes: list[Index], names: list[str]) -> tupl
 
 
 def _attributes(data: Input, index: Index, origin: str) -> Iterator[Attribute]:
-    for name, variable in attributes(data, "probe").items():
+    for name, variable in _readable(data, "probe").items():
         if not name.startswith("gallery_"):  # In features, such a variable is the gallery's alone.
             yield Attribute(name, "probe", _storable(variable.whole()[index.probes.rows], name), origin)
-    known = attributes(data, "gallery")
+    known = _readable(data, "gallery")
     for name, variable in known.items():
         stored = "gallery_" + name.removeprefix("probe_").removeprefix("gallery_")
         if name.startswith("probe_") and stored in known:
             continue
         values, is_mixed = by_subject(_storable(variable.whole()[index.testers.rows], name), index.testers.starts)
         yield Attribute(stored, "gallery", values, origin, is_mixed)
+
+
+def _readable(data: Input, side: str) -> dict[str, Variable]:
+    known = attributes(data, side)
+    return {name: variable for name, variable in known.items() if not isinstance(variable, Undecodable)}
 
 
 def _storable(values: np.ndarray, name: str) -> np.ndarray:

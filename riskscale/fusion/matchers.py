@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from riskscale.data.arrays import StoredArray
 from riskscale.data.schema import Input
 from riskscale.errors import InputError, Notice
 from riskscale.fusion.mapping import Matcher
@@ -60,12 +59,6 @@ def idle_options(inputs: list[Input], options: FuseOptions) -> Iterator[Notice]:
                 "no-effect",
                 f"{flag} had no effect: every input states its own direction, or has that of its metric. "
                 "To change a direction, set 'higher_is_better' in that input.",
-            )
-    if options.allow_missing_chunks:
-        variables = [variable for data in inputs for variable in data.variables.values()]
-        if not any(isinstance(variable, StoredArray) and variable.allow_missing for variable in variables):
-            yield Notice(
-                "no-effect", "--allow-missing-chunks had no effect: no input is a Zarr store of another program."
             )
 
 

@@ -15,7 +15,7 @@ GALLERY, PROBES = (np.eye(20)[SUBJECT] + 0.3 * RNG.normal(size=(40, 20)) for _ i
 STRANGERS = RNG.normal(size=(40, 20))
 SCORES = score_matrix(PROBES, GALLERY, "cosine")
 FIRST_TEN = ("sample", np.arange(40) < 10)
-CODES = ("unused-option", "unused-input", "merged-distractors")
+CODES = ("no-effect", "unused-input", "merged-distractors")
 
 
 def features(vectors=GALLERY, subject=SUBJECT, **others):
@@ -87,8 +87,8 @@ AUDITS = {
     "plain": (scores(), {"higher_is_better": True}, []),
     "scores": (
         scores(higher_is_better=False, site=("probe", ["a"] * 40)),
-        {"higher_is_better": True, "by": "site", "allow_missing_chunks": True},
-        ["and --higher-is-better overrules it", "--by site compares nothing", "--allow-missing-chunks has no effect"],
+        {"higher_is_better": True, "by": "site"},
+        ["and --higher-is-better overrules it", "--by site compares nothing"],
     ),
     "features": (
         features().assign_attrs(higher_is_better=False),

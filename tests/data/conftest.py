@@ -1,16 +1,8 @@
-import logging
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-
-
-@pytest.fixture
-def caplog(caplog):
-    """Dask raises the level of pytest's handler when it starts a cluster, which would hide warnings."""
-    caplog.set_level(logging.WARNING)
-    return caplog
 
 
 @pytest.fixture

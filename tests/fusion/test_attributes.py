@@ -1,7 +1,10 @@
 """The fused store keeps the inputs' attributes, and the user is told of what it cannot keep."""
 
+import json
+
 import numpy as np
 import pytest
+import zarr
 
 from riskscale import fuse, run_audit
 from riskscale.fusion.attributes import by_subject
@@ -73,3 +76,14 @@ def test_a_subject_whose_templates_disagree_is_mixed():
     assert not is_mixed
     values, is_mixed = by_subject(np.array([1, 1, np.nan, 2, 2, 1, 3, np.nan]), starts)
     assert is_mixed and values.tolist() == ["1.0", "", "(mixed)", "(mixed)"]
+
+
+def test_an_attribute_that_cannot_be_decoded_is_left_out(tmp_path):
+    data = dataset(SCORES).assign(age=("probe", np.arange(30)))
+    data.to_zarr(tmp_path / "a.zarr", consolidated=False)
+    metadata = json.loads((tmp_path / "a.zarr/age/zarr.json").read_bytes())
+    metadata["codecs"].append({"name": "no-such-codec"})
+    (tmp_path / "a.zarr/age/zarr.json").write_text(json.dumps(metadata), "utf-8")
+    fusion = fuse([tmp_path / "a.zarr", dataset(SCORES)], tmp_path / "f")
+    assert "no-such-codec" in message(fusion, "attribute-left-out")
+    assert "age" not in zarr.open(tmp_path / "f")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from riskscale import InputError, fuse
-from tests.fusion.cases import IDS, codes, dataset, matrix, message, opened, z_sum
+from tests.fusion.cases import IDS, dataset, matrix, message, opened, z_sum
 from tests.oracles import features_dataset
 
 SCORES = matrix(0, size=30)
@@ -41,12 +41,6 @@ def test_an_imported_file_takes_its_direction_from_the_flag_and_then_from_the_ma
     june = opened(tmp_path / "june")
     order = {side: [int(name[1:]) for name in june[f"{side}_subject"].values] for side in ("probe", "gallery")}
     np.testing.assert_allclose(june.scores, z_sum([SCORES] * 2)[order["probe"]][:, order["gallery"]], atol=1e-5)
-
-
-def test_missing_chunks_can_be_allowed_only_in_another_programs_store(tmp_path):
-    STATED.to_zarr(tmp_path / "a.zarr", consolidated=False)
-    assert not fuse([STATED, tmp_path / "a.zarr"], tmp_path / "f", allow_missing_chunks=True).warnings
-    assert codes(fuse([STATED, tmp_path / "f"], tmp_path / "g", allow_missing_chunks=True)) == ["no-effect"]
 
 
 def test_metrics_go_to_the_features_in_turn(tmp_path):

@@ -85,10 +85,11 @@ def test_second_photographs_among_real_faces(public_data, tmp_path, planted):
 
 
 def test_options_that_do_nothing_say_so(tmp_path):
-    idle = {"no-earlier-search", "full-search", "fewer-pairs", "seed-unused", "one-group"}
+    idle = {"no-earlier-search", "full-search", "fewer-pairs", "no-effect"}
     data = as_dataset(gallery(10), site=np.zeros(10, int), sex=np.arange(10) % 2)
     first = find_duplicates(data, tmp_path / "1", since=tmp_path, seed=3, by="site", pairs=46, **QUICK)
     assert codes(first) & idle == idle - {"full-search"} and "no-chance-estimate" in codes(first)
+    assert [notice.message.split()[0] for notice in first.warnings if notice.code == "no-effect"] == ["--seed", "--by"]
     second = find_duplicates(data, tmp_path / "2", since=tmp_path, by="sex", pairs=45, **QUICK)
     assert not codes(second) & idle
     other = find_duplicates(gallery(10, seed=1), tmp_path / "3", since=tmp_path, **QUICK)

@@ -112,8 +112,7 @@ def test_audits_compare_as_they_did(expected):
 @every_audit
 def test_a_rerun_returns_the_old_audit_and_says_so(expected, audit, caplog):
     written = Path(audit, "result.json").read_bytes()
-    with caplog.at_level("WARNING"):
-        assert run_audit(out=audit, **expected["audits"][audit]) == read_result(audit)
+    assert run_audit(out=audit, **expected["audits"][audit]) == read_result(audit)
     assert Path(audit, "result.json").read_bytes() == written
     assert f"was written by riskscale {read_result(audit).provenance.version}" in caplog.text
 
