@@ -78,6 +78,6 @@ def _typical_gap(probes: ProbeSet, perfect: float | np.ndarray) -> np.ndarray:
     best = probes.searches.non_matches.best
     to_best = np.abs(perfect - best[:, 0])
     is_score = best[:, 0] > np.nanmin(best)  # Such a code is the worst value.
-    furthest = _FURTHEST_MEAN * np.median(to_best[is_score]) if is_score.any() else math.nan
+    usually_to_best = np.median(to_best[is_score]) if is_score.any() else math.nan
     to_mean = np.abs(perfect - probes.summary.mean[probes.usable]) if probes.summary.histogram.is_known else to_best
-    return np.minimum(np.where(np.isnan(to_mean), np.inf, to_mean), furthest)
+    return np.where(to_mean <= _FURTHEST_MEAN * usually_to_best, to_mean, usually_to_best)

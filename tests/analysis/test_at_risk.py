@@ -1,10 +1,11 @@
 import csv
+import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
 
-from riskscale import run_audit
+from riskscale import find_duplicates, read_result, run_audit
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
 
 
@@ -107,3 +108,27 @@ def test_one_bad_probe_does_not_lead_the_owners_at_risk(tmp_path, owners_differ)
         assert found.owners[0].expected_miss_rate == pytest.approx(
             usual + weight * (1 - found.owners[0].rank1_rate - usual)
         )
+
+
+def test_a_table_of_owners_is_whole_though_the_json_has_only_its_head(tmp_path, caplog):
+    ids = np.arange(150)
+    scores = np.random.default_rng(0).normal(size=(150, 300)) + 9.5 * (np.eye(150, 300) + np.eye(150, 300, 150))
+    result = run_audit(scores_dataset(scores, ids, np.arange(300)), tmp_path, sizes=300, ranks=1, target_rates=[])
+    owners = read_result(tmp_path).table("owners")
+    assert len(result.at_risk.owners) == 20 and owners.owner[:20].tolist() == [
+        row.owner for row in result.at_risk.owners
+    ]
+    assert dict(zip(owners.owner.astype(int), owners.rank1_rate, strict=True)) == dict(
+        enumerate(scores.argmax(axis=1) == ids)
+    )
+    assert len(result.table("suspected_duplicates")) == result.at_risk.suspected_duplicate_count > 100
+    assert len(result.table("confusers")) == (owners.confusers.explode().value_counts() > 1).sum() > 20
+    assert "cut short" not in caplog.text
+
+    shutil.rmtree(tmp_path / "scan.zarr")
+    assert len(result.table("owners")) == 20 and "cut short" in caplog.text
+
+
+def test_a_table_of_the_strongest_pairs_says_how_many_more_there_are(tmp_path, caplog):
+    result = find_duplicates(np.random.default_rng(0).normal(size=(60, 8)), tmp_path, pairs=201, sizes=60)
+    assert len(result.table("strongest")) == 200 and "duplicates.csv has all 201" in caplog.text

@@ -1,13 +1,20 @@
 """Each check of sense fires on its fault, and not on sound input."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
 
 from riskscale import run_audit
+from riskscale.analysis.probes import ProbeSet
+from riskscale.analysis.sense import checks_of_sense
 from riskscale.cli import main
+from riskscale.summary import ScanSettings
 from riskscale.tables import DOUBTS
+from tests.analysis.by_hand import summary_of, with_counts
 from tests.oracles import BruteForce, features_dataset, lists_dataset, score_matrix, scores_dataset
+from tests.scan.test_counts import scanned
 
 RNG, IDS = np.random.default_rng(0), np.arange(60)
 GALLERY = RNG.normal(size=(60, 16))
@@ -92,3 +99,69 @@ def test_a_doubt_comes_before_any_figure(tmp_path, capsys):
     assert capsys.readouterr().out.startswith("CHECK THE INPUT: 60 of 60 mated probes are copies")
     page = (tmp_path / "report.html").read_text("utf-8")
     assert page.index("are copies") < page.index('class="lead"')
+
+
+@pytest.mark.parametrize("code", [-np.inf, -9999, -1e38])
+@pytest.mark.parametrize(("shortlist", "sign"), [(1, 1), (5, 1), (1, -1), (5, -1)])
+@pytest.mark.parametrize("copies", [0, 3])
+def test_a_code_outside_each_shortlist_makes_no_copies_and_hides_none(code, shortlist, sign, copies):
+    scores = SCORES.copy()
+    scores[IDS[:copies], IDS[:copies]] = 1
+    scores[scores < np.sort(scores)[:, -shortlist, None]] = code
+    data = scores_dataset(scores if sign > 0 else 1 - scores, IDS, IDS, sign > 0)
+    found = [notice.message for notice in checks_of_sense(ProbeSet.of(scanned(data, (60, 60))))]
+    assert [message.split()[0] for message in found] == ["3"] * bool(copies)
+
+
+def doubts_by_hand(mated, others, metric=None, sign=1):
+    summary = replace(summary_of(mated, others), settings=ScanSettings(metric, sign > 0, (), 0))
+    summary = replace(summary, mean=np.mean(others, axis=1))
+    return {notice.code: notice.message for notice in checks_of_sense(ProbeSet.of(summary))}
+
+
+@pytest.mark.parametrize(
+    ("risks", "code"),
+    [
+        ([47], None),
+        ([49], "no-better-than-chance"),
+        ([51], "no-better-than-chance"),
+        ([53], "worse-than-chance"),
+        ([38, 48] * 2, "no-better-than-chance"),  # Three standard errors are 7.5 points.
+        ([37, 47] * 2, None),
+        ([0, 48], None),  # They would be 51, but the margin stops at 25.
+        ([0, 52], "no-better-than-chance"),
+    ],
+)
+def test_the_margin_around_chance(risks, code):
+    mated, others = with_counts(risks, 100)
+    found = doubts_by_hand(mated, others)
+    assert list(found) == [code] * bool(code)
+    assert all(f"{np.mean(risks):.0f}% of testers" in message for message in found.values())
+
+
+@pytest.mark.parametrize(
+    ("sign", "metric", "remedy"), [(1, None, "--lower"), (-1, None, "--higher"), (1, "cosine", "labels")]
+)
+def test_the_remedy_for_scores_that_are_worse_than_chance(sign, metric, remedy):
+    assert remedy in doubts_by_hand(*with_counts([90], 100), metric, sign)["worse-than-chance"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "sign", "mated", "is_copy"),
+    [
+        ("cosine", 1, 1 - 4e-7, True),
+        ("cosine", 1, 1 - 6e-7, False),
+        ("euclidean", -1, -4e-4, True),
+        ("euclidean", -1, -6e-4, False),
+    ],
+)
+def test_a_copy_is_a_millionth_as_far_from_perfect_as_a_stranger(metric, sign, mated, is_copy):
+    others = np.tile([0.4, 0.6], (2, 1)) - (sign < 0)
+    found = doubts_by_hand([mated, others.min() + 0.15], others, metric, sign)
+    assert ("copied-probes" in found) == is_copy
+    assert not is_copy or ("1 of 2 mated probes" in found["copied-probes"] and "is 0.00%" in found["copied-probes"])
+
+
+@pytest.mark.parametrize(("other", "is_copy"), [(0.98, True), (0.995, False), (1.2, False)])
+def test_in_stored_scores_a_copy_must_stand_apart_at_the_top(other, is_copy):
+    assert ("copied-probes" in doubts_by_hand([1, other], np.tile([0.4, 0.6], (2, 1)))) == is_copy

@@ -12,6 +12,7 @@ import xarray as xr
 import zarr
 
 from riskscale.cli import main
+from riskscale.cli.parser import parse
 from riskscale.runtime.cluster import connect
 from riskscale.wording import percent
 
@@ -168,3 +169,17 @@ def test_a_locale_without_the_tables_letters_is_no_crash(tmp_path):
     command = sys.executable, "-m", "riskscale", "audit", tmp_path / "in.npz", "--out", tmp_path / "Zoë"
     done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, check=True)
     assert rb"Zo\xeb" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "told"),
+    [
+        (["--by", "sex", "--by=age"], "--by is given 2 times, and only the last has any effect. To give several"),
+        (["--probes", "a", "--probes", "b"], "--probes is given 2 times, and only the last has any effect.\n"),
+        (["--distractors", "a", "--distractors", "b", "--json", "--json"], ""),
+    ],
+)
+def test_a_flag_that_replaces_its_own_value_says_so(flags, told, capsys):
+    parse(["audit", "input.npz", "--out", "out", *flags])
+    warning = capsys.readouterr().err
+    assert told in warning and bool(warning) == bool(told)
