@@ -1,4 +1,4 @@
-"""Which values of a Zarr array are missing. That depends on the array's own metadata, and never on another's."""
+"""Which values of a Zarr array are missing. An array that the job does not use never has a say in that."""
 
 import base64
 import logging
@@ -9,20 +9,27 @@ import numpy as np
 import zarr
 
 from riskscale.data.coding import Coding
+from riskscale.data.metadata import Document
 from riskscale.runtime.location import Location
 
 log = logging.getLogger("riskscale")
 
 
-def coding_of(name: str, array: zarr.Array) -> Coding | None:
+def ids_show_xarray(documents: dict[str, Document]) -> bool:
+    """Whether both sides' ids of a matrix lack a fill value, as xarray writes them and as Zarr by default does not."""
+    ids = [documents.get(name, {}) for name in ("probe_subject", "gallery_subject")]
+    return all(own.get("fill_value", 0) is None and "_ARRAY_DIMENSIONS" in own.get("attributes", {}) for own in ids)
+
+
+def coding_of(name: str, array: zarr.Array, *, by_xarray: bool = False) -> Coding | None:
     """xarray keeps ``_FillValue`` as the array's own fill value in Zarr 2, and that of a float in base 64 in Zarr 3.
 
-    A fill value of 0 is also Zarr's default. It marks missing values only in a packed array, where 0 is no score but
-    the lowest code, which is commonly set aside for them.
+    A fill value of 0 is also Zarr's default. It marks missing values only if xarray wrote the store, or in a packed
+    array, where 0 is no score but the lowest code, which is commonly set aside for them.
     """
     attributes: dict[str, Any] = dict(array.attrs)
     fill = array.metadata.fill_value
-    if _follows_xarray(array) and (fill != 0 or (_is_zero_unclear(array) and _is_packed(array))):
+    if _follows_xarray(array) and (fill != 0 or (_is_zero_unclear(array) and (by_xarray or _is_packed(array)))):
         attributes.setdefault("_FillValue", fill)
     if isinstance(text := attributes.get("_FillValue"), str) and re.fullmatch(r"[A-Za-z0-9+/]{11}=", text):
         attributes["_FillValue"] = np.frombuffer(base64.b64decode(text), "<f8")
@@ -43,7 +50,7 @@ def _is_zero_unclear(array: zarr.Array) -> bool:
     return _follows_xarray(array) and array.dtype.kind in "fiu" and array.metadata.fill_value == 0 and not says_itself
 
 
-def warn_if_zero_is_unclear(location: Location, name: str, array: zarr.Array) -> None:
+def warn_if_zero_is_unclear(location: Location, name: str, array: zarr.Array, *, by_xarray: bool) -> None:
     """Only for scores and features, where it changes the rates."""
     is_measured = name == "mated_scores" or (array.ndim == 2 and name not in ("compared", "candidate_subject"))
     if is_measured and _is_zero_unclear(array):
@@ -51,5 +58,5 @@ def warn_if_zero_is_unclear(location: Location, name: str, array: zarr.Array) ->
             "%s has the fill value 0, which in Zarr 2 may or may not mark missing values. Its zeros are read as %s. "
             "To settle it, give the array the attribute missing_value: 0 if zeros are missing, or NaN if they are not.",
             location,
-            "missing, since it is packed" if _is_packed(array) else "values",
+            "missing" if by_xarray or _is_packed(array) else "values",
         )

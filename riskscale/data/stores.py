@@ -24,7 +24,7 @@ import zarr
 
 from riskscale.data.arrays import StoredArray, create_array, save_metadata, write_region
 from riskscale.data.chunks import lost_chunk
-from riskscale.data.fill_values import coding_of, warn_if_zero_is_unclear
+from riskscale.data.fill_values import coding_of, ids_show_xarray, warn_if_zero_is_unclear
 from riskscale.data.metadata import Document, damaged_metadata, is_array, member_documents, parse_array, read_document
 from riskscale.data.schema import MAIN, VARIABLES, Undecodable, Variable, axis_order
 from riskscale.errors import InputError, check_format_version
@@ -161,9 +161,10 @@ def open_store(store: Location, *, allow_missing: bool = False) -> OpenStore:
     zarr_format = group.metadata.zarr_format
     if isinstance(mark := attributes.get(MARK), dict):
         return OpenStore.of(_own_arrays(store, zarr_format, mark), attributes)
+    documents = member_documents(store, zarr_format)
     variables = {
-        name: _foreign_array(store / name, name, document, allow_missing)
-        for name, document in member_documents(store, zarr_format).items()
+        name: _foreign_array(store / name, name, document, allow_missing, by_xarray=ids_show_xarray(documents))
+        for name, document in documents.items()
         if is_array(document)
     }
     return OpenStore.of(variables, attributes)
@@ -196,15 +197,17 @@ def _own_arrays(store: Location, zarr_format: int, mark: Mapping[str, Any]) -> d
     return arrays
 
 
-def _foreign_array(location: Location, name: str, document: Document, allow_missing: bool) -> StoredArray | Undecodable:
+def _foreign_array(
+    location: Location, name: str, document: Document, allow_missing: bool, *, by_xarray: bool = False
+) -> StoredArray | Undecodable:
     array = parse_array(location, document)
     if isinstance(array, Undecodable):
         return array
     try:
-        coding = coding_of(name, array)
+        coding = coding_of(name, array, by_xarray=by_xarray)
     except InputError as error:  # It is raised again if the array is read.
         return Undecodable(array.shape, _dims(array), error.with_flags)
-    warn_if_zero_is_unclear(location, name, array)
+    warn_if_zero_is_unclear(location, name, array, by_xarray=by_xarray)
     axes = _axes(name, array)
     return StoredArray(location, array.metadata, axes, ours=False, allow_missing=allow_missing, coding=coding)
 

@@ -1,4 +1,4 @@
-"""In another program's store, one array never decides how another is read, and an error tells what is really wrong."""
+"""In another program's store, an unused array never decides how another is read, and an error tells what is really wrong."""
 
 import json
 import shutil
@@ -13,6 +13,7 @@ from numcodecs.registry import codec_registry
 
 from riskscale import TBT, InputError, apply_tbt, import_data, run_audit, verify
 from riskscale.data.inputs import open_input
+from tests.oracles import scores_dataset
 
 QUICK = {"sizes": [10], "ranks": [1], "target_rates": []}
 BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -49,6 +50,21 @@ def test_a_null_fill_value_elsewhere_leaves_zero_scores_alone(attributes, scores
     np.testing.assert_array_equal(scores_of(store), scores["scores"])
     import_data(store, tmp_path / "imported")
     np.testing.assert_array_equal(scores_of(tmp_path / "imported"), scores["scores"])
+
+
+@pytest.mark.parametrize("without_fill", ["probe_subject", "gallery_subject"])
+def test_so_does_one_on_the_ids_of_one_side(without_fill, scores, write_zarr):
+    store = write_zarr(scores, "v2")
+    edit_metadata(store / without_fill, {"fill_value": None})
+    np.testing.assert_array_equal(scores_of(store), scores["scores"])
+
+
+def test_zero_stays_missing_in_a_matrix_that_xarray_wrote(tmp_path, caplog):
+    values = np.array([[5, np.nan], [2, 1]])
+    encoding = {"scores": {"dtype": "u1", "_FillValue": 0}}
+    scores_dataset(values, [0, 1], ["0", "1"]).to_zarr(tmp_path / "a.zarr", zarr_format=2, encoding=encoding)
+    np.testing.assert_array_equal(scores_of(tmp_path / "a.zarr"), values)
+    assert "read as missing" in caplog.text
 
 
 def test_a_packed_array_says_for_itself_that_zero_is_missing(tmp_path):
