@@ -1,4 +1,4 @@
-"""In another program's store, an unused array never decides how another is read, and an error tells what is really wrong."""
+"""In another program's store, an unused array never decides how another is read, and errors name the real fault."""
 
 import json
 import shutil
