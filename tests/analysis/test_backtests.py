@@ -111,6 +111,14 @@ def test_an_open_set_backtest_needs_three_alarms_and_a_threshold_that_parts_them
     assert [[test.fpir for test in tied.of_open_set(alarms / 48)] for alarms in (6.5, 7.5)] == [[], [7 / 48]]
 
 
+def test_a_search_that_lists_no_tester_raises_no_alarm_in_a_backtest():
+    summary = summary_of(*normal_scores(50, 500))
+    best_score = summary.best_score.copy()
+    best_score[:10] = np.nan
+    [test] = Backtests(ProbeSet.of(replace(summary, best_score=best_score))).of_open_set(0.1)
+    assert (test.threshold, test.fpir) == (np.sort(best_score[10:, 0])[-5], 0.1)
+
+
 def test_a_gallery_without_labels_is_backtested_on_tenths_for_fpir_alone():
     summary = summary_of(*normal_scores(30, 5000))
     probes = ProbeSet.of(replace(summary, set_aside=np.zeros((30, 32), bool)))
