@@ -22,7 +22,7 @@ from riskscale.data.schema import Input
 from riskscale.data.stores import read_mark
 from riskscale.errors import InputError, Notice
 from riskscale.neighbours import levels
-from riskscale.neighbours.chance import by_chance, least_likely, least_set_aside
+from riskscale.neighbours.chance import by_chance, least_likely, least_set_aside, within_found
 from riskscale.neighbours.pairs import Found, find_pairs
 from riskscale.neighbours.records import NEIGHBOURS, Records, records_of
 from riskscale.neighbours.review import group_numbers
@@ -118,7 +118,7 @@ def _search(data: Input, folder: AuditFolder, options: DuplicatesOptions) -> Res
             repair(client, scratch)
             found, was_updated = attempt()
         check_unchanged(data, scratch)
-        chance = by_chance(found.sample, found.comparable)
+        chance = within_found(found.reaching, by_chance(found.sample, found.comparable))
         table, listing = _listing(records, found, chance, settings.sign, bool(old))
         groupings = [_grouping(records, found, names) for names in by]
         notices = (*_notices(listing, chance), *_idle_options(options, listing, groupings, old, was_updated))
@@ -245,9 +245,8 @@ def _notices(listing: DuplicateSearch, chance: np.ndarray) -> Iterator[Notice]:
     yield Notice(
         "duplicates-raise-fpir",
         "A record that matches its own duplicate counts here as a false alarm, so FPIR is overstated. It is also given "
-        f"with the {listing.crowded:,} crowded records set aside, and those of the {listing.likely_pairs:,} likely "
-        "pairs that are more probably duplicates than chance. That figure is too low if those pairs are different "
-        "people who are very alike, so review some of them before you rely on it.",
+        "with the likely duplicates and any crowded records set aside. That figure is too low if those pairs are "
+        "different people who are very alike, so review some of them before you rely on it.",
     )
     if listing.not_comparable:
         message = f"{listing.not_comparable:,} records are not finite or, under cosine, are zero. See unusual.csv."

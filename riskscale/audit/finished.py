@@ -179,4 +179,4 @@ def _draw(figure: str, data: Comparison | History, target: Location | None) -> N
     if target:
         from riskscale.report import figures, style
 
-        target.write(style.render(getattr(figures, figure), data, "png"))
+        target.write(style.render(getattr(figures, figure), data, "png", left=1.1))  # Room for ticks like 99.975%.

@@ -62,6 +62,17 @@ def _first_pairs(height: np.ndarray) -> np.ndarray:
     return reaching / np.mean(spacings <= widest)
 
 
+def within_found(found: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """Lower an estimate of chance pairs to what the pairs that were found leave room for.
+
+    The estimate errs on the high side, most of all in many dimensions. But the duplicates that reach a level reach every
+    lower one too, so chance can have given only the rest.
+    """
+    excess = np.maximum(found - chance, 0)
+    duplicates = np.maximum.accumulate(excess[::-1])[::-1]
+    return found - duplicates
+
+
 def least_likely(found: np.ndarray, chance: np.ndarray) -> int:
     """The level of the weakest likely duplicate, given how many pairs reach each level. Copies are always likely."""
     has_pairs = np.diff(found, append=0) < 0

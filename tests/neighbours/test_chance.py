@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from riskscale.neighbours import levels
-from riskscale.neighbours.chance import by_chance, least_likely, least_set_aside
+from riskscale.neighbours.chance import by_chance, least_likely, least_set_aside, within_found
 from riskscale.neighbours.pairs import Sampled
 
 SPACING = 0.1
@@ -101,6 +101,13 @@ def counts(*level_and_count):
     for level, count in level_and_count:
         total[: level + 1] += count
     return total
+
+
+def test_chance_gives_no_more_than_the_pairs_that_are_not_already_duplicates():
+    found = counts((10, 100), (20, 5), (30, 20), (40, 1))
+    estimate = counts((10, 30), (20, 40), (30, 1), (40, 2))
+    assert within_found(found, estimate)[[40, 30, 20, 10]].tolist() == [1, 3, 26 - 18, 73]
+    assert np.isnan(within_found(found, np.full(len(found), np.nan))).all()
 
 
 @pytest.mark.parametrize(("chance_at_20", "least"), [(2, 20), (2.01, 30)])

@@ -48,6 +48,14 @@ def test_a_clean_gallery_has_almost_no_likely_pairs(tmp_path, metric):
     assert not codes(result) & {"crowded-records", "more-duplicates", "no-chance-estimate"}
 
 
+def test_by_chance_keeps_step_with_the_false_pairs_in_many_dimensions(tmp_path):
+    vectors, person = enrolled([2] * 20, 3000, 0.3)
+    find_duplicates(vectors, tmp_path, **QUICK)
+    false_so_far = np.cumsum(~true_pairs(tmp_path, person))[:120]
+    by_chance = [float(row["by_chance"]) for row in rows_of(tmp_path)[:120]]
+    assert false_so_far[-1] == 100 and by_chance == pytest.approx(false_so_far, rel=0.1, abs=2)
+
+
 def test_long_vectors_that_fill_every_list_do_not_make_the_other_pairs_likely(tmp_path):
     vectors = 3 + gallery(1000)
     vectors[:11] *= 2
