@@ -65,8 +65,8 @@ def _first_pairs(height: np.ndarray) -> np.ndarray:
 def within_found(found: np.ndarray, chance: np.ndarray) -> np.ndarray:
     """Lower an estimate of chance pairs to what the pairs that were found leave room for.
 
-    The estimate errs on the high side, most of all in many dimensions. But the duplicates that reach a level reach every
-    lower one too, so chance can have given only the rest.
+    The estimate errs on the high side, most of all in many dimensions. But the duplicates that reach a level reach
+    every lower one too, so chance can have given only the rest.
     """
     excess = np.maximum(found - chance, 0)
     duplicates = np.maximum.accumulate(excess[::-1])[::-1]

@@ -135,8 +135,9 @@ def test_codes_count_as_missing(tmp_path, method, code):
     assert not clean.warnings
 
 
-def test_a_high_code_does_not_hide_a_subjects_other_templates(tmp_path, monkeypatch):
-    rng = np.random.default_rng(3)
+@pytest.mark.parametrize("seed", [3, 4, 5])
+def test_a_high_code_does_not_hide_a_subjects_other_templates(tmp_path, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
     subject = np.r_[np.arange(40), np.arange(30), np.arange(10)]
     distances = 20 + rng.normal(size=(40, 80)) - 3 * (np.arange(40)[:, None] == subject)
     distances[rng.random(distances.shape) < 0.03] = -1

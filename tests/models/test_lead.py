@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from riskscale.errors import CannotFitError
-from riskscale.models.lead import _pace, _rarity, lead
+from riskscale.models.lead import _pace, _rarity, _rarity_of_best, lead
 from riskscale.searches import NonMatches, Searches
 from tests.models.samples import best_of, histogram_of, lists_of, normal_population, normal_quantiles, searches_of
 
@@ -22,6 +22,14 @@ def test_rarity_is_how_few_of_all_the_non_matches_reach_a_score():
     most, least = _rarity(lists, np.array([np.inf, -np.inf]))
     assert 100 < most < np.inf
     assert least == pytest.approx(-math.log(20_000), abs=0.01)
+
+
+def test_an_empty_place_in_a_list_is_as_common_as_a_score_can_be():
+    scores = np.random.default_rng(0).permutation(normal_quantiles(20_000)).reshape(20, 1000)
+    best = best_of(scores, 20)
+    best[0, -1] = np.nan
+    lists = NonMatches(best, np.full(20, 1000), histogram_of(scores, np.linspace(-3, 3, 601)))
+    assert _rarity_of_best(lists, 1, 20)[0, -1] == pytest.approx(-math.log(20_000), abs=0.01)
 
 
 def plain_pace(searches, step=1):
