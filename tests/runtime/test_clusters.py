@@ -35,7 +35,8 @@ def test_tls(people, expected, riskscale, start, tmp_path):
         assert "TLS flags" in riskscale(*verify, plain, *cluster.tls_flags).error(2)
         assert "Cannot reach the scheduler" in riskscale(*verify, plain).error(1)
         (junk := tmp_path / "junk.pem").write_text("junk", "ascii")
-        assert "TLS flags" in riskscale(*verify, *cluster.flags[1:], "--tls-cert", junk).error(2)
+        with_junk_cert = [junk if flag == cert else flag for flag in cluster.tls_flags]
+        assert "TLS flags" in riskscale(*verify, cluster.address, *with_junk_cert).error(2)
         stranger = DaskCluster(tmp_path / "stranger", tls=True, extra_environment=None)
         outcome = riskscale("verify", people, "--scheduler", cluster.address, *stranger.tls_flags)
         assert "TLS flags" in outcome.error(2)
