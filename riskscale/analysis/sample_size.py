@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 
 from scipy.special import betaincinv, ndtri
 
@@ -46,9 +47,20 @@ def sample_size(options: SampleSizeOptions) -> SampleSize:
         errors = expected + ndtri(0.8) * math.sqrt(expected * (1 - expected) / searches)
         return (wilson(min(1.0, errors), searches).high or 0) <= limit
 
-    searches, for_gate = (1 + bisect_left(range(1, _MOST), True, key=enough) for enough in (shows, passes))
+    searches, for_gate = _fewest(shows), _fewest(passes)
     if max(searches, for_gate) == _MOST:
         raise InputError(
             f"Showing that would take over {_MOST:,} searches. Raise the rate to be shown, or lower --expected."
         )
     return SampleSize(searches, searches, max(searches, for_gate))
+
+
+def _fewest(is_enough: Callable[[int], bool]) -> int:
+    """The fewest searches that are enough, or ``_MOST`` if no smaller number is.
+
+    It works up from small numbers, because some versions of SciPy give NaN for the quantiles of very large ones.
+    """
+    ceiling = 1
+    while ceiling < _MOST and not is_enough(ceiling):
+        ceiling = min(2 * ceiling, _MOST)
+    return 1 + bisect_left(range(1, ceiling), True, key=is_enough)

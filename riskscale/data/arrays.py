@@ -16,9 +16,9 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
+import numcodecs.errors
 import numpy as np
 import zarr
-from numcodecs.errors import UnknownCodecError
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import StorePath
 
@@ -34,6 +34,8 @@ CHUNK_BYTES = 4 << 20
 # Left to itself, Zarr skips a chunk that holds only the fill value, and it would look lost.
 _CONFIG: Any = {"write_empty_chunks": True}
 _NOT_CORRUPTION = (InputError, ConnectionError, PermissionError, MemoryError)
+# Which of these is raised depends on the version of Zarr.
+_MISSING_CODEC = (numcodecs.errors.UnknownCodecError, zarr.errors.UnknownCodecError, ImportError)
 
 
 class _FilledError(Exception):
@@ -160,7 +162,7 @@ class StoredArray:
             return self._decode(stored, points=points)
         except _NOT_CORRUPTION:
             raise
-        except (UnknownCodecError, ImportError) as error:  # Zarr looks for some codecs only when it needs them.
+        except _MISSING_CODEC as error:  # Zarr looks for some codecs only when it needs them.
             raise InputError(undecodable(self.location, error)) from None
         except Exception:  # Each codec has errors of its own, and none of them names the chunk.
             self._name_corrupt_chunk(stored)

@@ -55,7 +55,7 @@ class _Zarr3Array:
 
 def damaged_metadata(location: Location) -> AbstractContextManager[None]:
     """Report the errors of parsing JSON, or of finding a required field in it, as damage."""
-    errors = (ValueError, KeyError, TypeError, AttributeError)
+    errors = (ValueError, KeyError, TypeError, AttributeError, msgspec.ValidationError)
     return reporting_damage(errors, f"The metadata of {location} is damaged", "Restore it.")
 
 
