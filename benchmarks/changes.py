@@ -14,9 +14,9 @@ from riskscale import run_audit
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.changes import difference
 from riskscale.analysis.probes import ProbeSet
-from riskscale.data.simulate import Population
+from riskscale.commands.simulate import Population
+from riskscale.models.searches import hits
 from riskscale.runtime.cluster import connect
-from riskscale.searches import hits
 
 OWNERS, TESTERS, TRIALS = 5000, 5000, 1000
 

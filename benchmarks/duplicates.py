@@ -19,7 +19,7 @@ from benchmarks import peers
 from benchmarks.harness import Run, hardware, print_table, python, quickest, riskscale
 from benchmarks.public import DATA, path_of
 from riskscale import find_duplicates
-from riskscale.data.simulate import Population
+from riskscale.commands.simulate import Population
 from riskscale.options.audit import METRICS
 
 

@@ -13,13 +13,13 @@ from benchmarks.harness import print_table
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.intervals import Estimate
 from riskscale.analysis.probes import ProbeSet
-from riskscale.data.inputs import open_input
+from riskscale.inputs.in_place import open_input
 from riskscale.models import MODELS
 from riskscale.runtime.cluster import connect
-from riskscale.runtime.location import Location
 from riskscale.scan.graph import scan
 from riskscale.scan.index import build_index
 from riskscale.scan.plan import scan_settings
+from riskscale.storage.location import Location
 
 POPULATION_SEED = 11
 NAMES = [name for name in MODELS if name not in ("exact", "grother-phillips")]

@@ -14,7 +14,7 @@ from riskscale import predict, run_audit
 from riskscale.analysis.base import Analysis, Grouping
 from riskscale.analysis.gates import gates
 from riskscale.analysis.probes import ProbeSet
-from riskscale.data.simulate import Population
+from riskscale.commands.simulate import Population
 from riskscale.options.audit import Questions
 from riskscale.options.gates import Gates
 from riskscale.runtime.cluster import connect

@@ -7,16 +7,16 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 from benchmarks.harness import print_table
-from riskscale.audit.cost import product_seconds
-from riskscale.data.arrays import planned_array
+from riskscale.commands.plan import product_seconds
 from riskscale.runtime import tasks
-from riskscale.runtime.location import Location
 from riskscale.runtime.pieces import Site
 from riskscale.scan import parts
 from riskscale.scan.gallery import Gallery
 from riskscale.scan.kernels.vectors import COSINE
 from riskscale.scan.plan import plan_tasks
 from riskscale.scan.sources.embeddings import Embeddings
+from riskscale.storage.arrays import planned_array
+from riskscale.storage.location import Location
 
 PROBES, SUBJECTS, DIM, WORKERS = 100_000, 10**9, 128, 1000
 

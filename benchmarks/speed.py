@@ -24,7 +24,7 @@ import zarr
 
 from benchmarks import peers, scale_out
 from benchmarks.harness import Run, hardware, measure, print_table, python, quickest, riskscale
-from riskscale.runtime.location import Location
+from riskscale.storage.location import Location
 from tests.services import minio
 
 PROBES, FIRST_RELEASE = 10_000, "c8855ab"

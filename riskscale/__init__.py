@@ -12,15 +12,15 @@ from riskscale.version import __version__
 if TYPE_CHECKING:
     from riskscale import plots
     from riskscale.analysis.sample_size import sample_size
-    from riskscale.audit.cost import plan
-    from riskscale.audit.demo import demo
-    from riskscale.audit.duplicates import find_duplicates
-    from riskscale.audit.finished import build_report, compare, history, predict, read_result
-    from riskscale.audit.run import run_audit
-    from riskscale.data.importing.importer import import_data
-    from riskscale.data.simulate import simulate
-    from riskscale.data.verification import verify
+    from riskscale.commands.audit import run_audit
+    from riskscale.commands.demo import demo
+    from riskscale.commands.duplicates import find_duplicates
+    from riskscale.commands.finished import build_report, compare, history, predict, read_result
+    from riskscale.commands.plan import plan
+    from riskscale.commands.simulate import simulate
+    from riskscale.commands.verify import verify
     from riskscale.fusion.job import fuse
+    from riskscale.importing.importer import import_data
     from riskscale.result import Result
     from riskscale.tbt.estimator import TBT
     from riskscale.tbt.evaluation import evaluate_tbt
@@ -28,14 +28,14 @@ if TYPE_CHECKING:
 
 _NAMES_IN = {
     "analysis.sample_size": ["sample_size"],
-    "audit.cost": ["plan"],
-    "audit.finished": ["build_report", "compare", "history", "predict", "read_result"],
-    "audit.demo": ["demo"],
-    "audit.duplicates": ["find_duplicates"],
-    "audit.run": ["run_audit"],
-    "data.importing.importer": ["import_data"],
-    "data.simulate": ["simulate"],
-    "data.verification": ["verify"],
+    "commands.plan": ["plan"],
+    "commands.finished": ["build_report", "compare", "history", "predict", "read_result"],
+    "commands.demo": ["demo"],
+    "commands.duplicates": ["find_duplicates"],
+    "commands.audit": ["run_audit"],
+    "importing.importer": ["import_data"],
+    "commands.simulate": ["simulate"],
+    "commands.verify": ["verify"],
     "fusion.job": ["fuse"],
     "result": ["Result"],
     "tbt.estimator": ["TBT"],

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from riskscale import tables
 from riskscale.errors import InputError, Notice, whole_number
-from riskscale.frames import data_frame, list_path
 from riskscale.options.gates import MAX_RANK, MAX_SIZE
+from riskscale.text import tables
+from riskscale.text.frames import data_frame, list_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -453,6 +453,11 @@ class Result(Forecasts):
     def passed(self) -> bool:
         """Whether every gate was passed."""
         return all(verdict.passed for verdict in self.gates)
+
+    @property
+    def has_mates(self) -> bool:
+        """False for a search for duplicates, which has no labels, and so no figure that needs mates."""
+        return self.duplicates is None
 
     def _with_whole_list(self, path: str) -> "Result":
         source = vars(self).get("_source")

@@ -9,10 +9,11 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from riskscale.data.stores import StoreWriter, open_store
+from riskscale.direction import Direction
 from riskscale.errors import InputError, Notice
-from riskscale.runtime.location import Location
-from riskscale.searches import Histogram
+from riskscale.models.searches import Histogram
+from riskscale.storage.location import Location
+from riskscale.storage.stores import StoreWriter, open_store
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class ScanSettings:
     thresholds: tuple[float, ...]  # In the user's units.
     seed: int
     cohort: str | None = None  # The fingerprint of the cohort, if scores are normalised.
+
+    @property
+    def direction(self) -> Direction:
+        return Direction(self.higher_is_better)
 
     @property
     def sign(self) -> int:

@@ -1,5 +1,8 @@
 import logging
 import os
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +10,9 @@ import pytest
 import zarr
 from hypothesis import HealthCheck, settings
 
-from riskscale.data.schema import VARIABLES
 from riskscale.report import page, style
 from riskscale.runtime.cluster import connect
+from riskscale.storage.variables import VARIABLES
 
 TESTS_OF_FIGURES = ("tests/report/", "test_awkward_inputs", "_reported")
 SYSTEM_TESTS = ("tests/deploy/", "tests/runtime/", "tests/test_install.py")
@@ -93,3 +96,12 @@ def write_zarr(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The address at which a web server has the test's folder."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

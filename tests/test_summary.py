@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from riskscale.errors import InputError
-from riskscale.runtime.location import Location
+from riskscale.storage.location import Location
 from riskscale.summary import ScanSummary
 from tests.oracles import scores_dataset
 from tests.scan.test_counts import scanned

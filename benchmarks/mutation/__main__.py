@@ -20,7 +20,7 @@ from benchmarks.mutation.trial import Outcome, Trial
 ROOT = Path(__file__).parents[2]
 PACKAGES = ["analysis", "models", "neighbours", "fusion"]
 # Never tests/released: a pinned output notices any change, right or wrong.
-JUDGES = [*(f"tests/{package}" for package in PACKAGES), "tests/test_searches.py"]
+JUDGES = [f"tests/{package}" for package in PACKAGES]
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -11,8 +11,8 @@ from riskscale.analysis.estimator import rate_of
 from riskscale.analysis.intervals import probit
 from riskscale.analysis.probes import ProbeSet
 from riskscale.models.pooled_tail import PooledTail
+from riskscale.models.searches import Histogram, NonMatches, Searches
 from riskscale.result import Backtest, OpenSetBacktest
-from riskscale.searches import Histogram, NonMatches, Searches
 from riskscale.summary import DRAWS
 
 LEAST_TESTERS = 50

@@ -1,11 +1,9 @@
-"""What every question is given, and how the answers are gathered into a result."""
+"""What every question is given."""
 
-import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
-from importlib import import_module
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,18 +12,11 @@ from riskscale.analysis.estimator import Estimator, Trials
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.thresholds import USUAL_FPIRS, OpenSet
 from riskscale.models import ALWAYS
+from riskscale.models.searches import Memoised
 from riskscale.options.audit import Questions
 from riskscale.options.gates import Gates
-from riskscale.searches import Memoised
 
 T = TypeVar("T")
-_QUESTIONS: dict[str, Callable[["Analysis"], Any]] = {}
-
-
-def question(function: Callable[["Analysis"], T]) -> Callable[["Analysis"], T]:
-    """Mark the function that works out the field of the result with the same name."""
-    _QUESTIONS[function.__name__] = function
-    return function
 
 
 def without_mates(answer: Any) -> Callable[[Callable[["Analysis"], T]], Callable[["Analysis"], T]]:
@@ -59,13 +50,6 @@ class Analysis(Memoised):
     earlier: Sequence[tuple[str, Callable[[], "Analysis | None"]]] = ()
     whole: "Analysis | None" = None  # If these probes are one group of an audit: the audit, whose backtests then serve.
     transform: str | None = None  # The digest of the model that the samples went through.
-
-    def answers(self, kind: type[T], **others: Any) -> T:
-        """``Forecasts`` or a whole ``Result``, with ``others`` for the fields that are not questions."""
-        for module in pkgutil.iter_modules(import_module(__package__).__path__):
-            import_module(f"{__package__}.{module.name}")
-        names = [name for name in get_type_hints(kind) if name in _QUESTIONS]
-        return kind(**{name: self.once(_QUESTIONS[name]) for name in names}, **others)
 
     @property
     def sizes(self) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from itertools import product
 
-from riskscale.analysis.base import Analysis, question, without_mates
+from riskscale.analysis.base import Analysis, without_mates
 from riskscale.analysis.estimator import Estimator
 from riskscale.analysis.thresholds import OpenSet
 from riskscale.options.gates import MAX_SIZE
@@ -14,7 +14,6 @@ from riskscale.result import Capacity, OpenSetCapacity
 _SIZES = [*range(2, 100), *(digits * 10**power for power in range(10) for digits in range(100, 1000)), MAX_SIZE]
 
 
-@question
 @without_mates(())
 def capacities(analysis: Analysis) -> tuple[Capacity, ...]:
     cases = product(analysis.asked.ranks, analysis.asked.target_rates)
@@ -48,7 +47,6 @@ def _capacity(estimator: Estimator, target: float, rank: int) -> Capacity | None
     )
 
 
-@question
 @without_mates(())
 def open_set_capacities(analysis: Analysis) -> tuple[OpenSetCapacity, ...]:
     """At rank 1. A size whose FNIR is not known does not count as meeting the target."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from riskscale.analysis.backtests import LEAST_TESTERS, Backtests
-from riskscale.analysis.base import Analysis, question
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.confusers import searchable
 from riskscale.analysis.estimator import fitted
 from riskscale.analysis.open_set import open_set, open_set_backtests, operating_points
@@ -13,17 +13,16 @@ from riskscale.analysis.sense import checks_of_sense
 from riskscale.analysis.unanswered import unanswered
 from riskscale.errors import CannotFitError, Notice
 from riskscale.models.recommended import ENOUGH_MISSES, Recommended
+from riskscale.models.searches import Searches
 from riskscale.models.tail import LEAST_DEPTH, lists_suffice
 from riskscale.options.audit import AuditOptions
-from riskscale.searches import Searches
-from riskscale.wording import percent
+from riskscale.text.wording import percent
 
 _LEAST_R2 = 0.9
 _MOST_BIAS = 0.03
 _MOST_SPREAD, _MOST_RATIO = 0.15, 4
 
 
-@question
 def warnings(analysis: Analysis) -> tuple[Notice, ...]:
     if not analysis.probes.has_mates:
         return (*analysis.probes.summary.notices, *_about_thresholds(analysis), *unanswered(analysis))

@@ -17,11 +17,11 @@ from riskscale.analysis.false_alarms import FalseAlarms
 from riskscale.analysis.intervals import Z95, Estimate
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.thresholds import OpenSet
-from riskscale.data import ids
 from riskscale.errors import InputError, Notice
+from riskscale.inputs import ids
 from riskscale.options.audit import CompareOptions
 from riskscale.result import Comparison, Crossing, Difference
-from riskscale.wording import score
+from riskscale.text.wording import score
 
 _MOST_SHARED = 0.9  # The highest correlation that the errors of two forecasts are taken to have.
 

@@ -7,18 +7,17 @@ from itertools import product
 
 import numpy as np
 
-from riskscale.analysis.base import Analysis, Grouping, question
+from riskscale.analysis.base import Analysis, Grouping
 from riskscale.analysis.intervals import Estimate, ratio_limits, trials_behind, wilson
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.thresholds import OpenSet
 from riskscale.result import Cohorts, Disparity, FalseCandidates, Group, OpenSetRates, Prediction
-from riskscale.wording import FIGURES
+from riskscale.text.wording import FIGURES
 
 LEAST_OWNERS = 30
 _USUAL_FPIR = 0.01
 
 
-@question
 def cohorts(analysis: Analysis) -> tuple[Cohorts, ...]:
     return tuple(_by(analysis, grouping) for grouping in analysis.groupings)
 

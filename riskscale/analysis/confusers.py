@@ -6,8 +6,8 @@ import numpy as np
 
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.probes import ProbeSet
+from riskscale.models.searches import NonMatches
 from riskscale.result import Duplicate
-from riskscale.searches import NonMatches
 
 NEAREST = 3
 

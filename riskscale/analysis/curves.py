@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from riskscale.analysis.base import Analysis, question
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.estimator import Estimator
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.thresholds import OpenSet
@@ -26,7 +26,6 @@ def scaling(estimator: Estimator, sizes: list[int]) -> tuple[Prediction, ...]:
     return tuple(estimator.prediction("recommended", size, 1) for size in sizes)
 
 
-@question
 def curves(analysis: Analysis) -> Curves:
     probes, summary = analysis.probes, analysis.probes.summary
     sizes = curve_sizes(probes.size, max(analysis.sizes))

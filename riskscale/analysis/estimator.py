@@ -18,8 +18,8 @@ from riskscale.analysis.intervals import (
 from riskscale.errors import CannotFitError
 from riskscale.models import MODELS
 from riskscale.models.recommended import Recommended
+from riskscale.models.searches import Forecast, Memoised, Searches
 from riskscale.result import Prediction
-from riskscale.searches import Forecast, Memoised, Searches
 
 _REPLICATES = 32
 _RESAMPLED_PROBES, _LEAST_OWNERS = 5000, 250

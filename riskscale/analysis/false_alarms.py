@@ -16,7 +16,7 @@ from scipy.special import gammaincinv
 from riskscale.analysis.intervals import Z95, Estimate, never_falling, precision, wilson
 from riskscale.analysis.probes import ProbeSet
 from riskscale.models.pooled_tail import PooledTail
-from riskscale.searches import Memoised, NonMatches, hits
+from riskscale.models.searches import Memoised, NonMatches, hits
 from riskscale.summary import levels_of
 
 _CANDIDATE_PROBES = 20_000

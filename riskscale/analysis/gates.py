@@ -2,19 +2,18 @@
 
 from typing import Any
 
-from riskscale.analysis.base import Analysis, question
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.changes import difference, not_compared, open_set_differences
 from riskscale.analysis.cohorts import cohorts
 from riskscale.analysis.common_ground import CommonGround, Outline, Scale
 from riskscale.errors import Notice
 from riskscale.options.gates import GreatestFnir, GreatestFpir, LeastRate
 from riskscale.result import Cohorts, Difference, Verdict
-from riskscale.wording import FIGURES, change_in_points, figure_of, score, span
+from riskscale.text.wording import FIGURES, change_in_points, figure_of, score, span
 
 _CHANCE_OF_RANK_1, _CHANCE_OF_OPEN_SET = 0.025, 0.01  # How often an unchanged system may fail no_drop, by each.
 
 
-@question
 def gates(analysis: Analysis) -> tuple[Verdict, ...]:
     asked = analysis.gates
     verdicts = [_least_rate(analysis, gate) for gate in asked.least_rate]

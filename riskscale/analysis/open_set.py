@@ -2,12 +2,11 @@
 
 from itertools import product
 
-from riskscale.analysis.base import Analysis, question
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.thresholds import OpenSet
 from riskscale.result import OpenSetBacktest, OpenSetRates, OperatingPoint
 
 
-@question
 def open_set(analysis: Analysis) -> tuple[OpenSetRates, ...]:
     sign, asked = analysis.probes.summary.settings.sign, analysis.asked
     return tuple(
@@ -17,12 +16,10 @@ def open_set(analysis: Analysis) -> tuple[OpenSetRates, ...]:
     )
 
 
-@question
 def operating_points(analysis: Analysis) -> tuple[OperatingPoint, ...]:
     cases = product(analysis.target_fpirs, analysis.sizes, analysis.asked.ranks)
     return tuple(analysis.open_set.once(OpenSet.operating_point, *case) for case in cases)
 
 
-@question
 def open_set_backtests(analysis: Analysis) -> tuple[OpenSetBacktest, ...]:
     return tuple(test for target in analysis.target_fpirs for test in analysis.backtests.of_open_set(target))

@@ -4,17 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from riskscale.analysis.base import Analysis, question, without_mates
+from riskscale.analysis.base import Analysis, without_mates
 from riskscale.analysis.confusers import nearest_confusers, suspected_duplicates
 from riskscale.result import AtRisk, Confuser, OwnerAtRisk
-from riskscale.spreadsheets import as_csv
+from riskscale.text.spreadsheets import as_csv
 
 _LISTED = 20  # Owners and confusers in result.json, which must stay small.
 _LISTED_DUPLICATES = 100
 _SHUFFLES, _SHUFFLED_PROBES = 499, 20_000
 
 
-@question
 @without_mates(AtRisk((), (), (), 0))
 def at_risk(analysis: Analysis) -> AtRisk:
     return _lists(analysis, _LISTED, _LISTED_DUPLICATES)

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from riskscale.analysis.strangers import Gap, gap_to_strangers
 from riskscale.errors import InputError, Notice
+from riskscale.models.searches import NonMatches, Searches
 from riskscale.result import Counts
-from riskscale.searches import NonMatches, Searches
 from riskscale.summary import ScanSummary
-from riskscale.wording import percent
+from riskscale.text.wording import percent
 
 _FEW = 0.05  # At most this share of the probes is left out for having far fewer testers than the rest.
 _NAMED = 3  # The most probes that a warning names.

@@ -8,22 +8,20 @@ from itertools import product
 
 import numpy as np
 
-from riskscale.analysis.base import Analysis, question, without_mates
+from riskscale.analysis.base import Analysis, without_mates
 from riskscale.analysis.estimator import fitted
 from riskscale.models.beta import Beta
+from riskscale.models.searches import hits
 from riskscale.models.weibull import Weibull
 from riskscale.result import Backtest, BetaFit, CmcPoint, Counts, Fits, Measured, Prediction, WeibullFit
-from riskscale.searches import hits
 
 _CMC_RANKS = 100
 
 
-@question
 def counts(analysis: Analysis) -> Counts:
     return analysis.probes.counts()
 
 
-@question
 @without_mates(Measured((), None))
 def measured(analysis: Analysis) -> Measured:
     """The rate at each rank (the CMC) and the equal error rate, as counted in the audited gallery."""
@@ -48,7 +46,6 @@ def _cmc_point(analysis: Analysis, rank: int) -> CmcPoint:
     return CmcPoint(rank, rate, rate_if_beaten_by(at.above), max(0.0, rate_if_beaten_by(at.above + at.tied)), low, high)
 
 
-@question
 @without_mates(Fits(None, None))
 def fits(analysis: Analysis) -> Fits:
     """The parameters of the two published models of risk. Weibull's scale is capped where a float would overflow."""
@@ -59,7 +56,6 @@ def fits(analysis: Analysis) -> Fits:
     )
 
 
-@question
 def predictions(analysis: Analysis) -> tuple[Prediction, ...]:
     return tuple(
         analysis.estimator.prediction(name, size, rank)
@@ -68,6 +64,5 @@ def predictions(analysis: Analysis) -> tuple[Prediction, ...]:
     )
 
 
-@question
 def backtests(analysis: Analysis) -> tuple[Backtest, ...]:
     return tuple(test for name in analysis.models if name != "exact" for test in analysis.backtests.of(name))

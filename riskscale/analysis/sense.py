@@ -8,7 +8,7 @@ import numpy as np
 
 from riskscale.analysis.probes import ProbeSet
 from riskscale.errors import Notice
-from riskscale.wording import percent
+from riskscale.text.wording import percent
 
 _NEAR_CHANCE = 0.02  # However many probes show it, a mean risk this close to a half is no sign of a matcher.
 # The mean non-match is seldom further than this many times the best one from a perfect score, unless codes drag it.

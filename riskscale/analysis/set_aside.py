@@ -4,18 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from riskscale.analysis.base import Analysis, question
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.open_set import open_set, operating_points
 from riskscale.result import OpenSetRates, OperatingPoint
 
 
-@question
 def open_set_without_duplicates(analysis: Analysis) -> tuple[OpenSetRates, ...]:
     cleaned = analysis.once(_cleaned)
     return open_set(cleaned) if cleaned else ()
 
 
-@question
 def operating_points_without_duplicates(analysis: Analysis) -> tuple[OperatingPoint, ...]:
     cleaned = analysis.once(_cleaned)
     return operating_points(cleaned) if cleaned else ()

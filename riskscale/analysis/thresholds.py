@@ -17,8 +17,8 @@ from riskscale.analysis.intervals import Estimate, never_falling, wilson
 from riskscale.analysis.probes import ProbeSet
 from riskscale.models import binomial
 from riskscale.models.pooled_tail import PooledTail
+from riskscale.models.searches import Memoised
 from riskscale.result import OpenSetRates, OperatingPoint
-from riskscale.searches import Memoised
 
 _NOTHING = Estimate(None, None, None)
 USUAL_FPIRS = (0.1, 0.01, 0.003)

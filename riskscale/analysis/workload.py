@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaincinv
 
-from riskscale.analysis.base import Analysis, question
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.false_alarms import FalseAlarms
 from riskscale.result import Workload
 
 _SUMMED_SIZES = 48  # An enrolment of more people than this is summed between this many sizes.
 
 
-@question
 def workloads(analysis: Analysis) -> tuple[Workload, ...]:
     return tuple(row for size in analysis.sizes for job in _jobs(analysis, size) for row in _rows(analysis, size, *job))
 

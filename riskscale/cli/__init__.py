@@ -18,7 +18,7 @@ from riskscale.cli.parser import parse
 from riskscale.cli.progress import show_progress
 from riskscale.errors import InputError
 from riskscale.options import flag_of
-from riskscale.tables import as_text
+from riskscale.text.tables import as_text
 
 log = logging.getLogger("riskscale")
 DONE, FAILED, BAD_INPUT, GATE_FAILED = 0, 1, 2, 3

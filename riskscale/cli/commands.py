@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from rich.filesize import decimal
 
-from riskscale import tables
 from riskscale.options.audit import (
     AuditOptions,
     CompareOptions,
@@ -21,8 +20,9 @@ from riskscale.options.audit import (
 from riskscale.options.data import ImportOptions, SimulateOptions, VerifyOptions
 from riskscale.options.fusion import FuseOptions
 from riskscale.options.tbt import ApplyOptions, EvaluateOptions, TrainOptions
-from riskscale.tables import Block, Table
-from riskscale.wording import percent
+from riskscale.text import tables
+from riskscale.text.tables import Block, Table
+from riskscale.text.wording import percent
 
 Show = Callable[[Any, Any], Iterator[Block]]
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riskscale.data.joined import as_labels, as_text_or_numbers
-from riskscale.data.schema import VARIABLES, Input, Undecodable, Variable
 from riskscale.errors import Notice
+from riskscale.inputs.joined import as_labels, as_text_or_numbers
+from riskscale.inputs.schema import Input
 from riskscale.scan.index import Index
 from riskscale.scan.selection import attributes
+from riskscale.storage.variables import VARIABLES, Undecodable, Variable
 
 _MIXED = "(mixed)"  # An audit's name for the group of a subject whose templates disagree.
 

@@ -13,13 +13,13 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import ndtri_exp
 
-from riskscale.data.schema import Input
 from riskscale.errors import InputError, Notice
 from riskscale.fusion.codes import Limits
 from riskscale.fusion.mapping import Matcher, tail_values
 from riskscale.fusion.matchers import may_be
 from riskscale.fusion.record import Fusion
 from riskscale.fusion.sampling import Sample
+from riskscale.inputs.schema import Input
 
 # An input is refused beyond either of these, once chance is allowed for. There, its *misfit* is 1.
 _MOST_SHIFT = 1.0

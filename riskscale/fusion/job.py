@@ -10,11 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from distributed import Client
 
-from riskscale.data import ids
-from riskscale.data.importing.direct import opened_input
-from riskscale.data.inputs import locations
-from riskscale.data.schema import Input
-from riskscale.data.stores import StoreWriter, replacing_store
 from riskscale.errors import Notice
 from riskscale.fusion.attributes import Attribute, carried
 from riskscale.fusion.blocks import blocks_of
@@ -26,14 +21,19 @@ from riskscale.fusion.matchers import directions_for_import, idle_options, match
 from riskscale.fusion.record import ATTRIBUTE, Fusion, recorded
 from riskscale.fusion.sampling import chosen, folds, no_better_than_chance, sampled, weights_by_fold
 from riskscale.fusion.writing import code_notices, write_scores
+from riskscale.inputs import ids
+from riskscale.inputs.door import opened_input
+from riskscale.inputs.in_place import locations
+from riskscale.inputs.schema import Input
 from riskscale.options import takes
 from riskscale.options.fusion import FuseOptions
-from riskscale.runtime.location import Location
 from riskscale.runtime.scratch import cluster_for
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.index import Index
 from riskscale.scan.plan import regroup, scan_settings, scanned_variables, tile_source
 from riskscale.scan.sources import TileSource
+from riskscale.storage.location import Location
+from riskscale.storage.stores import StoreWriter, replacing_store
 
 log = logging.getLogger("riskscale")
 

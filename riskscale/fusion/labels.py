@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from distributed import Client
 
-from riskscale.data import ids
-from riskscale.data.schema import Input, by_rows
 from riskscale.errors import InputError, Notice
 from riskscale.fusion.sampling import Sample
+from riskscale.inputs import ids
+from riskscale.inputs.schema import Input, by_rows
 from riskscale.options.audit import Selection
 from riskscale.options.fusion import FuseOptions
 from riskscale.runtime.tasks import run_all

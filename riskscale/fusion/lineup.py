@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskscale.data import ids
 from riskscale.errors import InputError
+from riskscale.inputs import ids
 from riskscale.scan.index import Index
 
 

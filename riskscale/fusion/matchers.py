@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from riskscale.data.schema import Input
 from riskscale.errors import InputError, Notice
 from riskscale.fusion.mapping import Matcher
 from riskscale.fusion.record import Fusion
+from riskscale.inputs.schema import Input
 from riskscale.options.fusion import FuseOptions
 from riskscale.scan.plan import scan_settings
 

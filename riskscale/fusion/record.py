@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from riskscale.data.stores import open_store
 from riskscale.errors import InputError, Notice
 from riskscale.fusion.mapping import Matcher
 from riskscale.options import PathLike
 from riskscale.result import Document
-from riskscale.runtime.location import Location
+from riskscale.storage.location import Location
+from riskscale.storage.stores import open_store
 
 ATTRIBUTE = "fusion"
 

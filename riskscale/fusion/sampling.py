@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from riskscale.data import ids
 from riskscale.errors import Notice
 from riskscale.fusion.blocks import Block
 from riskscale.fusion.codes import Limits, limits_of
 from riskscale.fusion.mapping import Matcher, fitted, in_order, logistic_weights
+from riskscale.inputs import ids
 from riskscale.scan.index import Index
 
 SAMPLED_PROBES = 2048

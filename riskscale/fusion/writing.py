@@ -7,8 +7,6 @@ from itertools import product
 import numpy as np
 from distributed import Client
 
-from riskscale.data.arrays import StoredArray, score_chunks, write_region
-from riskscale.data.stores import StoreWriter
 from riskscale.errors import Notice
 from riskscale.fusion.blocks import Block, blocks_of
 from riskscale.fusion.mapping import Matcher
@@ -16,6 +14,8 @@ from riskscale.fusion.record import Fusion
 from riskscale.runtime.tasks import run_all, run_tasks
 from riskscale.scan.index import Index
 from riskscale.scan.sources import TileSource
+from riskscale.storage.arrays import StoredArray, score_chunks, write_region
+from riskscale.storage.stores import StoreWriter
 
 _BATCH = 1024  # Blocks whose tasks the client holds at once.
 _DIMS = ("probe", "gallery")

@@ -12,10 +12,10 @@ from riskscale.models.latent import latent
 from riskscale.models.lead import lead
 from riskscale.models.probit import probit
 from riskscale.models.recommended import Recommended
+from riskscale.models.searches import Fit
 from riskscale.models.tail import tail
 from riskscale.models.wang_bhanu import wang_bhanu
 from riskscale.models.weibull import Weibull
-from riskscale.searches import Fit
 
 MODELS: dict[str, Fit] = {
     "recommended": Recommended.fit,

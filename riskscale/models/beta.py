@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betainc
 
 from riskscale.models.risk import regress
-from riskscale.searches import Searches
+from riskscale.models.searches import Searches
 
 
 def _cdf(risk: np.ndarray, log_alpha: float, log_beta: float) -> np.ndarray:

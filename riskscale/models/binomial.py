@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import betainc, log_ndtr, ndtr
 
-from riskscale.searches import Histogram, Searches
+from riskscale.models.searches import Histogram, Searches
 
 # Values of Φ⁻¹(1 − risk), on which models of its distribution are integrated.
 _GRID = np.linspace(-5, 9.5, 291)

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from riskscale.errors import CannotFitError
 from riskscale.models.binomial import Binomial, grid_hits, grid_shares, on_grid
-from riskscale.searches import Searches
+from riskscale.models.searches import Searches
 
 _BANDWIDTHS = (0.2, 0.4, 0.7, 1.0)
 

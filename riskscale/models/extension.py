@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from riskscale.errors import CannotFitError
-from riskscale.searches import Searches
+from riskscale.models.searches import Searches
 
 
 def recent_curve(searches: Searches) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

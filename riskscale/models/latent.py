@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from riskscale.models.binomial import Binomial, grid_hits, grid_shares, on_grid
 from riskscale.models.extension import recent_curve
 from riskscale.models.risk import least_squares
-from riskscale.searches import Searches
+from riskscale.models.searches import Searches
 
 MOST_STEPS = 700
 

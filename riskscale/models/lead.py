@@ -16,8 +16,8 @@ from scipy.special import ndtr
 from riskscale.errors import CannotFitError
 from riskscale.models.extension import Extension
 from riskscale.models.pooled_tail import PooledTail
+from riskscale.models.searches import NonMatches, Searches
 from riskscale.models.tail import LEAST_DEPTH, lists_suffice
-from riskscale.searches import NonMatches, Searches
 
 _LISTED_COUNT = 100  # Up to this count, the lists of best testers are finer than the histogram.
 _PACE_PROBES = 20_000

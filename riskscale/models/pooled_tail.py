@@ -17,7 +17,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from riskscale.searches import NonMatches
+from riskscale.models.searches import NonMatches
 
 _FITTED_SCORES = 200  # The best scores, through which the normal tail is drawn.
 _TRUSTED_COUNT = 20  # A count of this many scores weighs as much as the fitted tail.

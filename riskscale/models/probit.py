@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from riskscale.models.extension import Extension, recent_curve
-from riskscale.searches import Searches
+from riskscale.models.searches import Searches
 
 
 def probit(searches: Searches) -> Extension:

@@ -13,8 +13,8 @@ from riskscale.errors import CannotFitError
 from riskscale.models.extension import Extension
 from riskscale.models.latent import latent
 from riskscale.models.lead import lead
+from riskscale.models.searches import Fit, Searches
 from riskscale.models.tail import tail
-from riskscale.searches import Fit, Searches
 
 LEAD_WEIGHT = 0.64  # By least squares on real data. benchmarks/real.py fits it again, leaving out each set in turn.
 FEW_MISSES, ENOUGH_MISSES = 10, 20  # Between these, `latent` takes over from `tail`.

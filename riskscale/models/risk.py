@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from riskscale.errors import CannotFitError
-from riskscale.searches import Searches
+from riskscale.models.searches import Searches
 
 _MOST_POINTS = 4096
 _LEAST_GAIN = 2e-9  # Residuals are scaled to about 1, and a fit that is nearly exact could creep on for ever.

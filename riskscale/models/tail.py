@@ -10,7 +10,7 @@ from scipy.special import digamma, log_ndtr, ndtri_exp, polygamma
 
 from riskscale.errors import CannotFitError
 from riskscale.models.extension import Extension
-from riskscale.searches import NonMatches, Searches
+from riskscale.models.searches import NonMatches, Searches
 
 _NODES, _NODE_WEIGHTS = np.array([-(3**0.5), 0, 3**0.5]), np.array([1, 4, 1]) / 6  # Gauss–Hermite.
 _BINS_PER_NAT, _NATS = 50, 8

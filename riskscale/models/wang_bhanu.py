@@ -7,7 +7,7 @@ from scipy.special import ndtr
 
 from riskscale.errors import CannotFitError
 from riskscale.models.binomial import Binomial
-from riskscale.searches import NonMatches, Searches
+from riskscale.models.searches import NonMatches, Searches
 
 _MOST_COMPONENTS, _ROUNDS, _POINTS = 4, 40, 256
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from riskscale.models.risk import regress
-from riskscale.searches import Searches
+from riskscale.models.searches import Searches
 
 
 def _cdf(risk: Any, log_shape: float, intercept: float) -> Any:

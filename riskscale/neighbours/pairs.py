@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from distributed import Client
 
-from riskscale.data import ids
 from riskscale.errors import InputError
+from riskscale.inputs import ids
 from riskscale.neighbours import levels
 from riskscale.neighbours.cliques import NONE, Cliques, Graph, find_cliques
 from riskscale.neighbours.records import NEIGHBOURS, Records, gathered
 from riskscale.neighbours.search import FINAL
 from riskscale.runtime.tasks import run_all, run_tasks
 from riskscale.scan.kernels.vectors import COSINE, DOT, EUCLIDEAN
-from riskscale.spreadsheets import as_csv
+from riskscale.text.spreadsheets import as_csv
 
 SAMPLED_RECORDS = 100_000  # For error rates, and for the number of chance pairs.
 _NEXT = 10

@@ -21,19 +21,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from distributed import Client
 
-from riskscale.data import ids
-from riskscale.data.arrays import StoredArray
-from riskscale.data.joined import as_labels, as_text_or_numbers
-from riskscale.data.schema import Input
-from riskscale.data.stores import StoreWriter
 from riskscale.errors import InputError
-from riskscale.runtime.location import Location
+from riskscale.inputs import ids
+from riskscale.inputs.joined import as_labels, as_text_or_numbers
+from riskscale.inputs.schema import Input
 from riskscale.runtime.scratch import once
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.kernels.neighbours import Lists
 from riskscale.scan.kernels.vectors import norms
 from riskscale.scan.plan import tile_source
 from riskscale.scan.sources.embeddings import Embeddings
+from riskscale.storage.arrays import StoredArray
+from riskscale.storage.location import Location
+from riskscale.storage.stores import StoreWriter
 from riskscale.summary import ScanSettings
 
 NEIGHBOURS = 16

@@ -13,9 +13,9 @@ import numpy as np
 from distributed import Client
 
 from riskscale.neighbours.records import PLACES, Records, write_keys
-from riskscale.runtime.location import Location
 from riskscale.scan.kernels.neighbours import Lists, Side, insert, search_tiles
 from riskscale.scan.sources.embeddings import Embeddings
+from riskscale.storage.location import Location
 
 log = logging.getLogger("riskscale")
 FINAL = "final"  # The name of the last round.

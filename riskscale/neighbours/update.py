@@ -10,14 +10,14 @@ from itertools import product
 import numpy as np
 from distributed import Client
 
-from riskscale.data import ids
-from riskscale.data.arrays import StoredArray, write_region
-from riskscale.data.stores import StoreWriter, open_store
+from riskscale.inputs import ids
 from riskscale.neighbours.records import NEIGHBOURS, PLACES, Records, gathered, write_keys
 from riskscale.neighbours.search import FINAL, first_cutoffs, merge_round, save_found, side_of
-from riskscale.runtime.location import Location
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.kernels.neighbours import Lists, Side, insert, search_tiles
+from riskscale.storage.arrays import StoredArray, write_region
+from riskscale.storage.location import Location
+from riskscale.storage.stores import StoreWriter, open_store
 from riskscale.summary import ScanSettings
 
 log = logging.getLogger("riskscale")

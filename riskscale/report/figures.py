@@ -21,7 +21,7 @@ from riskscale.report.style import (
     tick_label,
 )
 from riskscale.result import Cohorts, Comparison, Curve, History, Prediction, Ranked, Result
-from riskscale.wording import figure_of
+from riskscale.text.wording import figure_of
 
 _LISTS = "Candidate lists do not give this."
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import jinja2
 
-from riskscale import tables, wording
 from riskscale.report import figures
 from riskscale.report.style import render
 from riskscale.result import Result
+from riskscale.text import tables, wording
 
 _HALF = (4.5, 3.2)
 

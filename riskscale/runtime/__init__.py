@@ -1,1 +1,1 @@
-"""Where a job runs and keeps its files: Dask clusters, tasks, storage, scratch folders and the lock."""
+"""Where a job runs: Dask clusters, tasks, and the checkpoint from which a stopped job resumes."""

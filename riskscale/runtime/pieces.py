@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 from distributed import Client
 
-from riskscale.runtime.location import Location
 from riskscale.runtime.tasks import run_all
+from riskscale.storage.location import Location
 
 T = TypeVar("T")
 Piece = tuple[pa.Table | Location, ...]

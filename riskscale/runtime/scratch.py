@@ -15,8 +15,8 @@ from distributed import Client
 
 from riskscale.errors import InputError
 from riskscale.runtime.cluster import ask_workers, connect
-from riskscale.runtime.location import DamagedScratchError, Location
 from riskscale.runtime.tasks import run_all
+from riskscale.storage.location import DamagedScratchError, Location
 
 
 @contextmanager

@@ -22,11 +22,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskscale.data import ids
 from riskscale.errors import InputError
-from riskscale.runtime.location import Location
+from riskscale.inputs import ids
 from riskscale.runtime.pieces import Piece, Site, column, gather, keep, load, numbers, scatter
 from riskscale.scan.samples import TEMPLATE, UNSAID, SampleReader
+from riskscale.storage.location import Location
 from riskscale.summary import DRAWS
 
 T = TypeVar("T")

@@ -18,9 +18,8 @@ from typing import Any
 import numpy as np
 from distributed import Client
 
-from riskscale.data.schema import Input
 from riskscale.errors import InputError, Notice
-from riskscale.runtime.location import Location
+from riskscale.inputs.schema import Input
 from riskscale.runtime.scratch import once
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.binning import Binning, choose_binning, ladder_counts, pilot_scores
@@ -35,6 +34,7 @@ from riskscale.scan.sources import TileSource
 from riskscale.scan.sources.candidates import summarise_lists
 from riskscale.scan.sources.embeddings import Embeddings
 from riskscale.scan.sources.stored import oriented, score_types
+from riskscale.storage.location import Location
 from riskscale.summary import ScanSettings, ScanSummary, levels_of
 
 log = logging.getLogger("riskscale")

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskscale.data.arrays import rows_per_chunk
-from riskscale.data.joined import JoinedInput
-from riskscale.data.schema import Input
 from riskscale.errors import InputError, Notice
-from riskscale.runtime.location import Location
+from riskscale.inputs.joined import JoinedInput
+from riskscale.inputs.schema import Input
 from riskscale.scan.occasions import Side
 from riskscale.scan.selection import count_equal
+from riskscale.storage.arrays import rows_per_chunk
+from riskscale.storage.location import Location
 
 NOT_A_PROBE = -2  # The sample number of a template that is no probe.
 _DIRECTIONS = 16  # Vectors are compared along this many random directions, so that they need not be held.

@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskscale.data import ids
-from riskscale.data.schema import Input, as_flags, by_rows, is_portable
 from riskscale.errors import InputError, Notice
+from riskscale.inputs import ids
+from riskscale.inputs.schema import Input, as_flags, by_rows, is_portable
 from riskscale.options.audit import Selection
 from riskscale.runtime.pieces import Piece, Site, column, load, numbers
 from riskscale.scan.gallery import Gallery, build_gallery, tester_starts

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskscale.data import ids
 from riskscale.errors import Notice
-from riskscale.runtime.location import Location
+from riskscale.inputs import ids
 from riskscale.runtime.pieces import Piece, column, gather, keep, load, scatter
 from riskscale.scan.gallery import LARGEST
 from riskscale.scan.index import Index, Probes, Testers
 from riskscale.scan.sources import TileSource
+from riskscale.storage.location import Location
 
 log = logging.getLogger("riskscale")
 _MOST_LABELS, _LEAST_SAMPLES, _FAR_MORE, _PAIRS = LARGEST - 1, 8, 3, 128

@@ -13,12 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from distributed import Client
 
-from riskscale.data import ids
-from riskscale.data.arrays import StoredArray, create_array, write_region
-from riskscale.data.joined import as_labels
-from riskscale.data.schema import Input
 from riskscale.errors import InputError, Notice
-from riskscale.runtime.location import Location
+from riskscale.inputs import ids
+from riskscale.inputs.joined import as_labels
+from riskscale.inputs.schema import Input
 from riskscale.runtime.pieces import column
 from riskscale.runtime.scratch import once
 from riskscale.runtime.tasks import run_all
@@ -26,6 +24,8 @@ from riskscale.scan.index import Index
 from riskscale.scan.kernels.cohort import NEAREST, best_of_rows
 from riskscale.scan.kernels.vectors import norms
 from riskscale.scan.sources.embeddings import Embeddings
+from riskscale.storage.arrays import StoredArray, create_array, write_region
+from riskscale.storage.location import Location
 
 _MOST_VALUES = 1 << 25  # In a cohort, which every task holds.
 _TASK_VALUES = 1 << 21

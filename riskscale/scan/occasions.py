@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskscale.data import ids
-from riskscale.data.labelling import Labelling
-from riskscale.data.schema import Input
 from riskscale.errors import InputError, Notice
+from riskscale.inputs import ids
+from riskscale.inputs.labelling import Labelling
+from riskscale.inputs.schema import Input
 from riskscale.scan.selection import (
     SIDES,
     attribute_values,

@@ -16,7 +16,6 @@ from itertools import chain
 import numpy as np
 from distributed import Client
 
-from riskscale.runtime.location import Location
 from riskscale.runtime.pieces import Piece, load, numbers
 from riskscale.runtime.tasks import run_all, run_tasks
 from riskscale.scan.gallery import Gallery, folds
@@ -25,6 +24,7 @@ from riskscale.scan.kernels.tally import BEST, FOLD_BEST, Rules, Tally, merge, m
 from riskscale.scan.kernels.tiles import tally_tiles
 from riskscale.scan.plan import Plan
 from riskscale.scan.sources import TileSource
+from riskscale.storage.location import Location
 from riskscale.summary import FOLDS
 
 FAN_IN = 64  # The most files that one task merges.

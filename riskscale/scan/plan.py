@@ -13,11 +13,9 @@ import dask
 import numpy as np
 from distributed import Client
 
-from riskscale.data.arrays import StoredArray, create_array, write_region
-from riskscale.data.schema import Input
 from riskscale.errors import InputError, whole_number
+from riskscale.inputs.schema import Input
 from riskscale.options.audit import check_thresholds
-from riskscale.runtime.location import Location
 from riskscale.runtime.pieces import Piece, load, numbers
 from riskscale.runtime.scratch import once
 from riskscale.runtime.tasks import run_all
@@ -26,6 +24,8 @@ from riskscale.scan.kernels.vectors import METRICS
 from riskscale.scan.sources import TileSource
 from riskscale.scan.sources.embeddings import WIDTHS, Embeddings, Quantised
 from riskscale.scan.sources.stored import StoredScores
+from riskscale.storage.arrays import StoredArray, create_array, write_region
+from riskscale.storage.location import Location
 from riskscale.summary import ScanSettings
 
 # The sizes of tasks, in comparisons of 128 features, of which a core does about 2^28 a second.

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskscale.data import ids
-from riskscale.data.schema import Input, as_flags, by_rows, is_portable
 from riskscale.errors import InputError
+from riskscale.inputs import ids
+from riskscale.inputs.schema import Input, as_flags, by_rows, is_portable
 from riskscale.options.audit import Selection
 
 PROBE, TEMPLATE, UNSAID = range(3)  # Roles. Where the input does not say, a subject's first sample is enrolled.

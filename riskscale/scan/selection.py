@@ -6,12 +6,13 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from riskscale.data.joined import JoinedInput
-from riskscale.data.labelling import Labelling
-from riskscale.data.schema import VARIABLES, Input, Variable, by_rows
 from riskscale.errors import InputError
+from riskscale.inputs.joined import JoinedInput
+from riskscale.inputs.labelling import Labelling
+from riskscale.inputs.schema import Input, by_rows
 from riskscale.options.audit import Selection
 from riskscale.runtime.pieces import column, numbers
+from riskscale.storage.variables import VARIABLES, Variable
 
 SIDES = ("probe", "gallery")
 

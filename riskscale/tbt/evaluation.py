@@ -14,15 +14,15 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from riskscale.data.arrays import StoredArray
-from riskscale.data.inputs import locations
 from riskscale.errors import InputError, whole_number
+from riskscale.inputs.in_place import locations
 from riskscale.options import takes
 from riskscale.options.tbt import EvaluateOptions, FitOptions
-from riskscale.runtime.location import Location
-from riskscale.runtime.output import Output
 from riskscale.runtime.scratch import cluster_for
 from riskscale.runtime.tasks import run_all
+from riskscale.storage.arrays import StoredArray
+from riskscale.storage.location import Location
+from riskscale.storage.output import Output
 from riskscale.tbt.balance import NEIGHBOURS
 from riskscale.tbt.claims import Claims, distances
 from riskscale.tbt.figures import ROC_FARS, Curves, roc_png, thresholds_png

@@ -11,18 +11,19 @@ from functools import partial
 import numpy as np
 from distributed import Client
 
-from riskscale.data import ids
-from riskscale.data.arrays import StoredArray, create_array, write_region
-from riskscale.data.importing.direct import opened_input
-from riskscale.data.inputs import locations
-from riskscale.data.schema import Input, Undecodable
-from riskscale.data.stores import StoreWriter, read_mark, replaceable_files, replacing_store
 from riskscale.errors import InputError
+from riskscale.inputs import ids
+from riskscale.inputs.door import opened_input
+from riskscale.inputs.in_place import locations
+from riskscale.inputs.schema import Input
 from riskscale.options import takes
 from riskscale.options.tbt import ApplyOptions, EvaluateOptions, TrainOptions
-from riskscale.runtime.location import Location
 from riskscale.runtime.scratch import cluster_for
 from riskscale.runtime.tasks import run_all, run_tasks
+from riskscale.storage.arrays import StoredArray, create_array, write_region
+from riskscale.storage.location import Location
+from riskscale.storage.stores import StoreWriter, read_mark, replaceable_files, replacing_store
+from riskscale.storage.variables import Undecodable
 from riskscale.tbt import balance
 from riskscale.tbt.model import ROLE, Model, Preprocessing
 from riskscale.tbt.samples import check_finite, slabs, task_rows

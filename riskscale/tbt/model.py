@@ -15,12 +15,12 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from riskscale.data.ids import mix
-from riskscale.data.stores import StoreWriter, open_store, read_mark, replacing_store
 from riskscale.errors import InputError
+from riskscale.inputs.ids import mix
 from riskscale.options import PathLike
 from riskscale.options.tbt import EvaluateOptions, FitOptions
-from riskscale.runtime.location import Location
+from riskscale.storage.location import Location
+from riskscale.storage.stores import StoreWriter, open_store, read_mark, replacing_store
 from riskscale.tbt.methods import Recipe, Round
 
 ROLE = "model"

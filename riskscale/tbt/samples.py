@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from riskscale.data.arrays import StoredArray
 from riskscale.errors import InputError
+from riskscale.storage.arrays import StoredArray
 from riskscale.tbt.model import FINGERPRINTS, Preprocessing, fingerprints
 from riskscale.tbt.moments import Moments, Scatter, class_sums
 

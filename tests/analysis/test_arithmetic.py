@@ -12,10 +12,10 @@ from riskscale.analysis.base import Analysis
 from riskscale.analysis.estimator import Estimator, fitted
 from riskscale.analysis.intervals import Z95
 from riskscale.analysis.probes import ProbeSet
-from riskscale.audit.folder import AuditFolder
+from riskscale.commands.folder import AuditFolder
 from riskscale.models import binomial
-from riskscale.runtime.location import Location
-from riskscale.searches import Histogram
+from riskscale.models.searches import Histogram
+from riskscale.storage.location import Location
 from tests.oracles import scores_dataset
 
 

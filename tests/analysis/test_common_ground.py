@@ -6,13 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from riskscale import InputError, compare, find_duplicates, history, run_audit, tables
+from riskscale import InputError, compare, find_duplicates, history, run_audit
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.ranking import ranked
 from riskscale.analysis.trend import Finished, trend
 from riskscale.options.audit import CompareOptions, HistoryOptions, Questions
 from riskscale.summary import ScanSettings
+from riskscale.text import tables
 from tests.analysis.by_hand import normal_scores, summary_of
 from tests.analysis.test_changes_by_hand import judged
 

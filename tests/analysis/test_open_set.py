@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from riskscale import predict, read_result, run_audit, tables
+from riskscale import predict, read_result, run_audit
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.probes import ProbeSet
-from riskscale.audit.folder import AuditFolder
+from riskscale.analysis.questions import answers
 from riskscale.cli import main
+from riskscale.commands.folder import AuditFolder
 from riskscale.options.audit import Questions
 from riskscale.result import Forecasts
-from riskscale.runtime.location import Location
 from riskscale.scan import binning
+from riskscale.storage.location import Location
+from riskscale.text import tables
 from tests.oracles import scores_dataset
 from tests.scan.test_counts import scanned
 
@@ -107,21 +109,21 @@ def test_any_threshold_can_be_asked_afterwards(monkeypatch, kind, sampled):
 def test_without_the_ladder_a_list_cut_short_gives_bounds(audited):
     """As in an audit by the first release."""
     summary = replace(AuditFolder(Location.of(audited[1])).summary(), ladder=None, ladder_counts=None)
-    answers = Analysis(ProbeSet.of(summary), Questions(thresholds=[1.0, 1.001], sizes=5)).answers(Forecasts)
-    counted, listed = rows(answers, "recommended").values()
-    assert list(rows(answers, "exact")) == [(1.0, 5, 1)]
+    found = answers(Analysis(ProbeSet.of(summary), Questions(thresholds=[1.0, 1.001], sizes=5)), Forecasts)
+    counted, listed = rows(found, "recommended").values()
+    assert list(rows(found, "exact")) == [(1.0, 5, 1)]
     assert listed.fpir is None
     assert listed.fpir_low < counted.fpir < listed.fpir_high
-    assert "fpir-bounds" in {notice.code for notice in answers.warnings}
+    assert "fpir-bounds" in {notice.code for notice in found.warnings}
 
 
 def test_no_false_alarm_is_shown_as_a_bound(audited):
-    answers = predict(audited[1], thresholds=[6, 7], sizes=[400, 4000], target_fpirs=0.1)
-    found = rows(answers, "recommended")
+    forecasts = predict(audited[1], thresholds=[6, 7], sizes=[400, 4000], target_fpirs=0.1)
+    found = rows(forecasts, "recommended")
     assert found[6, 400, 1].fpir == 0 < found[7, 4000, 1].fpir < found[6, 4000, 1].fpir < 1e-4
     assert found[6, 4000, 1].fpir_high == pytest.approx(3.7 / 2000 * 10, rel=0.15)
     assert {(row.fpir_low, row.false_alarms_seen) for row in found.values()} == {(0, 0)}
-    assert "none seen; under 0.20%" in tables.as_text(tables.answers(answers))
+    assert "none seen; under 0.20%" in tables.as_text(tables.answers(forecasts))
 
 
 def test_the_usual_targets_are_given_as_far_as_the_searches_can_show_them(audited, tmp_path):

@@ -7,6 +7,7 @@ from riskscale.analysis.base import Analysis
 from riskscale.analysis.estimator import rate_of
 from riskscale.analysis.owners import at_risk, owners_csv
 from riskscale.analysis.probes import ProbeSet
+from riskscale.analysis.questions import answers
 from riskscale.options.audit import Questions
 from riskscale.result import Forecasts
 from riskscale.scan import index
@@ -55,7 +56,7 @@ def doubled():
 
 
 def warnings(sample):
-    return {notice.code for notice in Analysis(sample, Questions(sizes=400)).answers(Forecasts).warnings}
+    return {notice.code for notice in answers(Analysis(sample, Questions(sizes=400)), Forecasts).warnings}
 
 
 @pytest.mark.parametrize("length", [1, 2, 6])

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from riskscale import run_audit, tables
+from riskscale import run_audit
 from riskscale.analysis.base import Grouping
 from riskscale.analysis.changes import open_set_differences
 from riskscale.analysis.cohorts import cohorts
 from riskscale.analysis.strangers import gap_to_strangers, p_value_of_rates
+from riskscale.text import tables
 from tests.analysis.by_hand import analysis_of, normal_scores, summary_of, wilson_limits
 from tests.oracles import scores_dataset
 

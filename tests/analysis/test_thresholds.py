@@ -6,6 +6,7 @@ import pytest
 from riskscale import predict, run_audit
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.probes import ProbeSet
+from riskscale.analysis.questions import answers
 from riskscale.options.audit import Questions
 from riskscale.result import Forecasts
 from riskscale.summary import level_of
@@ -19,7 +20,7 @@ RAW = np.random.default_rng(0).normal(2, 0.3, (60, 60)) + 0.8 * np.eye(60)
 def asked(dataset, counted=(), **questions):
     summary = scanned(dataset, (60, 60), thresholds=counted)
     probes = ProbeSet.of(summary)
-    return lambda **more: Analysis(probes, Questions(**{"sizes": [20, 60]} | questions | more)).answers(Forecasts)
+    return lambda **more: answers(Analysis(probes, Questions(**{"sizes": [20, 60]} | questions | more)), Forecasts)
 
 
 def rates(rows):

@@ -14,7 +14,7 @@ import zarr
 from riskscale.cli import main
 from riskscale.cli.parser import parse
 from riskscale.runtime.cluster import connect
-from riskscale.wording import percent
+from riskscale.text.wording import percent
 
 IDS = ["=1+1", "+a", "-a", "@a", "\ta", "'a", "-5", "007", 'a,"b"\nc', "Zoë"]
 SCORES = np.random.default_rng(0).normal(size=(10, 10)) + 2 * np.eye(10)

@@ -5,7 +5,7 @@ import os
 
 from riskscale import read_result, run_audit
 from riskscale.cli import main
-from riskscale.runtime.location import Location
+from riskscale.storage.location import Location
 from riskscale.tbt.model import Model
 from tests.deploy.image import Image
 from tests.deploy.manifests import WORKLOADS, build, operator_objects

@@ -9,12 +9,12 @@ import pytest
 from scipy.stats import norm
 
 from riskscale import InputError, fuse
-from riskscale.data.dataset import open_dataset
 from riskscale.fusion.codes import Limits
 from riskscale.fusion.drift import Drift, check_mapping, drift_of, misfit
 from riskscale.fusion.mapping import Matcher, fitted
 from riskscale.fusion.record import Fusion
 from riskscale.fusion.sampling import Sample
+from riskscale.inputs.dataset import open_dataset
 from tests.fusion.cases import codes, dataset, matrix, opened
 
 NORMAL = norm.ppf((np.arange(6000) + 0.5) / 6000)

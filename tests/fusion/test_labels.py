@@ -5,8 +5,8 @@ import pytest
 
 from riskscale import InputError, fuse, run_audit
 from riskscale.cli import main
-from riskscale.data.dataset import open_dataset
 from riskscale.fusion.labels import doubted_labels
+from riskscale.inputs.dataset import open_dataset
 from riskscale.scan.index import build_index
 from tests.fusion.cases import IDS, codes, message, opened, z_sum
 from tests.oracles import features_dataset, score_matrix, scores_dataset

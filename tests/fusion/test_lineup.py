@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from riskscale import InputError
-from riskscale.data.dataset import open_dataset
 from riskscale.fusion.lineup import lined_up
+from riskscale.inputs.dataset import open_dataset
 from riskscale.scan.index import build_index
 from tests.oracles import scores_dataset
 

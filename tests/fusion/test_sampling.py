@@ -7,14 +7,14 @@ import pyarrow as pa
 import pytest
 
 from riskscale import fuse
-from riskscale.data.dataset import open_dataset
 from riskscale.fusion import sampling
 from riskscale.fusion.blocks import Block
 from riskscale.fusion.mapping import Matcher, logistic_weights
 from riskscale.fusion.sampling import Sample, chosen, folds, no_better_than_chance, sampled
-from riskscale.runtime.location import Location
+from riskscale.inputs.dataset import open_dataset
 from riskscale.scan.index import build_index
 from riskscale.scan.sources.stored import StoredScores
+from riskscale.storage.location import Location
 from tests.fusion.cases import IDS, dataset, matrix, message, non_matches, opened
 from tests.oracles import scores_dataset
 

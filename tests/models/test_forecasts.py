@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from riskscale.data.simulate import Population
+from riskscale.commands.simulate import Population
 from riskscale.errors import CannotFitError
 from riskscale.models import MODELS
 from riskscale.models.risk import risk_points
-from riskscale.searches import NonMatches, Searches
+from riskscale.models.searches import NonMatches, Searches
 from tests.models.samples import normal_population, searches_of, true_rate
 
 

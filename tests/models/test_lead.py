@@ -9,7 +9,7 @@ from scipy import stats
 
 from riskscale.errors import CannotFitError
 from riskscale.models.lead import _pace, _rarity, _rarity_of_best, lead
-from riskscale.searches import NonMatches, Searches
+from riskscale.models.searches import NonMatches, Searches
 from tests.models.samples import best_of, histogram_of, lists_of, normal_population, normal_quantiles, searches_of
 
 

@@ -8,8 +8,8 @@ import pytest
 from scipy import optimize, special, stats
 
 from riskscale.errors import CannotFitError
+from riskscale.models.searches import NonMatches, Searches
 from riskscale.models.tail import _Spacings, lists_suffice, tail
-from riskscale.searches import NonMatches, Searches
 from tests.models.samples import NO_HISTOGRAM, best_of, lists_of, normal_quantiles
 
 

@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 from riskscale.errors import CannotFitError
+from riskscale.models.searches import NonMatches, Searches
 from riskscale.models.wang_bhanu import _Mixture, _mixture, wang_bhanu
-from riskscale.searches import NonMatches, Searches
 from tests.models.samples import histogram_of, normal_quantiles
 
 NORMAL = normal_quantiles(400)

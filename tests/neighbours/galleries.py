@@ -6,10 +6,10 @@ import dask
 import numpy as np
 import xarray as xr
 
-from riskscale.data.importing.direct import opened_input
+from riskscale.inputs.door import opened_input
 from riskscale.neighbours.records import records_of
-from riskscale.runtime.location import Location
 from riskscale.scan.plan import scan_settings
+from riskscale.storage.location import Location
 from tests.oracles import score_matrix
 
 QUICK = {"sizes": 10, "target_fpirs": 0.5}

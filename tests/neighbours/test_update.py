@@ -6,7 +6,7 @@ import zarr
 
 from riskscale.neighbours.search import FINAL, search_all
 from riskscale.neighbours.update import update, write_stores
-from riskscale.runtime.location import Location
+from riskscale.storage.location import Location
 from riskscale.summary import ScanSettings
 from tests.neighbours.galleries import best_of, blocks_of, gallery, records_in, scores_of
 

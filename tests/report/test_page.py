@@ -10,7 +10,7 @@ import pytest
 
 from riskscale import build_report, read_result, run_audit
 from riskscale.cli import main
-from riskscale.wording import interval, rounded, span
+from riskscale.text.wording import interval, rounded, span
 from tests.report.pages import CODE, GROUPS, IDS, Page, awkward_input
 
 

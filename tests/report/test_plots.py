@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from riskscale import compare, find_duplicates, history, plots, read_result
 from riskscale.result import FalseCandidates
-from riskscale.wording import interval, percent
+from riskscale.text.wording import interval, percent
 
 CELLS = (FalseCandidates("$a", "b", 10, 1, 0.1, 1.0),)
 

@@ -6,7 +6,7 @@ import re
 import time
 from pathlib import Path
 
-from riskscale.runtime.location import Location
+from riskscale.storage.location import Location
 
 _write = Location.write
 

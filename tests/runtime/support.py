@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from riskscale import read_result
-from riskscale.audit.folder import AuditFolder
-from riskscale.runtime.location import Location
+from riskscale.commands.folder import AuditFolder
+from riskscale.storage.location import Location
 from tests.services import PATIENCE, Process
 
 TASK_COMPARISONS = 1_000_000

@@ -15,10 +15,10 @@ import pytest
 
 from riskscale import InputError
 from riskscale.cli import main
-from riskscale.data.arrays import create_array, write_region
-from riskscale.data.inputs import open_input
-from riskscale.runtime import location
-from riskscale.runtime.location import Location
+from riskscale.inputs.in_place import open_input
+from riskscale.storage import location
+from riskscale.storage.arrays import create_array, write_region
+from riskscale.storage.location import Location
 from tests import services
 
 

@@ -3,9 +3,9 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from riskscale.runtime import output
-from riskscale.runtime.location import Location
-from riskscale.runtime.output import Output
+from riskscale.storage import output
+from riskscale.storage.location import Location
+from riskscale.storage.output import Output
 
 PATIENCE = 0.5  # Seconds after which a lock that has not changed is taken for dead: 50 renewals.
 

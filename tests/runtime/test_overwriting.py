@@ -20,9 +20,9 @@ from riskscale import (
     simulate,
     train_tbt,
 )
-from riskscale.data.inputs import open_input
-from riskscale.runtime import output
-from riskscale.runtime.location import Location
+from riskscale.inputs.in_place import open_input
+from riskscale.storage import output
+from riskscale.storage.location import Location
 
 QUICK = {"sizes": [12], "ranks": [1], "target_rates": []}
 

@@ -8,9 +8,9 @@ import pytest
 import zarr
 
 from riskscale import read_result, run_audit
-from riskscale.data.inputs import open_input
+from riskscale.inputs.in_place import open_input
 from riskscale.runtime import tasks
-from riskscale.runtime.location import Location
+from riskscale.storage.location import Location
 from riskscale.tbt.model import Model
 from tests.runtime.conftest import PEOPLE
 from tests.runtime.support import QUESTIONS, assert_same_audit

@@ -11,15 +11,15 @@ from hypothesis import strategies as st
 
 from riskscale import run_audit, simulate
 from riskscale.analysis.probes import ProbeSet
-from riskscale.data import ids
-from riskscale.data.inputs import open_input
+from riskscale.inputs import ids
+from riskscale.inputs.in_place import open_input
 from riskscale.models.binomial import Binomial
 from riskscale.runtime.cluster import connect
-from riskscale.runtime.location import Location
 from riskscale.scan import binning
 from riskscale.scan.graph import scan
 from riskscale.scan.index import build_index
 from riskscale.scan.plan import scan_settings
+from riskscale.storage.location import Location
 from riskscale.summary import ScanSummary
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
 

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import riskscale
-from riskscale.data import ids
-from riskscale.data.inputs import open_input
+from riskscale.inputs import ids
+from riskscale.inputs.in_place import open_input
 from riskscale.options.audit import Selection
-from riskscale.runtime.location import Location
 from riskscale.runtime.pieces import Site, load
 from riskscale.scan import gallery, index
 from riskscale.scan.labels import similar_ids
+from riskscale.storage.location import Location
 from riskscale.summary import ScanSummary
 
 

@@ -5,11 +5,11 @@ import pytest
 import xarray as xr
 
 from riskscale import InputError, run_audit, train_tbt
-from riskscale.data.inputs import open_input
-from riskscale.data.joined import join
+from riskscale.inputs.in_place import open_input
+from riskscale.inputs.joined import join
 from riskscale.scan.index import build_index
 from riskscale.scan.labels import near_mates
-from tests.data.test_joined import QUICK, assert_counts
+from tests.inputs.test_joined import QUICK, assert_counts
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
 from tests.scan.test_counts import scanned
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from riskscale import InputError, run_audit
-from riskscale.data.inputs import open_input
-from riskscale.data.joined import join
+from riskscale.inputs.in_place import open_input
+from riskscale.inputs.joined import join
 from riskscale.options.audit import Selection
 from riskscale.scan.index import build_index
-from tests.data.test_joined import QUICK, assert_counts
+from tests.inputs.test_joined import QUICK, assert_counts
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
 
 RNG = np.random.default_rng(0)

@@ -87,7 +87,7 @@ def test_apply_keeps_ids_and_attributes(run, model):
 def test_apply_in_many_tasks(tmp_path, monkeypatch, model):
     monkeypatch.setattr(samples, "_SLAB_VALUES", 1)
     monkeypatch.setattr(samples, "_TASK_SLABS", 2)
-    monkeypatch.setattr("riskscale.data.arrays.CHUNK_BYTES", 25 * 6 * 4)
+    monkeypatch.setattr("riskscale.storage.arrays.CHUNK_BYTES", 25 * 6 * 4)
     dataset(X, LABELS).to_zarr(tmp_path / "input", encoding={"features": {"chunks": (18, 10)}}, consolidated=False)
     apply_tbt(model, tmp_path / "input", tmp_path / "applied")
     applied = opened(tmp_path / "applied")

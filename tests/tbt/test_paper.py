@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from riskscale import TBT, train_tbt
-from riskscale.data.arrays import StoredArray
+from riskscale.storage.arrays import StoredArray
 from riskscale.tbt import balance, samples
 from tests.tbt import paper
 from tests.tbt.people import dataset, gram, people

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 
-from riskscale.runtime.location import Location
+from riskscale.storage.location import Location
 from riskscale.tbt import balance
 from riskscale.tbt.balance import NeighbourDistances
 from riskscale.tbt.claims import Claims

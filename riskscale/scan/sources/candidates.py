@@ -7,9 +7,9 @@ is known only to be worse than 20. Such a probe is marked ``censored``.
 import numpy as np
 import pyarrow.compute as pc
 
-from riskscale.data import ids
-from riskscale.data.schema import Input
 from riskscale.errors import InputError
+from riskscale.inputs import ids
+from riskscale.inputs.schema import Input
 from riskscale.scan.binning import choose_binning
 from riskscale.scan.index import Index
 from riskscale.scan.kernels.tally import BEST, FOLD_BEST

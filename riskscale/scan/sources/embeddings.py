@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from riskscale.data.arrays import StoredArray
 from riskscale.scan.index import Probes, Testers
 from riskscale.scan.kernels import int8
 from riskscale.scan.kernels.cohort import subtract_offsets
@@ -30,6 +29,7 @@ from riskscale.scan.kernels.vectors import (
     screening_vectors,
 )
 from riskscale.scan.sources.pairs import mated_pairs
+from riskscale.storage.arrays import StoredArray
 
 # The width avoids a power of two: rows that far apart compete for the same lines of cache, which slows the product.
 TILE_PROBES, TILE_TEMPLATES = 1024, 2048 + LANES

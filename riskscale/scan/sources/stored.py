@@ -14,14 +14,14 @@ from itertools import islice, product
 
 import numpy as np
 
-from riskscale.data.arrays import StoredArray
-from riskscale.data.schema import Input, as_flags
 from riskscale.errors import InputError
+from riskscale.inputs.schema import Input, as_flags
 from riskscale.scan.gallery import tester_starts
 from riskscale.scan.index import Probes, Testers
 from riskscale.scan.kernels.tally import Tile, Units
 from riskscale.scan.kernels.vectors import per_tester
 from riskscale.scan.sources.pairs import mated_pairs
+from riskscale.storage.arrays import StoredArray
 
 _READ_SCORES = 1 << 23
 _TILE_SCORES = 1 << 20

@@ -5,11 +5,11 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from riskscale.data.arrays import create_array, write_region
-from riskscale.runtime.location import Location
 from riskscale.scan import index
 from riskscale.scan.kernels.vectors import COSINE
 from riskscale.scan.sources import embeddings, pairs, stored
+from riskscale.storage.arrays import create_array, write_region
+from riskscale.storage.location import Location
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
 from tests.scan.test_counts import assert_agrees, scanned
 

@@ -1,0 +1,39 @@
+"""Which function works out each field of a result."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import TypeVar
+
+from riskscale.analysis import capacity, cautions, cohorts, curves, gates, open_set, owners, rates, set_aside, workload
+from riskscale.analysis.base import Analysis
+from riskscale.result import Forecasts
+
+Answers = TypeVar("Answers", bound=Forecasts)
+
+QUESTIONS: dict[str, Callable[[Analysis], object]] = {
+    "capacities": capacity.capacities,
+    "open_set_capacities": capacity.open_set_capacities,
+    "warnings": cautions.warnings,
+    "cohorts": cohorts.cohorts,
+    "curves": curves.curves,
+    "gates": gates.gates,
+    "open_set": open_set.open_set,
+    "operating_points": open_set.operating_points,
+    "open_set_backtests": open_set.open_set_backtests,
+    "at_risk": owners.at_risk,
+    "counts": rates.counts,
+    "measured": rates.measured,
+    "fits": rates.fits,
+    "predictions": rates.predictions,
+    "backtests": rates.backtests,
+    "open_set_without_duplicates": set_aside.open_set_without_duplicates,
+    "operating_points_without_duplicates": set_aside.operating_points_without_duplicates,
+    "workloads": workload.workloads,
+}
+
+
+def answers(analysis: Analysis, kind: type[Answers], **others: object) -> Answers:
+    """``Forecasts`` or a whole ``Result``, with ``others`` for the fields that are not questions."""
+    asked = [field.name for field in fields(kind) if field.name in QUESTIONS]
+    answered = {name: analysis.once(QUESTIONS[name]) for name in asked}
+    return kind(**answered, **others)  # type: ignore[arg-type]

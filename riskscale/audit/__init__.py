@@ -1,1 +1,0 @@
-"""The jobs: from an input to the folder of an audit, and from such folders to new answers."""

@@ -1,0 +1,1 @@
+"""A file for each public job, and the life cycle that they share."""

@@ -1,0 +1,183 @@
+"""The jobs that read finished audits. They need no input and no cluster, and import neither Dask nor numba."""
+
+import logging
+import re
+from dataclasses import replace
+from typing import TypeVar
+
+from riskscale.analysis.base import Analysis
+from riskscale.analysis.probes import ProbeSet
+from riskscale.analysis.questions import answers
+from riskscale.analysis.ranking import ranked
+from riskscale.analysis.trend import Finished, trend
+from riskscale.commands.folder import REPORT, AuditFolder, audits_under
+from riskscale.errors import InputError
+from riskscale.options import PathLike, takes
+from riskscale.options.audit import CompareOptions, HistoryOptions, PredictOptions, ReportOptions
+from riskscale.result import Comparison, Forecasts, History, Result
+from riskscale.storage.location import Location
+
+log = logging.getLogger("riskscale")
+Answers = TypeVar("Answers", bound=Forecasts | Comparison | History)
+_MOST_COMPARED = 12
+
+# How every release's picture of a trend begins: a PNG of 1170 × 546 pixels, from Matplotlib.
+_TREND = re.compile(rb"\x89PNG.{8}IHDR\0\0\x04\x92\0\0\x02\x22.{13}tEXtSoftware\0Matplotlib", re.DOTALL)
+
+
+def announced(answers: Answers) -> Answers:
+    for notice in answers.warnings:
+        log.warning("%s [%s]", notice.message, notice.code)
+    return answers
+
+
+def read_result(folder: PathLike) -> Result:
+    """Read the result of a finished audit.
+
+    Parameters
+    ----------
+    folder
+        the ``out`` of the audit
+
+    Returns
+    -------
+    Result
+
+    Raises
+    ------
+    InputError
+        If the folder holds no finished audit, or a damaged one, or one from a later release.
+
+    Examples
+    --------
+    >>> riskscale.read_result("audit").rate(1e6)
+    """
+    return AuditFolder(Location.of(folder)).result()
+
+
+@takes(PredictOptions)
+def predict(options: PredictOptions) -> Forecasts:
+    """Ask a finished audit new questions, without its input and without a new scan.
+
+    Returns
+    -------
+    Forecasts
+        The answers, as in a ``Result``. Nothing is written.
+
+    Raises
+    ------
+    InputError
+        If the folder holds no finished audit, or an argument is out of range.
+
+    Examples
+    --------
+    >>> riskscale.predict("audit", sizes=1e7, target_fpirs=0.01).table("operating_points")
+    """
+    summary = AuditFolder(Location.of(options.folder)).summary()
+    if summary.set_aside is not None and (options.target_rates or options.target_fnirs or options.models):
+        raise InputError("A search for duplicates has no mates. Drop --target-rates, --target-fnirs and --models.")
+    if options.thresholds is None:
+        options = replace(options, thresholds=summary.settings.thresholds)
+    return announced(answers(Analysis(ProbeSet.of(summary), options), Forecasts))
+
+
+@takes(ReportOptions)
+def build_report(options: ReportOptions) -> str:
+    """Write the HTML page of a finished audit again, for example without subject ids.
+
+    Returns
+    -------
+    str
+        The path of the page.
+
+    Raises
+    ------
+    InputError
+        If the folder holds no finished audit, or ``out`` exists.
+
+    Examples
+    --------
+    >>> riskscale.build_report("audit", redact=True, out="public.html")
+    """
+    from riskscale.report.page import page  # Matplotlib is slow to import, and most commands do without.
+
+    audit = AuditFolder(Location.of(options.folder))
+    audit.output.finish_copying()
+    result, target = audit.result(), audit.location / REPORT if options.out is None else Location.of(options.out)
+    if target != audit.location / REPORT and _exists(target):
+        raise InputError(f"{target} exists. Choose another --out.")
+    redact = result.provenance.settings["redact"] if options.redact is None else options.redact
+    target.write(page(result, redact=redact).encode())
+    return target.url
+
+
+@takes(CompareOptions)
+def compare(options: CompareOptions) -> Comparison:
+    """Compare two or more finished audits at the same gallery size, so that growth is not taken for decay.
+
+    Returns
+    -------
+    Comparison
+        Each change in a rate, with its 95% interval and a verdict, and the sizes at which the two curves cross.
+        Those are for the first two audits, and ``ranking`` is for them all.
+
+    Raises
+    ------
+    InputError
+        If a folder holds no finished audit, one of the audits has no rate at a size, or ``figure`` exists.
+
+    Examples
+    --------
+    >>> riskscale.compare("audits/may", "audits/june").differences[0].verdict
+    >>> riskscale.compare("face", "finger", "fused", sizes=1e5).table("ranking")
+    """
+    if (target := None if options.figure is None else Location.of(options.figure)) and _exists(target):
+        raise InputError(f"{target} exists. Choose another --figure.")
+    folders = [Location.of(folder) for folder in (options.old, options.new, *options.more)]
+    if len(folders) > _MOST_COMPARED:
+        raise InputError(f"At most {_MOST_COMPARED} audits can be ranked. To follow a series, use 'riskscale history'.")
+    names = [folder.name for folder in folders]
+    names = [f"{n}: {each.url}" if names.count(each.name) > 1 else each.name for n, each in enumerate(folders, 1)]
+    found = ranked({name: AuditFolder(each).analysis() for name, each in zip(names, folders, strict=True)}, options)
+    _draw("comparison", found, target)
+    return announced(found)
+
+
+@takes(HistoryOptions)
+def history(options: HistoryOptions) -> History:
+    """Follow the audits in a folder over time, at one gallery size.
+
+    Returns
+    -------
+    History
+        An entry for each audit, the oldest first, with its change since the one before.
+
+    Raises
+    ------
+    InputError
+        If the folder holds no audits, ``threshold`` cannot suit them all, or ``figure`` exists and is not an earlier
+        picture of a trend.
+
+    Examples
+    --------
+    >>> riskscale.history("audits").table("audits")
+    """
+    target = None if options.figure is None else Location.of(options.figure)
+    if target and _exists(target) and not _TREND.match(target.read() or b""):
+        raise InputError(f"{target} exists, and riskscale did not draw it. Move it, or choose another --figure.")
+    if not (audits := audits_under(location := Location.of(options.folder))):
+        raise InputError(f"No folder in {location} holds a finished audit. Name the folder above the audits.")
+    found = trend([Finished(folder.name, result, AuditFolder(folder).analysis) for folder, result in audits], options)
+    _draw("history", found, target)
+    return announced(found)
+
+
+def _exists(path: Location) -> bool:
+    return bool(path.stamp() or path.files())
+
+
+def _draw(figure: str, data: Comparison | History, target: Location | None) -> None:
+    if target:
+        from riskscale.report import figures, style
+
+        target.write(style.render(getattr(figures, figure), data, "png", left=1.1))  # Room for ticks like 99.975%.

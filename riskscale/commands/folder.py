@@ -1,0 +1,225 @@
+"""The folder of an audit. ``result.json`` is written last, and marks a finished one."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from functools import partial
+
+import msgspec
+
+from riskscale.analysis.base import Analysis
+from riskscale.analysis.owners import whole_at_risk
+from riskscale.analysis.probes import ProbeSet
+from riskscale.errors import InputError, check_format_version
+from riskscale.options import PathLike
+from riskscale.options.audit import AuditOptions, DuplicatesOptions, Selection, with_later_defaults
+from riskscale.result import FORMAT_VERSION, AtRisk, Provenance, Result
+from riskscale.storage.location import Location
+from riskscale.storage.output import DRAFTS, WORK, Output
+from riskscale.storage.stores import read_mark, replaceable_files
+from riskscale.summary import ROLE, ScanSettings, ScanSummary
+
+log = logging.getLogger("riskscale")
+RESULT, SUMMARY, OWNERS, REPORT = "result.json", "scan.zarr", "owners.csv", "report.html"
+DUPLICATES, UNUSUAL = "duplicates.csv", "unusual.csv"
+
+
+@dataclass(frozen=True)
+class AuditFolder:
+    location: Location
+
+    @property
+    def output(self) -> Output:
+        return Output(self.location, RESULT)
+
+    @property
+    def scratch(self) -> Location:
+        return self.location / WORK
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.location / RESULT).stamp() is not None
+
+    @property
+    def is_audit(self) -> bool:
+        """Whether riskscale wrote an audit here, though it may be unfinished, damaged or from a later release."""
+        folder = self.output.current()
+        result = (folder / RESULT).read() or b""
+        return all(key in result for key in (b'"format_version"', b'"predictions"', b'"provenance"')) or (
+            (read_mark(folder / SUMMARY) or {}).get("role") == ROLE
+        )
+
+    def result(self) -> Result:
+        path = self.output.current() / RESULT
+        text = path.read()
+        if text is None:
+            raise InputError(f"There is no finished audit in {self.location}: it has no {RESULT}. Run one first.")
+        try:
+            content = msgspec.json.decode(text, type=dict)
+            check_format_version(content.get("format_version", 0), FORMAT_VERSION, path)
+            result = msgspec.convert(content, Result)
+        except msgspec.MsgspecError as error:
+            raise InputError(f"{path} is damaged, or is not a riskscale result ({error}). Move it away.") from None
+        return self._linked(result)
+
+    def _linked(self, result: Result) -> Result:
+        vars(result)["_source"] = _Source(self, result.provenance)
+        return result
+
+    def summary(self) -> ScanSummary:
+        before, summary = self.result(), ScanSummary.read(self.output.current() / SUMMARY)
+        if self.result() != before:
+            raise OSError(f"The audit in {self.location} was replaced while it was being read. Try again.")
+        return summary
+
+    def analysis(self) -> Analysis:
+        return Analysis(ProbeSet.of(self.summary()), transform=self.result().provenance.settings.get("transform"))
+
+    def analysis_if_kept(self) -> Analysis | None:
+        """None if ``scan.zarr`` has been removed, as it may be to save space."""
+        return self.analysis() if read_mark(self.output.current() / SUMMARY) else None
+
+    def recorded(self, wanted: Provenance, *, overwrite: bool) -> Result | None:
+        """The finished result if it is the wanted one, or None if the audit may go ahead."""
+        if overwrite or not self.is_finished:
+            return None
+        result = self.result()
+        struct = DuplicatesOptions if result.duplicates else AuditOptions
+        had, asked = with_later_defaults(result.provenance.settings, struct), wanted.settings
+        changed = [name for name in had | asked if had.get(name) != asked.get(name)]
+        if result.provenance.fingerprint == wanted.fingerprint and not changed:
+            if result.provenance.version != wanted.version:
+                log.warning(
+                    "%s was written by riskscale %s, and lacks any corrections up to %s. To have them, overwrite it.",
+                    self.location,
+                    result.provenance.version,
+                    wanted.version,
+                )
+            return result
+        other = f"with other settings ({', '.join(changed)})" if changed else "of other input"
+        raise InputError(
+            f"{self.location} holds a finished audit {other}. Choose another --out, or pass --overwrite. "
+            "For other sizes or ranks, 'riskscale predict' needs no new scan."
+        )
+
+    def replaceable_files(self, inputs: list[Location]) -> set[str]:
+        """The files of the audit that is here. Raises if a new audit would replace an input, or someone's file."""
+        stores, files = {SUMMARY: ROLE}, [RESULT, OWNERS, REPORT]
+        if (read_mark(self.location / "neighbours.zarr") or {}).get("role") == "neighbours":  # A search for duplicates.
+            stores |= dict.fromkeys(["neighbours.zarr", "spares.zarr"], "neighbours")
+            files = [RESULT, DUPLICATES, UNUSUAL, REPORT]
+        old = {
+            f"{store}/{name}"
+            for store, role in stores.items()
+            for name in replaceable_files(self.location / store, role, overwrite=True)
+        }
+        present = {name for name in files if (self.location / name).stamp()}
+        self.output.check_inputs(old | present, inputs)
+        if present and not self.is_audit:
+            raise InputError(f"{self.location / min(present)} is in the way, and riskscale did not write it. Move it.")
+        return old | present
+
+    def checkpoint(self, audit: Provenance, settings: ScanSettings) -> Location:
+        """A folder for this very input and scan, so that no other's work is ever taken up."""
+        options = [audit.settings.get(name) for name in ("transform", *(each.name for each in fields(Selection)))]
+        facts = msgspec.json.encode([audit.fingerprint, audit.version, settings, options])
+        return self.scratch / hashlib.sha256(facts).hexdigest()[:24]
+
+    def tidy(self, only: Location | None = None) -> None:
+        """Remove every checkpoint, or only one."""
+        with suppress(OSError):
+            for name in [only.name] if only else set(self.scratch.folders()) - {DRAFTS}:
+                (self.scratch / name).discard()
+
+    def publish(
+        self,
+        summary: ScanSummary,
+        write: Callable[[Location], None],
+        result: Result,
+        inputs: list[Location],
+        *,
+        overwrite: bool,
+    ) -> Result:
+        """Of two runs, one writes at a time, and the second finds the first one's result."""
+        with self.output.replacing(partial(self.replaceable_files, inputs)) as (draft, _):
+            if recorded := self.recorded(result.provenance, overwrite=overwrite):
+                return recorded
+            summary.write(draft / SUMMARY)
+            write(draft)
+            (draft / RESULT).write(result.to_json().encode())
+        return self._linked(result)
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Lets a ``Result`` work out from its folder what it does not hold."""
+
+    folder: AuditFolder
+    audit: Provenance
+
+    def rate(self, size: int, rank: int) -> float | None:
+        if self.folder.result().provenance != self.audit:
+            raise InputError(f"{self.folder.location} now holds another audit. Read it again with read_result.")
+        if self.audit.kind == "gallery":
+            raise InputError(
+                "A search for duplicates has no mates, and so no identification rate. See operating_points."
+            )
+        return self.folder.analysis().estimator.rate("recommended", size, rank)
+
+    def whole_at_risk(self) -> AtRisk | None:
+        """None if there are no owners, or the folder no longer holds this audit's scan."""
+        if self.audit.kind == "gallery" or not self.folder.is_finished or self.folder.result().provenance != self.audit:
+            return None
+        analysis = self.folder.analysis_if_kept()
+        return whole_at_risk(analysis) if analysis else None
+
+
+def audits_under(folder: Location, *, but: Location | None = None) -> list[tuple[Location, Result]]:
+    """The finished ones, the oldest first. A ``result.json`` from some other program is passed over."""
+    found = [AuditFolder(folder / name) for name in folder.folders() if folder / name != but]
+    results = [(each.location, each.result()) for each in found if each.is_finished and each.is_audit]
+    return sorted(results, key=lambda pair: (pair[1].provenance.finished, pair[0].name))
+
+
+def earlier_audits(out: Location, previous: PathLike | None, baseline: PathLike | None) -> list[Location]:
+    """The audits that ``no_drop`` compares with: the one named, or those that passed in a folder of audits.
+
+    A ``baseline`` counts even if it failed, and audits that finished before it do not count.
+    """
+    accepted = None if baseline is None else Location.of(baseline)
+    if accepted == out:
+        if previous is not None:
+            log.warning("--previous has no effect, since this audit is its own --baseline.")
+        return []
+    found = _audits_named(out, previous)
+    if accepted is None:  # If none passed, a drop must still be noticed.
+        return [at for at, old in found if old.passed] or [at for at, _ in found]
+
+    start = _result_with_mates(accepted, "--baseline").provenance.finished, accepted.name
+    later = [at for at, old in found if old.passed and (old.provenance.finished, at.name) > start]
+    if previous is not None and not later and accepted not in dict(found):
+        log.warning("--previous has no effect: it names no audit that finished after the --baseline, and passed.")
+    return [accepted, *later]
+
+
+def _audits_named(out: Location, previous: PathLike | None) -> list[tuple[Location, Result]]:
+    """The audit that ``previous`` names, or those in that folder: by default, the one that holds ``out``."""
+    folder = out.parent if previous is None else Location.of(previous)
+    named = AuditFolder(folder)
+    if previous is not None and folder != out and named.is_finished and named.is_audit:
+        return [(folder, _result_with_mates(folder, "--previous"))]
+    found = [(at, old) for at, old in audits_under(folder, but=out) if not old.duplicates]
+    if not found and folder != out.parent:
+        raise InputError(
+            f"--previous {folder} holds no other finished audit with mates. Name one, or a folder of them."
+        )
+    return found
+
+
+def _result_with_mates(folder: Location, flag: str) -> Result:
+    result = AuditFolder(folder).result()
+    if result.duplicates:
+        raise InputError(f"{flag} {folder} is a search for duplicates, which has no rates to drop from. Name an audit.")
+    return result

@@ -1,0 +1,1 @@
+"""What an input must hold, and the one door through which every command opens it."""

@@ -1,0 +1,155 @@
+"""An input: the variables that it must hold, and the checks that they fit together.
+
+An input has exactly one main variable, which decides what else it needs. For example, ``features(sample, feature)``
+needs ``subject(sample)``, and ``scores(probe, gallery)`` needs the subjects of both sides.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from riskscale.errors import InputError
+from riskscale.storage.arrays import StoredArray
+from riskscale.storage.location import Location
+from riskscale.storage.variables import DTYPE_KINDS, MAIN, VARIABLES, Undecodable, Variable
+
+Kind = Literal["scores", "owner-tester", "candidates", "features"]
+MAX_FEATURES, MAX_CANDIDATES = 1 << 20, 1 << 26
+
+_NEEDS: dict[Kind, tuple[str, ...]] = {
+    "scores": ("probe_subject", "gallery_subject"),
+    "owner-tester": (),
+    "candidates": ("candidate_subject", "probe_subject", "gallery_subject"),
+    "features": ("subject",),
+}
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """Values that are read by rows, as a stored array's are. ``whole`` is called once, when they are first needed."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    whole: Callable[[], np.ndarray]
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return self.whole()
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self._values[rows]
+
+
+def by_rows(variable: Any) -> Any:
+    """The variable as something that has ``read(rows)``. Only stores and joined inputs can be read in part."""
+    return variable if hasattr(variable, "portable") else InMemory(variable.shape, variable.dtype, variable.whole)
+
+
+def is_portable(variable: Any) -> bool:
+    """Whether a task can be given the variable, and read it for itself."""
+    return getattr(variable, "portable", False)
+
+
+@dataclass(frozen=True)
+class Input:
+    """An input whose variables fit together. ``fingerprint`` changes whenever its content does."""
+
+    name: str
+    variables: Mapping[str, Variable]
+    attributes: Mapping[str, Any]
+    fingerprint: str
+    refingerprint: Callable[[], str] | None = None  # Takes the fingerprint again, to notice a change mid-audit.
+    unlabelled: bool = False  # Whether features may come without ``subject``.
+    sizes: dict[str, int] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        main = [name for name in MAIN if name in self.variables]
+        if len(main) != 1:
+            raise InputError(f"{self.name} must hold exactly one of the variables {', '.join(MAIN)}. {self._holds()}")
+        for name in () if self.unlabelled and self.kind == "features" else _NEEDS[self.kind]:
+            if name not in self.variables:
+                other = " (or 'mated_scores', if every column is a tester)" if self.kind == "scores" else ""
+                raise InputError(f"{self.name} lacks the variable '{name}'{other}. {self._holds()}")
+        for name in VARIABLES:
+            if name in self.variables:
+                self._check(name)
+        if self.kind == "features":
+            check_feature_count(self.width)
+        if self.kind == "candidates" and self.width * self.sizes["probe"] > MAX_CANDIDATES:
+            raise InputError(
+                f"The lists hold over {MAX_CANDIDATES:,} candidates. Keep fewer searches, or shorter lists."
+            )
+
+    @property
+    def main(self) -> str:
+        """The name of the large variable."""
+        return next(name for name in MAIN if name in self.variables)
+
+    @property
+    def kind(self) -> Kind:
+        if self.main != "scores":
+            return "candidates" if self.main == "candidate_score" else "features"
+        return "owner-tester" if "mated_scores" in self.variables else "scores"
+
+    @property
+    def shared_files(self) -> list[Location]:
+        """Files that every worker must be able to see."""
+        main = self.variables[self.main]
+        return [main.metadata_file] if isinstance(main, StoredArray) else []
+
+    @property
+    def width(self) -> int:
+        """Features in a sample."""
+        return int(np.prod(self.variables[self.main].shape[1:]))
+
+    def flags(self, name: str) -> np.ndarray:
+        return as_flags(self.variables[name].whole(), name)
+
+    def stated_direction(self) -> bool | None:
+        """Whether the input itself says that higher scores are better."""
+        if "higher_is_better" in self.variables:
+            return bool(self.flags("higher_is_better"))
+        stated = self.attributes.get("higher_is_better")
+        if stated is None:
+            return None
+        meaning = {"true": True, "1": True, "false": False, "0": False}.get(str(stated).lower())
+        if meaning is None:
+            raise InputError(f"The attribute higher_is_better of {self.name} is {stated!r}. Make it true or false.")
+        return meaning
+
+    def _holds(self) -> str:
+        return f"It holds: {', '.join(sorted(self.variables)) or 'nothing'}."
+
+    def _check(self, name: str) -> None:
+        dims, content = VARIABLES[name]
+        variable = self.variables[name]
+        if isinstance(variable, Undecodable):
+            variable.refuse()
+        if len(variable.shape) != len(dims):
+            raise InputError(f"'{name}' has shape {variable.shape}, but must have dimensions ({', '.join(dims)}).")
+        too_wide = variable.dtype.kind == "f" and variable.dtype.itemsize > 8
+        if variable.dtype.kind not in DTYPE_KINDS[content] or too_wide:
+            raise InputError(f"'{name}' has type {variable.dtype}, but must hold {content}. Convert it.")
+        for dim, length in zip(dims, variable.shape, strict=True):
+            if not length:
+                raise InputError(f"'{name}' is empty along '{dim}'. There is nothing to work on.")
+            if self.sizes.setdefault(dim, length) != length:
+                first = next(n for n in VARIABLES if n in self.variables and dim in VARIABLES[n][0])
+                raise InputError(
+                    f"'{name}' has length {length:,} along '{dim}', but '{first}' has {self.sizes[dim]:,}. "
+                    "They must match."
+                )
+
+
+def check_feature_count(count: int) -> None:
+    if count > MAX_FEATURES:
+        raise InputError(f"A sample has {count:,} features, and the limit is {MAX_FEATURES:,}. Reduce them.")
+
+
+def as_flags(values: np.ndarray, name: str) -> np.ndarray:
+    if values.dtype != bool and ((values != 0) & (values != 1)).any():
+        raise InputError(f"'{name}' holds values other than 0 and 1. Make it true or false.")
+    return values.astype(bool, copy=False)

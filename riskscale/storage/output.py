@@ -1,0 +1,216 @@
+"""Replace a command's output safely, on a disk or in an object store, even if the run is killed half way.
+
+    with Output(folder, "result.json").replacing(check) as (draft, scratch):
+        (draft / "result.json").write(content)
+
+An output is a folder with one *marker* file that says it is finished: ``zarr.json`` for a store, ``result.json`` for an
+audit. A run writes the whole new output as a *draft*, in a folder of its own below the output. An object store cannot
+rename a folder, so publishing takes three steps: replace the marker by a pointer to the draft, copy the draft's files
+into place, and copy the draft's own marker last.
+
+- Readers follow the pointer, so they always find a whole output. The next run completes a copy that was cut short.
+- A lock makes runs take turns. A run that stops renewing the lock is taken for dead, and its draft is removed.
+  If it was only stalled, it has nothing left to copy when it wakes, and so cannot harm the other run's output.
+"""
+
+import json
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from uuid import uuid4
+
+from riskscale.errors import InputError
+from riskscale.storage.folders import files_and_links_below, is_litter
+from riskscale.storage.location import Location
+
+log = logging.getLogger("riskscale")
+WORK, DRAFTS = ".riskscale-work", "drafts"
+RENEW_SECONDS, DEAD_SECONDS = 2.0, 10.0  # Google's storage allows one write a second to an object.
+# While a draft is being copied into place, the output's marker file holds this.
+_POINTER = '{"being_replaced_by_draft": "%s"}'
+
+
+@dataclass(frozen=True)
+class Output:
+    location: Location
+    marker: str
+
+    def current(self) -> Location:
+        """Where to read the output: here or, while a draft is being copied into place, in that draft."""
+        pointer = re.fullmatch((_POINTER % r"(\w{32})").encode(), (self.location / self.marker).read() or b"")
+        return self._drafts / pointer[1].decode() / "new" if pointer else self.location
+
+    def files(self) -> set[str]:
+        """Every file in the folder, apart from work in progress and litter.
+
+        A link to a folder counts as one file, so that nothing is ever replaced or removed where it leads.
+        """
+        if self.location.is_local:
+            folder = Path(self.location.url)
+            names = {path.relative_to(folder).as_posix() for path in files_and_links_below(folder)}
+        else:
+            names = set(self.location.files())
+        return {name for name in names if name.split("/")[0] != WORK and not is_litter(name)}
+
+    def check_place(self) -> None:
+        """Refuse a path that cannot be a folder."""
+        if not self.location.can_list:
+            raise InputError(f"{self.location} is read-only. Write to a path or an object store.")
+        parents = Path(self.location.url).parents if self.location.is_local else ()
+        for path in [self.location, *map(Location.of, parents)]:
+            if path.stamp():
+                raise InputError(f"{path} is a file, so nothing can be written below it. Choose another path.")
+
+    def check_inputs(self, replaced: set[str], inputs: Iterable[Location]) -> None:
+        """Refuse to replace a file that is an input, or part of one."""
+        for source in inputs:
+            name = f"{source}/".removeprefix(f"{self.location}/")
+            if name != f"{source}/" and (name.startswith(WORK) or any(f"{n}/".startswith(name) for n in replaced)):
+                raise InputError(f"Writing {self.location} would replace the input {source}. Write to another path.")
+
+    @contextmanager
+    def replacing(self, check: Callable[[], set[str]]) -> Iterator[tuple[Location, Location]]:
+        """Yield a folder for the draft and one for scratch files. On leaving, publish the draft if it has a marker.
+
+        ``check`` raises if the output may not be replaced, and otherwise returns the files of the old output.
+        No other file is ever replaced or removed.
+        """
+        self.check_place()
+        if self.current() == self.location:
+            check()  # Before anything at all is written, and again once it is this run's turn.
+        run = self._drafts / uuid4().hex
+        with self.leaving_no_empty_folder(), _locked(self._drafts / "lock"):
+            try:
+                (run / "alive").write(b"")
+                self._clear_other_runs(run)
+                check()
+                yield run / "new", run / "scratch"
+                self._publish(run, check)
+            except (InputError, OSError):
+                self._check_alive(run, quietly=True)
+                raise
+            finally:
+                with suppress(OSError):
+                    if self.current() != run / "new":
+                        run.remove()
+
+    def finish_copying(self) -> None:
+        """Complete the work of a run that was stopped as it published."""
+        if self.current() != self.location:
+            with self.replacing(set):
+                pass
+
+    @contextmanager
+    def leaving_no_empty_folder(self) -> Iterator[None]:
+        """Afterwards, remove the local folders that the block made, if they are empty."""
+        drafts = Path(self._drafts.url)
+        made = [drafts, drafts.parent, *(path for path in drafts.parents if not path.exists())]
+        try:
+            yield
+        finally:
+            for folder in made if self.location.is_local else ():
+                with suppress(OSError):
+                    folder.rmdir()
+
+    @property
+    def _drafts(self) -> Location:
+        return self.location / WORK / DRAFTS
+
+    def _check_alive(self, run: Location, *, quietly: bool = False) -> None:
+        """Raise if another run has taken this one for dead, which it shows by removing the file ``alive``."""
+        alive = True
+        with suppress(*[OSError] * quietly):  # An outage must not hide the error that is being reported.
+            alive = bool((run / "alive").stamp())
+        if not alive:
+            raise OSError(f"Another run took over {self.location} while this one was stalled. Its output is kept.")
+
+    def _clear_other_runs(self, run: Location) -> None:
+        """With the lock held, any other run is dead. Finish what it was publishing, and remove its draft."""
+        others = [self._drafts / name for name in self._drafts.folders() if name != run.name]
+        for other in others:  # From here on, none of them can begin to publish.
+            (other / "alive").remove()
+            (other / "pointer").remove()
+        if (draft := self.current()) != self.location:
+            if not (draft / self.marker).stamp():
+                raise InputError(f"{self.location} is unfinished, and its folder {WORK} is lost. Remove it.")
+            self._copy_into_place(draft.parent, run)
+        for other in others:
+            other.remove()
+
+    def _publish(self, run: Location, check: Callable[[], set[str]]) -> None:
+        new = set((run / "new").files())
+        self._check_alive(run)
+        if self.marker not in new:
+            return
+        old = check()
+        folders = {str(parent) for name in new for parent in PurePosixPath(name).parents}
+        for name in self.files() - old:
+            if name in new or name in folders or not new.isdisjoint(map(str, PurePosixPath(name).parents)):
+                raise InputError(f"{self.location / name} is in the way, and riskscale did not write it. Move it.")
+        (run / "obsolete").write(json.dumps(sorted(old - new)).encode())
+        (run / "pointer").write((_POINTER % run.name).encode())
+        self._check_alive(run)
+        (run / "pointer").copy_to(self.location / self.marker)
+        self._copy_into_place(run, run)
+
+    def _copy_into_place(self, author: Location, run: Location) -> None:
+        """Remove the old output's obsolete files, and copy ``author``'s draft over it. It is safe to repeat."""
+        obsolete = self.files().intersection(json.loads((author / "obsolete").read_scratch()))
+
+        def remove(name: str) -> None:
+            self._check_alive(run)
+            (self.location / name).remove()
+
+        def copy(name: str) -> None:
+            (author / "new" / name).copy_to(self.location / name)
+
+        with ThreadPoolExecutor(1 if self.location.is_local else 32) as threads:
+            list(threads.map(remove, obsolete))
+            for folder in {name.split("/")[0] for name in obsolete}:
+                (self.location / folder).remove_if_empty()
+            names = {name for name in (author / "new").files() if not name.endswith(".partial")}
+            list(threads.map(copy, names - {self.marker}))
+        copy(self.marker)
+
+
+@contextmanager
+def _locked(lock: Location) -> Iterator[None]:
+    """Hold a lock file, and keep rewriting it to show that this run is alive.
+
+    Others wait until it is gone or stops changing, so no clocks need agree. The operating system's locks would not do:
+    they do not exist in an object store, and a stalled process would hold one for ever.
+    """
+    name, seen, since, stop = uuid4().bytes, None, time.monotonic(), threading.Event()
+    while not lock.create(name):
+        if seen is None:
+            log.info("Waiting for another run that is writing there.")
+        if (content := lock.read() or b"") != seen:
+            seen, since = content, time.monotonic()
+        elif time.monotonic() - since > DEAD_SECONDS:
+            lock.remove()
+        time.sleep(0.1 if lock.is_local else RENEW_SECONDS)
+
+    def is_held() -> bool:
+        return (lock.read() or b"").startswith(name)
+
+    def renew() -> None:
+        while not stop.wait(RENEW_SECONDS):
+            with suppress(OSError):
+                if is_held():
+                    lock.write(name + uuid4().bytes)
+
+    (renewing := threading.Thread(target=renew, daemon=True)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        renewing.join()
+        with suppress(OSError):
+            if is_held():
+                lock.remove()
