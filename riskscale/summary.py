@@ -147,5 +147,12 @@ class ScanSummary:
         return cls(**found)
 
 
+Summary = ScanSummary
+
+
+def read_summary(store: Location) -> Summary:
+    return ScanSummary.read(store)
+
+
 def _turned(values: np.ndarray, variable: Any, settings: ScanSettings) -> np.ndarray:
     return -values if variable.metadata["score"] and not settings.higher_is_better else values

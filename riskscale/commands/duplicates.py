@@ -19,7 +19,6 @@ from riskscale.errors import InputError, Notice
 from riskscale.inputs import ids
 from riskscale.inputs.door import opened_input
 from riskscale.inputs.in_place import locations
-from riskscale.inputs.joined import as_labels
 from riskscale.inputs.schema import Input
 from riskscale.neighbours import levels
 from riskscale.neighbours.chance import by_chance, least_likely, least_set_aside, within_found
@@ -27,18 +26,18 @@ from riskscale.neighbours.pairs import Found, find_pairs
 from riskscale.neighbours.records import NEIGHBOURS, Records, records_of
 from riskscale.neighbours.review import group_numbers
 from riskscale.neighbours.search import search_all
+from riskscale.neighbours.summarise import summarise
 from riskscale.neighbours.update import SPARE_STORE, update, write_stores
 from riskscale.options import PathLike, takes
 from riskscale.options.audit import DuplicatesOptions, Questions, ThresholdQuestions, as_recorded
 from riskscale.report.ahead import page_later
 from riskscale.result import DuplicatePair, DuplicateSearch, Provenance, Result
 from riskscale.runtime.scratch import cluster_for, repair, resumable
-from riskscale.scan.index import PANEL_PROBES
 from riskscale.scan.plan import scan_settings
 from riskscale.scan.selection import attribute
 from riskscale.storage.location import DamagedScratchError, Location
 from riskscale.storage.stores import read_mark
-from riskscale.summary import DRAWS, FOLDS, ScanSettings, ScanSummary
+from riskscale.summary import ScanSettings
 from riskscale.text.spreadsheets import as_csv
 from riskscale.version import __version__
 
@@ -123,7 +122,7 @@ def _search(data: Input, folder: AuditFolder, options: DuplicatesOptions) -> Res
         table, listing = _listing(records, found, chance, settings.sign, bool(old))
         groupings = [_grouping(records, found, names) for names in by]
         notices = (*_notices(listing, chance), *_idle_options(options, listing, groupings, old, was_updated))
-        summary = _summary(records, found, settings, least_set_aside(found.reaching, chance), notices)
+        summary = summarise(records, found, settings, least_set_aside(found.reaching, chance), notices)
         asked = Questions(**{each.name: getattr(options, each.name) for each in fields(ThresholdQuestions)})
         analysis = Analysis(ProbeSet.of(summary), asked, groupings, options.gates)
         now = datetime.now(UTC).isoformat(timespec="seconds")
@@ -189,56 +188,6 @@ def _listing(
         likely_pairs=int(found.reaching[likely_level]),
         new_likely_pairs=int(found.new_reaching[likely_level]) if is_update else None,
         strongest=tuple(map(DuplicatePair, *head)),
-    )
-
-
-def _summary(
-    records: Records, found: Found, settings: ScanSettings, set_aside_level: int, notices: tuple[Notice, ...]
-) -> ScanSummary:
-    """Each sampled record is a search with its mate, itself, removed. Its neighbours are its best testers."""
-    sample, count, testers = found.sample, len(found.sample.rows), found.comparable - 1
-    if not count:
-        raise InputError("No two records can be paired: they are all of one subject. Check the variable 'subject'.")
-    names, best = ids.to_numpy(records.ids(sample.rows)), np.where(sample.neighbour >= 0, sample.score, np.nan)
-    subjects = as_labels(records.read("subject", sample.rows)) if "subject" in records.columns else names
-    nearest, position = np.unique(sample.neighbour[:, 0], return_inverse=True)
-    best_tester = np.column_stack([position, np.full((count, NEIGHBOURS - 1), -1)]).astype(np.int32)
-    is_duplicate = levels.of_strengths(np.nan_to_num(sample.strength)) >= set_aside_level
-
-    # For the backtests, the neighbours are dealt into the folds of an audit. Only tenths are deep enough to be used.
-    panel = np.arange(0, count, -(-count // PANEL_PROBES))
-    fold = (ids.mix(sample.neighbour[panel].astype(np.uint64)) % DRAWS)[:, None] == np.arange(FOLDS)[:, None]
-    in_folds = np.where(np.arange(FOLDS) < DRAWS, testers // DRAWS, 0) * np.ones((len(panel), 1), np.int32)
-    zeros, unknown = np.zeros(count, np.int64), np.full(count, np.nan)
-    return ScanSummary(
-        settings=settings,
-        enrolled=len(records),
-        notices=notices,
-        probe_subject=np.where(subjects == "", names, subjects),
-        probe_id=names,
-        has_mate=np.ones(count, bool),
-        mated_score=unknown,
-        testers=zeros + testers,
-        missing=zeros,
-        above=zeros,
-        tied=zeros,
-        censored=zeros > 0,
-        accepted=np.zeros((count, len(settings.thresholds)), np.int64),
-        mean=unknown,
-        std=unknown,
-        best_score=best,
-        best_tester=best_tester,
-        tester_id=ids.to_numpy(ids.as_text(nearest, "row")),
-        edges=np.zeros(1),
-        non_matches=np.zeros(3),
-        panel_probe=panel,
-        fold_testers=in_folds,
-        fold_above=0 * in_folds,
-        fold_tied=0 * in_folds,
-        fold_best_score=-np.sort(-np.where(fold, best[panel, None], np.nan)),
-        fold_non_matches=np.zeros((FOLDS, 3)),
-        set_aside=np.isnan(sample.strength) | is_duplicate,
-        crowded=sample.is_crowded,
     )
 
 

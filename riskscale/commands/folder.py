@@ -19,7 +19,7 @@ from riskscale.result import FORMAT_VERSION, AtRisk, Provenance, Result
 from riskscale.storage.location import Location
 from riskscale.storage.output import DRAFTS, WORK, Output
 from riskscale.storage.stores import read_mark, replaceable_files
-from riskscale.summary import ROLE, ScanSettings, ScanSummary
+from riskscale.summary import ROLE, ScanSettings, Summary, read_summary
 
 log = logging.getLogger("riskscale")
 RESULT, SUMMARY, OWNERS, REPORT = "result.json", "scan.zarr", "owners.csv", "report.html"
@@ -68,8 +68,8 @@ class AuditFolder:
         vars(result)["_source"] = _Source(self, result.provenance)
         return result
 
-    def summary(self) -> ScanSummary:
-        before, summary = self.result(), ScanSummary.read(self.output.current() / SUMMARY)
+    def summary(self) -> Summary:
+        before, summary = self.result(), read_summary(self.output.current() / SUMMARY)
         if self.result() != before:
             raise OSError(f"The audit in {self.location} was replaced while it was being read. Try again.")
         return summary
@@ -135,7 +135,7 @@ class AuditFolder:
 
     def publish(
         self,
-        summary: ScanSummary,
+        summary: Summary,
         write: Callable[[Location], None],
         result: Result,
         inputs: list[Location],
