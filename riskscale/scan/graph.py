@@ -63,7 +63,7 @@ def scan(
     mated, has_mate, square_norm, pilot = _prepare(client, source, index, plan, scratch)
     index = _warned(index, within, mated, pilot)
     if data.kind == "owner-tester":
-        mated = oriented(data.variables["mated_scores"].whole(), settings.sign).astype(np.float64)
+        mated = oriented(data.variables["mated_scores"].whole(), settings.direction).astype(np.float64)
         has_mate[:] = True
     if not has_mate.any():
         raise InputError(

@@ -62,7 +62,7 @@ def tile_source(data: Input, settings: ScanSettings, comparisons: int, scratch: 
     """The source that suits this input. If the input is not a store, the caller must first copy it to ``scratch``."""
     arrays = tuple(data.variables[name].planned(scratch / name) for name in scanned_variables(data))
     if not settings.metric:
-        return StoredScores(arrays, settings.sign)
+        return StoredScores(arrays, settings.direction)
     if (screening := dask.config.get("riskscale.screening", "auto")) not in ("auto", "int8", "float32"):
         raise InputError(f"The Dask setting riskscale.screening is auto, int8 or float32, not {screening!r}.")
     worth_it = data.width in WIDTHS and comparisons * data.width >= _LEAST_SCREENED

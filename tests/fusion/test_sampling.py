@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from riskscale import fuse
+from riskscale.direction import Direction
 from riskscale.fusion import sampling
 from riskscale.fusion.blocks import Block
 from riskscale.fusion.mapping import Matcher, logistic_weights
@@ -48,7 +49,9 @@ def test_a_sample_keeps_the_mated_scores_and_evenly_spaced_non_matches(tmp_path,
     scores = matrix(0, size=10)
     data = open_dataset(dataset(scores))
     index = build_index(data)
-    source = StoredScores((data.variables["scores"].share(Location.of(tmp_path / "scores")),), 1)
+    source = StoredScores(
+        (data.variables["scores"].share(Location.of(tmp_path / "scores")),), Direction(higher_is_better=True)
+    )
     block = Block(source, index.probes, index.testers)
     ordered = np.sort(non_matches(scores))
     assert sampled(block, BLANK, "z").non_matches.tolist() == ordered.tolist()

@@ -7,6 +7,7 @@ is known only to be worse than 20. Such a probe is marked ``censored``.
 import numpy as np
 import pyarrow.compute as pc
 
+from riskscale.direction import Direction
 from riskscale.errors import InputError
 from riskscale.inputs import ids
 from riskscale.inputs.schema import Input
@@ -19,9 +20,9 @@ from riskscale.summary import FOLDS, ScanSettings, ScanSummary, levels_of
 _RARE_TIES = 1e-3
 
 
-def _lists(data: Input, index: Index, sign: int) -> tuple[np.ndarray, np.ndarray]:
+def _lists(data: Input, index: Index, direction: Direction) -> tuple[np.ndarray, np.ndarray]:
     """Scores and tester numbers, with NaN for padding. A subject keeps only its best entry."""
-    scores = oriented(data.variables["candidate_score"].whole(), sign).astype(np.float64)
+    scores = oriented(data.variables["candidate_score"].whole(), direction).astype(np.float64)
     filled, tester = ~np.isnan(scores), np.full(scores.shape, -1)
     named = ids.as_text(data.variables["candidate_subject"].whole()[filled], "candidate_subject")
     tester[filled] = found = ids.find(named, index.tester_id)
@@ -45,7 +46,7 @@ def _tend_to_tie(scores: np.ndarray) -> bool:
 
 
 def summarise_lists(data: Input, index: Index, settings: ScanSettings) -> ScanSummary:
-    scores, tester = _lists(data, index, settings.sign)
+    scores, tester = _lists(data, index, settings.direction)
     has_mate, enrolled, probes = index.probes.mate >= 0, len(index.testers), len(scores)
     listed, own = (~np.isnan(scores)).sum(axis=1), (tester == index.probes.mate[:, None]) & has_mate[:, None]
     last, mated = np.fmin.reduce(scores, axis=1), np.fmax.reduce(np.where(own, scores, np.nan), axis=1)

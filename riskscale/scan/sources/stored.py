@@ -14,6 +14,7 @@ from itertools import islice, product
 
 import numpy as np
 
+from riskscale.direction import Direction
 from riskscale.errors import InputError
 from riskscale.inputs.schema import Input, as_flags
 from riskscale.scan.gallery import tester_starts
@@ -29,12 +30,12 @@ _READS_AHEAD = 3
 LEAST_CHUNK = 1 << 16  # Smaller chunks are quicker to read many at a time.
 
 
-def oriented(scores: np.ndarray, sign: int) -> np.ndarray:
+def oriented(scores: np.ndarray, direction: Direction) -> np.ndarray:
     """The same scores, without rounding, as floats for which higher is better."""
     if scores.dtype.kind in "iu" and scores.size and max(int(scores.max()), -int(scores.min())) > 2**53:
         raise InputError("Some integer scores are beyond ±2^53 and cannot be compared exactly. Shift or scale them.")
     floats = np.ascontiguousarray(scores, _float_type(scores.dtype))
-    return floats if sign > 0 else -floats
+    return direction.from_user(floats)
 
 
 def _float_type(stored: np.dtype) -> np.dtype:
@@ -50,7 +51,7 @@ def score_types(data: Input) -> tuple[str, ...]:
 @dataclass(frozen=True)
 class StoredScores:
     gallery: tuple[StoredArray, ...]  # The scores and, if there is one, the mask of compared pairs.
-    sign: int
+    direction: Direction
     gallery_axis = 1
     cost = 1.0
 
@@ -80,7 +81,7 @@ class StoredScores:
             for mask in self.gallery[1:]:
                 counts &= as_flags(mask.points(probes.rows[probe], mates.rows[template]), "compared")
             scores = self.gallery[0].points(probes.rows[probe[counts]], mates.rows[template[counts]])
-            np.fmax.at(best, probe[counts], oriented(scores, self.sign))
+            np.fmax.at(best, probe[counts], oriented(scores, self.direction))
             compared[probe[counts]] = True
         return best, compared
 
@@ -121,7 +122,7 @@ class StoredScores:
 
     def _scores(self, probes: Probes, testers: Testers, templates: slice) -> np.ndarray:
         columns = testers.rows[templates]
-        scores = oriented(self.gallery[0].read(probes.rows, columns), self.sign)
+        scores = oriented(self.gallery[0].read(probes.rows, columns), self.direction)
         for mask in self.gallery[1:]:
             scores[~as_flags(mask.read(probes.rows, columns), "compared")] = np.nan
         if (testers.sample[templates] >= 0).any():

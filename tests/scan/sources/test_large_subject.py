@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from riskscale.direction import Direction
 from riskscale.scan import index
 from riskscale.scan.kernels.vectors import COSINE
 from riskscale.scan.sources import embeddings, pairs, stored
@@ -49,7 +50,9 @@ def test_memory_is_under_that_of_one_score_for_each_pair(tmp_path, monkeypatch, 
     vectors = np.random.default_rng(0).normal(size=(width, 2)).astype("f4")
     scores = score_matrix(vectors[:height], vectors, "cosine")
     if kind == "scores":
-        source = stored.StoredScores((saved(scores.astype("f4"), tmp_path / "scores", (250, 200)),), 1)
+        source = stored.StoredScores(
+            (saved(scores.astype("f4"), tmp_path / "scores", (250, 200)),), Direction(higher_is_better=True)
+        )
     else:
         samples = saved(vectors, tmp_path / "vectors")
         offsets = saved(np.zeros(width), tmp_path / "offsets") if kind == "normalised" else None
