@@ -38,7 +38,10 @@ from riskscale.storage.metadata import (
 from riskscale.storage.output import Output
 from riskscale.storage.variables import MAIN, VARIABLES, Undecodable, Variable, axis_order
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # Of a store whose writer names no other.
+# The newest version that can be read, for each role that has a later one. Only a search for duplicates writes a scan
+# of version 2, and an audit's stays at 1.
+_LATER_VERSIONS = {"scan": 2}
 MARK = "riskscale"  # The group attribute that holds a store's role, format version and state.
 GROUP = "zarr.json"
 
@@ -52,7 +55,8 @@ def read_mark(store: Location) -> dict[str, Any] | None:
 
 
 def check_mark(store: Location, mark: Mapping[str, Any]) -> None:
-    check_format_version(mark.get("format_version"), FORMAT_VERSION, store)
+    newest = _LATER_VERSIONS.get(str(mark.get("role")), FORMAT_VERSION)
+    check_format_version(mark.get("format_version"), newest, store)
     if not mark.get("complete"):
         raise InputError(f"{store} is unfinished: the command that wrote it did not end. Run that command again.")
 
@@ -90,8 +94,18 @@ def replacing_store(
 class StoreWriter:
     """Writes a store in a folder that holds nothing else, such as a draft."""
 
-    def __init__(self, store: Location, role: str, attributes: Mapping[str, Any] | None = None) -> None:
-        self.store, self._role, self._attributes = store, role, dict(attributes or {})
+    def __init__(
+        self,
+        store: Location,
+        role: str,
+        attributes: Mapping[str, object] | None = None,
+        *,
+        format_version: int = FORMAT_VERSION,
+    ) -> None:
+        self.store = store
+        self._role = role
+        self._attributes = dict(attributes or {})
+        self._format_version = format_version
         self.arrays: dict[str, StoredArray] = {}
 
     def create(
@@ -120,10 +134,15 @@ class StoreWriter:
             values = values.astype(np.dtypes.StringDType())
         write_region(self.create(name, dims, values.shape, values.dtype), (0,) * values.ndim, values)
 
-    def finish(self, attributes: Mapping[str, Any] | None = None) -> None:
+    def finish(self, attributes: Mapping[str, object] | None = None) -> None:
         """Write the mark, which makes the store complete, with any attributes that were not known at first."""
         self._attributes.update(attributes or {})
-        mark = {"role": self._role, "format_version": FORMAT_VERSION, "complete": True, "variables": list(self.arrays)}
+        mark = {
+            "role": self._role,
+            "format_version": self._format_version,
+            "complete": True,
+            "variables": list(self.arrays),
+        }
         group = {"zarr_format": 3, "node_type": "group", "attributes": {**self._attributes, MARK: mark}}
         (self.store / GROUP).write(json.dumps(group, indent=2, allow_nan=False).encode())
 
