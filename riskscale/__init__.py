@@ -12,19 +12,20 @@ from riskscale.version import __version__
 if TYPE_CHECKING:
     from riskscale import plots
     from riskscale.analysis.sample_size import sample_size
+    from riskscale.commands.apply_tbt import apply_tbt
     from riskscale.commands.audit import run_audit
     from riskscale.commands.demo import demo
     from riskscale.commands.duplicates import find_duplicates
+    from riskscale.commands.evaluate_tbt import evaluate_tbt
     from riskscale.commands.finished import build_report, compare, history, predict, read_result
     from riskscale.commands.plan import plan
     from riskscale.commands.simulate import simulate
+    from riskscale.commands.train_tbt import train_tbt
     from riskscale.commands.verify import verify
     from riskscale.fusion.job import fuse
     from riskscale.importing.importer import import_data
     from riskscale.result import Result
     from riskscale.tbt.estimator import TBT
-    from riskscale.tbt.evaluation import evaluate_tbt
-    from riskscale.tbt.graph import apply_tbt, train_tbt
 
 _NAMES_IN = {
     "analysis.sample_size": ["sample_size"],
@@ -39,8 +40,9 @@ _NAMES_IN = {
     "fusion.job": ["fuse"],
     "result": ["Result"],
     "tbt.estimator": ["TBT"],
-    "tbt.evaluation": ["evaluate_tbt"],
-    "tbt.graph": ["apply_tbt", "train_tbt"],
+    "commands.evaluate_tbt": ["evaluate_tbt"],
+    "commands.apply_tbt": ["apply_tbt"],
+    "commands.train_tbt": ["train_tbt"],
 }
 _HOMES = {name: module for module, names in _NAMES_IN.items() for name in names}
 __all__ = ["InputError", "__version__", "plots", *_HOMES]

@@ -1,4 +1,4 @@
-"""``evaluate_tbt``: compare the methods by the paper's protocol.
+"""Compare the methods by the paper's protocol.
 
 In one *split*, a few random samples of each subject train a model, one of them is enrolled, and the subject's other
 samples are probes. Every probe is compared with every enrolled subject. Each split is one Dask task, which holds all of
@@ -15,18 +15,16 @@ import msgspec
 import numpy as np
 
 from riskscale.errors import InputError, whole_number
-from riskscale.inputs.in_place import locations
-from riskscale.options import takes
+from riskscale.inputs.schema import Input
 from riskscale.options.tbt import EvaluateOptions, FitOptions
 from riskscale.runtime.scratch import cluster_for
 from riskscale.runtime.tasks import run_all
 from riskscale.storage.arrays import StoredArray
 from riskscale.storage.location import Location
-from riskscale.storage.output import Output
 from riskscale.tbt.balance import NEIGHBOURS
 from riskscale.tbt.claims import Claims, distances
 from riskscale.tbt.figures import ROC_FARS, Curves, roc_png, thresholds_png
-from riskscale.tbt.graph import class_labels, open_samples, sample_shape
+from riskscale.tbt.graph import class_labels, sample_shape
 from riskscale.tbt.model import Model, Preprocessing
 from riskscale.tbt.moments import class_sums
 from riskscale.tbt.samples import check_finite, slabs
@@ -34,7 +32,8 @@ from riskscale.tbt.training import train
 
 log = logging.getLogger("riskscale")
 MAX_VALUES = 1 << 26
-_FILES = ("roc.png", "thresholds.png", "evaluation.json")
+MARKER = "evaluation.json"
+FILES = ("roc.png", "thresholds.png", MARKER)
 
 
 @dataclass(frozen=True)
@@ -86,75 +85,38 @@ class Evaluation:
     format_version: int = 1
 
 
-@takes(EvaluateOptions)
-def evaluate_tbt(options: EvaluateOptions) -> Evaluation:
-    """Compare the methods on random splits of the samples into training samples and probes.
-
-    It writes ``evaluation.json``, ``roc.png`` and ``thresholds.png`` to the folder ``out``. Each method is run in each
-    configuration: ``"P80L39"`` means 80 principal components and 39 final features. Damped TBT is also run with
-    dimensions of its own choice.
-
-    Returns
-    -------
-    Evaluation
-        Its ``rows`` give the error rates of each method and configuration, as a mean and a deviation over the splits.
-
-    Raises
-    ------
-    InputError
-        If too few subjects have samples to spare, a configuration is more than the samples allow, the input is too
-        large for memory, or ``out`` may not be replaced.
-    OSError
-        If the storage or the cluster fails.
-
-    Examples
-    --------
-    >>> study = riskscale.evaluate_tbt("faces.npz", "study", train_per_subject=3, configurations="P80L39")
-    >>> {row.method: row.eer.mean for row in study.rows}
-    """
-    for warning in options.without_effect():
-        log.warning(warning)
-    requests, folder = _requests(options), Location.of(options.out)
-    output = Output(folder, _FILES[-1])
-
-    def check() -> set[str]:
-        present = {name for name in _FILES if (folder / name).stamp()}
-        output.check_inputs(present, locations(options.input))
-        if present and b'"train_per_subject"' not in ((folder / output.marker).read() or b""):
-            raise InputError(f"{folder / min(present)} is in the way, and riskscale did not write it. Move it.")
-        if present and not options.overwrite:
-            raise InputError(f"{folder} holds an evaluation. Choose another --out, or pass --overwrite.")
-        return present
-
-    with output.replacing(check) as (draft, scratch), open_samples(options, scratch) as data:
-        prepare = Preprocessing.of(sample_shape(data), options)
-        labels, each = _with_probes(class_labels(data), options.train_per_subject)
-        subjects = int(labels.max()) + 1
-        if len(labels) * max(prepare.width, subjects) > MAX_VALUES:
-            raise InputError(
-                f"Evaluation works in memory: the samples, times the features or the subjects, may be {MAX_VALUES:,} "
-                "at most. Evaluate a part, or use 'tbt train' and 'audit --transform'."
-            )
-        if unseen := options.hold_out_subjects:
-            unseen = whole_number(unseen, "--hold-out-subjects", 2, subjects - 2)
-        protocol = Protocol(each, options.enrol, unseen, options.splits, options.seed)
-        with cluster_for(scratch, data.shared_files, options.workers, options.scheduler) as client:
-            samples = data.variables[data.main].share(scratch / "samples")
-            calls = [(samples, prepare, labels, protocol, split, requests) for split in range(protocol.splits)]
-            by_request = list(zip(*run_all(client, "Evaluating", _run_split, calls), strict=True))
-        rows = tuple(_row(request, outcomes) for request, outcomes in zip(requests, by_request, strict=True))
-        evaluation = Evaluation(rows, protocol, prepare, subjects)
-        curves = {
-            (row.method, row.configuration): [outcome.curves for outcome in outcomes]
-            for row, outcomes in zip(rows, by_request, strict=True)
-        }
-        contents = roc_png(curves), thresholds_png(curves), msgspec.json.format(msgspec.json.encode(evaluation))
-        for name, content in zip(_FILES, contents, strict=True):
-            (draft / name).write(content)
-        return evaluation
+def evaluate(
+    options: EvaluateOptions, requests: list[FitOptions], data: Input, draft: Location, scratch: Location
+) -> Evaluation:
+    """Measure every request on every split, and write the ``FILES`` to ``draft``."""
+    prepare = Preprocessing.of(sample_shape(data), options)
+    labels, each = _with_probes(class_labels(data), options.train_per_subject)
+    subjects = int(labels.max()) + 1
+    if len(labels) * max(prepare.width, subjects) > MAX_VALUES:
+        raise InputError(
+            f"Evaluation works in memory: the samples, times the features or the subjects, may be {MAX_VALUES:,} "
+            "at most. Evaluate a part, or use 'tbt train' and 'audit --transform'."
+        )
+    if unseen := options.hold_out_subjects:
+        unseen = whole_number(unseen, "--hold-out-subjects", 2, subjects - 2)
+    protocol = Protocol(each, options.enrol, unseen, options.splits, options.seed)
+    with cluster_for(scratch, data.shared_files, options.workers, options.scheduler) as client:
+        samples = data.variables[data.main].share(scratch / "samples")
+        calls = [(samples, prepare, labels, protocol, split, requests) for split in range(protocol.splits)]
+        by_request = list(zip(*run_all(client, "Evaluating", _run_split, calls), strict=True))
+    rows = tuple(_row(request, outcomes) for request, outcomes in zip(requests, by_request, strict=True))
+    evaluation = Evaluation(rows, protocol, prepare, subjects)
+    curves = {
+        (row.method, row.configuration): [outcome.curves for outcome in outcomes]
+        for row, outcomes in zip(rows, by_request, strict=True)
+    }
+    contents = roc_png(curves), thresholds_png(curves), msgspec.json.format(msgspec.json.encode(evaluation))
+    for name, content in zip(FILES, contents, strict=True):
+        (draft / name).write(content)
+    return evaluation
 
 
-def _requests(options: EvaluateOptions) -> list[FitOptions]:
+def fit_requests(options: EvaluateOptions) -> list[FitOptions]:
     """Each method in each configuration, and damped TBT in none."""
     request = partial(FitOptions, rounds=options.rounds, seed=options.seed)
     sizes: Sequence[tuple[int | None, int | None]] = options.dimensions or [(None, None)]

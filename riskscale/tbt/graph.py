@@ -1,11 +1,10 @@
-"""``train_tbt`` and ``apply_tbt``, which work from store to store on a Dask cluster.
+"""Train a model, or transform an input with one, on a Dask cluster.
 
 The workers do whatever grows with the input: reading the samples, finding nearest centres and transforming. The client
 does the linear algebra, on matrices no larger than classes × features.
 """
 
 import logging
-from contextlib import AbstractContextManager
 from functools import partial
 
 import numpy as np
@@ -13,30 +12,21 @@ from distributed import Client
 
 from riskscale.errors import InputError
 from riskscale.inputs import ids
-from riskscale.inputs.door import opened_input
-from riskscale.inputs.in_place import locations
 from riskscale.inputs.schema import Input
-from riskscale.options import takes
-from riskscale.options.tbt import ApplyOptions, EvaluateOptions, TrainOptions
+from riskscale.options.tbt import ApplyOptions, TrainOptions
 from riskscale.runtime.scratch import cluster_for
 from riskscale.runtime.tasks import run_all, run_tasks
 from riskscale.storage.arrays import StoredArray, create_array, write_region
 from riskscale.storage.location import Location
-from riskscale.storage.stores import StoreWriter, read_mark, replaceable_files, replacing_store
+from riskscale.storage.stores import StoreWriter, read_mark
 from riskscale.storage.variables import Undecodable
 from riskscale.tbt import balance
-from riskscale.tbt.model import ROLE, Model, Preprocessing
+from riskscale.tbt.model import Model, Preprocessing
 from riskscale.tbt.samples import check_finite, slabs, task_rows
 from riskscale.tbt.training import recorded_request, train
 
 log = logging.getLogger("riskscale")
 _TASK_TILES = 4  # Of centres, in one task of the nearest-centre search.
-
-
-def open_samples(
-    options: TrainOptions | ApplyOptions | EvaluateOptions, scratch: Location
-) -> AbstractContextManager[Input]:
-    return opened_input(options.input, scratch, options.allow_missing_chunks, options.workers, options.scheduler)
 
 
 def sample_shape(data: Input) -> tuple[int, ...]:
@@ -50,53 +40,30 @@ def class_labels(data: Input) -> np.ndarray:
     return ids.number(ids.as_text(data.variables["subject"].whole(), "subject"))[0]
 
 
-@takes(TrainOptions)
-def train_tbt(options: TrainOptions) -> Model:
-    """Learn a transform from features or images with subject ids, and write the model to a store.
+def already_trained(options: TrainOptions, data: Input, prepare: Preprocessing) -> Model | None:
+    """The model at ``options.out``, if it was trained on this very input with these options."""
+    mark = read_mark(Location.of(options.out)) or {}
+    if not mark.get("complete"):
+        return None
+    stored = Model.load(options.out)
+    is_same = (
+        stored.record.request == recorded_request(options)
+        and stored.record.preprocessing == prepare
+        and stored.record.input_fingerprint == data.fingerprint
+    )
+    return stored if is_same else None
 
-    If ``out`` already holds the model of this very input and these options, it is returned without training.
 
-    Returns
-    -------
-    Model
-        Its ``transform(samples)`` gives features to compare by Euclidean distance, ``threshold`` is the distance below
-        which to accept a claim, and ``record`` says how it was made.
-
-    Raises
-    ------
-    InputError
-        If the input holds scores, has fewer than two subjects or a sample that is not finite, ``pca`` or ``dim`` is
-        more than the samples allow, or ``out`` may not be replaced.
-    OSError
-        If the storage or the cluster fails.
-
-    Examples
-    --------
-    >>> model = riskscale.train_tbt("faces.npz", "model.zarr", resize=(46, 56))
-    >>> riskscale.run_audit("others.npz", "audit", transform="model.zarr")
-    """
-    for warning in options.without_effect():
-        log.warning(warning)
-    target = Location.of(options.out)
-    with (
-        replacing_store(target, ROLE, locations(options.input), overwrite=True) as (draft, scratch),
-        open_samples(options, scratch) as data,
-    ):
-        prepare = Preprocessing.of(sample_shape(data), options)
-        if not options.overwrite and (read_mark(target) or {}).get("complete"):
-            stored, wanted = Model.load(options.out), (recorded_request(options), prepare, data.fingerprint)
-            if (stored.record.request, stored.record.preprocessing, stored.record.input_fingerprint) == wanted:
-                log.info("%s already holds this model.", target)
-                return stored
-        replaceable_files(target, ROLE, overwrite=options.overwrite)
-        with cluster_for(scratch, data.shared_files, options.workers, options.scheduler) as client:
-            labels, samples = class_labels(data), data.variables[data.main].share(scratch / "samples")
-            run, search = partial(run_tasks, client, "Reading samples"), partial(nearest_on_cluster, client, scratch)
-            [model] = train([options], samples, prepare, labels, run, search, data.fingerprint)
-        if model.record.converged is False:
-            log.warning("TBT did not meet its stopping rule in %d rounds, and the model says so.", options.rounds)
-        model.write(draft)
-        return model
+def train_on_cluster(options: TrainOptions, data: Input, prepare: Preprocessing, scratch: Location) -> Model:
+    with cluster_for(scratch, data.shared_files, options.workers, options.scheduler) as client:
+        labels = class_labels(data)
+        samples = data.variables[data.main].share(scratch / "samples")
+        run = partial(run_tasks, client, "Reading samples")
+        search = partial(nearest_on_cluster, client, scratch)
+        [model] = train([options], samples, prepare, labels, run, search, data.fingerprint)
+    if model.record.converged is False:
+        log.warning("TBT did not meet its stopping rule in %d rounds, and the model says so.", options.rounds)
+    return model
 
 
 def nearest_on_cluster(client: Client, scratch: Location, centres: np.ndarray, transform: np.ndarray) -> np.ndarray:
@@ -120,39 +87,13 @@ def _nearest(points: StoredArray, first: int) -> np.ndarray:
     return balance.nearest_among(points.read(slice(first, first + step)), first, chunks, balance.NEIGHBOURS)
 
 
-@takes(ApplyOptions)
-def apply_tbt(options: ApplyOptions) -> None:
-    """Transform every sample of an input, and write the features to a store with their ids and attributes.
-
-    Returns
-    -------
-    None
-        The result is the store. Its variable ``trained_on`` marks the samples that the model was trained on.
-
-    Raises
-    ------
-    InputError
-        If the model is absent or damaged, the samples have another shape than it takes or are not finite, or
-        ``store`` may not be replaced.
-    OSError
-        If the storage or the cluster fails.
-
-    Examples
-    --------
-    >>> riskscale.apply_tbt("model.zarr", "others.npz", "features.zarr")
-    >>> riskscale.run_audit("features.zarr", "audit", metric="euclidean")
-    """
-    model, inputs = Location.of(options.model), locations(options.input, options.model)
-    with (
-        replacing_store(Location.of(options.store), "input", inputs, overwrite=options.overwrite) as (draft, scratch),
-        open_samples(options, scratch) as data,
-    ):
-        Model.load(model.url).record.preprocessing.check(sample_shape(data))
-        reads = [*data.shared_files, model / "zarr.json"]
-        with cluster_for(scratch, reads, options.workers, options.scheduler) as client:
-            left_out = write_transformed(client, model, data, draft, scratch, refuse_failures=True)
-    for variable in left_out:
-        log.warning("Left out %s", variable)
+def apply_on_cluster(options: ApplyOptions, data: Input, target: Location, scratch: Location) -> list[str]:
+    """Check that the model suits the samples, start a cluster, and ``write_transformed``."""
+    model_store = Location.of(options.model)
+    Model.load(model_store.url).record.preprocessing.check(sample_shape(data))
+    shared_files = [*data.shared_files, model_store / "zarr.json"]
+    with cluster_for(scratch, shared_files, options.workers, options.scheduler) as client:
+        return write_transformed(client, model_store, data, target, scratch, refuse_failures=True)
 
 
 def write_transformed(

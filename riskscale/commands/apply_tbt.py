@@ -1,0 +1,45 @@
+"""``apply_tbt``: transform an input with a trained model, and write the features to a store."""
+
+import logging
+
+from riskscale.inputs.door import opened_input
+from riskscale.inputs.in_place import locations
+from riskscale.options import takes
+from riskscale.options.tbt import ApplyOptions
+from riskscale.storage.location import Location
+from riskscale.storage.stores import replacing_store
+from riskscale.tbt.graph import apply_on_cluster
+
+log = logging.getLogger("riskscale")
+
+
+@takes(ApplyOptions)
+def apply_tbt(options: ApplyOptions) -> None:
+    """Transform every sample of an input, and write the features to a store with their ids and attributes.
+
+    Returns
+    -------
+    None
+        The result is the store. Its variable ``trained_on`` marks the samples that the model was trained on.
+
+    Raises
+    ------
+    InputError
+        If the model is absent or damaged, the samples have another shape than it takes or are not finite, or
+        ``store`` may not be replaced.
+    OSError
+        If the storage or the cluster fails.
+
+    Examples
+    --------
+    >>> riskscale.apply_tbt("model.zarr", "others.npz", "features.zarr")
+    >>> riskscale.run_audit("features.zarr", "audit", metric="euclidean")
+    """
+    inputs = locations(options.input, options.model)
+    with (
+        replacing_store(Location.of(options.store), "input", inputs, overwrite=options.overwrite) as (draft, scratch),
+        opened_input(options.input, scratch, options.allow_missing_chunks, options.workers, options.scheduler) as data,
+    ):
+        left_out = apply_on_cluster(options, data, draft, scratch)
+    for variable in left_out:
+        log.warning("Left out %s", variable)
