@@ -22,10 +22,11 @@ from riskscale.scan.kernels.vectors import COSINE, DOT, EUCLIDEAN
 from riskscale.text.spreadsheets import as_csv
 
 SAMPLED_RECORDS = 100_000  # For error rates, and for the number of chance pairs.
-_NEXT = 10
-# A record is crowded if this many records list it, or if its last neighbour is at this share of the usual distance.
-_MOST_LISTINGS = 25 * NEIGHBOURS
-_LEAST_DISTANCE = 1 / 3
+_NEXT = 10  # How many of a record's other neighbours a pair is compared with.
+_HEAD = _NEXT + 1  # The head of a list has those, and the other record of the pair.
+_MOST_LISTINGS = 25 * NEIGHBOURS  # A record that so many list is crowded. On average, NEIGHBOURS records list one.
+_LEAST_DISTANCE = 1 / 3  # A record is also crowded if its last neighbour is at this share of the usual distance.
+_HASH_RANGE = 2**64
 
 
 class Candidates(NamedTuple):
@@ -40,11 +41,16 @@ class Candidates(NamedTuple):
 
     def strongest(self, count: int) -> "Candidates":
         """Ties are in the order of the rows."""
-        some = np.arange(len(self.strength))
-        if len(some) > count:
-            some = some[self.strength >= np.partition(self.strength, -count)[-count]]
-        some = some[np.lexsort((self.second[some], self.first[some], -self.strength[some]))]
-        return Candidates(*(values[some[:count]] for values in self))
+        kept = np.arange(len(self.strength))
+        if len(kept) > count:
+            least_strength = np.partition(self.strength, -count)[-count]
+            kept = kept[self.strength >= least_strength]
+        strongest_first = np.lexsort((self.second[kept], self.first[kept], -self.strength[kept]))
+        kept = kept[strongest_first[:count]]
+        return Candidates(*(column[kept] for column in self))
+
+    def followed_by(self, others: "Candidates") -> "Candidates":
+        return Candidates(*(np.concatenate(columns) for columns in zip(self, others, strict=True)))
 
 
 class Sampled(NamedTuple):
@@ -57,28 +63,47 @@ class Sampled(NamedTuple):
     is_crowded: np.ndarray
     in_clique: np.ndarray  # For each place, whether both records are in one clique.
 
+    @classmethod
+    def joined(cls, samples: list["Sampled"]) -> "Sampled":
+        return cls(*(np.concatenate(columns) for columns in zip(*samples, strict=True)))
+
 
 class Found(NamedTuple):
-    comparable: int
-    crowded: int
+    comparable: int  # How many records can be compared.
+    crowded: int  # How many of those are crowded, and so are not paired.
     pairs: Candidates
     reaching: np.ndarray  # How many pairs, listed or not, reach each level.
     new_reaching: np.ndarray  # The same, for the pairs that are new.
     sample: Sampled
 
 
-class _Facts(NamedTuple):
-    """What the ranking of a block must know of every record. The first three are of its best eleven neighbours."""
+class _Heads(NamedTuple):
+    """For each record, the closeness of the neighbours at the head of its list."""
 
-    total: np.ndarray  # Of their closeness.
+    total: np.ndarray
     least: np.ndarray
-    held: np.ndarray
-    length: np.ndarray
-    content: np.ndarray
+    size: np.ndarray  # How many neighbours there are.
+
+
+class _Facts(NamedTuple):
+    """What the ranking of a block must know of every record."""
+
+    head_total: np.ndarray
+    head_least: np.ndarray
+    head_size: np.ndarray
+    length: np.ndarray  # Of its vector. NaN if it cannot be compared.
+    content: np.ndarray  # A hash of its vector, which copies share.
     is_crowded: np.ndarray
     is_new: np.ndarray
     clique: np.ndarray
-    outside: np.ndarray  # The gap from its clique to strangers.
+    gap_to_strangers: np.ndarray  # From its clique.
+
+
+class _RankedBlock(NamedTuple):
+    strongest: Candidates
+    reaching: np.ndarray  # How many of all the block's pairs reach each level.
+    new_reaching: np.ndarray
+    sample: Sampled
 
 
 def find_pairs(client: Client, records: Records, count: int, is_update: bool) -> Found:
@@ -86,18 +111,26 @@ def find_pairs(client: Client, records: Records, count: int, is_update: bool) ->
     [(comparable, crowded)] = run_all(client, "Judging records", _judge_records, [(records, is_update)])
     if comparable < 2:
         raise InputError("Fewer than two records can be compared: the rest are not finite or, under cosine, zero.")
-    pairs = None
-    reaching = np.zeros((2, levels.COPIES + 1), int)
-    samples = {}
+
+    strongest: Candidates | None = None
+    reaching = np.zeros(levels.COPIES + 1, int)
+    new_reaching = np.zeros(levels.COPIES + 1, int)
+    sample_of_block = {}
     calls = [(records, block, count) for block in records.blocks]
-    for block, (some, counts, sample) in run_tasks(client, "Ranking", _rank, calls):
-        pairs = Candidates(*map(np.concatenate, zip(pairs, some, strict=True))).strongest(count) if pairs else some
-        reaching += counts
-        samples[block] = sample
-    assert pairs
-    in_order = [samples[block] for block in records.blocks]
-    sample = Sampled(*map(np.concatenate, zip(*in_order, strict=True)))
-    return Found(comparable, crowded, pairs, reaching[0], reaching[1], sample)
+    for block, ranked in run_tasks(client, "Ranking", _rank, calls):
+        strongest = ranked.strongest if strongest is None else strongest.followed_by(ranked.strongest).strongest(count)
+        reaching += ranked.reaching
+        new_reaching += ranked.new_reaching
+        sample_of_block[block] = ranked.sample
+    assert strongest is not None
+    return Found(
+        comparable=comparable,
+        crowded=crowded,
+        pairs=strongest,
+        reaching=reaching,
+        new_reaching=new_reaching,
+        sample=Sampled.joined([sample_of_block[block] for block in records.blocks]),
+    )
 
 
 def _closeness(scores: np.ndarray, metric: int) -> np.ndarray:
@@ -110,37 +143,42 @@ def squared_distances(scores: np.ndarray, lengths: np.ndarray, metric: int) -> n
     if metric == EUCLIDEAN:
         return scores**2
     with np.errstate(invalid="ignore"):
-        return np.maximum(1 - (scores / lengths if metric == DOT else scores), 0)
+        cosines = scores / lengths if metric == DOT else scores
+        return np.maximum(1 - cosines, 0)
 
 
 def near_to_too_many(listings: np.ndarray, copies: np.ndarray, last_gap: np.ndarray, metric: int) -> np.ndarray:
     """Which records are like blank captures, by how many list them, how many are the same, and their last neighbour."""
     is_crowded = (listings >= _MOST_LISTINGS) | (copies >= NEIGHBOURS)
-    known = last_gap[~np.isnan(last_gap)]
-    if metric != DOT and len(known):  # By dot product, the last neighbour is not the furthest.
-        is_crowded |= last_gap <= np.median(known) + 2 * np.log(_LEAST_DISTANCE)
+    known_gaps = last_gap[~np.isnan(last_gap)]
+    if metric != DOT and len(known_gaps):  # By dot product, the last neighbour is not the furthest.
+        least_gap = np.median(known_gaps) + 2 * np.log(_LEAST_DISTANCE)  # A gap is the log of a squared distance.
+        is_crowded |= last_gap <= least_gap
     return is_crowded
 
 
-def _read_lists(records: Records, length: np.ndarray) -> tuple[Graph, np.ndarray]:
-    """Every record's list; and the total, the least and the number of the closenesses at its head."""
+def _read_lists(records: Records, length: np.ndarray) -> tuple[Graph, _Heads]:
+    """Every record's list, with gaps in place of scores."""
     metric = records.source.metric
     neighbour = np.empty((len(records), NEIGHBOURS), np.int32)
     gap = np.empty(neighbour.shape, np.float32)
-    heads = []
+    heads = _Heads(total=np.empty(len(records)), least=np.empty(len(records)), size=np.empty(len(records)))
     for block in records.blocks:
         rows = records.rows(block)
-        other, score = _best(records, block)
+        other, score = _final_lists(records, block)
         score = np.where(other == NONE, np.nan, score)
         neighbour[rows] = other
         with np.errstate(divide="ignore"):
             gap[rows] = np.log(squared_distances(score, length[rows, None] * length[other], metric))
-        head = _closeness(score[:, : _NEXT + 1], metric)
-        heads.append([np.nansum(head, axis=1), np.fmin.reduce(head, axis=1), (~np.isnan(head)).sum(axis=1)])
-    return Graph.of(neighbour, gap), np.concatenate(heads, axis=1)
+
+        head_closeness = _closeness(score[:, :_HEAD], metric)
+        heads.total[rows] = np.nansum(head_closeness, axis=1)
+        heads.least[rows] = np.fmin.reduce(head_closeness, axis=1)
+        heads.size[rows] = np.count_nonzero(~np.isnan(head_closeness), axis=1)
+    return Graph.of(neighbour, gap), heads
 
 
-def _best(records: Records, block: int) -> tuple[np.ndarray, np.ndarray]:
+def _final_lists(records: Records, block: int) -> tuple[np.ndarray, np.ndarray]:
     """The neighbours and the scores of a block, without the spare places, which an update may leave empty."""
     lists, _ = records.lists(FINAL, block)
     return lists.neighbour[:, :NEIGHBOURS], lists.score[:, :NEIGHBOURS]
@@ -150,45 +188,78 @@ def _judge_records(records: Records, is_update: bool) -> tuple[int, int]:
     """One task, which holds every record's list. It returns how many can be compared, and how many are crowded."""
     length = gathered(records, "length")
     content = gathered(records, "content")
-    graph, (total, least, held) = _read_lists(records, length)
+    graph, heads = _read_lists(records, length)
     cliques = find_cliques(graph)
 
-    listings = np.zeros(len(records), int)
-    for others in graph.neighbour.T:
-        listings += np.bincount(others[others != NONE], minlength=len(records))
-    _, same, counts = np.unique(content, return_inverse=True, return_counts=True)
-    copies = counts[same] - 1
+    is_comparable = ~np.isnan(length)
+    listings = _times_listed(graph)
+    copies = _other_copies(content)
     reasons = {  # A record is given the first that holds.
-        "cannot be compared": np.isnan(length),
+        "cannot be compared": ~is_comparable,
         "near to too many": near_to_too_many(listings, copies, graph.gap[:, -1], records.source.metric),
-        "one of a tight group": cliques.size
-        > NEIGHBOURS,  # Too many pairs to list, and the lists do not hold them all.
+        # Such a group has too many pairs to list, and the lists do not hold them all.
+        "one of a tight group": cliques.size > NEIGHBOURS,
     }
     _write_unusual(records, reasons, listings, copies, cliques)
 
-    is_comparable = ~np.isnan(length)
     is_crowded = np.any(list(reasons.values()), axis=0) & is_comparable
-    is_new = records.file("match").load_arrays()["old_row"] < 0 if is_update else np.zeros(len(records), bool)
-    facts = _Facts(total, least, held, length, content, is_crowded, is_new, cliques.number, cliques.outside)
+    facts = _Facts(
+        head_total=heads.total,
+        head_least=heads.least,
+        head_size=heads.size,
+        length=length,
+        content=content,
+        is_crowded=is_crowded,
+        is_new=_is_new(records, is_update),
+        clique=cliques.number,
+        gap_to_strangers=cliques.outside,
+    )
     records.file("facts").save_arrays(facts._asdict())
     for block in records.blocks:
-        records.file("mutual", block).save_arrays({"is_mutual": graph.place_back[records.rows(block)] != NONE})
+        is_mutual = graph.place_back[records.rows(block)] != NONE
+        records.file("mutual", block).save_arrays({"is_mutual": is_mutual})
     return int(is_comparable.sum()), int(is_crowded.sum())
+
+
+def _times_listed(graph: Graph) -> np.ndarray:
+    """For each record, how many others have it in their lists."""
+    record_count = len(graph.neighbour)
+    listings = np.zeros(record_count, int)
+    for listed in graph.neighbour.T:
+        listings += np.bincount(listed[listed != NONE], minlength=record_count)
+    return listings
+
+
+def _other_copies(content: np.ndarray) -> np.ndarray:
+    """For each record, how many others have the same vector."""
+    _, content_number, records_with_content = np.unique(content, return_inverse=True, return_counts=True)
+    return records_with_content[content_number] - 1
+
+
+def _is_new(records: Records, is_update: bool) -> np.ndarray:
+    """Which records had no row in the last search. In a full search, none counts as new."""
+    if not is_update:
+        return np.zeros(len(records), bool)
+    old_row = records.file("match").load_arrays()["old_row"]
+    return old_row < 0
 
 
 def _write_unusual(
     records: Records, reasons: dict[str, np.ndarray], listings: np.ndarray, copies: np.ndarray, cliques: Cliques
 ) -> None:
     """The most listed records come first."""
-    holds = np.array(list(reasons.values()))
-    rows = np.flatnonzero(holds.any(axis=0))
+    reason_holds = np.array(list(reasons.values()))  # (reason, record)
+    rows = np.flatnonzero(reason_holds.any(axis=0))
     rows = rows[np.argsort(-listings[rows], kind="stable")]
+    first_reason = reason_holds[:, rows].argmax(axis=0)
+
     in_clique = cliques.number[rows] != NONE
+    _, renumbered_clique = np.unique(cliques.number[rows[in_clique]], return_inverse=True)
     group = np.full(len(rows), np.nan)
-    group[in_clique] = 1 + np.unique(cliques.number[rows[in_clique]], return_inverse=True)[1]
+    group[in_clique] = 1 + renumbered_clique
     table = {
         "id": ids.to_numpy(records.ids(rows)),
-        "reason": np.array(list(reasons))[holds[:, rows].argmax(axis=0)],
+        "reason": np.array(list(reasons))[first_reason],
         "listed_by": listings[rows],
         "copies": copies[rows],
         "group": group,
@@ -196,49 +267,96 @@ def _write_unusual(
     (records.folder / "unusual").write(as_csv(table))
 
 
-def _rank(records: Records, block: int, count: int) -> tuple[Candidates, np.ndarray, Sampled]:
-    """A block's strongest pairs, how many of all its pairs and of its new ones reach each level, and its sample."""
+def _rank(records: Records, block: int, count: int) -> _RankedBlock:
+    """One task, which gives a strength to every pair in the lists of a block, and keeps the strongest ``count``."""
     facts = _Facts(**records.file("facts").load_arrays())
     rows = records.rows(block)
-    other, score = _best(records, block)
+    other, score = _final_lists(records, block)
     own = np.broadcast_to(rows[:, None], other.shape)
-    clique = np.where(facts.clique[own] == facts.clique[other], facts.clique[own], NONE)
-    strength = _strengths(own, other, score, clique != NONE, facts, records.source.metric)
+    shared_clique = np.where(facts.clique[own] == facts.clique[other], facts.clique[own], NONE)
+    in_clique = shared_clique != NONE
+    strength = _strengths(own, other, score, in_clique, facts, records.source.metric)
 
     # A pair that is in both of its records' lists is taken from that of the lesser.
     is_mutual = records.file("mutual", block).load_arrays()["is_mutual"]
-    taken = ~np.isnan(strength) & ((own < other) | ~is_mutual)
-    a, b = own[taken], other[taken]
-    is_new = facts.is_new[a] | facts.is_new[b]
-    pairs = Candidates(np.minimum(a, b), np.maximum(a, b), score[taken], strength[taken], is_new, clique[taken])
+    is_taken = ~np.isnan(strength) & ((own < other) | ~is_mutual)
+    own_row = own[is_taken]
+    other_row = other[is_taken]
+    pairs = Candidates(
+        first=np.minimum(own_row, other_row),
+        second=np.maximum(own_row, other_row),
+        score=score[is_taken],
+        strength=strength[is_taken],
+        is_new=facts.is_new[own_row] | facts.is_new[other_row],
+        clique=shared_clique[is_taken],
+    )
     level = levels.of_strengths(pairs.strength)
-    reaching = np.array([levels.reaching(level), levels.reaching(level[is_new])])
 
-    # By a hash of the id, so that next month's sample has the same records.
-    drawn = records.file("keys", block).load_arrays()["name"] / 2**64 <= SAMPLED_RECORDS / len(records)
-    drawn &= other[:, 0] != NONE
-    whole = Sampled(rows, other, score, strength, facts.is_crowded[rows], clique != NONE)
-    return pairs.strongest(count), reaching, Sampled(*(values[drawn] for values in whole))
+    has_neighbours = other[:, 0] != NONE
+    is_sampled = _is_drawn(records, block) & has_neighbours
+    sample = Sampled(
+        rows=rows[is_sampled],
+        neighbour=other[is_sampled],
+        score=score[is_sampled],
+        strength=strength[is_sampled],
+        is_crowded=facts.is_crowded[rows[is_sampled]],
+        in_clique=in_clique[is_sampled],
+    )
+    return _RankedBlock(
+        strongest=pairs.strongest(count),
+        reaching=levels.reaching(level),
+        new_reaching=levels.reaching(level[pairs.is_new]),
+        sample=sample,
+    )
+
+
+def _is_drawn(records: Records, block: int) -> np.ndarray:
+    """Draw about ``SAMPLED_RECORDS`` in all by a hash of the id, so that next month's sample has the same records."""
+    id_hash = records.file("keys", block).load_arrays()["name"]
+    sampled_share = SAMPLED_RECORDS / len(records)
+    return id_hash / _HASH_RANGE <= sampled_share
 
 
 def _strengths(
     own: np.ndarray, other: np.ndarray, score: np.ndarray, share_a_clique: np.ndarray, facts: _Facts, metric: int
 ) -> np.ndarray:
     """The strength of each of these pairs. It is NaN for an empty place, and where either record is crowded."""
-    closeness = _closeness(score, metric)
     lengths = facts.length[own] * facts.length[other]
-    perfect = lengths if metric == DOT else float(metric == COSINE)
-
-    def around(rows: np.ndarray) -> np.ndarray:
-        """The mean of a record's next ten neighbours, which leaves out the other record of the pair."""
-        return (facts.total[rows] - np.maximum(closeness, facts.least[rows])) / (facts.held[rows] - 1)
-
     with np.errstate(invalid="ignore", divide="ignore"):
-        usual = (around(own) + around(other)) / 2
-        strength = np.nan_to_num((closeness - usual) / np.maximum(perfect - usual, 0))
-        beside_strangers = 1 - squared_distances(score, lengths, metric) / np.exp(facts.outside[own])
-    strength = np.where(share_a_clique, np.fmax(strength, beside_strangers), strength)
+        strength = _strength_beside_next(own, other, score, lengths, facts, metric)
+        squared_distance_to_strangers = np.exp(facts.gap_to_strangers[own])
+        strength_beside_strangers = 1 - squared_distances(score, lengths, metric) / squared_distance_to_strangers
+    strength = np.where(share_a_clique, np.fmax(strength, strength_beside_strangers), strength)
     strength = np.clip(strength, levels.WEAKEST, levels.STRONGEST)
-    strength[facts.content[own] == facts.content[other]] = 1
-    strength[(other == NONE) | facts.is_crowded[own] | facts.is_crowded[other]] = np.nan
+
+    are_copies = facts.content[own] == facts.content[other]
+    strength[are_copies] = 1
+    is_unpaired = (other == NONE) | facts.is_crowded[own] | facts.is_crowded[other]
+    strength[is_unpaired] = np.nan
     return strength
+
+
+def _strength_beside_next(
+    own: np.ndarray, other: np.ndarray, score: np.ndarray, lengths: np.ndarray, facts: _Facts, metric: int
+) -> np.ndarray:
+    """``(closeness - usual) / (perfect - usual)``, where ``usual`` is the mean of both records' next neighbours.
+
+    It is 0 for a pair that has no next neighbours.
+    """
+    closeness = _closeness(score, metric)
+    perfect = _perfect_closeness(lengths, metric)
+    usual = (_mean_of_next(own, closeness, facts) + _mean_of_next(other, closeness, facts)) / 2
+    return np.nan_to_num((closeness - usual) / np.maximum(perfect - usual, 0))
+
+
+def _perfect_closeness(lengths: np.ndarray, metric: int) -> np.ndarray | float:
+    if metric == DOT:
+        return lengths
+    return 1.0 if metric == COSINE else 0.0
+
+
+def _mean_of_next(rows: np.ndarray, pair_closeness: np.ndarray, facts: _Facts) -> np.ndarray:
+    """The mean closeness of each record's best ten neighbours, other than its partner in the pair."""
+    # If the partner is not in the head of the list, the last neighbour of the head is left out in its place.
+    left_out = np.maximum(pair_closeness, facts.head_least[rows])
+    return (facts.head_total[rows] - left_out) / (facts.head_size[rows] - 1)
