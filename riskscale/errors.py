@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Real
+from typing import Self
 
 _SWITCHES = "overwrite|allow-missing-chunks|all-against-all|symmetric|higher-is-better"
 
@@ -32,6 +33,23 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return in_python(self.with_flags)
+
+    def adding(self, sentence: str) -> Self:
+        """An error of the same kind, with one more sentence."""
+        return type(self)(f"{self.with_flags} {sentence}")
+
+
+# Each kind is a class that holds nothing but its message, so it keeps its kind when a worker sends it by pickle.
+class NoSubjectsError(InputError):
+    """The input does not say which subject each sample belongs to."""
+
+
+class ImportOptionError(InputError):
+    """The message names an option of ``riskscale import``, which a command that imports a file for itself may lack."""
+
+
+class NoSubjectsInFileError(NoSubjectsError, ImportOptionError):
+    """A file does not name its subjects, and an option of ``riskscale import`` could."""
 
 
 class CannotFitError(Exception):

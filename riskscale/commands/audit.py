@@ -1,13 +1,14 @@
 """Run an audit: open the input, scan it on a cluster, answer the questions, and publish the folder."""
 
 import logging
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Any
+
+import numpy as np
 
 from riskscale.analysis.base import Analysis, Grouping
 from riskscale.analysis.owners import owners_csv
@@ -17,7 +18,7 @@ from riskscale.commands.finished import announced
 from riskscale.commands.folder import OWNERS, REPORT, AuditFolder, earlier_audits
 from riskscale.commands.groups import probe_grouping, with_gallery
 from riskscale.commands.unused import about_audit
-from riskscale.errors import InputError
+from riskscale.errors import InputError, NoSubjectsError
 from riskscale.inputs.door import opened_input
 from riskscale.inputs.in_place import Source, locations, open_input
 from riskscale.inputs.joined import join
@@ -134,10 +135,9 @@ def opened_inputs(source: Source, rules: Selection, scratch: Location, **how: An
         try:
             data = one(source)
         except InputError as error:
-            if rules.probes is None and re.search(
-                "lacks the variable 'subject'|has no (column of )?subject|without subjects|who is who", str(error)
-            ):
-                raise InputError(f"{error.with_flags} {NO_LABELS}") from None
+            is_bare_matrix = isinstance(source, np.ndarray) and source.ndim == 2
+            if rules.probes is None and (isinstance(error, NoSubjectsError) or is_bare_matrix):
+                raise error.adding(NO_LABELS) from None
             raise
         probes = None if rules.probes is None else one(rules.probes)
         distractors = [one(each, unlabelled=True) for each in rules.distractors]

@@ -17,7 +17,7 @@ import numpy as np
 from riskscale.errors import InputError
 from riskscale.importing.tables import magic
 from riskscale.inputs.names import listing
-from riskscale.inputs.npz import DAMAGE, npz_arrays
+from riskscale.inputs.npz import DAMAGE, npz_arrays, read_npy_header
 from riskscale.storage.arrays import StoredArray
 from riskscale.storage.coding import CODING_KEYS, Coding
 from riskscale.storage.damage import pickled, reporting_damage, undecodable
@@ -122,8 +122,19 @@ def _of(name: str, values: Any) -> Array:
 def _npy(path: Path) -> dict[str, Array]:
     try:
         return {path.stem: _of(path.stem, np.load(path, mmap_mode="r", allow_pickle=False))}
-    except ValueError as error:
-        raise pickled(path, path.stem) if "objects" in str(error) else error from None
+    except ValueError:
+        if _holds_objects(path):
+            raise pickled(path, path.stem) from None
+        raise
+
+
+def _holds_objects(npy: Path) -> bool:
+    """False also if the header is too damaged to say."""
+    with npy.open("rb") as file:
+        try:
+            return read_npy_header(file).dtype.hasobject
+        except ValueError:
+            return False
 
 
 def _vecs(path: Path) -> Array:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing.rows import Pairs, key_part, read_pairs
 from riskscale.inputs import ids
 
@@ -38,7 +38,7 @@ def checked_direction(
     by_mates = _by_mates(score[is_mate], score[~is_mate])
     if pairs.score_name is None and by_order is not None:  # FRTE fixes that rank 0 is the best.
         if given is not None and given != by_order:
-            raise InputError(
+            raise ImportOptionError(
                 f"The scores {'fall' if by_order else 'rise'} with candidateRank, where rank 0 is the best. "
                 f"Pass --{'higher' if by_order else 'lower'}-is-better, or no direction."
             )
@@ -53,7 +53,7 @@ def checked_direction(
         sign = f"each list begins with its {'highest' if by_order else 'lowest'} score"
     else:
         return claimed
-    raise InputError(
+    raise ImportOptionError(
         f"The column {pairs.score_name or 'score'!r} should hold {'similarities' if claimed else 'distances'}, "
         f"but {sign}. {_FLAGS}"
     )

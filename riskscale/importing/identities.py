@@ -16,15 +16,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing import containers
 from riskscale.importing.layout import open_table
 from riskscale.importing.rows import TEMPLATE_ID, Column
 from riskscale.importing.tables import Table, magic
-from riskscale.importing.text import SPACES, TextFile, TextTable
+from riskscale.importing.text import SPACES, TextFile, TextTable, not_text
 from riskscale.inputs import ids, names
 from riskscale.options.data import FileOptions
-from riskscale.storage.damage import not_text
 
 AMBIGUOUS = "Pass --all-against-all if they are the same samples, or --no-all-against-all if they are not."
 _ID_NAMES = frozenset(name for role in ("sample_id", "probe", "gallery") for name in names.NAMES[role])
@@ -99,7 +98,9 @@ def label_variables(path: str | None, options: FileOptions, samples: pa.Array | 
     variables: dict[str, Column] = {}
     for name, column in label_attributes(path, options).items():
         if samples and names.plain(name) in _ID_NAMES and column != samples and column.sort() == samples.sort():
-            raise InputError(f"{path} has the samples in another order. Pass it as --subjects, which matches ids.")
+            raise ImportOptionError(
+                f"{path} has the samples in another order. Pass it as --subjects, which matches ids."
+            )
         if path and names.plain(name) in names.NAMES["enrolled"]:
             table = side_table(path, options)
             at = table.header.index(name)
@@ -279,7 +280,7 @@ def _are_same_samples(mates: tuple[pa.Array, pa.Array], on_both_sides: int, opti
     there, back = (Side(*sides).full_id for sides in (mates, mates[::-1]))
     if pc.all(own).as_py() is False and pc.all(pc.is_in(there, back)).as_py():
         return True
-    raise InputError(f"{on_both_sides:,} ids are those of both a probe and a template. {AMBIGUOUS}")
+    raise ImportOptionError(f"{on_both_sides:,} ids are those of both a probe and a template. {AMBIGUOUS}")
 
 
 def id_variables(
@@ -297,7 +298,9 @@ def id_variables(
     }
     same = np.asarray(pc.is_in(probes.full_id, gallery.full_id))
     if options.all_against_all and not same.any():
-        raise InputError("No probe has the id and the subject of a template. Check the ids, or drop --all-against-all.")
+        raise ImportOptionError(
+            "No probe has the id and the subject of a template. Check the ids, or drop --all-against-all."
+        )
     if not same.any() or not (shared if options.all_against_all is None else options.all_against_all):
         return variables
     clash = len(pc.unique(pa.concat_arrays([probes.id, gallery.id]))) < len(probes.id) + len(gallery.id) - same.sum()
@@ -306,7 +309,7 @@ def id_variables(
             notes.append("Every mate has its probe's id, so the two are taken to be different samples.")
             return variables
         if clash and not same.sum() == len(probes.id) == len(gallery.id):
-            raise InputError(f"{same.sum():,} probes have the id and the subject of a template. {AMBIGUOUS}")
+            raise ImportOptionError(f"{same.sum():,} probes have the id and the subject of a template. {AMBIGUOUS}")
     notes.append(f"{same.sum():,} samples are both probes and templates, and do not meet themselves.")
     return variables | {
         "probe_id": probes.full_id if clash else probes.id,

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing import identities, recognise
 from riskscale.importing.pairs import write_pairs
 from riskscale.importing.rows import TEMPLATE_ID, Column, Pairs
@@ -120,7 +120,7 @@ def convert(options: ImportOptions, *, is_whole_job: bool) -> Imported:
         elif is_whole_job:
             options.warn("unlabelled", because="the samples have subject ids, and keep them")
         if data.kind != "features" and not mated_probes:
-            raise InputError(
+            raise ImportOptionError(
                 f"No probe in {origin} has a mate, when it is read in the format {format}. "
                 "Check that the two sides have the same subject ids, or see --subjects and --format."
             )
@@ -178,7 +178,9 @@ def _add_side_files(variables: dict[str, Column], options: FileOptions, notes: l
     sample, templates = _ids(variables, "sample_id" if of_samples else "probe_id"), variables.pop(TEMPLATE_ID, None)
     if of_samples and options.subjects:
         if sample is None:
-            raise InputError("--subjects needs sample ids to look up. Pass --columns sample_id=NAME, or use --labels.")
+            raise ImportOptionError(
+                "--subjects needs sample ids to look up. Pass --columns sample_id=NAME, or use --labels."
+            )
         table = identities.read_subjects(options.subjects, options)
         variables["subject"] = identities.look_up(sample, *table, options.subjects)
     if not options.attributes:

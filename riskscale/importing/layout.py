@@ -17,13 +17,12 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing.json_lines import JsonTable
 from riskscale.importing.tables import ParquetTable, Table, is_parquet
-from riskscale.importing.text import BLANK, MAX_LINE, MISSING, SPACES, TextFile, TextTable
+from riskscale.importing.text import BLANK, MAX_LINE, MISSING, SPACES, TextFile, TextTable, not_text
 from riskscale.inputs.names import KNOWN, NAMES, plain
 from riskscale.options.data import FileOptions
-from riskscale.storage.damage import not_text
 
 MAX_COLUMNS = 1 << 18
 
@@ -67,7 +66,7 @@ def open_table(path: Path, options: FileOptions, *, numbers: bool = True) -> Tab
     cells = [row[n] for row in rows[first:] if len(row) == width for n in range(width) if numeric[n]]
     decimal = options.decimal or (_decimal(file, cells, delimiter) if numbers else ".")
     if decimal not in (".", ","):
-        raise InputError(f"--decimal is '.' or ',', not {decimal!r}.")
+        raise ImportOptionError(f"--decimal is '.' or ',', not {decimal!r}.")
     used = [n for n in range(width) if not empty[n] or (header and header[n])]
     notes = [f"Passed over {skipped} line(s) of title or comment at the top of {path.name}."] if skipped else []
     return TextTable(path, header, numeric, used, [], notes, file, delimiter, decimal, places[first])
@@ -127,7 +126,7 @@ def _split(lines: list[str], given: str | None, numbers: bool) -> tuple[str, lis
     if given is not None:
         delimiter = {"tab": "\t", "\\t": "\t", "space": SPACES}.get(given.lower(), given)
         if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
-            raise InputError(f"--delimiter is one character, 'tab' or 'space', not {given!r}.")
+            raise ImportOptionError(f"--delimiter is one character, 'tab' or 'space', not {given!r}.")
         return delimiter, [_cells(line, delimiter) for line in lines]
     for delimiter in ("\t", ";", "|", ","):  # A vector in one cell has separators of its own.
         last = _cells(lines[-1], delimiter)
@@ -208,7 +207,7 @@ def _decimal(file: TextFile, cells: list[str], delimiter: str) -> str:
     mark = "," if len(marked[","]) > len(marked["."]) else "."
     grouped = re.compile(rf"[-+]?[1-9]\d{{0,2}}\{mark}\d{{3}}")
     if marked[mark] and (mark == "," or delimiter == ";") and all(map(grouped.fullmatch, marked[mark])):
-        raise InputError(
+        raise ImportOptionError(
             f"In {file.path}, {marked[mark][0]!r} could be a fraction or a number of thousands. "
             f"Pass --decimal '{mark}' if it is a fraction, or save the file without thousands separators."
         )

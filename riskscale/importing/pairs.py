@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from distributed import Client
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError, NoSubjectsInFileError
 from riskscale.importing import identities
 from riskscale.importing.direction import checked_direction
 from riskscale.importing.identities import Side
@@ -52,12 +52,12 @@ def write_pairs(
         options = replace(options, subjects=pairs.subjects)
     has_columns = pairs.sources[0].probe_subject is not None or pairs.sources[-1].mated is not None
     if not (has_columns or options.subjects or options.mates):
-        raise InputError(
+        raise NoSubjectsInFileError(
             f"{pairs.sources[0].table.path} does not say who is who. Pass --subjects (a table of ids) or --mates, or "
             "name the columns of subjects with --columns probe_subject=NAME,gallery_subject=NAME."
         )
     if pairs.are_candidates and not options.gallery_labels:
-        raise InputError(
+        raise ImportOptionError(
             "Candidate lists do not show the gallery's size. Pass --gallery-labels, a file of every enrolled id."
         )
     tasks = task_sources(pairs.sources)
@@ -76,7 +76,7 @@ def write_pairs(
         variables |= _enrolled_attributes(gallery, pairs, options)
     variables |= identities.id_variables(probes, gallery, options, pairs.notes, shared=pairs.has_sample_ids)
     if pairs.are_candidates and "gallery_id" in variables:
-        raise InputError(
+        raise ImportOptionError(
             "Some searches are also in the gallery, and would find themselves. Search with other samples, or pass "
             "--no-all-against-all if they only have the same ids."
         )
@@ -99,7 +99,7 @@ def write_pairs(
         writer.remove("compared")
     elif options.all_against_all is None and not options.symmetric and missing > len(probe_keys):
         if pairs.is_ranked:
-            raise InputError(f"The list has a column of ranks, and lacks {missing:,} pairs. {_BEST_MATCHES}")
+            raise ImportOptionError(f"The list has a column of ranks, and lacks {missing:,} pairs. {_BEST_MATCHES}")
         if rows % len(probe_keys) == 0:
             _refuse_best_matches(scored, probe_keys, template_keys, probes, gallery)
     if options.symmetric:
@@ -110,7 +110,7 @@ def write_pairs(
 
 def _refuse_sparse(rows: int, cells: int) -> None:
     if cells > max(_SMALL, _SPARSEST * rows):
-        raise InputError(
+        raise ImportOptionError(
             f"{cells - rows:,} of the {cells:,} pairs are missing. An audit needs each probe compared with most of the "
             "gallery, as a verification list is not. If these are each search's best matches, pass --format candidates."
         )
@@ -205,7 +205,7 @@ def _refuse_best_matches(
         met[row[own[row] == subject[column]]] = True
     lacking = (~met & (own >= 0)).sum()
     if rows.min() == rows.max() and (lacking or 2 * rows[0] < len(template_keys)):
-        raise InputError(
+        raise ImportOptionError(
             f"Every probe has {rows[0]:,} scores of {len(template_keys):,}, and {lacking:,} lack their mate. "
             + _BEST_MATCHES
         )

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing import identities
 from riskscale.importing.containers import is_container, open_container
 from riskscale.importing.formats import arrays, embeddings, images, matrices, openbr, score_list, sides
@@ -94,7 +94,7 @@ def files_of(source: Path) -> list[Path]:
 def read(source: Path, format: str | None, options: FileOptions, opened: ExitStack) -> tuple[str, Rows | Pairs]:
     if source.exists() and is_container(source):
         if format not in (None, "matrix", "embeddings"):
-            raise InputError(f"{source} holds arrays, so its --format is matrix or embeddings.")
+            raise ImportOptionError(f"{source} holds arrays, so its --format is matrix or embeddings.")
         held = opened.enter_context(open_container(source))
         if format != "matrix" and not options.key and (rows := sides.read(source, held, options)):
             _check_flags(source, "embeddings", options, _TAKES["embeddings of two sides"], is_text=False)
@@ -165,7 +165,7 @@ def _format_of(files: list[Path], options: FileOptions) -> str:
             f"the columns {names.listing(table.header)}" if table.header else f"{len(table.used)} columns and no header"
         )
         could = " or ".join(candidates or FORMATS)
-        raise InputError(
+        raise ImportOptionError(
             f"{table.path} has {seen}, so its format is not clear. Pass --format {could}; see also --columns."
         )
     return candidates[0]

@@ -18,9 +18,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing.tables import Batch, Table, magic
-from riskscale.storage.damage import not_text, reporting_damage
+from riskscale.storage.damage import reporting_damage
 
 MAX_LINE = 1 << 24
 BLOCK = 1 << 24
@@ -31,6 +31,12 @@ PART_BYTES = 1 << 27
 _WRAP = b"\f"  # Stands for a line break inside a cell.
 _ENCODED = pa.dictionary(pa.int32(), pa.string())
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+
+
+def not_text(where: object, encoding: str) -> ImportOptionError:
+    return ImportOptionError(
+        f"{where} is not text in {encoding}. Save it as UTF-8, or pass --encoding, such as utf-16 or cp1252."
+    )
 
 
 @dataclass(frozen=True)
@@ -175,7 +181,10 @@ class TextTable(Table):
         elif found := re.search(r"Expected (\d+) columns, got (\d+)", cause):
             cause = f"it has {found[2]} cells, and the other rows have {found[1]}"
         elif found := re.search(r"column #(\d+).*invalid value '(.*)'", cause, re.DOTALL):
-            cause = f"{found[2][:40]!r} in column {int(found[1]) + 1} is not a number (see also --decimal)"
+            raise ImportOptionError(
+                f"{where}: {found[2][:40]!r} in column {int(found[1]) + 1} is not a number (see also --decimal). "
+                "Repair or remove that row."
+            )
         raise InputError(f"{where}: {cause}. Repair or remove that row.")
 
     def _where(self, place: int, block: bytes, row: int) -> str:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError
 from riskscale.inputs.in_place import Source, open_input, warn_if_no_chunk_may_be_missing
 from riskscale.inputs.names import NAMES, plain, side_of
 from riskscale.inputs.npz import npz_arrays
@@ -89,10 +89,8 @@ def _imported(
             scheduler=scheduler,
         )
         found = convert(options, is_whole_job=False)
-    except InputError as error:
-        if " --" not in error.with_flags:
-            raise
-        raise InputError(f"{error.with_flags} (Those are options of 'riskscale import'.)") from None
+    except ImportOptionError as error:
+        raise error.adding("(Those are options of 'riskscale import'.)") from None
     if not unlabelled:  # Otherwise it would speak of probes and mates, which are not wanted.
         log.info("%s", found)
     data = open_input(store.url, unlabelled=unlabelled)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError
 from riskscale.storage.variables import MAIN, VARIABLES, Variable
 
 _Array = TypeVar("_Array", bound=Variable)
@@ -61,7 +61,7 @@ def find(role: str, names: Sequence[str], chosen: Mapping[str, str], where: obje
         own = [at for at in found if plains[at] in (plain(role), f"{plain(role)}id", f"{plain(role)}templateid")]
         found = own if len(own) == 1 and role != "score" else found
     if len(found) > 1:
-        raise InputError(
+        raise ImportOptionError(
             f"In {where}, any of {listing([names[at] for at in found])} could be the {role}. "
             f"Choose with --columns {role}=NAME, and give each column a name of its own."
         )

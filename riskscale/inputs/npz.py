@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO
+from typing import IO, NamedTuple
 from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_LZMA, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
@@ -95,7 +95,7 @@ class NpzArray:
         if self.dtype.hasobject:
             raise pickled(self.path, self.member)
         with _archive(self.path) as archive, archive.open(self.member) as stream:
-            _header(stream)
+            read_npy_header(stream)
             yield stream
 
 
@@ -118,7 +118,7 @@ def npz_arrays(path: Path) -> tuple[dict[str, NpzArray], str]:
             _check_can_unpack(path, member)
             name = member.filename.removesuffix(".npy")
             with archive.open(member) as stream:
-                shape, fortran_order, dtype = _header(stream)
+                shape, fortran_order, dtype = read_npy_header(stream)
                 if dtype.hasobject and name in VARIABLES:
                     raise pickled(path, name)
                 declared = math.prod(shape) * dtype.itemsize if min(shape, default=0) >= 0 else None
@@ -140,8 +140,17 @@ def _check_can_unpack(path: Path, member: ZipInfo) -> None:
         )
 
 
-def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    return (npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0)(stream)
+class NpyHeader(NamedTuple):
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype
+
+
+def read_npy_header(stream: IO[bytes]) -> NpyHeader:
+    """Leaves the stream at the first value."""
+    version = npy.read_magic(stream)
+    read = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+    return NpyHeader(*read(stream))
 
 
 @contextmanager

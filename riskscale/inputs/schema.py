@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from riskscale.errors import InputError
+from riskscale.errors import InputError, NoSubjectsError
 from riskscale.storage.arrays import StoredArray
 from riskscale.storage.location import Location
 from riskscale.storage.variables import DTYPE_KINDS, MAIN, VARIABLES, Undecodable, Variable
@@ -72,7 +72,8 @@ class Input:
         for name in () if self.unlabelled and self.kind == "features" else _NEEDS[self.kind]:
             if name not in self.variables:
                 other = " (or 'mated_scores', if every column is a tester)" if self.kind == "scores" else ""
-                raise InputError(f"{self.name} lacks the variable '{name}'{other}. {self._holds()}")
+                error = NoSubjectsError if name == "subject" else InputError
+                raise error(f"{self.name} lacks the variable '{name}'{other}. {self._holds()}")
         for name in VARIABLES:
             if name in self.variables:
                 self._check(name)

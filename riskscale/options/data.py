@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, MISSING, dataclass
 from numbers import Real
 from typing import Annotated, Any, TypeAlias
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError
 from riskscale.options import (
     ImageSize,
     OnCluster,
@@ -101,7 +101,7 @@ class FileOptions(Options):
         An option that would have no effect is a sign that the file is not being read as the user expects.
         """
         if flags := [flag for name, flag in self.given().items() if name in names]:
-            raise InputError(f"{flags[0]} would have no effect: {because}. Remove it, or see --format.")
+            raise ImportOptionError(f"{flags[0]} would have no effect: {because}. Remove it, or see --format.")
 
     def warn(self, *names: str, because: str) -> None:
         """Warn of each of these options that was given, where the import is sound without it."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError, NoSubjectsInFileError
 from riskscale.importing import identities
 from riskscale.importing.containers import Array, left_out, open_container
 from riskscale.importing.formats.matrices import CORNER, matrix_ids
@@ -67,7 +67,7 @@ def read(path: Path, arrays: dict[str, Array], options: FileOptions, kind: str |
         for role in {"sample_id", "enrolled"} & options.columns.keys():
             others |= {role: array} if (array := take(None, role)) else {}
         if samples is None and not (options.subjects and "sample_id" in others) and not options.unlabelled:
-            raise InputError(
+            raise NoSubjectsInFileError(
                 f"{path} has no subject ids. For embeddings, pass --labels; for a matrix of scores, pass "
                 "--probe-labels and --gallery-labels. Each is a file of ids, or the name of an array."
             )
@@ -77,7 +77,9 @@ def read(path: Path, arrays: dict[str, Array], options: FileOptions, kind: str |
             and main.shape == (main.shape[0],) * 2
             and name not in names.NAMES["features"]
         ):
-            raise InputError(f"'{main.name}' is square, so it could be either. Pass --format embeddings or matrix.")
+            raise ImportOptionError(
+                f"'{main.name}' is square, so it could be either. Pass --format embeddings or matrix."
+            )
         named = math.prod(others["sample_id"].shape) if "sample_id" in others else main.shape[0]
         count = named if samples is None else len(samples)
         main = _upright(main, count, None, notes)
@@ -87,7 +89,7 @@ def read(path: Path, arrays: dict[str, Array], options: FileOptions, kind: str |
 
     probes, gallery = (samples if side is None else side for side in (probes, gallery))
     if len(main.shape) != 2 or ("mated_scores" not in others and (probes is None or gallery is None)):
-        raise InputError(
+        raise ImportOptionError(
             f"A matrix of scores has two dimensions, and needs --probe-labels and --gallery-labels: {path}"
         )
     if not all(main.shape):
@@ -144,7 +146,7 @@ def _main(path: Path, arrays: dict[str, Array], key: str | None) -> Array:
     found = found or ([] if key else [name for name in tables if not arrays[name].is_vector])
     if len(found) != 1:
         held = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:20]) or "no arrays"
-        raise InputError(f"Name the matrix of numbers in {path} with --key. It holds: {held}.")
+        raise ImportOptionError(f"Name the matrix of numbers in {path} with --key. It holds: {held}.")
     return arrays[found[0]]
 
 

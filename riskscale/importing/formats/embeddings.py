@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError, NoSubjectsInFileError
 from riskscale.importing import identities
 from riskscale.importing.layout import is_vector, open_table
 from riskscale.importing.rows import Column, Rows
@@ -47,7 +47,7 @@ def read(path: Path, options: FileOptions) -> Rows:
     if roles[key] is None and names.is_unnamed(header[first]) and not table.numeric[first] and first not in printed:
         roles[key] = first
     if roles["subject"] is None and key == "subject" and not options.unlabelled:
-        raise InputError(
+        raise NoSubjectsInFileError(
             f"{path} has no column of subjects. Pass --columns subject=NAME, --labels FILE or --unlabelled."
         )
     text = {role: column for role, column in roles.items() if column is not None}
@@ -117,7 +117,7 @@ def _feature_columns(
     if pattern:
         found = _matching(header, columns, pattern)
     elif len(named) > 1 or (not named and len(table.lists) > 1):
-        raise InputError(f"{table.path} has several columns of lists. Choose with --columns features=NAME.")
+        raise ImportOptionError(f"{table.path} has several columns of lists. Choose with --columns features=NAME.")
     elif named and (named[0] in vectors or not groups):
         found = named
     else:
@@ -126,7 +126,7 @@ def _feature_columns(
         found = _longest(table, header, lengths, numeric) if lengths else numeric
         _refuse_whole_numbers(table, header, [n for n in found if table.numeric[n]])
     if not found:
-        raise InputError(f"{table.path} has no columns of features. {_CHOOSE}.")
+        raise ImportOptionError(f"{table.path} has no columns of features. {_CHOOSE}.")
     return found, [n for group, length in lengths.items() if length > _SHORT for n in group]
 
 
@@ -153,7 +153,7 @@ def _longest(table: Table, header: Sequence[str], lengths: dict[tuple[int, ...],
     rivals += [tuple(loose)] * (len(loose) >= lengths[best])
     if rivals and named != [best]:
         spans = [" to ".join(repr(header[n]) for n in sorted({g[0], g[-1]})) for g in (best, *rivals[:3])]
-        raise InputError(
+        raise ImportOptionError(
             f"In {table.path}, the features could be {', or '.join(spans)}, or all of them. {_CHOOSE}; "
             "join patterns with |."
         )
@@ -167,7 +167,7 @@ def _refuse_whole_numbers(table: Table, header: Sequence[str], columns: list[int
     values = {n: column[np.isfinite(column)] for n, column in batch.numbers.items()}
     whole = [n for n in columns if not (values[n] % 1).any()]
     if 2 * len(whole) <= len(columns) and (odd := [n for n in whole if len(np.unique(values[n])) > 2]):
-        raise InputError(
+        raise ImportOptionError(
             f"Column {header[odd[0]] or odd[0] + 1!r} of {table.path} holds whole numbers among fractions, so it may "
             f"not be a feature. {_CHOOSE}, or 'features=*' if it is one."
         )

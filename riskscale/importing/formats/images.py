@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing.rows import Column, Rows
 from riskscale.inputs import names
 from riskscale.inputs.schema import MAX_FEATURES
@@ -37,7 +37,7 @@ def read(source: Path, files: list[Path], options: FileOptions) -> Rows:
         for path in paths:
             pixels = _pixels(path, options.resize)
             if (pixels.shape, pixels.dtype) != (first.shape, first.dtype):
-                raise InputError(
+                raise ImportOptionError(
                     f"{path} is {_described(pixels)}, but {paths[0]} is {_described(first)}. "
                     "Give all one depth, and one size or --resize WxH."
                 )
@@ -65,6 +65,6 @@ def _pixels(path: Path, size: tuple[int, int] | None) -> np.ndarray:
         Image.open(path, formats=["PPM", "PNG", "JPEG"]) as image,
     ):
         if image.width * image.height > (limit := MAX_PIXELS if size else MAX_FEATURES):
-            raise InputError(f"{path} has over {limit:,} pixels. Make it smaller, or pass --resize WxH.")
+            raise ImportOptionError(f"{path} has over {limit:,} pixels. Make it smaller, or pass --resize WxH.")
         grey = ImageOps.exif_transpose(image).convert("F" if image.mode[0] in "IF" else "L")
         return np.asarray(grey.resize(size, Image.Resampling.BILINEAR) if size else grey)

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing import identities
 from riskscale.importing.layout import is_number, open_table
 from riskscale.importing.rows import Column, Rows, is_float_limit
@@ -44,15 +44,17 @@ def matrix_ids(
     symmetric = square and np.allclose(corner, corner.T, rtol=1e-4, atol=1e-6 * scale, equal_nan=True)
     if options.all_against_all is None and square:
         if symmetric and not repeat and len(probes) > 4:
-            raise InputError(
+            raise ImportOptionError(
                 "The matrix is symmetric and no label repeats, so the only mate of a row would be its own sample. "
                 "Pass --subjects with each id's subject, or --no-all-against-all if rows and columns are other samples."
             )
         if repeat and not symmetric:
-            raise InputError(f"The rows and the columns have the same labels. {identities.AMBIGUOUS}")
+            raise ImportOptionError(f"The rows and the columns have the same labels. {identities.AMBIGUOUS}")
     if options.all_against_all or (options.all_against_all is None and symmetric and repeat):
         if not square:
-            raise InputError("--all-against-all needs the same labels, in the same order, on the rows and the columns.")
+            raise ImportOptionError(
+                "--all-against-all needs the same labels, in the same order, on the rows and the columns."
+            )
         places = ids.as_text(np.arange(len(probes)), "row")
         notes.append("The matrix is all against all: its diagonal is left out.")
         return {"probe_subject": probes, "gallery_subject": gallery, "probe_id": places, "gallery_id": places}
@@ -105,7 +107,7 @@ def _columns(table: Table, rows_are_labelled: bool, gallery: pa.Array | None) ->
     columns, header, path = table.used, table.header, table.path
     if not header:
         if gallery is None:
-            raise InputError(f"{path} has no header of gallery ids. Add one, or pass --gallery-labels.")
+            raise ImportOptionError(f"{path} has no header of gallery ids. Add one, or pass --gallery-labels.")
         has_ids = not rows_are_labelled or not table.numeric[columns[0]]
     else:
         named = [n for n in columns if names.plain(header[n]) in _ID_NAMES and n in (*columns[:2], columns[-1])]
@@ -114,11 +116,13 @@ def _columns(table: Table, rows_are_labelled: bool, gallery: pa.Array | None) ->
         corner = header[columns[0]]
         has_ids = names.is_unnamed(corner) or names.plain(corner) in _ID_NAMES or not table.numeric[columns[0]]
         if not has_ids and not rows_are_labelled and is_number(corner):
-            raise InputError(f"{path} has no first column of probe ids. Add one with a name, or pass --probe-labels.")
+            raise ImportOptionError(
+                f"{path} has no first column of probe ids. Add one with a name, or pass --probe-labels."
+            )
         has_ids |= not rows_are_labelled or (gallery is not None and len(columns) == len(gallery) + 1)
         for n in columns[has_ids:] if gallery is None else ():
             if names.is_unnamed(header[n]) or (n in columns[:2] and names.plain(header[n]) in _ID_NAMES):
-                raise InputError(
+                raise ImportOptionError(
                     f"Column {n + 1} of {path} is headed {header[n]!r}, which is not a gallery id. Keep one column of "
                     "probe ids, and give their subjects with --subjects."
                 )

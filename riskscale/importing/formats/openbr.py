@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing.containers import Array
 from riskscale.importing.formats.matrices import without_failures
 from riskscale.importing.identities import subjects_of_mates
@@ -46,7 +46,9 @@ def _open(path: Path, content: bytes) -> tuple[Array, bool]:
 def read(path: Path, options: FileOptions) -> Rows:
     scores, higher_is_better = _open(path, b"F")
     if not (mask_path := Path(options.mask or path.with_suffix(".mask"))).is_file():
-        raise InputError(f"There is no mask at {mask_path}, and only that says which pairs are mates. Pass --mask.")
+        raise ImportOptionError(
+            f"There is no mask at {mask_path}, and only that says which pairs are mates. Pass --mask."
+        )
     mask, mates, others = _open(mask_path, b"B")[0], [], False
     if mask.shape != scores.shape:
         raise InputError(f"{mask_path} has the shape {mask.shape}, and {path} has {scores.shape}. They must match.")

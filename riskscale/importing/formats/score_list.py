@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing.identities import side_table
 from riskscale.importing.layout import open_table
 from riskscale.importing.rows import PairColumns, Pairs
@@ -59,7 +59,7 @@ def _one(table: Table, options: FileOptions, are_candidates: bool) -> Pairs:
         found[side] = found[f"{side}_subject"] if found[side] is None else found[side]
     for role in ("probe", "gallery", "score"):
         if found[role] is None:
-            raise InputError(
+            raise ImportOptionError(
                 f"{table.path} has no column for the {role}, among {names.listing(header)}. "
                 f"Name it with --columns {role}=NAME."
             )
@@ -109,7 +109,7 @@ def _tables(paths: list[Path], options: FileOptions, *layouts: str) -> list[Tabl
         if wanted is None:
             raise InputError(f"{table.path} has {len(table.used)} columns, and must have: {'; or '.join(layouts)}.")
         if table.header and not all(map(_agrees, (table.header[n] for n in table.used), wanted)):
-            raise InputError(
+            raise ImportOptionError(
                 f"{table.path}, line 1: the first row is neither data that ends in a number, nor the header "
                 f"'{' '.join(wanted)}'. Repair it or, if the columns are others, pass --format list or candidates."
             )
@@ -135,7 +135,7 @@ def read_pyeer(paths: list[Path], options: FileOptions) -> Pairs:
 
 def read_kaldi(paths: list[Path], options: FileOptions) -> Pairs:
     if options.mates is None or len((trials := side_table(options.mates, options)).used) != 3:
-        raise InputError("Kaldi scores need --mates, the trials: lines of 'speaker utterance target|nontarget'.")
+        raise ImportOptionError("Kaldi scores need --mates, the trials: lines of 'speaker utterance target|nontarget'.")
     tables = _tables(paths, options, "speaker utterance score")
     sources = [PairColumns(table, table.used[1], table.used[0], table.used[2]) for table in tables]
     label = _label_column(trials)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from riskscale.errors import InputError
+from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing import identities
 from riskscale.importing.containers import Array, left_out
 from riskscale.importing.rows import Column, Rows
@@ -36,7 +36,7 @@ def subject_array(side: dict[str, Array], path: Path) -> Array | None:
     """The array of one side that names its subjects, if there is one."""
     found = [array for rest, array in side.items() if names.plain(rest) in names.NAMES["subject"]]
     if len(found) > 1:
-        raise InputError(
+        raise ImportOptionError(
             f"In {path}, any of {names.listing([array.name for array in found])} could be the subjects. "
             "Choose with --probe-labels and --gallery-labels."
         )
@@ -66,7 +66,7 @@ def read(path: Path, arrays: dict[str, Array], options: FileOptions) -> Rows | N
         elif given:
             subjects.append(identities.read_labels(given, options))
         else:
-            raise InputError(
+            raise ImportOptionError(
                 f"{path} has the features of probes and of a gallery, but not the subjects of both. Pass "
                 "--probe-labels and --gallery-labels. Each is a file of ids, or the name of an array."
             )
