@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from riskscale.commands.duplicates import find_duplicates
     from riskscale.commands.evaluate_tbt import evaluate_tbt
     from riskscale.commands.finished import build_report, compare, history, predict, read_result
+    from riskscale.commands.import_data import import_data
     from riskscale.commands.plan import plan
     from riskscale.commands.simulate import simulate
     from riskscale.commands.train_tbt import train_tbt
     from riskscale.commands.verify import verify
     from riskscale.fusion.job import fuse
-    from riskscale.importing.importer import import_data
     from riskscale.result import Result
     from riskscale.tbt.estimator import TBT
 
@@ -34,7 +34,7 @@ _NAMES_IN = {
     "commands.demo": ["demo"],
     "commands.duplicates": ["find_duplicates"],
     "commands.audit": ["run_audit"],
-    "importing.importer": ["import_data"],
+    "commands.import_data": ["import_data"],
     "commands.simulate": ["simulate"],
     "commands.verify": ["verify"],
     "fusion.job": ["fuse"],

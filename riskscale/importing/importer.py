@@ -1,4 +1,4 @@
-"""``import_data``: convert a file in any supported format to a Zarr store.
+"""Convert a file in any supported format to a Zarr store.
 
 ``recognise`` picks the format's reader, and this module writes what the reader returns: first the large variable,
 then the ids and attributes. The store appears at its path only when it is complete and valid.
@@ -25,7 +25,6 @@ from riskscale.importing.rows import TEMPLATE_ID, Column, Pairs
 from riskscale.inputs import ids, names
 from riskscale.inputs.in_place import locations
 from riskscale.inputs.schema import Input, as_flags, check_feature_count
-from riskscale.options import takes
 from riskscale.options.data import SIDE_FILES, FileOptions, ImportOptions
 from riskscale.runtime.cluster import HERE, connect
 from riskscale.storage.arrays import rows_per_chunk, score_chunks, write_region
@@ -62,27 +61,6 @@ class Imported:
             *self.notes,
         ]
         return "\n".join(lines)
-
-
-@takes(ImportOptions)
-def import_data(options: ImportOptions) -> Imported:
-    """Convert scores, embeddings or images to a Zarr store that can be audited.
-
-    Returns
-    -------
-    Imported
-        What was understood and what was left out. Print it to read it.
-
-    Raises
-    ------
-    InputError
-        If the source is malformed or could be read in two ways, or the store may not be replaced.
-
-    Examples
-    --------
-    >>> print(riskscale.import_data("scores.csv", "scores.zarr", higher_is_better=True))
-    """
-    return convert(options, is_whole_job=True)
 
 
 def convert(options: ImportOptions, *, is_whole_job: bool) -> Imported:
