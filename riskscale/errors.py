@@ -7,20 +7,25 @@ from difflib import get_close_matches
 from numbers import Real
 from typing import Self
 
-_SWITCHES = "overwrite|allow-missing-chunks|all-against-all|symmetric|higher-is-better"
+_SWITCHES = {"overwrite", "allow_missing_chunks", "all_against_all", "symmetric", "higher_is_better"}
+# A word in capitals or in quotes after the flag stands for its value.
+_FLAG = re.compile(r"(?<![^\s(])--(?P<negated>no-)?(?P<name>[a-z][a-z-]*)(?P<before_value> (?=[A-Z]{3}|WxH|'))?")
 
 
 def in_python(message: str) -> str:
     """Name arguments in place of flags: ``--overwrite`` becomes ``overwrite=True``."""
+    return _FLAG.sub(_as_argument, message)
 
-    def argument(flag: re.Match[str]) -> str:
-        name = flag[2].replace("-", "_")
-        if name == "lower_is_better":
-            return "higher_is_better=False"
-        return name + ("=False" if flag[1] else "=True" if re.fullmatch(_SWITCHES, flag[2]) else "=" if flag[3] else "")
 
-    # A word in capitals or in quotes after the flag stands for its value.
-    return re.sub(r"(?<![^\s(])--(no-)?([a-z][a-z-]*)( (?=[A-Z]{3}|WxH|'))?", argument, message)
+def _as_argument(flag: re.Match[str]) -> str:
+    name = flag["name"].replace("-", "_")
+    if name == "lower_is_better":
+        return "higher_is_better=False"
+    if flag["negated"]:
+        return f"{name}=False"
+    if name in _SWITCHES:
+        return f"{name}=True"
+    return f"{name}=" if flag["before_value"] else name
 
 
 class InputError(ValueError):

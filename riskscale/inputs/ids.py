@@ -4,33 +4,44 @@ Every id is held as Arrow text, whatever type it was saved in. So ``7``, ``7.0``
 ``"007"`` is another.
 """
 
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.errors import InputError
 
-_BATCH = 1 << 20
+ABSENT = -1  # The position that ``find`` gives to an id that is not there.
+_BATCH = 1 << 20  # Ids handled at once, which bounds the temporary copies.
+_FNV_PRIME = np.uint64(0x100000001B3)
 
 
 def as_text(values: np.ndarray, name: str) -> pa.Array:
     if values.dtype.kind == "f":
-        if not ((np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1)) & (values == np.round(values))).all():
-            raise InputError(f"'{name}' holds missing, fractional or rounded ids. Use integers or text.")
-        values = values.astype(np.int64)
+        values = _as_integers(values, name)
     try:
-        pieces = [_arrow(values[start : start + _BATCH], name) for start in range(0, len(values), _BATCH)]
+        batches = [_arrow(values[start : start + _BATCH], name) for start in range(0, len(values), _BATCH)]
     except (pa.ArrowException, OverflowError):
         raise InputError(f"'{name}' mixes kinds of id, or is not UTF-8. Use integers or text alone.") from None
-    text = pa.concat_arrays(pieces) if pieces else pa.array([], pa.large_string())
+    text = pa.concat_arrays(batches) if batches else pa.array([], pa.large_string())
     if text.null_count:
         raise InputError(f"'{name}' lacks {text.null_count:,} of its ids. Give every entry one.")
     return text
 
 
+def _as_integers(floats: np.ndarray, name: str) -> np.ndarray:
+    exact_below = 2.0 ** (np.finfo(floats.dtype).nmant + 1)  # From here on, two ids may have rounded to one float.
+    is_exact_integer = (np.abs(floats) < exact_below) & (floats == np.round(floats))
+    if not is_exact_integer.all():
+        raise InputError(f"'{name}' holds missing, fractional or rounded ids. Use integers or text.")
+    return floats.astype(np.int64)
+
+
 def _arrow(values: np.ndarray, name: str) -> pa.Array:
     if values.dtype.kind in "iu":
-        return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False)).cast(pa.large_string())
+        native_order = values.astype(values.dtype.newbyteorder("="), copy=False)
+        return pa.array(native_order).cast(pa.large_string())
     array = pa.array(values.tolist(), from_pandas=True)
     if pa.types.is_floating(array.type):
         return as_text(array.to_numpy(zero_copy_only=False), name)
@@ -44,18 +55,20 @@ def number(ids: pa.Array) -> tuple[np.ndarray, pa.Array]:
 
 
 def find(ids: pa.Array, among: pa.Array) -> np.ndarray:
-    """The position of each id in ``among``, which has no repeats, or -1. Memory grows with ``ids`` only."""
+    """The position of each id in ``among``, which has no repeats, or ``ABSENT``. Memory grows with ``ids`` only."""
     numbers, distinct = number(ids)
-    matched = pc.index_in(among, value_set=distinct).fill_null(-1).to_numpy()
-    position = np.full(len(distinct), -1)
-    position[matched[matched >= 0]] = np.flatnonzero(matched >= 0)
-    return position[numbers]
+    number_at_position = pc.index_in(among, value_set=distinct).fill_null(ABSENT).to_numpy()
+    is_wanted = number_at_position != ABSENT
+    position_of_number = np.full(len(distinct), ABSENT)
+    position_of_number[number_at_position[is_wanted]] = np.flatnonzero(is_wanted)
+    return position_of_number[numbers]
 
 
 def count(ids: pa.Array, among: pa.Array) -> np.ndarray:
     """How often each id occurs in ``among``: for example, how many templates each probe's subject has."""
     numbers, distinct = number(among)
-    return np.append(np.bincount(numbers), 0)[find(ids, distinct)]  # An absent id is at -1, the appended 0.
+    occurrences = np.append(np.bincount(numbers), 0)  # As an index, ABSENT picks the appended 0.
+    return occurrences[find(ids, distinct)]
 
 
 def to_numpy(ids: pa.Array) -> np.ndarray:
@@ -64,16 +77,20 @@ def to_numpy(ids: pa.Array) -> np.ndarray:
 
 def hashes(ids: pa.Array, seed: int) -> np.ndarray:
     """A 64-bit hash of each id that is the same on every machine and in every release (FNV-1a, then mixed)."""
-    offsets = np.frombuffer(ids.buffers()[1], np.int64)[ids.offset : ids.offset + len(ids) + 1]
-    text = np.frombuffer(ids.buffers()[2] or b"", np.uint8)
-    result = mix(np.full(len(ids), seed + 1, np.uint64))
+    _, offset_buffer, text_buffer = ids.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64)[ids.offset : ids.offset + len(ids) + 1]
+    text = np.frombuffer(text_buffer or b"", np.uint8)
+    state = mix(np.full(len(ids), seed + 1, np.uint64))
     for first in range(0, len(ids), _BATCH):
-        rows = np.arange(first, min(first + _BATCH, len(ids)))
-        position = 0
-        while len(rows := rows[offsets[rows] + position < offsets[rows + 1]]):
-            result[rows] = (result[rows] ^ text[offsets[rows] + position]) * np.uint64(0x100000001B3)
-            position += 1
-    return mix(result)
+        unfinished = np.arange(first, min(first + _BATCH, len(ids)))
+        for position in itertools.count():
+            has_byte = offsets[unfinished] + position < offsets[unfinished + 1]
+            unfinished = unfinished[has_byte]
+            if not len(unfinished):
+                break
+            byte = text[offsets[unfinished] + position]
+            state[unfinished] = (state[unfinished] ^ byte) * _FNV_PRIME
+    return mix(state)
 
 
 def mix(state: np.ndarray) -> np.ndarray:

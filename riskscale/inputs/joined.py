@@ -5,26 +5,27 @@ The samples are numbered in that order. For a gallery of 100 and 50 probes, row 
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.errors import InputError
 from riskscale.inputs import ids
-from riskscale.inputs.schema import InMemory, Input, as_flags, by_rows, is_portable
+from riskscale.inputs.schema import InMemory, Input, RowReader, as_flags, by_rows, is_portable
 from riskscale.storage.location import Location
 
 _TEXT = np.dtypes.StringDType()
-_SLAB = 1 << 18
+_SLAB = 1 << 18  # The distractors' subjects are checked so many at a time, since there may be very many.
 
 
 @dataclass(frozen=True)
 class JoinedArray:
-    """A variable of several inputs, end to end. It is a ``schema.Variable``, and reads as a ``StoredArray`` does."""
+    """A variable of several inputs, end to end. It is a ``Variable``, and reads as a ``StoredArray`` does."""
 
     parts: tuple[Any, ...]
     dims = ()
@@ -46,22 +47,24 @@ class JoinedArray:
         return all(map(is_portable, self.parts))
 
     def planned(self, scratch: Location) -> Any:
-        return JoinedArray(tuple(part.planned(scratch / str(n)) for n, part in enumerate(self.parts)))
+        return JoinedArray(tuple(part.planned(scratch / str(number)) for number, part in enumerate(self.parts)))
 
     def share(self, scratch: Location) -> Any:
-        return JoinedArray(tuple(part.share(scratch / str(n)) for n, part in enumerate(self.parts)))
+        return JoinedArray(tuple(part.share(scratch / str(number)) for number, part in enumerate(self.parts)))
 
     def read(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
-        rows = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
-        values, first = np.empty((len(rows), *self.shape[1:]), self.dtype), 0
+        if isinstance(rows, slice):
+            rows = np.arange(*rows.indices(self.shape[0]))
+        values = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        first_row = 0
         for part in self.parts:
-            inside = (first <= rows) & (rows < first + part.shape[0])
-            if inside.any():
-                found = part.read(rows[inside] - first).reshape(-1, *self.shape[1:])
-                if inside.all():
-                    return found.astype(self.dtype, copy=False)
-                values[inside] = found
-            first += part.shape[0]
+            is_in_part = (first_row <= rows) & (rows < first_row + part.shape[0])
+            if is_in_part.any():
+                part_values = part.read(rows[is_in_part] - first_row).reshape(-1, *self.shape[1:])
+                if is_in_part.all():
+                    return part_values.astype(self.dtype, copy=False)
+                values[is_in_part] = part_values
+            first_row += part.shape[0]
         return values
 
     __getitem__ = whole = read
@@ -74,7 +77,7 @@ class _Column:
     shape: tuple[int, ...]
     dtype: np.dtype
     convert: Callable[[np.ndarray], np.ndarray]
-    source: Any = None
+    source: RowReader | None = None
 
     @property
     def portable(self) -> bool:
@@ -109,8 +112,11 @@ class JoinedInput(Input):
 
     def joined_labels(self, names: Sequence[str | None], label: Callable[[np.ndarray], np.ndarray]) -> JoinedArray:
         """One variable of each part, as text. A part that has None for a name gives "" for each of its rows."""
-        columns = [_own(part, name, label) if name else None for part, name in zip(self.parts, names, strict=True)]
-        return JoinedArray(tuple(own or _filled(part, "") for own, part in zip(columns, self.parts, strict=True)))
+        columns = []
+        for part, name in zip(self.parts, names, strict=True):
+            own = _own(part, name, label) if name else None
+            columns.append(own or _filled(part, ""))
+        return JoinedArray(tuple(columns))
 
     @property
     def shared_files(self) -> list[Location]:
@@ -121,7 +127,9 @@ def as_labels(values: np.ndarray) -> np.ndarray:
     """Values of any type as text that can be compared across files: 2 and 2.0 give "2", and a missing value ""."""
     if values.dtype.kind == "O":
         values = np.array([_plain(value) for value in values], object)
-        return np.where(np.equal(values, np.array(None)) | (values != values), "", values).astype(str).astype(_TEXT)
+        is_none = np.equal(values, np.array(None))
+        is_nan_or_nat = np.not_equal(values, values)  # np.isnan and np.isnat do not take objects.
+        return np.where(is_none | is_nan_or_nat, "", values).astype(str).astype(_TEXT)
     if values.dtype.kind == "M":
         return np.where(np.isnat(values), "", np.datetime_as_string(values, "auto")).astype(_TEXT)
     if values.dtype.kind == "m":
@@ -142,7 +150,38 @@ def _plain(value: object) -> object:
 
 def join(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> JoinedInput:
     """With ``probes``, the whole gallery is enrolled. Without, its own probes stay probes."""
-    parts = (gallery, *distractors, *([probes] if probes else []))
+    parts = (gallery, *distractors, probes) if probes else (gallery, *distractors)
+    _check_same_features(parts)
+    _refuse_shared_labels(gallery, distractors, probes)
+    has_several_distractors = len(distractors) > 1
+    columns = {
+        "subject": [_subjects(part, number if has_several_distractors else None) for number, part in enumerate(parts)],
+        "enrolled": _enrolled(gallery, distractors, probes),
+        "sample_id": _sample_ids(parts, probes),
+        "trained_on": _trained_on(parts),
+    }
+    variables = {name: JoinedArray(tuple(shares)) for name, shares in columns.items() if shares}
+    variables[gallery.main] = JoinedArray(tuple(part.variables[part.main] for part in parts))
+
+    def combined(fingerprints: list[str]) -> str:
+        return hashlib.sha256(repr((fingerprints, len(distractors))).encode()).hexdigest()
+
+    def refingerprint() -> str:
+        return combined([part.refingerprint() if part.refingerprint else part.fingerprint for part in parts])
+
+    return JoinedInput(
+        name=" + ".join(part.name for part in parts),
+        variables=variables,
+        attributes={},
+        fingerprint=combined([part.fingerprint for part in parts]),
+        refingerprint=refingerprint,
+        parts=parts,
+        has_probes=probes is not None,
+    )
+
+
+def _check_same_features(parts: Sequence[Input]) -> None:
+    gallery = parts[0]
     for part in parts:
         if part.kind != "features":
             raise InputError(f"{part.name} holds scores, and --probes and --distractors join features. Drop them.")
@@ -151,32 +190,9 @@ def join(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> 
                 f"A sample has {part.width:,} features in {part.name}, and {gallery.width:,} in {gallery.name}. "
                 "Use the same matcher for both."
             )
-    _refuse_shared_labels(gallery, distractors, probes)
-    enrolled: list[Any] = [_filled(part, n <= len(distractors)) for n, part in enumerate(parts)]
-    if not probes:
-        enrolled[0] = replace(enrolled[0], convert=np.asarray, source=_enrolment(gallery))
-    columns: dict[str, list[Any]] = {
-        "subject": [_subjects(part, n if len(distractors) > 1 else None) for n, part in enumerate(parts)],
-        "enrolled": enrolled,
-        "sample_id": _sample_ids(parts, probes),
-    }
-    if any("trained_on" in part.variables for part in parts):
-        convert = partial(as_flags, name="trained_on")
-        columns["trained_on"] = [_own(part, "trained_on", convert, bool) or _filled(part, False) for part in parts]
-    variables: dict[str, Any] = {name: JoinedArray(tuple(each)) for name, each in columns.items() if each}
-    variables[gallery.main] = JoinedArray(tuple(part.variables[part.main] for part in parts))
-
-    def fingerprint(again: bool) -> str:
-        each = [part.refingerprint() if again and part.refingerprint else part.fingerprint for part in parts]
-        return hashlib.sha256(repr((each, len(distractors))).encode()).hexdigest()
-
-    name = " + ".join(part.name for part in parts)
-    return JoinedInput(
-        name, variables, {}, fingerprint(False), partial(fingerprint, True), parts=parts, has_probes=probes is not None
-    )
 
 
-def _own(part: Input, name: str, convert: Callable[..., np.ndarray], dtype: Any = _TEXT) -> _Column | None:
+def _own(part: Input, name: str, convert: Callable[..., np.ndarray], dtype: npt.DTypeLike = _TEXT) -> _Column | None:
     variable = part.variables.get(name)
     return _Column(variable.shape, np.dtype(dtype), convert, by_rows(variable)) if variable else None
 
@@ -186,15 +202,34 @@ def _filled(part: Input, value: str | bool) -> _Column:
     return _Column((part.sizes["sample"],), dtype, partial(np.full_like, fill_value=value, dtype=dtype))
 
 
-def _enrolment(gallery: Input) -> Any:
-    if "enrolled" in gallery.variables:
-        return _own(gallery, "enrolled", partial(as_flags, name="enrolled"), bool)
-    return InMemory((gallery.sizes["sample"],), np.dtype(bool), partial(_first_samples, gallery))
+def _own_flags(part: Input, name: str) -> _Column | None:
+    return _own(part, name, partial(as_flags, name=name), bool)
 
 
-def _first_samples(data: Input) -> np.ndarray:
-    numbers = ids.number(_text(data, "subject"))[0]
-    return np.concatenate([[True], numbers[1:] > np.maximum.accumulate(numbers)[:-1]])
+def _trained_on(parts: Sequence[Input]) -> list[_Column]:
+    if not any("trained_on" in part.variables for part in parts):
+        return []
+    return [_own_flags(part, "trained_on") or _filled(part, False) for part in parts]
+
+
+def _enrolled(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> list[_Column]:
+    of_distractors = [_filled(part, True) for part in distractors]
+    if probes:
+        return [_filled(gallery, True), *of_distractors, _filled(probes, False)]
+    of_gallery = _own_flags(gallery, "enrolled") or _first_samples_enrolled(gallery)
+    return [of_gallery, *of_distractors]
+
+
+def _first_samples_enrolled(gallery: Input) -> _Column:
+    flags = InMemory((gallery.sizes["sample"],), np.dtype(bool), partial(_is_first_of_subject, gallery))
+    return _Column(flags.shape, flags.dtype, np.asarray, flags)
+
+
+def _is_first_of_subject(data: Input) -> np.ndarray:
+    numbers, _ = ids.number(_text(data, "subject"))
+    # Subjects are numbered as they appear, so a new one has a higher number than any before it.
+    highest_before = np.maximum.accumulate(numbers)[:-1]
+    return np.concatenate([[True], numbers[1:] > highest_before])
 
 
 def _text(part: Input, name: str) -> pa.Array:
@@ -205,12 +240,12 @@ def _as_ids(values: np.ndarray, name: str) -> np.ndarray:
     return values if values.dtype == _TEXT else ids.to_numpy(ids.as_text(values, name))
 
 
-def _after(prefix: str, rows: np.ndarray) -> np.ndarray:
+def _row_names(prefix: str, rows: np.ndarray) -> np.ndarray:
     return np.char.add(f"{prefix} ", rows.astype(_TEXT))
 
 
 def _numbered(part: Input, prefix: str) -> _Column:
-    return _Column((part.sizes["sample"],), _TEXT, partial(_after, prefix))
+    return _Column((part.sizes["sample"],), _TEXT, partial(_row_names, prefix))
 
 
 def _subjects(part: Input, number: int | None) -> _Column:
@@ -224,17 +259,27 @@ def _refuse_shared_labels(gallery: Input, distractors: Sequence[Input], probes: 
     if not distractors:
         return
     audited = pc.unique(pa.concat_arrays([_text(part, "subject") for part in (gallery, probes) if part]))
+    has_name_like_ours = pc.any(pc.starts_with(audited, "distractor ")).as_py()
     for number, part in enumerate(distractors, 1):
-        if "subject" not in part.variables and not pc.any(pc.starts_with(audited, "distractor ")).as_py():
+        if "subject" not in part.variables and not has_name_like_ours:
             continue
-        subjects, count = _subjects(part, number if len(distractors) > 1 else None), part.sizes["sample"]
-        slabs = (subjects.read(np.arange(top, min(top + _SLAB, count))) for top in range(0, count, _SLAB))
-        texts = (ids.as_text(slab, "subject") for slab in slabs)
-        if len(shared := pc.unique(pa.concat_arrays([own.filter(pc.is_in(own, audited)) for own in texts]))):
+        subjects = _subjects(part, number if len(distractors) > 1 else None)
+        shared = _subjects_among(subjects, audited)
+        if len(shared):
             raise InputError(
                 f"{len(shared):,} subjects of {part.name}, such as {shared[0].as_py()!r}, are also in the gallery or "
                 "among the probes, and distractors must be other people. Give them other labels, or none."
             )
+
+
+def _subjects_among(subjects: _Column, among: pa.Array) -> pa.Array:
+    [count] = subjects.shape
+    shared = []
+    for first in range(0, count, _SLAB):
+        rows = np.arange(first, min(first + _SLAB, count))
+        slab = ids.as_text(subjects.read(rows), "subject")
+        shared.append(slab.filter(pc.is_in(slab, among)))
+    return pc.unique(pa.concat_arrays(shared))
 
 
 def _sample_ids(parts: Sequence[Input], probes: Input | None) -> list[_Column]:

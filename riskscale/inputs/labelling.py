@@ -18,6 +18,11 @@ _TEXT = np.dtypes.StringDType()
 _TRUTH = {"false": 0, "true": 1}
 
 
+def _one_tick_after_epoch(date_type: np.dtype) -> np.ndarray:
+    """The coarser the type, the later this is."""
+    return np.ones((), date_type).astype("M8[us]")
+
+
 @dataclass(frozen=True)
 class Labelling:
     """Gives each value a label, and "" to one that is missing. One that does not fit the type keeps its own text."""
@@ -30,15 +35,19 @@ class Labelling:
 
         The probes' type must come first. If it is bool, the labels are "False" and "True", and not "0" and "1".
         """
-        if dates := [dtype for dtype in types if dtype.kind == "M"]:
-            return cls(max(dates, key=lambda dtype: np.ones((), dtype).astype("M8[us]")))
-        if durations := [dtype for dtype in types if dtype.kind == "m"]:
+        dates = [dtype for dtype in types if dtype.kind == "M"]
+        durations = [dtype for dtype in types if dtype.kind == "m"]
+        floats = [dtype for dtype in types if dtype.kind == "f"]
+        if dates:
+            return cls(max(dates, key=_one_tick_after_epoch))
+        if durations:
             return cls(np.result_type(*durations))
         if types[0].kind == "b":
             return cls(types[0])
-        if floats := [dtype for dtype in types if dtype.kind == "f"]:
+        if floats:
             return cls(min(floats, key=lambda dtype: dtype.itemsize))
-        return cls(np.dtype(np.int64) if any(dtype.kind in "biu" for dtype in types) else _TEXT)
+        has_integers = any(dtype.kind in "biu" for dtype in types)
+        return cls(np.dtype(np.int64) if has_integers else _TEXT)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if values.dtype.kind == self.common.kind and values.dtype.kind in "mM":
@@ -46,7 +55,10 @@ class Labelling:
         if self.common == _TEXT or (values.dtype.kind in "iu" and self.common.kind == "i"):
             return as_labels(values)
         position, distinct = ids.number(ids.as_text(as_labels(values), "attribute"))
-        labels = [text if (label := self.read(text)) is None else label for text in distinct.to_pylist()]
+        labels = []
+        for text in distinct.to_pylist():
+            label = self.read(text)
+            labels.append(text if label is None else label)
         return np.array(labels, _TEXT)[position]
 
     def read(self, text: str) -> str | None:
@@ -74,4 +86,5 @@ class Labelling:
             return str(int(text))
         with np.errstate(over="ignore"):
             rounded = self.common.type(number) if self.common.kind == "f" else number
-        return str(int(rounded)) if math.isfinite(rounded) and rounded % 1 == 0 else str(rounded)
+        is_whole = math.isfinite(rounded) and rounded % 1 == 0
+        return str(int(rounded)) if is_whole else str(rounded)

@@ -6,7 +6,7 @@ People call one thing by many names: ``query_id``, ``Probe`` and ``test image`` 
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from riskscale.errors import ImportOptionError, InputError
 from riskscale.storage.variables import MAIN, VARIABLES, Variable
@@ -21,16 +21,18 @@ def plain(name: str) -> str:
 
 def _joined(first: str, second: str) -> list[str]:
     """Each first word joined to each second word. '-' stands for no second word."""
-    return [a + b.strip("-") for a in first.split() for b in second.split()]
+    return [start + end.strip("-") for start in first.split() for end in second.split()]
 
 
-_PROBE, _GALLERY = "probe query search test", "gallery reference ref bioref enrolled enrol enroll candidate"
+_PROBE = "probe query search test"
+_GALLERY = "gallery reference ref bioref enrolled enrol enroll candidate"
 _SAMPLE = "- id templateid key sample sampleid image file name"
 _SUBJECT = "subject subjectid subjects identity person personid speaker speakerid label labels class"
 _MATED = ("mated", "mate", "genuine", "target", "match", "same")
-_SIDES = dict.fromkeys(["probe", "probes", "query", "queries", "q"], "probe") | dict.fromkeys(
-    ["gallery", "gal", "g"], "gallery"
-)
+_SIDES = {
+    **dict.fromkeys(["probe", "probes", "query", "queries", "q"], "probe"),
+    **dict.fromkeys(["gallery", "gal", "g"], "gallery"),
+}
 NAMES: dict[str, list[str]] = {
     "probe": [*_joined(_PROBE, _SAMPLE), "utterance"],
     "gallery": [*_joined(_GALLERY, _SAMPLE), "template", "templateid", "model", "modelid", "modellabel"],
@@ -47,25 +49,34 @@ KNOWN = frozenset(name for names in NAMES.values() for name in names)
 
 
 def find(role: str, names: Sequence[str], chosen: Mapping[str, str], where: object) -> int | None:
-    """The position of the column that plays a role, if there is one."""
-    plains = [plain(name) for name in names]
+    """The position of the column that plays a role, if there is one. ``chosen`` has the user's name for some roles."""
     if role in chosen:
-        found = [at for at, name in enumerate(names) if name == chosen[role]]
-        found = found or [at for at, name in enumerate(plains) if name == plain(chosen[role])]
-        if not found:
+        columns = _columns_called(chosen[role], names)
+        if not columns:
             raise InputError(f"{where} has no column {chosen[role]!r}. It has: {listing(names)}.")
     else:
-        taken = {plain(name) for name in chosen.values()}
-        found = [at for at, name in enumerate(plains) if name in NAMES[role] and name not in taken]
-        # A column called by the role's own name wins over its synonyms.
-        own = [at for at in found if plains[at] in (plain(role), f"{plain(role)}id", f"{plain(role)}templateid")]
-        found = own if len(own) == 1 and role != "score" else found
-    if len(found) > 1:
+        columns = _familiar_columns(role, names, taken={plain(name) for name in chosen.values()})
+    if len(columns) > 1:
         raise ImportOptionError(
-            f"In {where}, any of {listing([names[at] for at in found])} could be the {role}. "
+            f"In {where}, any of {listing([names[column] for column in columns])} could be the {role}. "
             f"Choose with --columns {role}=NAME, and give each column a name of its own."
         )
-    return found[0] if found else None
+    return columns[0] if columns else None
+
+
+def _columns_called(wanted: str, names: Sequence[str]) -> list[int]:
+    """The columns with exactly that name or, if there are none, with that name in another case or punctuation."""
+    exact = [column for column, name in enumerate(names) if name == wanted]
+    return exact or [column for column, name in enumerate(names) if plain(name) == plain(wanted)]
+
+
+def _familiar_columns(role: str, names: Sequence[str], taken: set[str]) -> list[int]:
+    """The columns with a usual name for the role. But for scores, the role's own name wins over its synonyms."""
+    synonyms = set(NAMES[role]) - taken
+    familiar = [column for column, name in enumerate(names) if plain(name) in synonyms]
+    own_names = (plain(role), f"{plain(role)}id", f"{plain(role)}templateid")
+    with_own_name = [column for column in familiar if plain(names[column]) in own_names]
+    return with_own_name if len(with_own_name) == 1 and role != "score" else familiar
 
 
 def as_features(arrays: Mapping[str, _Array], where: object) -> dict[str, _Array]:
@@ -73,16 +84,27 @@ def as_features(arrays: Mapping[str, _Array], where: object) -> dict[str, _Array
 
     Where subjects are optional, an array such as 'labels' would otherwise pass for an attribute.
     """
-    found = dict(arrays)
-    for role, rank in (("features", 2), ("subject", 1)):
-        others = [name for name, array in found.items() if name not in VARIABLES and len(array.shape) == rank]
-        if "x" in others and "y" in others:  # A point, and not a label.
-            others.remove("y")
-        if role in found or found.keys() & ({"scores", "candidate_score"} if rank == 1 else set(MAIN)):
-            continue
-        if (at := 0 if len(found) == len(others) == 1 and rank == 2 else find(role, others, {}, where)) is not None:
-            found[role] = found.pop(others[at])
-    return found
+    renamed = dict(arrays)
+    if not renamed.keys() & set(MAIN):
+        matrices = _foreign_names(renamed, dimensions=2)
+        is_only_array = len(renamed) == len(matrices) == 1
+        position = 0 if is_only_array else find("features", matrices, {}, where)
+        if position is not None:
+            renamed["features"] = renamed.pop(matrices[position])
+    if not renamed.keys() & {"subject", "scores", "candidate_score"}:
+        vectors = _foreign_names(renamed, dimensions=1)
+        position = find("subject", vectors, {}, where)
+        if position is not None:
+            renamed["subject"] = renamed.pop(vectors[position])
+    return renamed
+
+
+def _foreign_names(arrays: Mapping[str, Variable], dimensions: int) -> list[str]:
+    """The names of the arrays with so many dimensions that may be one of our variables under another name."""
+    names = [name for name, array in arrays.items() if name not in VARIABLES and len(array.shape) == dimensions]
+    if "x" in names and "y" in names:  # A point, and not a label.
+        names.remove("y")
+    return names
 
 
 def is_unnamed(name: str) -> bool:
@@ -100,16 +122,30 @@ def of_gallery(name: str) -> str:
     return attribute(name if name.lower().startswith("gallery_") else f"gallery_{name}")
 
 
-def side_of(name: str) -> tuple[str, str] | None:
+class SidedName(NamedTuple):
+    side: str  # "probe" or "gallery".
+    rest: str
+
+
+def side_of(name: str) -> SidedName | None:
     """Whose an array is, and the rest of its name: 'q_camids', 'queryCam' and 'query/cameras' give probe, camera."""
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\b[qg])(?=f$)", "_", name).casefold()
-    for start in (0, *(slash.end() for slash in re.finditer("/", name))):
-        words = re.findall(r"[^\W_]+", name[start:])
-        for end in (0, -1)[: 1 if "/" in name[start:] else 2] if len(words) > 1 else ():
-            if side := _SIDES.get(words[end]):
-                rest = "_".join(words[:-1] if end else words[1:])
-                return side, "camera" if re.fullmatch(r"cam(era)?(id)?s?", plain(rest)) else rest
+    snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\b[qg])(?=f$)", "_", name).casefold()  # 'qf' becomes 'q_f'.
+    path = snake_case.split("/")
+    for depth in range(len(path)):
+        words = re.findall(r"[^\W_]+", "/".join(path[depth:]))
+        if len(words) < 2:
+            continue
+        if words[0] in _SIDES:
+            return SidedName(_SIDES[words[0]], _common_name(words[1:]))
+        is_innermost = depth == len(path) - 1
+        if is_innermost and words[-1] in _SIDES:
+            return SidedName(_SIDES[words[-1]], _common_name(words[:-1]))
     return None
+
+
+def _common_name(words: list[str]) -> str:
+    name = "_".join(words)
+    return "camera" if re.fullmatch(r"cam(era)?(id)?s?", plain(name)) else name
 
 
 def refuse_totals(last_id: str, where: object) -> None:
@@ -120,8 +156,13 @@ def refuse_totals(last_id: str, where: object) -> None:
 
 def direction_of(name: str) -> bool | None:
     """Whether higher is better, going by a name: False for 'distance', True for 'similarity', None for 'score'."""
-    return False if plain(name) in ("distance", "distances", "dist") else plain(name).startswith("similarit") or None
+    if plain(name) in ("distance", "distances", "dist"):
+        return False
+    if plain(name).startswith("similarit"):
+        return True
+    return None
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:most]) + (", ..." if len(names) > most else "")
+    quoted = ", ".join(repr(name[:40]) for name in names[:most])
+    return f"{quoted}, ..." if len(names) > most else quoted

@@ -33,7 +33,7 @@ _ENCRYPTED = 1  # A bit of a member's flags.
 
 @dataclass(frozen=True)
 class NpzArray:
-    """One array of the archive, not yet read. It is a ``schema.Variable``."""
+    """One array of the archive, not yet read. It is a ``Variable``."""
 
     path: Path
     member: str
@@ -66,25 +66,30 @@ class NpzArray:
     def slicer(self, opened: ExitStack) -> Callable[[tuple[slice, ...]], np.ndarray]:
         """Return a function that reads slices in bounded memory. It is quick if rows are asked for in order."""
         if len(self.shape) < 2:
-            return lambda at: self.whole()[at]
+            return lambda region: self.whole()[region]
         if self.fortran_order:
-            transposed = replace(self, shape=self.shape[::-1], fortran_order=False).slicer(opened)
-            return lambda at: transposed(at[::-1]).T
-        row_bytes, step = math.prod(self.shape[1:]) * self.dtype.itemsize, rows_per_chunk(self.shape, self.dtype)
+            read_transposed = replace(self, shape=self.shape[::-1], fortran_order=False).slicer(opened)
+            return lambda region: read_transposed(region[::-1]).T
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        slab_rows = rows_per_chunk(self.shape, self.dtype)
 
         @cache
-        def start() -> tuple[IO[bytes], int]:
-            return (stream := opened.enter_context(self._values())), stream.tell()
+        def open_once() -> tuple[IO[bytes], int]:
+            stream = opened.enter_context(self._values())
+            return stream, stream.tell()
 
-        def read(at: tuple[slice, ...]) -> np.ndarray:
-            (stream, origin), rows = start(), range(self.shape[0])[at[0]]
-            if stream.tell() != (place := origin + rows.start * row_bytes):
-                stream.seek(place)
+        def read(region: tuple[slice, ...]) -> np.ndarray:
+            stream, header_bytes = open_once()
+            rows = range(self.shape[0])[region[0]]
+            offset = header_bytes + rows.start * row_bytes
+            if stream.tell() != offset:
+                stream.seek(offset)
             slabs = []
-            for first in range(0, len(rows), step):
-                count = min(step, len(rows) - first)
+            for first in range(0, len(rows), slab_rows):
+                count = min(slab_rows, len(rows) - first)
                 values = np.frombuffer(stream.read(count * row_bytes), self.dtype)
-                slabs.append(values.reshape(count, *self.shape[1:])[:, *at[1:]].copy())
+                whole_rows = values.reshape(count, *self.shape[1:])
+                slabs.append(whole_rows[:, *region[1:]].copy())
             return np.concatenate(slabs)
 
         return read
@@ -101,32 +106,44 @@ class NpzArray:
 
 def open_npz(path: Path, *, unlabelled: bool = False) -> Input:
     variables, fingerprint = npz_arrays(path)
-    return Input(str(path), variables, {}, fingerprint, lambda: npz_arrays(path)[1], unlabelled)
+    return Input(
+        name=str(path),
+        variables=variables,
+        attributes={},
+        fingerprint=fingerprint,
+        refingerprint=lambda: npz_arrays(path)[1],
+        unlabelled=unlabelled,
+    )
 
 
 def npz_arrays(path: Path) -> tuple[dict[str, NpzArray], str]:
     """The arrays by name, and a fingerprint made from the checksums in the archive's directory."""
-    variables = {}
+    arrays = {}
     with _archive(path) as archive:
         for member in archive.infolist():
             if is_litter(member.filename):
                 continue
             if member.filename.endswith(".pkl"):  # As PyTorch saves.
                 raise pickle_file(path)
-            if not member.filename.endswith(".npy"):
-                continue
-            _check_can_unpack(path, member)
-            name = member.filename.removesuffix(".npy")
-            with archive.open(member) as stream:
-                shape, fortran_order, dtype = read_npy_header(stream)
-                if dtype.hasobject and name in VARIABLES:
-                    raise pickled(path, name)
-                declared = math.prod(shape) * dtype.itemsize if min(shape, default=0) >= 0 else None
-                if not dtype.hasobject and declared != member.file_size - stream.tell():
-                    raise ValueError(f"'{name}' declares the shape {shape}, which does not match its size")
-            variables[name] = NpzArray(path, member.filename, shape, dtype, fortran_order)
+            if member.filename.endswith(".npy"):
+                name = member.filename.removesuffix(".npy")
+                arrays[name] = _checked_array(path, archive, member, name)
         contents = sorted((member.filename, member.file_size, member.CRC) for member in archive.infolist())
-    return variables, hashlib.sha256(repr(contents).encode()).hexdigest()
+    return arrays, hashlib.sha256(repr(contents).encode()).hexdigest()
+
+
+def _checked_array(path: Path, archive: ZipFile, member: ZipInfo, name: str) -> NpzArray:
+    """Pickled objects are an error at once only in one of our variables. Any other array may never be needed."""
+    _check_can_unpack(path, member)
+    with archive.open(member) as stream:
+        shape, fortran_order, dtype = read_npy_header(stream)
+        held_bytes = member.file_size - stream.tell()
+    if dtype.hasobject:
+        if name in VARIABLES:
+            raise pickled(path, name)
+    elif any(length < 0 for length in shape) or math.prod(shape) * dtype.itemsize != held_bytes:
+        raise ValueError(f"'{name}' declares the shape {shape}, which does not match its size")
+    return NpzArray(path=path, member=member.filename, shape=shape, dtype=dtype, fortran_order=fortran_order)
 
 
 def _check_can_unpack(path: Path, member: ZipInfo) -> None:

@@ -7,7 +7,7 @@ needs ``subject(sample)``, and ``scores(probe, gallery)`` needs the subjects of 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from riskscale.storage.location import Location
 from riskscale.storage.variables import DTYPE_KINDS, MAIN, VARIABLES, Undecodable, Variable
 
 Kind = Literal["scores", "owner-tester", "candidates", "features"]
-MAX_FEATURES, MAX_CANDIDATES = 1 << 20, 1 << 26
+MAX_FEATURES = 1 << 20  # In one sample.
+MAX_CANDIDATES = 1 << 26  # In all the lists together, which are held in memory.
 
 _NEEDS: dict[Kind, tuple[str, ...]] = {
     "scores": ("probe_subject", "gallery_subject"),
@@ -25,6 +26,26 @@ _NEEDS: dict[Kind, tuple[str, ...]] = {
     "candidates": ("candidate_subject", "probe_subject", "gallery_subject"),
     "features": ("subject",),
 }
+
+
+class RowReader(Protocol):
+    """Values of which any rows can be asked for."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def read(self, rows: np.ndarray, /) -> np.ndarray: ...
+
+
+@runtime_checkable
+class _ReadsInPart(RowReader, Protocol):
+    """A variable of a store or of joined inputs, which need not load the rows that were not asked for."""
+
+    @property
+    def portable(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -43,12 +64,14 @@ class InMemory:
         return self._values[rows]
 
 
-def by_rows(variable: Any) -> Any:
+def by_rows(variable: Variable) -> RowReader:
     """The variable as something that has ``read(rows)``. Only stores and joined inputs can be read in part."""
-    return variable if hasattr(variable, "portable") else InMemory(variable.shape, variable.dtype, variable.whole)
+    if isinstance(variable, _ReadsInPart):
+        return variable
+    return InMemory(variable.shape, variable.dtype, variable.whole)
 
 
-def is_portable(variable: Any) -> bool:
+def is_portable(variable: object) -> bool:
     """Whether a task can be given the variable, and read it for itself."""
     return getattr(variable, "portable", False)
 
@@ -59,24 +82,18 @@ class Input:
 
     name: str
     variables: Mapping[str, Variable]
-    attributes: Mapping[str, Any]
+    attributes: Mapping[str, object]
     fingerprint: str
     refingerprint: Callable[[], str] | None = None  # Takes the fingerprint again, to notice a change mid-audit.
     unlabelled: bool = False  # Whether features may come without ``subject``.
     sizes: dict[str, int] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        main = [name for name in MAIN if name in self.variables]
-        if len(main) != 1:
-            raise InputError(f"{self.name} must hold exactly one of the variables {', '.join(MAIN)}. {self._holds()}")
-        for name in () if self.unlabelled and self.kind == "features" else _NEEDS[self.kind]:
-            if name not in self.variables:
-                other = " (or 'mated_scores', if every column is a tester)" if self.kind == "scores" else ""
-                error = NoSubjectsError if name == "subject" else InputError
-                raise error(f"{self.name} lacks the variable '{name}'{other}. {self._holds()}")
+        self._check_nothing_is_lacking()
         for name in VARIABLES:
             if name in self.variables:
-                self._check(name)
+                self._check_type(name)
+                self._record_sizes(name)
         if self.kind == "features":
             check_feature_count(self.width)
         if self.kind == "candidates" and self.width * self.sizes["probe"] > MAX_CANDIDATES:
@@ -124,7 +141,20 @@ class Input:
     def _holds(self) -> str:
         return f"It holds: {', '.join(sorted(self.variables)) or 'nothing'}."
 
-    def _check(self, name: str) -> None:
+    def _check_nothing_is_lacking(self) -> None:
+        main = [name for name in MAIN if name in self.variables]
+        if len(main) != 1:
+            raise InputError(f"{self.name} must hold exactly one of the variables {', '.join(MAIN)}. {self._holds()}")
+        if self.unlabelled and self.kind == "features":
+            return
+        for name in _NEEDS[self.kind]:
+            if name not in self.variables:
+                alternative = " (or 'mated_scores', if every column is a tester)" if self.kind == "scores" else ""
+                error = NoSubjectsError if name == "subject" else InputError
+                raise error(f"{self.name} lacks the variable '{name}'{alternative}. {self._holds()}")
+
+    def _check_type(self, name: str) -> None:
+        """Check the number of a variable's dimensions, and the type of its values."""
         dims, content = VARIABLES[name]
         variable = self.variables[name]
         if isinstance(variable, Undecodable):
@@ -134,14 +164,18 @@ class Input:
         too_wide = variable.dtype.kind == "f" and variable.dtype.itemsize > 8
         if variable.dtype.kind not in DTYPE_KINDS[content] or too_wide:
             raise InputError(f"'{name}' has type {variable.dtype}, but must hold {content}. Convert it.")
-        for dim, length in zip(dims, variable.shape, strict=True):
+
+    def _record_sizes(self, name: str) -> None:
+        """Add the lengths of a variable's dimensions to ``sizes``. They must agree with those already there."""
+        dims, _ = VARIABLES[name]
+        for dim, length in zip(dims, self.variables[name].shape, strict=True):
             if not length:
                 raise InputError(f"'{name}' is empty along '{dim}'. There is nothing to work on.")
-            if self.sizes.setdefault(dim, length) != length:
-                first = next(n for n in VARIABLES if n in self.variables and dim in VARIABLES[n][0])
+            expected = self.sizes.setdefault(dim, length)
+            if length != expected:
+                first = next(other for other in VARIABLES if other in self.variables and dim in VARIABLES[other][0])
                 raise InputError(
-                    f"'{name}' has length {length:,} along '{dim}', but '{first}' has {self.sizes[dim]:,}. "
-                    "They must match."
+                    f"'{name}' has length {length:,} along '{dim}', but '{first}' has {expected:,}. They must match."
                 )
 
 
