@@ -2,6 +2,7 @@
 
 A mated search succeeds if its mate reaches the threshold and is within the rank. The first does not depend on the
 gallery's size. The second is counted up to the measured size, and follows the closed-set forecast beyond it.
+The method is set out in docs/open-set.md.
 """
 
 import math
@@ -13,22 +14,37 @@ import numpy as np
 
 from riskscale.analysis.estimator import Estimator, rate_of
 from riskscale.analysis.false_alarms import FalseAlarms
-from riskscale.analysis.intervals import Estimate, never_falling, wilson
+from riskscale.analysis.intervals import UNKNOWN, Estimate, KnownEstimate, never_falling, wilson, wilson_ends
 from riskscale.analysis.probes import ProbeSet
 from riskscale.models import binomial
 from riskscale.models.pooled_tail import PooledTail
 from riskscale.models.searches import Memoised
 from riskscale.result import OpenSetRates, OperatingPoint
 
-_NOTHING = Estimate(None, None, None)
-USUAL_FPIRS = (0.1, 0.01, 0.003)
+USUAL_FPIRS = (0.1, 0.01, 0.003)  # NIST's IREX reports FNIR at the second, and its FRTE 1:N at the third.
+_ALARMS_TO_SHOW = 3  # Where this many are expected, the chance of seeing none is e^−3, or 5%.
+
 # Forecasts at a threshold have been shown to hold up to this growth, given this many searches for each factor of it.
-_TESTED_GROWTH, _SEARCHES_A_FACTOR = 100, 20
+_TESTED_GROWTH_AT_THRESHOLD = 100
+_SEARCHES_A_FACTOR = 20
+
+# The search for the factor in ``OpenSet.survival``.
+_LEAST_EXPOSURE = 1e-15  # A mate that no non-match reaches still needs a finite logarithm.
+_LOG_EXPOSURE_DECIMALS = 2  # Probes within about 1% of one another are worked out together.
+_LOG_FACTOR_LIMIT = 60.0  # Wide enough for every probe to survive at one end, and none at the other.
+_HALVINGS = 45  # They narrow that range to under 1e-11.
 
 
 def are_enough(searches: int, target_fpir: float) -> bool:
     """With no false alarm at all, it takes about 3 / target searches to show an FPIR within the target."""
-    return target_fpir * searches >= 3
+    expected_alarms = target_fpir * searches
+    return expected_alarms >= _ALARMS_TO_SHOW
+
+
+def fnir_of(rates: OpenSetRates | None) -> Estimate:
+    if rates is None:
+        return UNKNOWN
+    return Estimate(rates.fnir, rates.fnir_low, rates.fnir_high)
 
 
 @dataclass(frozen=True)
@@ -44,131 +60,214 @@ class OpenSet(Memoised):
         return FalseAlarms(self.probes, self.probes.for_fpir, self.bias_per_decade)
 
     @cached_property
-    def _of_strangers(self) -> FalseAlarms:
+    def _alarms_of_strangers(self) -> FalseAlarms:
         strangers = self.probes.strangers
-        return self.alarms if np.array_equal(strangers, self.alarms.chosen) else replace(self.alarms, chosen=strangers)
+        if np.array_equal(strangers, self.alarms.chosen):
+            return self.alarms
+        return replace(self.alarms, chosen=strangers)
 
     def can_show(self, target: float) -> bool:
-        return are_enough(int(self.probes.for_fpir.sum()), target)
+        searches_for_fpir = int(self.probes.for_fpir.sum())
+        return are_enough(searches_for_fpir, target)
 
     def rates(self, threshold: float, size: int, rank: int, models: tuple[str, ...]) -> Iterator[OpenSetRates]:
-        yield (row := self.row(threshold, size, rank))
+        """A row for each model that can give the rates at this threshold."""
+        summary = self.probes.summary
+        recommended = self.row(threshold, size, rank)
+        yield recommended
         if self.alarms.is_counted(threshold, size):
-            yield replace(row, model="exact")
-        if "grother-phillips" in models and self.probes.summary.histogram.is_known:
-            yield self._by_the_binomial(row, self.probes.summary.level(threshold))
+            yield replace(recommended, model="exact")
+        if "grother-phillips" in models and summary.histogram.is_known:
+            yield self._grother_phillips_row(recommended, summary.level(threshold))
 
     def row(self, threshold: float, size: int, rank: int) -> OpenSetRates:
-        """One group of an audit may have no searches for FPIR, or no strangers."""
-        searches = int(self.probes.for_fpir.sum())
-        fpir = self.alarms.fpir(threshold, size) if searches else _NOTHING
-        of_strangers = self._of_strangers.fpir(threshold, size) if self.probes.strangers.any() else _NOTHING
+        """The recommended rates. One group of an audit may have no searches for FPIR, or no strangers."""
+        searches_for_fpir = int(self.probes.for_fpir.sum())
+        has_strangers = self.probes.strangers.any()
+        fpir = self.alarms.fpir(threshold, size) if searches_for_fpir else UNKNOWN
+        fpir_of_strangers = self._alarms_of_strangers.fpir(threshold, size) if has_strangers else UNKNOWN
         fnir = self.fnir(threshold, size, rank)
+        tested_growth = min(_TESTED_GROWTH_AT_THRESHOLD, searches_for_fpir / _SEARCHES_A_FACTOR)
+        largest_tested_size = self.probes.size * max(1, tested_growth)
         return OpenSetRates(
             model="recommended",
             size=size,
             rank=rank,
-            threshold=self.probes.summary.settings.sign * threshold,
+            threshold=self.probes.summary.settings.direction.to_user(threshold),
             fpir=fpir.rate,
             fpir_low=fpir.low,
             fpir_high=fpir.high,
-            fpir_non_mated=of_strangers.rate,
-            fpir_non_mated_low=of_strangers.low,
-            fpir_non_mated_high=of_strangers.high,
+            fpir_non_mated=fpir_of_strangers.rate,
+            fpir_non_mated_low=fpir_of_strangers.low,
+            fpir_non_mated_high=fpir_of_strangers.high,
             fnir=fnir.rate,
             fnir_low=fnir.low,
             fnir_high=fnir.high,
-            false_alarms_seen=self.alarms.seen(threshold) if searches else None,
-            untested=size > self.probes.size * max(1, min(_TESTED_GROWTH, searches / _SEARCHES_A_FACTOR)),
+            false_alarms_seen=self.alarms.seen(threshold) if searches_for_fpir else None,
+            untested=size > largest_tested_size,
         )
 
     def operating_point(self, target: float, size: int, rank: int) -> OperatingPoint:
-        def at(size: int) -> OperatingPoint:
-            return self.once(OpenSet._operating_point_at_one_size, target, size, rank)
+        """The most lenient threshold that keeps FPIR within the target, and the rates there."""
 
-        def fnir_at(size: int) -> Estimate:
-            rates = at(size).rates
-            return Estimate(rates.fnir, rates.fnir_low, rates.fnir_high) if rates else _NOTHING
+        def point_at(gallery_size: int) -> OperatingPoint:
+            return self.once(OpenSet._operating_point_at_one_size, target, gallery_size, rank)
 
-        point = at(size)
+        def fnir_at(gallery_size: int) -> Estimate:
+            return fnir_of(point_at(gallery_size).rates)
+
+        point = point_at(size)
         if point.rates is None:
             return point
-        low = never_falling(fnir_at, size, self.probes.size).low
-        return replace(point, rates=replace(point.rates, fnir_low=low))
+        fnir_low = never_falling(fnir_at, size, self.probes.size).low
+        return replace(point, rates=replace(point.rates, fnir_low=fnir_low))
+
+    def rates_at_target(self, target: float, size: int) -> OpenSetRates | None:
+        """At rank 1. None if no threshold is known to keep FPIR within the target."""
+        rank = 1
+        return self.once(OpenSet.operating_point, target, size, rank).rates
 
     def _operating_point_at_one_size(self, target: float, size: int, rank: int) -> OperatingPoint:
-        """The interval of FNIR allows for the threshold being itself an estimate."""
         threshold = self.alarms.once(FalseAlarms.threshold_for, target, size)
         if threshold is None:
-            return OperatingPoint(target, size, rank, None, None)
-        row = self.row(threshold, size, rank)
-        if row.fnir is not None and row.fnir_low is not None and row.fnir_high is not None:
-            ends = self.alarms.once(FalseAlarms.threshold_range, target, size, threshold)
-            # Where candidate lists leave FNIR at the lenient end unknown, it could be as low as 0.
-            lenient, strict = (self.fnir(end, size, rank).rate or 0.0 for end in ends)
-            low = row.fnir - math.hypot(row.fnir - row.fnir_low, row.fnir - lenient)
-            high = row.fnir + math.hypot(row.fnir_high - row.fnir, strict - row.fnir)
-            row = replace(row, fnir_low=max(0.0, low), fnir_high=min(1.0, high))
-        return OperatingPoint(target, size, rank, row.threshold, row)
+            return OperatingPoint(target_fpir=target, size=size, rank=rank, threshold=None, rates=None)
+        rates = self.row(threshold, size, rank)
+        rates = self._allowing_for_error_of_threshold(rates, target, threshold)
+        return OperatingPoint(target_fpir=target, size=size, rank=rank, threshold=rates.threshold, rates=rates)
+
+    def _allowing_for_error_of_threshold(self, rates: OpenSetRates, target: float, threshold: float) -> OpenSetRates:
+        """Widen FNIR's interval, in quadrature, by how FNIR varies over the thresholds that may give the target."""
+        fnir = fnir_of(rates).if_known()
+        if fnir is None:
+            return rates
+        lenient, strict = self.alarms.once(FalseAlarms.threshold_range, target, rates.size, threshold)
+        # Where candidate lists leave FNIR at the lenient end unknown, it could be as low as 0.
+        fnir_if_lenient = self.fnir(lenient, rates.size, rates.rank).rate or 0.0
+        fnir_if_strict = self.fnir(strict, rates.size, rates.rank).rate or 0.0
+        low = fnir.rate - math.hypot(fnir.rate - fnir.low, fnir.rate - fnir_if_lenient)
+        high = fnir.rate + math.hypot(fnir.high - fnir.rate, fnir_if_strict - fnir.rate)
+        return replace(rates, fnir_low=max(0.0, low), fnir_high=min(1.0, high))
 
     def fnir(self, threshold: float, size: int, rank: int) -> Estimate:
         if self.closed_set is None:
-            return _NOTHING
-        searches, level = self.probes.searches, self.probes.summary.level(threshold)
-        # A mate beyond its candidate list may still reach a threshold that the whole list reaches.
-        unlisted = searches.non_matches.best[searches.mated == -np.inf] if searches.censored else np.empty((0, 1))
-        closed = self.closed_set.once(Estimator.estimate, "recommended", size, rank)
-        if closed.rate is None or (rank >= size and not (unlisted < level).any(axis=1).all()):
-            return _NOTHING
-        found = self.found(level, min(size, self.probes.size), rank)
-        rate, trials = self.closed_set.trials.precision(found)
+            return UNKNOWN
+        level = self.probes.summary.level(threshold)
+        identification_rate = self.closed_set.once(Estimator.estimate, "recommended", size, rank).if_known()
+        if identification_rate is None:
+            return UNKNOWN
+        if rank >= size and self._unlisted_mate_may_reach(level):
+            return UNKNOWN
+        successes = self.successes(level, min(size, self.probes.size), rank)
+        counted = self.closed_set.trials.precision(successes)
         if size <= self.probes.size:
-            return wilson(rate, trials).complement()
-        rate, low, high = (float(found @ self.survival(rank, each or 0) / self.probes.counted.sum()) for each in closed)
-        _, least, most = wilson(rate, trials)
-        return Estimate(rate, min(low, least or 0), min(max(high, most or 0), closed.high or 0)).complement()
+            success_rate = wilson(counted.rate, counted.trials)
+        else:
+            success_rate = self._forecast_success_rate(successes, counted.trials, rank, identification_rate)
+        return success_rate.complement()
 
-    def found(self, level: float, size: int, rank: int) -> np.ndarray:
+    def _unlisted_mate_may_reach(self, level: float) -> bool:
+        """A mate beyond its candidate list may still reach a level that the whole list reaches."""
+        searches = self.probes.searches
+        if not searches.censored:
+            return False
+        lists_without_mate = searches.non_matches.best[searches.mated == -np.inf]
+        list_ends_below_level = (lists_without_mate < level).any(axis=1)
+        return not list_ends_below_level.all()
+
+    def _forecast_success_rate(
+        self, successes: np.ndarray, trials: float, rank: int, identification_rate: KnownEstimate
+    ) -> Estimate:
+        """The interval spans both the closed-set forecast's and sampling noise, but never rises above the first."""
+
+        def success_rate_given(closed_rate: float) -> float:
+            surviving_successes = successes @ self.survival(rank, closed_rate)
+            return float(surviving_successes / self.probes.counted.sum())
+
+        rate = success_rate_given(identification_rate.rate)
+        sampling_low, sampling_high = wilson_ends(rate, trials)
+        low = min(success_rate_given(identification_rate.low), sampling_low)
+        high = max(success_rate_given(identification_rate.high), sampling_high)
+        return Estimate(rate, low, min(high, identification_rate.high))
+
+    def successes(self, level: float, size: int, rank: int) -> np.ndarray:
         """Each scored probe's chance that its mate reaches the level and the rank, up to the measured size."""
-        return self.probes.searches.hits(size, rank) * (self.probes.searches.mated >= level)
+        searches = self.probes.searches
+        mate_is_accepted = searches.mated >= level
+        return searches.hits(size, rank) * mate_is_accepted
 
     def curve(self, points: int = 200) -> tuple[np.ndarray, np.ndarray]:
         """Measured FPIR and rank-1 FNIR over a range of thresholds, at the measured size."""
-        peaks = self.alarms.tail.peaks
+        best_non_matches = self.alarms.tail.peaks  # One for each search, rising.
+        alarm_counts = np.geomspace(1, len(best_non_matches), points).round().astype(np.int64)
+        thresholds = np.unique(best_non_matches[-alarm_counts])
+        searches_without_alarm = np.searchsorted(best_non_matches, thresholds)
+        fpir = 1 - searches_without_alarm / len(best_non_matches)
+
         searches = self.probes.searches
-        thresholds = np.unique(peaks[-np.geomspace(1, len(peaks), points).round().astype(np.int64)])
-        order = np.argsort(searches.mated)
-        found = np.append(np.cumsum(searches.hits(searches.size, 1)[order][::-1])[::-1], 0)
-        fnir = 1 - found[np.searchsorted(searches.mated[order], thresholds)] / self.probes.counted.sum()
-        return 1 - np.searchsorted(peaks, thresholds) / len(peaks), fnir
+        by_mated_score = np.argsort(searches.mated)
+        rank_1_hits = searches.hits(searches.size, 1)[by_mated_score]
+        hits_from_here_up = np.append(np.cumsum(rank_1_hits[::-1])[::-1], 0)
+        first_accepted_mate = np.searchsorted(searches.mated[by_mated_score], thresholds)
+        fnir = 1 - hits_from_here_up[first_accepted_mate] / self.probes.counted.sum()
+        return fpir, fnir
 
     def survival(self, rank: int, closed_rate: float) -> np.ndarray:
         """Each probe's chance of keeping its rank as the gallery grows until the closed-set rate is ``closed_rate``.
 
-        The losses fall on the probes in proportion to how many non-matches reach their mated scores.
+        It is exp(−factor · exposure), where a probe's exposure is how many non-matches reach its mated score. So the
+        losses fall on the probes in proportion to that. The factor is found by bisection, in logarithms.
         """
-        exposures, of_probe = self._exposures
-        shares = np.bincount(of_probe, self.probes.searches.hits(self.probes.size, rank)) / self.probes.counted.sum()
-        low, high = -60.0, 60.0
-        for _ in range(45):
-            survival = np.exp(-np.exp(exposures + (middle := (low + high) / 2)))
-            low, high = (middle, high) if shares @ survival > closed_rate else (low, middle)
-        return survival[of_probe]
+        log_exposures, step_of_probe = self._log_exposures
+        measured_hits = self.probes.searches.hits(self.probes.size, rank)
+        hit_rate_by_step = np.bincount(step_of_probe, weights=measured_hits) / self.probes.counted.sum()
+        too_low = -_LOG_FACTOR_LIMIT
+        too_high = _LOG_FACTOR_LIMIT
+        for _ in range(_HALVINGS):
+            log_factor = (too_low + too_high) / 2
+            survival_by_step = np.exp(-np.exp(log_exposures + log_factor))
+            if hit_rate_by_step @ survival_by_step > closed_rate:
+                too_low = log_factor
+            else:
+                too_high = log_factor
+        return survival_by_step[step_of_probe]
 
     @cached_property
-    def _exposures(self) -> tuple[np.ndarray, np.ndarray]:
-        """The logarithms of those counts, in steps, and each probe's step."""
+    def _log_exposures(self) -> tuple[np.ndarray, np.ndarray]:
+        """The logarithms of the probes' exposures, rounded into steps, and each probe's step."""
         searches = self.probes.searches
-        reaching = searches.non_matches.once(PooledTail.fit).expected(searches.mated)
-        return np.unique(np.log(reaching + 1e-15).round(2), return_inverse=True)
+        pooled_tail = searches.non_matches.once(PooledTail.fit)
+        non_matches_reaching_mate = pooled_tail.expected(searches.mated)
+        log_exposures = np.log(non_matches_reaching_mate + _LEAST_EXPOSURE).round(_LOG_EXPOSURE_DECIMALS)
+        return np.unique(log_exposures, return_inverse=True)
 
-    def _by_the_binomial(self, row: OpenSetRates, level: float) -> OpenSetRates:
+    def _grother_phillips_row(self, recommended: OpenSetRates, level: float) -> OpenSetRates:
+        """Grother and Phillips's binomial model, for the same case. FPIR is 1 − (1 − FMR)^size."""
         assert self.closed_set
-        searches, trials = self.probes.searches, self.closed_set.trials
-        accepted, detection = searches.mated >= level, 0.0
-        if accepted.any():
-            within_rank = rate_of(searches.weighted(accepted * 1.0), "binomial", row.size, row.rank) or 0.0
-            detection = within_rank * accepted.sum() / self.probes.counted.sum()
-        fnir = wilson(float(detection), trials.precision(self.found(level, self.probes.size, 1))[1]).complement()
-        fpir = 1 - binomial.no_alarm(searches.non_matches.histogram, level, row.size)
-        return OpenSetRates("grother-phillips", row.size, row.rank, row.threshold, None, fpir, None, None, *fnir)
+        success_rate = self._binomial_success_rate(level, recommended.size, recommended.rank)
+        measured_successes = self.successes(level, self.probes.size, rank=1)
+        trials = self.closed_set.trials.precision(measured_successes).trials
+        fnir = wilson(success_rate, trials).complement()
+        histogram = self.probes.searches.non_matches.histogram
+        return OpenSetRates(
+            model="grother-phillips",
+            size=recommended.size,
+            rank=recommended.rank,
+            threshold=recommended.threshold,
+            fpir=1 - binomial.no_alarm(histogram, level, recommended.size),
+            fpir_low=None,
+            fpir_high=None,
+            fpir_non_mated=None,
+            fnir=fnir.rate,
+            fnir_low=fnir.low,
+            fnir_high=fnir.high,
+        )
+
+    def _binomial_success_rate(self, level: float, size: int, rank: int) -> float:
+        """The share of mates that reach the level, times the binomial model's identification rate among those."""
+        searches = self.probes.searches
+        mate_is_accepted = searches.mated >= level
+        if not mate_is_accepted.any():
+            return 0.0
+        accepted_searches = searches.weighted(mate_is_accepted.astype(np.float64))
+        within_rank = rate_of(accepted_searches, "binomial", size, rank) or 0.0
+        return float(within_rank * mate_is_accepted.sum() / self.probes.counted.sum())

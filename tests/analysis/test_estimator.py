@@ -147,7 +147,7 @@ def test_the_recommended_interval_adds_the_models_error_to_the_sampling_noise(st
         # No member is taken to expect under half a hit.
         members = np.maximum(0.9 * np.array(list(model.member_rates(size).values())), 0.5 / 181)
         error = max(error, model_error(decades, stats.norm.ppf(members).std(), 0.3, model.weights.get("tail", 0)))
-        rate, low, high = widened(0.9 * model.rate(size, 1), estimator._trials("recommended", size, 1), error)
+        rate, low, high = widened(0.9 * model.rate(size, 1), estimator._forecast_trials("recommended", size, 1), error)
         expected = rate, min(low, measured.low), min(high, measured.high)
         # Between the powers of ten, a size is rounded.
         tolerance = 0.003 if decades % 1 else 1e-6
@@ -156,6 +156,6 @@ def test_the_recommended_interval_adds_the_models_error_to_the_sampling_noise(st
 
 def test_members_that_all_expect_under_half_a_miss_do_not_disagree():
     estimator = Estimator(analysis_of(*normal_scores(100, 99, strength=9)).estimator.trials, seed=0)
-    assert estimator._model_errors()[3] == pytest.approx(model_error(1, 0, 0, 0.5))
+    assert estimator._model_errors_by_decade()[3] == pytest.approx(model_error(1, 0, 0, 0.5))
     assert estimator.estimate("recommended", 1000, 1).low <= estimator.estimate("exact", 100, 1).low
     assert math.isclose(estimator.rate("recommended", 1000, 1), 1 - 0.9 * 0.5 / 101, rel_tol=1e-4)
