@@ -10,9 +10,11 @@ from typing import Self
 
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.thresholds import are_enough
+from riskscale.direction import Direction
 from riskscale.errors import InputError, Notice
 
-_USUAL_TARGETS = (0.01, 0.1)  # The first that every audit has enough searches for.
+_USUAL_TARGETS = (0.01, 0.1)  # FPIRs. The first that every audit has enough searches for is used.
+_DIGEST_SHOWN = 8  # Characters: enough to tell two transforms apart in a message.
 
 
 @dataclass(frozen=True)
@@ -20,20 +22,25 @@ class Scale:
     """What a score means. A threshold carries over only between audits in which all of this is the same."""
 
     metric: str | None
-    higher_is_better: bool
+    direction: Direction
     normalised: bool
     transform: str | None
 
     @classmethod
     def of(cls, analysis: Analysis) -> Self:
         settings = analysis.probes.summary.settings
-        return cls(settings.metric, settings.higher_is_better, settings.cohort is not None, analysis.transform)
+        return cls(
+            metric=settings.metric,
+            direction=settings.direction,
+            normalised=settings.cohort is not None,
+            transform=analysis.transform,
+        )
 
     def __str__(self) -> str:
         if self.metric is None:
-            return "stored similarities" if self.higher_is_better else "stored distances"
+            return "stored similarities" if self.direction.higher_is_better else "stored distances"
         normalised = "normalised " if self.normalised else ""
-        transformed = f" through the model {self.transform[:8]}" if self.transform else ""
+        transformed = f" through the model {self.transform[:_DIGEST_SHOWN]}" if self.transform else ""
         return f"{normalised}{self.metric} scores{transformed}"
 
 
@@ -70,32 +77,41 @@ class CommonGround:
     audits: Sequence[Outline]
 
     def can_show(self, target_fpir: float) -> bool:
-        return all(are_enough(self._searches(audit), target_fpir) for audit in self.audits)
+        return all(are_enough(self._searches_for_fpir(audit), target_fpir) for audit in self.audits)
 
     @property
     def usual_target(self) -> tuple[float, ...]:
         """An FPIR of 1% or, if an audit has too few searches for that, 10% or none."""
-        return tuple(filter(self.can_show, _USUAL_TARGETS))[:1]
+        for target_fpir in _USUAL_TARGETS:
+            if self.can_show(target_fpir):
+                return (target_fpir,)
+        return ()
 
     @property
     def scale(self) -> Scale:
         """Of the thresholds. FPIR at a threshold is given only for the audits that are on it."""
         return self._latest_with_thresholds.scale
 
-    def thresholds(self, asked: tuple[float, ...] | None, flag: str = "") -> tuple[float, ...]:
+    @property
+    def deployed_thresholds(self) -> tuple[float, ...]:
+        return self._latest_with_thresholds.thresholds
+
+    def thresholds(self, asked: tuple[float, ...] | None, flag: str) -> tuple[float, ...]:
         """Those that were asked for with the ``flag``, or else those that are deployed."""
-        if asked and (others := self._on_other_scales):
+        if asked is None:
+            return self.deployed_thresholds
+        if asked and self._on_other_scales:
             raise InputError(
-                f"The audits differ in metric, direction, normalisation or transform, so no threshold suits them all: "
-                f"{self._contrast(others)}. Drop {flag}."
+                "The audits differ in metric, direction, normalisation or transform, so no threshold suits them all: "
+                f"{self._how_scales_differ()}. Drop {flag}."
             )
-        return self._latest_with_thresholds.thresholds if asked is None else asked
+        return asked
 
     def notices(self, thresholds: tuple[float, ...]) -> Iterator[Notice]:
-        if thresholds and (others := self._on_other_scales):
+        if thresholds and self._on_other_scales:
             yield Notice(
                 "other-scale",
-                f"FPIR at a threshold is not compared between audits whose scores differ: {self._contrast(others)}.",
+                f"FPIR at a threshold is not compared between audits whose scores differ: {self._how_scales_differ()}.",
             )
         by_strangers = [audit.name for audit in self.audits if audit.strangers_differ]
         without_strangers = [audit.name for audit in self.audits if not audit.strangers]
@@ -107,21 +123,27 @@ class CommonGround:
                 "between those may come from that alone.",
             )
 
-    def _searches(self, audit: Outline) -> int:
-        by_strangers = any(other.strangers_differ for other in self.audits)
-        return audit.strangers if by_strangers and audit.strangers else audit.searches
+    def _searches_for_fpir(self, audit: Outline) -> int:
+        """If FPIR goes by the strangers in one audit, it does so in all that have any."""
+        strangers_differ_somewhere = any(other.strangers_differ for other in self.audits)
+        if strangers_differ_somewhere and audit.strangers:
+            return audit.strangers
+        return audit.searches
 
     @property
     def _latest_with_thresholds(self) -> Outline:
         """Or the latest of all, if none has any."""
-        return next((audit for audit in reversed(self.audits) if audit.thresholds), self.audits[-1])
+        for audit in reversed(self.audits):
+            if audit.thresholds:
+                return audit
+        return self.audits[-1]
 
     @property
     def _on_other_scales(self) -> list[Outline]:
         return [audit for audit in self.audits if audit.scale != self.scale]
 
-    def _contrast(self, others: list[Outline]) -> str:
-        differing = ", ".join(f"{audit.name} has {audit.scale}" for audit in others)
+    def _how_scales_differ(self) -> str:
+        differing = ", ".join(f"{audit.name} has {audit.scale}" for audit in self._on_other_scales)
         return f"{differing}, but {self._latest_with_thresholds.name} has {self.scale}"
 
 

@@ -4,14 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from riskscale.analysis.base import Analysis
-from riskscale.analysis.changes import difference, open_set_differences, open_set_estimate, thresholds_for
+from riskscale.analysis.changes import (
+    difference,
+    fnir_at_target,
+    fpir_at_threshold,
+    open_set_differences,
+    thresholds_for,
+)
 from riskscale.analysis.common_ground import CommonGround, Outline, Scale
-from riskscale.analysis.intervals import Estimate
+from riskscale.analysis.intervals import UNKNOWN
 from riskscale.errors import Notice
 from riskscale.options.audit import HistoryOptions
 from riskscale.result import Difference, Entry, FpirAtThreshold, History, Result
-
-_UNKNOWN = Estimate(None, None, None)
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,16 @@ class Finished:
 
 @dataclass(frozen=True)
 class _Followed:
+    """Where every audit's figures are taken."""
+
     size: int
-    target_fpirs: tuple[float, ...]  # One, or none.
-    thresholds: tuple[float, ...]  # The strictest first.
-    scale: Scale
+    target_fpir: float | None  # For FNIR.
+    thresholds: tuple[float, ...]  # For FPIR, the strictest first.
+    scale: Scale  # Of the thresholds.
+
+    def thresholds_of(self, analysis: Analysis) -> tuple[float, ...]:
+        """An audit on another scale has none."""
+        return self.thresholds if Scale.of(analysis) == self.scale else ()
 
 
 def trend(audits: Sequence[Finished], asked: HistoryOptions) -> History:
@@ -34,81 +44,109 @@ def trend(audits: Sequence[Finished], asked: HistoryOptions) -> History:
     ground = CommonGround([Outline.of(audit.name, audit.load()) for audit in audits])
     followed = _followed(audits, ground, asked)
     entries = []
-    last_by_kind: dict[bool, Analysis] = {}
+    latest_of_kind: dict[bool, Analysis] = {}  # By whether it has mates.
     for audit in audits:
         analysis = audit.load()
-        entries.append(_entry(audit, last_by_kind.get(analysis.probes.has_mates), analysis, followed))
-        last_by_kind[analysis.probes.has_mates] = analysis
+        has_mates = analysis.probes.has_mates
+        entries.append(_entry(audit, before=latest_of_kind.get(has_mates), now=analysis, followed=followed))
+        latest_of_kind[has_mates] = analysis
     return History(
         size=followed.size,
         audits=tuple(entries),
-        target_fpir=next(iter(followed.target_fpirs), None),
-        threshold=next(iter(followed.thresholds), None),
+        target_fpir=followed.target_fpir,
+        threshold=followed.thresholds[0] if followed.thresholds else None,
         thresholds=followed.thresholds,
-        warnings=(*ground.notices(followed.thresholds), *_unanswered(ground, followed, asked)),
+        warnings=(*ground.notices(followed.thresholds), *_not_followed(ground, followed, asked)),
     )
 
 
 def _followed(audits: Sequence[Finished], ground: CommonGround, asked: HistoryOptions) -> _Followed:
     size = int(asked.size or min(audit.result.counts.gallery_size for audit in audits))
-    thresholds = ground.thresholds(None if asked.threshold is None else (asked.threshold,), "--threshold")
+    asked_thresholds = None if asked.threshold is None else (asked.threshold,)
+    thresholds = ground.thresholds(asked_thresholds, "--threshold")
     with_mates = [outline for outline in ground.audits if outline.has_mates]
+    target_fpir = None
     if with_mates:
-        targets = (asked.target_fpir,) if asked.target_fpir else CommonGround(with_mates).usual_target
-    else:  # Searches for duplicates have only FPIR to follow.
-        targets = ()
-        if not thresholds:
-            first = [outline.scale for outline in ground.audits].index(ground.scale)
-            wanted = (asked.target_fpir,) if asked.target_fpir else ground.usual_target
-            thresholds = thresholds_for(audits[first].load(), wanted, size)
-    strictest_first = sorted(thresholds, reverse=ground.scale.higher_is_better)
-    return _Followed(size, targets, tuple(strictest_first), ground.scale)
+        target_fpir = _target_fpir(CommonGround(with_mates), asked)
+    elif not thresholds:  # Searches for duplicates have only FPIR to follow, so they need a threshold.
+        thresholds = _threshold_of_oldest(audits, ground, asked, size)
+    strictest_first = sorted(thresholds, key=ground.scale.direction.from_user, reverse=True)
+    return _Followed(size=size, target_fpir=target_fpir, thresholds=tuple(strictest_first), scale=ground.scale)
 
 
-def _unanswered(ground: CommonGround, followed: _Followed, asked: HistoryOptions) -> Iterator[Notice]:
-    has_mates = any(outline.has_mates for outline in ground.audits)
-    has_own_threshold = bool(asked.threshold is not None or ground.thresholds(None))
-    if asked.target_fpir and not has_mates and has_own_threshold:
+def _target_fpir(ground: CommonGround, asked: HistoryOptions) -> float | None:
+    if asked.target_fpir:
+        return asked.target_fpir
+    usual_target = ground.usual_target
+    return usual_target[0] if usual_target else None
+
+
+def _threshold_of_oldest(
+    audits: Sequence[Finished], ground: CommonGround, asked: HistoryOptions, size: int
+) -> tuple[float, ...]:
+    """The one, if any, that gives the target FPIR in the oldest audit that is on the common scale."""
+    target_fpir = _target_fpir(ground, asked)
+    if target_fpir is None:
+        return ()
+    scales = [outline.scale for outline in ground.audits]
+    oldest_on_scale = audits[scales.index(ground.scale)]
+    return thresholds_for(oldest_on_scale.load(), (target_fpir,), size)
+
+
+def _not_followed(ground: CommonGround, followed: _Followed, asked: HistoryOptions) -> Iterator[Notice]:
+    if any(outline.has_mates for outline in ground.audits):
+        if followed.target_fpir is None:
+            yield Notice("unanswered", "FNIR is not followed: an audit has too few searches to show an FPIR of 10%.")
+        return
+    threshold_was_given = asked.threshold is not None or bool(ground.deployed_thresholds)
+    if asked.target_fpir and threshold_was_given:
         message = "--target-fpir has no effect: searches for duplicates have no FNIR, and these have a threshold."
         yield Notice("no-effect", message)
-    if has_mates and not followed.target_fpirs:
-        yield Notice("unanswered", "FNIR is not followed: an audit has too few searches to show an FPIR of 10%.")
-    if not has_mates and not followed.thresholds:
+    if not followed.thresholds:
         yield Notice("unanswered", "FPIR is not followed: no threshold can be found for it. Pass --threshold.")
 
 
 def _entry(audit: Finished, before: Analysis | None, now: Analysis, followed: _Followed) -> Entry:
     size = followed.size
-    rate = now.estimator.estimate("recommended", size, 1) if now.probes.has_mates else _UNKNOWN
-    fnir = _UNKNOWN
-    if followed.target_fpirs:
-        fnir = open_set_estimate(now, size, "fnir", target_fpir=followed.target_fpirs[0])
-    thresholds = followed.thresholds if Scale.of(now) == followed.scale else ()
-    fpirs = [open_set_estimate(now, size, "fpir", threshold=threshold) for threshold in thresholds]
-    fpir = next(iter(fpirs), _UNKNOWN)
-
-    change = None
-    open_set_changes: tuple[Difference, ...] = ()
-    if before:
-        open_set_changes = tuple(open_set_differences(before, now, size, followed.target_fpirs, thresholds))
-        if rate.rate is not None and before.estimator.rate("recommended", size, 1) is not None:
-            change = difference(before, now, size, 1)
+    rank_1 = now.estimator.estimate("recommended", size, rank=1) if now.probes.has_mates else UNKNOWN
+    fnir = UNKNOWN if followed.target_fpir is None else fnir_at_target(now, size, followed.target_fpir)
+    thresholds = followed.thresholds_of(now)
+    fpirs = [fpir_at_threshold(now, size, threshold) for threshold in thresholds]
+    strictest_fpir = fpirs[0] if fpirs else UNKNOWN
     return Entry(
         name=audit.name,
         finished=audit.result.provenance.finished,
         gallery_size=audit.result.counts.gallery_size,
         owners=audit.result.counts.owners,
         passed=audit.result.passed,
-        rate=rate.rate,
-        low=rate.low,
-        high=rate.high,
-        change=change,
+        rate=rank_1.rate,
+        low=rank_1.low,
+        high=rank_1.high,
+        change=_rank_1_change(before, now, size),
         fnir=fnir.rate,
         fnir_low=fnir.low,
         fnir_high=fnir.high,
-        fpir=fpir.rate,
-        fpir_low=fpir.low,
-        fpir_high=fpir.high,
-        open_set_changes=open_set_changes,
-        fpirs=tuple(FpirAtThreshold(threshold, *found) for threshold, found in zip(thresholds, fpirs, strict=True)),
+        fpir=strictest_fpir.rate,
+        fpir_low=strictest_fpir.low,
+        fpir_high=strictest_fpir.high,
+        open_set_changes=_open_set_changes(before, now, followed),
+        fpirs=tuple(
+            FpirAtThreshold(threshold=threshold, fpir=fpir.rate, low=fpir.low, high=fpir.high)
+            for threshold, fpir in zip(thresholds, fpirs, strict=True)
+        ),
     )
+
+
+def _rank_1_change(before: Analysis | None, now: Analysis, size: int) -> Difference | None:
+    if before is None or not now.probes.has_mates:
+        return None
+    if any(audit.estimator.rate("recommended", size, rank=1) is None for audit in (now, before)):
+        return None
+    return difference(before, now, size, rank=1)
+
+
+def _open_set_changes(before: Analysis | None, now: Analysis, followed: _Followed) -> tuple[Difference, ...]:
+    if before is None:
+        return ()
+    targets = [] if followed.target_fpir is None else [followed.target_fpir]
+    return tuple(open_set_differences(before, now, followed.size, targets, followed.thresholds_of(now)))

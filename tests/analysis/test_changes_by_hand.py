@@ -8,9 +8,11 @@ import pytest
 from scipy import stats
 
 from riskscale.analysis.base import Grouping
-from riskscale.analysis.changes import comparison, difference, open_set_differences, paired_deviation
+from riskscale.analysis.changes import difference, open_set_differences
 from riskscale.analysis.cohorts import cohorts
+from riskscale.analysis.comparison import comparison
 from riskscale.analysis.gates import gates
+from riskscale.analysis.paired_errors import PairedErrors
 from riskscale.options.audit import CompareOptions
 from riskscale.options.gates import Gates
 from tests.analysis.by_hand import Z_OF_95, analysis_of, normal_scores, wilson_limits, with_counts
@@ -33,7 +35,7 @@ def usual():
 def test_what_an_owner_adds_to_both_audits_cancels():
     old, new = np.array([0.1, 0.2, -0.3]), np.array([-0.4, 0.1, 0.0, 0.3])
     expected = math.sqrt((0.1 - 0.1) ** 2 + 0.2**2 + (-0.3 + 0.4) ** 2 + 0.3**2 + 1 / 12)
-    assert paired_deviation(old, new, np.array([1, -1, 0])) == pytest.approx(expected)
+    assert PairedErrors(old, new, np.array([1, -1, 0])).deviation_of_change == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("shift", "verdict"), [(-0.3, "worse"), (0.005, "no significant change"), (0.3, "better")])
