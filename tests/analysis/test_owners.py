@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from riskscale.analysis import owners
 from riskscale.analysis.base import Analysis
-from riskscale.analysis.owners import _owner_effect, at_risk, owners_csv
+from riskscale.analysis.owner_effect import owner_effect
+from riskscale.analysis.owners import at_risk, owners_csv
 from riskscale.analysis.probes import ProbeSet
 from tests.analysis.by_hand import analysis_of, names, normal_scores, summary_of, with_counts
 
@@ -28,7 +28,7 @@ def rows_of(analysis):
 
 def test_the_correlation_is_the_intraclass_one_and_its_chance_that_of_all_the_shuffles():
     repeated = [[1, 1, 1, 0], [0, 0], [0, 0, 0, 1, 0, 0], [1, 1, 1], [0, 0, 0], [0, 1]]
-    correlation, chance = _owner_effect(with_misses([*repeated[:3], [1, np.nan, 1], *repeated[4:], [1], [0]]))
+    correlation, chance = owner_effect(with_misses([*repeated[:3], [1, np.nan, 1], *repeated[4:], [1], [0]]))
     sizes = np.array(list(map(len, repeated)))
     ratio = stats.f_oneway(*repeated).statistic
     typical = sizes.mean() - sizes.var(ddof=1) / sizes.sum()
@@ -53,12 +53,12 @@ def test_the_correlation_is_the_intraclass_one_and_its_chance_that_of_all_the_sh
     ],
 )
 def test_owners_who_differ_wholly_or_not_at_all_or_cannot_show_it(by_owner, expected):
-    assert _owner_effect(with_misses(by_owner)) == pytest.approx(expected)
+    assert owner_effect(with_misses(by_owner)) == pytest.approx(expected)
 
 
 def test_of_very_many_probes_only_the_first_owners_are_shuffled(monkeypatch):
-    monkeypatch.setattr(owners, "_SHUFFLED_PROBES", 4)
-    assert _owner_effect(with_misses([[1, 1], [0, 0], [1, 0], [1, 0]]))[0] == 1
+    monkeypatch.setattr("riskscale.analysis.owner_effect._SHUFFLED_PROBES", 4)
+    assert owner_effect(with_misses([[1, 1], [0, 0], [1, 0], [1, 0]]))[0] == 1
 
 
 def test_an_owners_miss_rate_is_moved_towards_everyones():
