@@ -1,4 +1,8 @@
-"""Try each model on the user's own data: forecast the measured gallery from tenths and hundredths of its testers."""
+"""Try each model on the user's own data: forecast the measured gallery from tenths and hundredths of its testers.
+
+A *draw* is one such tenth or hundredth, and a *part* is all the draws of one size. The probes that take part are the
+*panel*. Their own measured rates are the truth, so the choice of them adds no error.
+"""
 
 import math
 from collections.abc import Iterator
@@ -10,12 +14,16 @@ import numpy as np
 from riskscale.analysis.estimator import rate_of
 from riskscale.analysis.intervals import probit
 from riskscale.analysis.probes import ProbeSet
+from riskscale.analysis.thresholds import are_enough
 from riskscale.models.pooled_tail import PooledTail
 from riskscale.models.searches import Histogram, NonMatches, Searches
 from riskscale.result import Backtest, OpenSetBacktest
-from riskscale.summary import DRAWS
+from riskscale.summary import DRAWS, best_first
 
-LEAST_TESTERS = 50
+LEAST_TESTERS = 50  # No backtest is made from a smaller draw.
+_FPIR_FOR_BIAS = 0.1  # The highest of the usual targets, which takes the fewest searches to show.
+_LEAST_FORECAST_FPIR = 0.001  # A forecast of 0 has no logarithm.
+_LEAST_GROWTH_FOR_BIAS = 2  # The bias is divided by the decades of growth, which must not be near 0.
 
 
 @dataclass(frozen=True)
@@ -23,104 +31,170 @@ class Backtests:
     probes: ProbeSet
 
     def of(self, name: str) -> Iterator[Backtest]:
-        size, share = self.probes.searches.size, self.probes.share
-        for draws in self._parts:
-            forecasts = [rate for draw in draws if (rate := rate_of(draw, name, size, 1)) is not None]
-            errors = share * (np.array(forecasts) - self._truth)
-            bias, rmse = (float(errors.mean()), math.sqrt((errors**2).mean())) if forecasts else (None, None)
-            yield Backtest(name, _testers(draws), size, len(forecasts), share * self._truth, bias, rmse)
-
-    def of_open_set(self, target: float) -> Iterator[OpenSetBacktest]:
-        """At the threshold that gives the target FPIR in the measured gallery, among the probes that take part."""
-        summary, probes = self.probes.summary, self.probes.summary.panel_probe[self._panel]
-        if target * len(probes) < 3 or not self._parts:
-            return
-        peaks = np.sort(np.fmax(summary.best_score[probes, 0], -np.inf))  # A search may list no tester at all.
-        testers = float(summary.testers[probes].mean())
-        threshold = float(np.nextafter(peaks[-1 - int(target * len(peaks))], np.inf))
-        threshold = float(np.min(peaks[peaks >= threshold], initial=np.inf))
-        if not math.isfinite(threshold):  # More searches than the target allows tie at the best score.
-            return
-
-        def fnir(*thresholds: float) -> float | None:
-            if not self.probes.has_mates:
-                return None
-            return 1 - self.probes.share * float(
-                np.mean(self._hits * (summary.mated_score[probes] >= np.array(thresholds)[:, None]))
+        """How this model forecast the measured rank-1 rate, from each part."""
+        size = self.probes.size
+        scored_share = self.probes.share
+        for draws in self._searches_by_part:
+            rates = [rate_of(draw, name, size, 1) for draw in draws]
+            forecasts = np.array([rate for rate in rates if rate is not None])
+            errors = scored_share * (forecasts - self._measured_rate)
+            yield Backtest(
+                model=name,
+                testers=_fewest_testers(draws),
+                size=size,
+                draws=len(forecasts),
+                rate=scored_share * self._measured_rate,
+                bias=float(errors.mean()) if len(errors) else None,
+                rmse=math.sqrt((errors**2).mean()) if len(errors) else None,
             )
 
-        for draws in self._parts:
-            if tails := [tail for draw in draws if (tail := draw.non_matches.once(PooledTail.fit)).line]:
-                yield OpenSetBacktest(
-                    model="recommended",
-                    testers=_testers(draws),
-                    size=self.probes.size,
-                    threshold=summary.settings.sign * threshold,
-                    fpir=float(np.mean(peaks >= threshold)),
-                    forecast=float(np.mean([tail.fpir(threshold, testers / tail.testers) for tail in tails])),
-                    target_fpir=target,
-                    fnir=fnir(threshold),
-                    fnir_forecast=fnir(*(tail.threshold_for(target, testers / tail.testers) for tail in tails)),
-                )
+    def of_open_set(self, target: float) -> Iterator[OpenSetBacktest]:
+        """At the threshold that gives the panel the target FPIR in the measured gallery."""
+        summary = self.probes.summary
+        panel = self._panel_probes
+        if not are_enough(len(panel), target) or not self._non_matches_by_part:
+            return
+        peaks = np.fmax(summary.best_score[panel, 0], -np.inf)  # A search may list no tester at all.
+        threshold = _lowest_peak_within(target, peaks)
+        if threshold is None:
+            return
+        all_testers = float(summary.testers[panel].mean())
+        for draws in self._non_matches_by_part:
+            fits = [draw.once(PooledTail.fit) for draw in draws]
+            tails = [tail for tail in fits if tail.line]
+            if not tails:
+                continue
+            forecast_fpirs = [tail.fpir(threshold, all_testers / tail.testers) for tail in tails]
+            yield OpenSetBacktest(
+                model="recommended",
+                testers=min(int(draw.testers.min()) for draw in draws),
+                size=self.probes.size,
+                threshold=summary.settings.direction.to_user(threshold),
+                fpir=float(np.mean(peaks >= threshold)),
+                forecast=float(np.mean(forecast_fpirs)),
+                target_fpir=target,
+                fnir=self._mean_fnir([threshold]),
+                fnir_forecast=self._mean_fnir(
+                    [tail.threshold_for(target, all_testers / tail.testers) for tail in tails]
+                ),
+            )
+
+    def _mean_fnir(self, thresholds: list[float]) -> float | None:
+        """The panel's FNIR at rank 1 in the measured gallery, on average over the thresholds."""
+        summary = self.probes.summary
+        if not summary.has_mates:
+            return None
+        mate_is_accepted = summary.mated_score[self._panel_probes] >= np.array(thresholds)[:, None]
+        success_rate = float(np.mean(self._rank_1_hits * mate_is_accepted))
+        return 1 - self.probes.share * success_rate
 
     @cached_property
     def fpir_bias_per_decade(self) -> float:
-        """How far the forecast of an FPIR of 10% strayed: the logarithm of the ratio, for each decade of growth."""
-        for test in self.of_open_set(0.1):
-            if test.size > 2 * test.testers:
-                return math.log(max(test.forecast, 0.001) / test.fpir) / math.log10(test.size / test.testers)
+        """How far the forecast of an FPIR of 10% strayed: ln(forecast / measured) / log10(growth)."""
+        for test in self.of_open_set(_FPIR_FOR_BIAS):
+            growth = test.size / test.testers
+            if growth > _LEAST_GROWTH_FOR_BIAS:
+                forecast = max(test.forecast, _LEAST_FORECAST_FPIR)
+                return math.log(forecast / test.fpir) / math.log10(growth)
+        return 0.0
+
+    @cached_property
+    def bias_per_decade(self) -> float:
+        """How far the recommended model strayed: (probit(forecast) − probit(measured)) / log10(growth)."""
+        for test in self.of("recommended"):
+            growth = test.size / test.testers
+            if test.bias is not None and growth > _LEAST_GROWTH_FOR_BIAS:
+                # The panel cannot tell a rate within one probe of none, or of all, from that limit.
+                one_probe = 1 / (len(self._panel_places) + 1)
+                rates = np.clip([test.rate, test.rate + test.bias], one_probe, self.probes.share - one_probe)
+                measured, forecast = probit(rates)
+                return float(forecast - measured) / math.log10(growth)
         return 0.0
 
     @property
     def reach(self) -> float:
         """The greatest factor of growth that was tried."""
-        return max(((self.probes.searches.size - 1) / _testers(draws) for draws in self._parts), default=1)
+        all_testers = self.probes.size - 1
+        return max((all_testers / _fewest_testers(draws) for draws in self._searches_by_part), default=1)
 
     @cached_property
-    def bias_per_decade(self) -> float:
-        """How far the recommended model strayed, in probits for each decade of growth."""
-        size, share = self.probes.searches.size, self.probes.share
-        for test in self.of("recommended"):
-            if test.bias is not None and size > 2 * test.testers:
-                floor = 1 / (len(self._panel) + 1)
-                truth, forecast = probit(np.clip([test.rate, test.rate + test.bias], floor, share - floor))
-                return float(forecast - truth) / math.log10(size / test.testers)
-        return 0.0
+    def _panel_places(self) -> np.ndarray:
+        """The places in the summary's panel of the probes that can take part."""
+        can_take_part = self.probes.usable if self.probes.has_mates else self.probes.for_fpir
+        return np.flatnonzero(can_take_part[self.probes.summary.panel_probe])
 
     @cached_property
-    def _panel(self) -> np.ndarray:
-        return np.flatnonzero(
-            (self.probes.usable if self.probes.has_mates else self.probes.for_fpir)[self.probes.summary.panel_probe]
-        )
+    def _panel_probes(self) -> np.ndarray:
+        return self.probes.summary.panel_probe[self._panel_places]
 
     @cached_property
-    def _hits(self) -> np.ndarray:
-        """At rank 1, of the probes that take part (the panel). They are the truth, so their choice adds no error."""
-        searches, places = self.probes.searches, np.cumsum(self.probes.usable) - 1
-        return searches.hits(searches.size, 1)[places[self.probes.summary.panel_probe[self._panel]]]
+    def _rank_1_hits(self) -> np.ndarray:
+        """Each panel probe's chance of a hit in the measured gallery."""
+        hits_of_usable = self.probes.searches.hits(self.probes.size, 1)
+        place_among_usable = np.cumsum(self.probes.usable) - 1
+        return hits_of_usable[place_among_usable[self._panel_probes]]
 
     @cached_property
-    def _truth(self) -> float:
-        return float(self._hits.mean())
+    def _measured_rate(self) -> float:
+        return float(self._rank_1_hits.mean())
 
     @cached_property
-    def _parts(self) -> list[list[Searches]]:
-        tenths, hundredths = [[draw, DRAWS + draw] for draw in range(DRAWS)], [[draw] for draw in range(DRAWS)]
-        asked = [tenths, hundredths] if self.probes.has_mates else [tenths]
-        parts = [[draw for folds in part if (draw := self._searches(folds))] for part in asked]
-        return [draws for draws in parts if draws]
+    def _searches_by_part(self) -> list[list[Searches]]:
+        """Of an audit: the tenths, then the hundredths, as far as they are of a size to be used."""
+        folds_of_tenths = [[draw, DRAWS + draw] for draw in range(DRAWS)]
+        folds_of_hundredths = [[draw] for draw in range(DRAWS)]
+        parts = []
+        for folds_of_draws in (folds_of_tenths, folds_of_hundredths):
+            draws = [self._searches_within(folds) for folds in folds_of_draws]
+            usable_draws = [draw for draw in draws if draw is not None]
+            if usable_draws:
+                parts.append(usable_draws)
+        return parts
 
-    def _searches(self, folds: list[int]) -> Searches | None:
-        summary, cells = self.probes.summary, (self._panel[:, None], folds)
-        testers, above, tied = (
-            counts[cells].sum(axis=1) for counts in (summary.fold_testers, summary.fold_above, summary.fold_tied)
-        )
-        if not len(testers) or not LEAST_TESTERS <= testers.min() < self.probes.searches.size - 1:
+    @cached_property
+    def _non_matches_by_part(self) -> list[list[NonMatches]]:
+        summary = self.probes.summary
+        if summary.has_mates:
+            return [[draw.non_matches for draw in draws] for draws in self._searches_by_part]
+        testers_in_a_tenth = summary.testers[self._panel_probes] // DRAWS
+        if not self._is_usable_draw(testers_in_a_tenth):
+            return []
+        tenths = [
+            NonMatches(summary.tenth_best_score[self._panel_places, tenth], testers_in_a_tenth, summary.histogram)
+            for tenth in range(DRAWS)
+        ]
+        return [tenths]
+
+    def _searches_within(self, folds: list[int]) -> Searches | None:
+        """The panel's searches, as if the gallery held only the testers in these folds."""
+        summary = self.probes.summary_with_mates
+        cells = np.ix_(self._panel_places, np.array(folds))
+        testers = summary.fold_testers[cells].sum(axis=1)
+        if not self._is_usable_draw(testers):
             return None
-        best = -np.sort(-summary.fold_best_score[cells].reshape(len(testers), -1))
-        non_matches = NonMatches(best, testers, Histogram(summary.edges, summary.fold_non_matches[folds].sum(axis=0)))
-        return Searches.of(summary.mated_score[summary.panel_probe[self._panel]], above, tied, non_matches)
+        above = summary.fold_above[cells].sum(axis=1)
+        tied = summary.fold_tied[cells].sum(axis=1)
+        best_scores = best_first(summary.fold_best_score[cells].reshape(len(testers), -1))
+        histogram = Histogram(summary.edges, summary.fold_non_matches[folds].sum(axis=0))
+        non_matches = NonMatches(best_scores, testers, histogram)
+        return Searches.of(summary.mated_score[self._panel_probes], above, tied, non_matches)
+
+    def _is_usable_draw(self, testers: np.ndarray) -> bool:
+        """It must be large enough to forecast from, and smaller than the measured gallery."""
+        all_testers = self.probes.size - 1
+        return len(testers) > 0 and LEAST_TESTERS <= testers.min() < all_testers
 
 
-def _testers(draws: list[Searches]) -> int:
+def _fewest_testers(draws: list[Searches]) -> int:
     return min(draw.size for draw in draws) - 1
+
+
+def _lowest_peak_within(target_fpir: float, peaks: np.ndarray) -> float | None:
+    """The lowest of the searches' best scores that, as a threshold, keeps FPIR within the target.
+
+    None if more searches than the target allows tie at the highest score.
+    """
+    allowed_alarms = int(target_fpir * len(peaks))
+    highest_to_reject = np.sort(peaks)[-1 - allowed_alarms]
+    threshold = float(np.min(peaks[peaks > highest_to_reject], initial=np.inf))
+    return threshold if math.isfinite(threshold) else None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,14 +16,22 @@ from riskscale.models.searches import Memoised
 from riskscale.options.audit import Questions
 from riskscale.options.gates import Gates
 
-T = TypeVar("T")
+Answer = TypeVar("Answer")
+Empty = TypeVar("Empty")
+Question = Callable[["Analysis"], Answer]
 
 
-def without_mates(answer: Any) -> Callable[[Callable[["Analysis"], T]], Callable[["Analysis"], T]]:
+def without_mates(empty_answer: Empty) -> Callable[[Question[Answer]], Question[Answer | Empty]]:
     """Give a question this answer for a gallery that has no labels."""
-    return lambda function: wraps(function)(
-        lambda analysis: function(analysis) if analysis.probes.has_mates else answer
-    )
+
+    def decorate(question: Question[Answer]) -> Question[Answer | Empty]:
+        @wraps(question)
+        def ask_if_there_are_mates(analysis: "Analysis") -> Answer | Empty:
+            return question(analysis) if analysis.probes.has_mates else empty_answer
+
+        return ask_if_there_are_mates
+
+    return decorate
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,8 @@ class Grouping:
     attribute: str
     names: list[str]
     of_probe: np.ndarray
-    # The same for the enrolled subjects, if known: each group's share of them, and a function from ids to groups.
+    # The same for the enrolled subjects, if known: each group's share of them, and a function from testers to
+    # groups, which takes what ``nearest_testers`` of the summary gives.
     gallery_shares: dict[str, float] = field(default_factory=dict)
     of_testers: Callable[[np.ndarray], np.ndarray] | None = None
 
@@ -57,24 +66,38 @@ class Analysis(Memoised):
         if self.asked.sizes:
             return self.asked.sizes
         measured = self.probes.size
-        sizes = [measured, *(10 ** (len(str(measured)) + step) for step in range(3))]
-        if self.asked.enrol_from is not None and self.asked.enrol_from >= sizes[-1]:
-            sizes.append(10 ** len(str(self.asked.enrol_from)))
+        next_power = _power_of_ten_above(measured)
+        sizes = [measured, next_power, 10 * next_power, 100 * next_power]
+        enrol_from = self.asked.enrol_from
+        if enrol_from is not None and enrol_from >= sizes[-1]:
+            sizes.append(_power_of_ten_above(enrol_from))
         return tuple(sizes)
+
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """Those that were asked for, turned so that higher is better."""
+        direction = self.probes.summary.settings.direction
+        return tuple(direction.from_user(threshold) for threshold in self.asked.thresholds or ())
 
     @property
     def target_fpirs(self) -> tuple[float, ...]:
         """By default, those of the usual targets that there are enough searches to show."""
-        return self.asked.target_fpirs or tuple(filter(self.open_set.can_show, USUAL_FPIRS))
+        if self.asked.target_fpirs:
+            return self.asked.target_fpirs
+        return tuple(target for target in USUAL_FPIRS if self.open_set.can_show(target))
 
     @property
     def models(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*ALWAYS, *self.asked.models])) if self.probes.has_mates else ()
+        if not self.probes.has_mates:
+            return ()
+        further_models = [name for name in self.asked.models if name not in ALWAYS]
+        return (*ALWAYS, *further_models)
 
     @cached_property
     def by_strangers(self) -> "Analysis":
         """The same audit with FPIR from its true strangers alone, if it has any."""
-        if self.probes.stranger_gap or not self.probes.strangers.any():
+        is_by_strangers_already = self.probes.stranger_gap is not None
+        if is_by_strangers_already or not self.probes.strangers.any():
             return self
         return replace(self, probes=self.probes.by_strangers(), whole=self)
 
@@ -85,10 +108,17 @@ class Analysis(Memoised):
     @cached_property
     def estimator(self) -> Estimator:
         probes = self.probes
-        trials = Trials.of(probes.searches, probes.owner[probes.counted], probes.usable[probes.counted])
+        owner = probes.owner[probes.counted]
+        is_scored = probes.usable[probes.counted]
+        trials = Trials.of(probes.searches, owner, is_scored)
         return Estimator(trials, probes.summary.settings.seed, self.backtests.bias_per_decade)
 
     @cached_property
     def open_set(self) -> OpenSet:
         closed_set = self.estimator if self.probes.has_mates else None
         return OpenSet(self.probes, closed_set, self.backtests.fpir_bias_per_decade)
+
+
+def _power_of_ten_above(number: int) -> int:
+    digits = len(str(number))
+    return 10**digits

@@ -9,6 +9,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaincinv
@@ -17,19 +18,50 @@ from riskscale.analysis.intervals import Z95, Estimate, never_falling, precision
 from riskscale.analysis.probes import ProbeSet
 from riskscale.models.pooled_tail import PooledTail
 from riskscale.models.searches import Memoised, NonMatches, hits
-from riskscale.summary import levels_of
+from riskscale.summary import Summary, levels_of
 
-_CANDIDATE_PROBES = 20_000
-_DIGITS = 9  # The most that a threshold is given with, unless scores lie closer together than that.
+# The ends of a 95% interval.
+_LOW_QUANTILE = 0.025
+_HIGH_QUANTILE = 0.975
+
 # The forecast's error, as a deviation of the logarithm of the count: for each decade of growth, and for each decade by
-# which the count that it rests on falls short of ten.
-_PER_DECADE, _PER_DECADE_UNSEEN = 0.12, 0.8
+# which the count that it rests on falls short of an ample one.
+_ERROR_PER_DECADE = 0.12
+_ERROR_PER_DECADE_UNSEEN = 0.8
+_AMPLE_COUNT = 10
+_LEAST_CLUSTERED_ALARMS = 20  # How alarms gather on owners is judged from at least this many.
+
+# A counted FPIR is known if its bounds meet. Without labels the lists are shorter, and a few crowded records nearly
+# always outrun theirs, so there the bounds may be apart by a share of the higher one.
+_SAME_BOUNDS = 1e-9
+_CLOSE_BOUNDS_SHARE = 0.1
+
+_LEAST_TARGET_ALARMS = 0.5  # No threshold is forecast for a target that is under this many of the audit's searches.
+_SCORE_OF_A_COPY = {"cosine": 1, "euclidean": 0}
+_CANDIDATE_PROBES = 20_000  # With more searches than this, only a sample's whole lists are tried as thresholds.
+_MOST_DIGITS = 9  # The most that a threshold is given with, unless scores lie closer together than that.
+_STEPS_PER_DEVIATION = 300  # A forecast threshold is rounded to this part of the tail's deviation, or finer.
+_SCORES_TESTED_FOR_WHOLENESS = 1000  # The best ones.
+
+# Guards for the arithmetic.
+_ROUNDING = 1e-12  # A rate may be over its target by this much, or must be short of 1 by it to have a logarithm.
+_LEAST_COUNT = 1e-12  # An expected count is divided by.
+_LEAST_POSITIVE = 1e-300  # A Poisson limit can underflow to 0, which has no logarithm.
+_LARGEST_SCORE = 1e300  # Beyond this, a score is an infinity or a stand-in for one, and no threshold.
+_LARGEST_EXPONENT = 600  # math.exp overflows a little over 700.
+
+
+class Chances(NamedTuple):
+    """The least and the most that each search's chance of an alarm can be."""
+
+    least: np.ndarray
+    most: np.ndarray
 
 
 @dataclass(frozen=True)
 class FalseAlarms(Memoised):
     probes: ProbeSet
-    chosen: np.ndarray  # The probes that serve as searches without a mate.
+    chosen: np.ndarray  # The probes that serve as searches without a mate: some or all of ``probes.for_fpir``.
     bias_per_decade: float = 0.0  # In backtests: the logarithm of forecast over measured FPIR.
 
     @cached_property
@@ -43,40 +75,81 @@ class FalseAlarms(Memoised):
     @cached_property
     def owner(self) -> np.ndarray:
         """Numbers the searches, with the same number for those that tend to raise their alarms together."""
-        owner = self.probes.owner[self.chosen]
-        if not self.probes.has_mates:  # Two records that are each other's nearest have one best score, and one alarm.
-            order = np.argsort(peaks := self.non_matches.best[:, 0], kind="stable")
-            place = np.arange(len(order))
-            owner[order] = place - (place - np.searchsorted(peaks[order], peaks[order])) % 2
-        return np.unique(owner, return_inverse=True)[1]
+        if self.probes.has_mates:
+            labels = self.probes.owner[self.chosen]
+        else:  # Two records that are each other's nearest have one best score, and one alarm.
+            labels = _label_equal_pairs(self.non_matches.best[:, 0])
+        _, numbers = np.unique(labels, return_inverse=True)
+        return numbers
+
+    @property
+    def _search_count(self) -> int:
+        return len(self.owner)
+
+    @cached_property
+    def _is_stranger(self) -> np.ndarray:
+        """For each search. Anyone else is in the gallery, and so meets one tester fewer than its size."""
+        return self.probes.strangers[self.chosen]
 
     def growth(self, size: int) -> float:
-        return (size - float(self._has_mate.mean())) / self.tail.testers
+        """How many times as many testers a search meets in a gallery of this size as it did in the scan."""
+        enrolled_share = float(np.mean(~self._is_stranger))
+        testers_at_size = size - enrolled_share
+        return testers_at_size / self.tail.testers
 
     def rate(self, threshold: float, size: int) -> float | None:
         """None where it is not known: the lists of best testers are too short, or no tail can be fitted."""
         if size <= self.probes.size:
-            least, most = (float(chances.mean()) for chances in self.chances(threshold, size))
-            # Without labels the lists are shorter, and a few crowded records nearly always outrun theirs.
-            return (least + most) / 2 if most - least <= (1e-9 if self.probes.has_mates else 0.1 * most) else None
-        level = self.probes.summary.level(threshold)
-        return self.tail.fpir(level, self.growth(size)) if self.tail.line else None
+            return self._counted_rate(threshold, size)
+        if not self.tail.line:
+            return None
+        return self.tail.fpir(self.probes.summary.level(threshold), self.growth(size))
+
+    def _counted_rate(self, threshold: float, size: int) -> float | None:
+        chances = self.chances(threshold, size)
+        least_fpir = float(chances.least.mean())
+        most_fpir = float(chances.most.mean())
+        tolerance = _SAME_BOUNDS if self.probes.has_mates else _CLOSE_BOUNDS_SHARE * most_fpir
+        if most_fpir - least_fpir <= tolerance:
+            return (least_fpir + most_fpir) / 2
+        return None
 
     def fpir(self, threshold: float, size: int) -> Estimate:
-        return never_falling(partial(self.once, FalseAlarms._fpir_at_one_size, threshold), size, self.probes.size)
+        fpir_at_size = partial(self.once, FalseAlarms._fpir_at_one_size, threshold)
+        return never_falling(fpir_at_size, size, self.probes.size)
 
     def _fpir_at_one_size(self, threshold: float, size: int) -> Estimate:
         if size <= self.probes.size:
-            least, most = (wilson(*precision(self.owner, each)) for each in self.chances(threshold, size))
-            return Estimate(self.rate(threshold, size), least.low, most.high)
-        if (rate := self.rate(threshold, size)) is None:
+            return self._counted_fpir(threshold, size)
+        return self._forecast_fpir(threshold, size)
+
+    def _counted_fpir(self, threshold: float, size: int) -> Estimate:
+        chances = self.chances(threshold, size)
+        at_least = wilson(*precision(self.owner, chances.least))
+        at_most = wilson(*precision(self.owner, chances.most))
+        return Estimate(self.rate(threshold, size), at_least.low, at_most.high)
+
+    def _forecast_fpir(self, threshold: float, size: int) -> Estimate:
+        rate = self.rate(threshold, size)
+        if rate is None:
             return Estimate(None, None, None)
-        level, growth = self.probes.summary.level(threshold), self.growth(size)
-        count, seen = max(1e-12, self.tail.expected(level, growth)), self.tail.seen(level)
-        low = _scaled(rate, 1 / self._factor(count, level, size, 0.025, 0)) if seen else 0.0
-        count = max(count, seen)
-        high = _scaled(self.tail.fpir_of_count(count, growth), self._factor(count, level, size, 0.975, 1))
+        level = self.probes.summary.level(threshold)
+        expected_count = self._expected_count(level, size)
+        seen_count = self.tail.seen(level)
+
+        low = 0.0
+        if seen_count:
+            fewer = self._error_factor(expected_count, level, size, quantile=_LOW_QUANTILE, added_alarms=0)
+            low = _scaled(rate, 1 / fewer)
+
+        larger_count = max(expected_count, seen_count)
+        more = self._error_factor(larger_count, level, size, quantile=_HIGH_QUANTILE, added_alarms=1)
+        high = _scaled(self.tail.fpir_of_count(larger_count, self.growth(size)), more)
         return Estimate(rate, low, max(rate, high))
+
+    def _expected_count(self, level: float, size: int) -> float:
+        """The count of non-matches at or above the level in the measured gallery that a forecast rests on."""
+        return max(_LEAST_COUNT, self.tail.expected(level, self.growth(size)))
 
     def seen(self, threshold: float) -> int:
         """How many of the audited searches raised a false alarm."""
@@ -84,135 +157,271 @@ class FalseAlarms(Memoised):
 
     def is_counted(self, threshold: float, size: int) -> bool:
         """Whether FPIR is exact, and neither forecast nor read between the levels of the ladder."""
-        if size > self.probes.size or self._counted_column(threshold) is not None:
-            return size <= self.probes.size
+        if size > self.probes.size:
+            return False
+        if _counted_by_scan(self.probes.summary, threshold) is not None:
+            return True
+        if self.rate(threshold, size) is None:
+            return False
+        if size == self.probes.size:
+            return True
         lists = self.non_matches
-        cut_short = (lists.best[:, -1] >= self.probes.summary.level(threshold)) & (lists.listed < lists.testers)
-        return self.rate(threshold, size) is not None and (size == self.probes.size or not cut_short.any())
+        whole_list_reaches = lists.best[:, -1] >= self.probes.summary.level(threshold)
+        has_unlisted_testers = lists.listed < lists.testers
+        return not (whole_list_reaches & has_unlisted_testers).any()
 
     def threshold_for(self, target: float, size: int) -> float | None:
         """The most lenient threshold whose FPIR is within the target, or None if none is known to be."""
         if size <= self.probes.size:
             return self._counted_threshold(target, size)
-        if not self.tail.line or target * len(self.owner) < 0.5:
+        if not self.tail.line or target * self._search_count < _LEAST_TARGET_ALARMS:
             return None
-        found = self.tail.threshold_for(target, self.growth(size))
+        threshold = self.tail.threshold_for(target, self.growth(size))
+        if threshold > self._highest_possible_score:
+            return None
+        _, deviation = self.tail.line
+        return _rounded_up(threshold, self.tail.scores, deviation)
+
+    @property
+    def _highest_possible_score(self) -> float:
         settings = self.probes.summary.settings
-        if not settings.cohort and found > {"cosine": 1, "euclidean": 0}.get(settings.metric or "", math.inf):
-            return None  # Not even a copy would reach it.
-        # Rounded to the strict side: to a whole number if the scores are, or else to a small part of the tail's scale.
-        whole = (self.tail.scores[-1000:] % 1 == 0).all()
-        step = Decimal(10) ** (0 if whole else math.floor(math.log10(self.tail.line[1] / 300)))
-        return float((Decimal(found) / step).to_integral_value(ROUND_CEILING) * step)
+        are_normalised = bool(settings.cohort)
+        if are_normalised or settings.metric is None:
+            return math.inf
+        return _SCORE_OF_A_COPY.get(settings.metric, math.inf)
 
     def threshold_range(self, target: float, size: int, threshold: float) -> tuple[float, float]:
         """A 95% interval for the threshold that would truly give the target, of which ``threshold`` is the estimate."""
+        if size <= self.probes.size:
+            lenient, strict = self._counted_range(target, size, threshold)
+        else:
+            lenient, strict = self._forecast_range(target, size, threshold)
+        return min(threshold, lenient), max(threshold, strict)
+
+    def _counted_range(self, target: float, size: int, threshold: float) -> tuple[float, float]:
+        """The thresholds for the highest and the lowest FPIR that Poisson noise would let pass for the target."""
+        _, trials = precision(self.owner, self.chances(threshold, size).most)
+        alarms = target * trials
+        low_fpir = gammaincinv(alarms + 0.5, _LOW_QUANTILE) / trials
+        high_fpir = gammaincinv(alarms + 0.5, _HIGH_QUANTILE) / trials
+
+        lenient = self._counted_threshold(min(1.0, high_fpir), size)
+        if lenient is None:
+            lenient = threshold
+        strict = self._counted_threshold(low_fpir, size)
+        is_too_low_to_count = low_fpir * self._search_count < self.growth(size)
+        if strict is None or is_too_low_to_count:
+            strict = math.inf
+        return lenient, strict
+
+    def _forecast_range(self, target: float, size: int, threshold: float) -> tuple[float, float]:
+        """The thresholds for the target, if false matches were as much rarer or commoner as they could be."""
         level = self.probes.summary.level(threshold)
-        if size > self.probes.size:
-            count = max(1e-12, self.tail.expected(level, self.growth(size)))
-            unseen = _PER_DECADE_UNSEEN * math.log10(max(1, 10 / count))
-            more, fewer = (self._factor(count, level, size, share, 0.5, unseen) for share in (0.975, 0.025))
-            lenient, strict = (
-                self.tail.threshold_for(_scaled(target, x), self.growth(size)) for x in (more, 1 / fewer)
-            )
-            return min(threshold, lenient), max(threshold, strict)
-        trials = precision(self.owner, self.chances(threshold, size)[1])[1]
-        low, high = (gammaincinv(target * trials + 0.5, share) / trials for share in (0.025, 0.975))
-        lower, higher = (self._counted_threshold(each, size) for each in (min(1.0, high), low))
-        if higher is None or low * len(self.owner) < self.growth(size):  # No count can show so low a rate.
-            higher = math.inf
-        return threshold if lower is None else min(threshold, lower), max(threshold, higher)
+        count = self._expected_count(level, size)
+        decades_unseen = math.log10(max(1, _AMPLE_COUNT / count))
+        error_factor = partial(
+            self._error_factor,
+            count,
+            level,
+            size,
+            added_alarms=0.5,
+            further_error=_ERROR_PER_DECADE_UNSEEN * decades_unseen,
+        )
+        high_fpir = _scaled(target, error_factor(quantile=_HIGH_QUANTILE))
+        low_fpir = _scaled(target, 1 / error_factor(quantile=_LOW_QUANTILE))
+        lenient = self.tail.threshold_for(high_fpir, self.growth(size))
+        strict = self.tail.threshold_for(low_fpir, self.growth(size))
+        return lenient, strict
 
-    def chances(self, threshold: float, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the most that each search's chance of an alarm can be, up to the measured size."""
-        lists, level = self.non_matches, self.probes.summary.level(threshold)
-        rows = np.flatnonzero(lists.best[:, 0] >= level)
-        counts, unknown = self._testers_above(threshold, rows)
-        chances, mated = np.zeros(len(lists.best)), self._has_mate[rows]
-        for kind, drawn in ((~mated, size), (mated, size - 1)):  # With its mate removed, a probe meets one fewer.
-            chances[rows[kind]] = 1 - hits(counts[kind], 0 * counts[kind], lists.testers[rows[kind]], drawn + 1, 1)
-        most = chances.copy()
-        most[rows[unknown]] = 1
-        return chances, most
+    def chances(self, threshold: float, size: int) -> Chances:
+        """Each search's chance that a tester at or above the threshold is drawn, up to the measured size."""
+        lists = self.non_matches
+        alarming = np.flatnonzero(lists.best[:, 0] >= self.probes.summary.level(threshold))
+        reaching, is_lower_bound = self._testers_reaching(threshold, alarming)
+        is_stranger = self._is_stranger[alarming]
 
-    @cached_property
-    def _has_mate(self) -> np.ndarray:
-        return self.probes.summary.has_mate[self.chosen]
+        least = np.zeros(len(lists.best))
+        for of_kind, drawn in ((is_stranger, size), (~is_stranger, size - 1)):
+            searches = alarming[of_kind]
+            least[searches] = _chance_of_drawing_any(reaching[of_kind], lists.testers[searches], drawn)
+        most = least.copy()
+        most[alarming[is_lower_bound]] = 1
+        return Chances(least, most)
 
-    def _counted_column(self, threshold: float) -> int | None:
-        """The threshold's place among those at which the scan counted every tester."""
+    def _testers_reaching(self, threshold: float, searches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How many testers of each of these searches are at or above the threshold, and if that is a lower bound."""
         summary = self.probes.summary
-        level, counted = summary.level(threshold), levels_of(summary.settings, summary.score_types).tolist()
-        return counted.index(level) if level in counted and summary.histogram.is_known else None
+        probe_rows = np.flatnonzero(self.chosen)[searches]
+        no_lower_bounds = np.zeros(len(searches), bool)
+        counted = _counted_by_scan(summary, threshold)
+        if counted is not None:
+            return counted[probe_rows], no_lower_bounds
 
-    def _testers_above(self, threshold: float, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """These searches' testers at or above the threshold, and whether that is only a lower bound."""
-        summary, lists, probes = self.probes.summary, self.non_matches, np.flatnonzero(self.chosen)[rows]
-        if (column := self._counted_column(threshold)) is not None:
-            return summary.accepted[probes, column], np.zeros(len(rows), bool)
-        counts = np.count_nonzero(lists.best[rows] >= (level := summary.level(threshold)), axis=1)
-        cut_short = (counts == lists.listed[rows]) & (counts < lists.testers[rows])
-        if summary.ladder is None or summary.ladder_counts is None or not cut_short.any():
-            return counts, cut_short
-        # Between two levels of the ladder, a search's count is taken to fall as the pooled count does.
-        short, step = probes[cut_short], int(np.searchsorted(summary.ladder, level))
-        *shares, share = 1, *summary.histogram.share_reaching(np.append(summary.ladder, level))
-        more = summary.ladder_counts[short, step - 1] if step else summary.testers[short]
-        fewer = summary.ladder_counts[short, step] if step < len(summary.ladder) else 0
-        part = np.interp(share, [[*shares, 0][step + 1], shares[step]], [0, 1])
-        counts[cut_short] = np.maximum(counts[cut_short], np.rint(fewer + part * (more - fewer)))
-        return counts, np.zeros(len(rows), bool)
+        lists = self.non_matches
+        level = summary.level(threshold)
+        reaching = np.count_nonzero(lists.best[searches] >= level, axis=1)
+        list_ran_out = (reaching == lists.listed[searches]) & (reaching < lists.testers[searches])
+        estimated = _estimated_by_ladder(summary, probe_rows[list_ran_out], level) if list_ran_out.any() else None
+        if estimated is None:
+            return reaching, list_ran_out
+        reaching[list_ran_out] = np.maximum(reaching[list_ran_out], estimated)
+        return reaching, no_lower_bounds
 
     @cached_property
-    def _candidates(self) -> np.ndarray:
+    def _candidate_thresholds(self) -> np.ndarray:
         """The scores, rising, at which the counted FPIR can change or, above them all, a mate is lost."""
-        best, summary = self.non_matches.best, self.probes.summary
-        scores = np.r_[
-            best[:: 1 + len(best) // _CANDIDATE_PROBES].ravel(), best[:, 0], summary.mated_score[self.probes.usable]
-        ]
-        if summary.ladder is not None:  # The edges below the lists serve a gallery that is far smaller.
-            scores = np.r_[scores, summary.edges[summary.edges < np.nanmin(best)]]
-        if not self.probes.has_mates:  # With no mated scores above them, something must lie above the non-matches.
-            scores = np.append(scores, np.nanmax(best) + 1e-6 * (1e-9 + abs(np.nanmax(best))))
-        return np.unique(scores[np.abs(scores) < 1e300])
+        summary = self.probes.summary
+        best = self.non_matches.best
+        stride = 1 + len(best) // _CANDIDATE_PROBES
+        scores = np.r_[best[::stride].ravel(), best[:, 0]]
+        if summary.has_mates:
+            scores = np.r_[scores, summary.mated_score[self.probes.usable]]
+            if summary.ladder is not None:  # The edges below the lists serve a gallery that is far smaller.
+                scores = np.r_[scores, summary.edges[summary.edges < np.nanmin(best)]]
+        else:  # With no mated scores above them, something must lie above the non-matches.
+            scores = np.append(scores, _just_above(np.nanmax(best)))
+        return np.unique(scores[np.abs(scores) < _LARGEST_SCORE])
 
     def _counted_threshold(self, target: float, size: int) -> float | None:
-        def meets(threshold: float) -> bool:
-            return bool(self.chances(threshold, size)[1].mean() <= target + 1e-12)
-
-        # Any one tester is drawn with at least this chance, so far lower thresholds need not be tried.
-        drawn, scores = (size - 1) / self.non_matches.testers.max(), self._candidates
-        too_many = math.ceil(target * len(self.owner) / drawn) + 1
-        start = int(np.searchsorted(scores, self.tail.peaks[-too_many])) if too_many <= len(self.owner) else 0
-        if (first := bisect_left(scores, True, start, key=meets)) == len(scores):
+        """The lowest candidate threshold that is sure to meet the target, up to the measured size."""
+        candidates = self._candidate_thresholds
+        meets_target = partial(self._is_surely_within, target, size)
+        start = self._first_candidate_worth_trying(target, size)
+        first_meeting = bisect_left(candidates, True, start, key=meets_target)
+        if first_meeting == len(candidates):
             return None
-        # It must give the same rates once it has been printed and typed in again.
-        strict = float(scores[first])
-        for digits in range(1, _DIGITS + 1):
-            if self.probes.summary.level(short := float(f"{strict:.{digits}g}")) == strict:
-                return short
-        short = float(Context(_DIGITS, ROUND_FLOOR).create_decimal(strict))
-        return short if meets(short) else strict
+        return self._in_few_digits(float(candidates[first_meeting]), target, size)
 
-    def _factor(self, count: float, level: float, size: int, share: float, added: float, error: float = 0.0) -> float:
+    def _is_surely_within(self, target: float, size: int, threshold: float) -> bool:
+        highest_fpir = self.chances(threshold, size).most.mean()
+        return bool(highest_fpir <= target + _ROUNDING)
+
+    def _first_candidate_worth_trying(self, target: float, size: int) -> int:
+        """Below it, so many searches have a tester above the threshold that FPIR must be over the target."""
+        least_chance_of_being_drawn = (size - 1) / self.non_matches.testers.max()
+        too_many_searches = math.ceil(target * self._search_count / least_chance_of_being_drawn) + 1
+        if too_many_searches > self._search_count:
+            return 0
+        too_lenient = self.tail.peaks[-too_many_searches]
+        return int(np.searchsorted(self._candidate_thresholds, too_lenient))
+
+    def _in_few_digits(self, threshold: float, target: float, size: int) -> float:
+        """A threshold must give the same rates once it has been printed and typed in again."""
+        for digits in range(1, _MOST_DIGITS + 1):
+            rounded = float(f"{threshold:.{digits}g}")
+            if self.probes.summary.level(rounded) == threshold:
+                return rounded
+        rounded_down = float(Context(_MOST_DIGITS, ROUND_FLOOR).create_decimal(threshold))
+        return rounded_down if self._is_surely_within(target, size, rounded_down) else threshold
+
+    def _error_factor(
+        self, count: float, level: float, size: int, *, quantile: float, added_alarms: float, further_error: float = 0.0
+    ) -> float:
         """By what factor a count of non-matches may be out, on one side: by Poisson noise, and by the model's error.
 
-        ``share`` is the quantile that is wanted. ``added`` is 0 for the exact lower limit and 1 for the upper one.
+        It is exp(√(noise² + (1.96 · error)²)). With n independent alarms, the noise is ln(limit / n), where the limit
+        is the ``quantile`` of a Gamma(n + ``added_alarms``) law. Adding 0 gives the exact lower Poisson limit, and
+        adding 1 the upper one.
         """
-        alarms = self.tail.fpir_of_count(count, 1) * len(self.owner) / self._clustering(level)
-        noise = math.log(max(gammaincinv(alarms + added, share), 1e-300) / alarms)
-        noise = max(0.0, noise if share > 0.5 else -noise)
-        decades = math.log10(max(1.0, self.growth(size)))
-        error = math.hypot(error, _PER_DECADE * decades, self.bias_per_decade * decades)
-        return math.exp(min(600, math.hypot(noise, Z95 * error)))
+        alarms = self.tail.fpir_of_count(count, 1) * self._search_count
+        independent_alarms = alarms / self._alarms_per_cluster(level)
+        poisson_limit = max(gammaincinv(independent_alarms + added_alarms, quantile), _LEAST_POSITIVE)
+        log_ratio = math.log(poisson_limit / independent_alarms)
+        is_upper_end = quantile > 0.5
+        noise = max(0.0, log_ratio if is_upper_end else -log_ratio)
 
-    def _clustering(self, level: float) -> float:
-        """How many alarms count as one, since an owner's searches tend to raise them together. At least 20 are used."""
+        decades = math.log10(max(1.0, self.growth(size)))
+        model_error = math.hypot(further_error, _ERROR_PER_DECADE * decades, self.bias_per_decade * decades)
+        log_factor = math.hypot(noise, Z95 * model_error)
+        return math.exp(min(_LARGEST_EXPONENT, log_factor))
+
+    def _alarms_per_cluster(self, level: float) -> float:
+        """How many alarms count as one, since an owner's searches tend to raise them together.
+
+        It is Σa² / Σa over the owners' numbers of alarms.
+        """
         peaks = self.non_matches.best[:, 0]
-        alarms = np.bincount(self.owner[peaks >= min(level, self.tail.peaks[-min(20, len(peaks))])])
-        return float(alarms @ alarms / alarms.sum()) if alarms.any() else 1.0
+        least_alarms = min(_LEAST_CLUSTERED_ALARMS, len(peaks))
+        level_with_enough_alarms = min(level, self.tail.peaks[-least_alarms])
+        alarms_by_owner = np.bincount(self.owner[peaks >= level_with_enough_alarms])
+        if not alarms_by_owner.any():
+            return 1.0
+        return float(alarms_by_owner @ alarms_by_owner / alarms_by_owner.sum())
+
+
+def _label_equal_pairs(scores: np.ndarray) -> np.ndarray:
+    """A label for each score. Equal scores share labels two by two, and any other has one of its own."""
+    order = np.argsort(scores, kind="stable")
+    rising = scores[order]
+    place = np.arange(len(scores))
+    place_among_equals = place - np.searchsorted(rising, rising)
+    is_second_of_pair = place_among_equals % 2 == 1
+    labels = np.empty_like(place)
+    labels[order] = np.where(is_second_of_pair, place - 1, place)
+    return labels
+
+
+def _chance_of_drawing_any(reaching: np.ndarray, testers: np.ndarray, drawn: int) -> np.ndarray:
+    """1 − C(testers − reaching, drawn) / C(testers, drawn): a miss at rank 1, with the threshold as the mate."""
+    no_ties = np.zeros_like(reaching)
+    size_with_mate = drawn + 1
+    return 1 - hits(reaching, no_ties, testers, size_with_mate, 1)
+
+
+def _counted_by_scan(summary: Summary, threshold: float) -> np.ndarray | None:
+    """Each probe's testers at or above the threshold, if it is one at which the scan counted every tester."""
+    if not summary.has_mates or not summary.histogram.is_known:
+        return None
+    level = summary.level(threshold)
+    counted_levels = levels_of(summary.settings, summary.score_types).tolist()
+    if level not in counted_levels:
+        return None
+    return summary.accepted[:, counted_levels.index(level)]
+
+
+def _estimated_by_ladder(summary: Summary, probe_rows: np.ndarray, level: float) -> np.ndarray | None:
+    """These probes' testers at or above the level, if the summary has a ladder.
+
+    Between two rungs of the ladder, a probe's count is taken to fall as the pooled count does.
+    """
+    if not summary.has_mates or summary.ladder is None or summary.ladder_counts is None:
+        return None
+    rung_above = int(np.searchsorted(summary.ladder, level))
+    rung_below = rung_above - 1
+    *share_at_rung, share_at_level = summary.histogram.share_reaching(np.append(summary.ladder, level))
+
+    if rung_below >= 0:
+        count_below = summary.ladder_counts[probe_rows, rung_below]
+        share_below = share_at_rung[rung_below]
+    else:  # Every tester reaches the foot of the ladder.
+        count_below = summary.testers[probe_rows]
+        share_below = 1
+    if rung_above < len(summary.ladder):
+        count_above = summary.ladder_counts[probe_rows, rung_above]
+        share_above = share_at_rung[rung_above]
+    else:  # None is beyond its head.
+        count_above = np.zeros_like(count_below)
+        share_above = 0
+
+    way_down = np.interp(share_at_level, [share_above, share_below], [0, 1])
+    return np.rint(count_above + way_down * (count_below - count_above))
+
+
+def _just_above(score: float) -> float:
+    """Higher by a millionth of its size, and by a little even if it is 0."""
+    return score + 1e-6 * (1e-9 + abs(score))
+
+
+def _rounded_up(threshold: float, rising_scores: np.ndarray, deviation: float) -> float:
+    """To a whole number if the scores are whole, or else to a power of ten that is small beside their deviation."""
+    scores_are_whole = (rising_scores[-_SCORES_TESTED_FOR_WHOLENESS:] % 1 == 0).all()
+    exponent = 0 if scores_are_whole else math.floor(math.log10(deviation / _STEPS_PER_DEVIATION))
+    step = Decimal(10) ** exponent
+    steps = (Decimal(threshold) / step).to_integral_value(ROUND_CEILING)
+    return float(steps * step)
 
 
 def _scaled(fpir: float, factor: float) -> float:
-    """FPIR if false matches were this many times as frequent."""
-    return -math.expm1(factor * math.log1p(-min(fpir, 1 - 1e-12)))
+    """FPIR if false matches were this many times as frequent: 1 − (1 − FPIR)^factor."""
+    log_of_no_alarm = math.log1p(-min(fpir, 1 - _ROUNDING))
+    return -math.expm1(factor * log_of_no_alarm)

@@ -8,17 +8,17 @@ from riskscale.result import OpenSetBacktest, OpenSetRates, OperatingPoint
 
 
 def open_set(analysis: Analysis) -> tuple[OpenSetRates, ...]:
-    sign, asked = analysis.probes.summary.settings.sign, analysis.asked
-    return tuple(
-        row
-        for threshold, size, rank in product(asked.thresholds or (), analysis.sizes, asked.ranks)
-        for row in analysis.open_set.rates(sign * threshold, size, rank, analysis.models)
-    )
+    rows: list[OpenSetRates] = []
+    for threshold, size, rank in product(analysis.thresholds, analysis.sizes, analysis.asked.ranks):
+        rows += analysis.open_set.rates(threshold, size, rank, analysis.models)
+    return tuple(rows)
 
 
 def operating_points(analysis: Analysis) -> tuple[OperatingPoint, ...]:
-    cases = product(analysis.target_fpirs, analysis.sizes, analysis.asked.ranks)
-    return tuple(analysis.open_set.once(OpenSet.operating_point, *case) for case in cases)
+    return tuple(
+        analysis.open_set.once(OpenSet.operating_point, target, size, rank)
+        for target, size, rank in product(analysis.target_fpirs, analysis.sizes, analysis.asked.ranks)
+    )
 
 
 def open_set_backtests(analysis: Analysis) -> tuple[OpenSetBacktest, ...]:

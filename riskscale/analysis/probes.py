@@ -1,6 +1,5 @@
 """Sort a scan's probes into those that count, those that failed and those that are left out."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,83 +8,113 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.analysis.strangers import Gap, gap_to_strangers
-from riskscale.errors import InputError, Notice
+from riskscale.errors import InputError
 from riskscale.models.searches import NonMatches, Searches
 from riskscale.result import Counts
-from riskscale.summary import ScanSummary
-from riskscale.text.wording import percent
+from riskscale.summary import GallerySummary, ScanSummary, Summary
 
-_FEW = 0.05  # At most this share of the probes is left out for having far fewer testers than the rest.
-_NAMED = 3  # The most probes that a warning names.
+_MOST_LEFT_OUT = 0.05  # At most this share of the probes is left out for having far fewer testers than the rest.
 
 
 @dataclass(frozen=True)
 class ProbeSet:
     """Masks over the probes of a summary. A mated probe that is neither usable nor failed is left out."""
 
-    summary: ScanSummary
+    summary: Summary
     usable: np.ndarray  # Mated probes with a mated score and enough testers.
     failed: np.ndarray  # Mated probes with no mated score.
-    for_fpir: np.ndarray  # The strangers and, unless they score otherwise, the mated probes with their mates removed.
+    for_fpir: np.ndarray  # The strangers and, unless they score otherwise, the enrolled people without their mates.
     owner: np.ndarray  # For each probe, the number of its subject.
     size: int  # The measured gallery size.
     stranger_gap: Gap | None = None  # If the strangers do score otherwise.
 
     @classmethod
-    def of(cls, summary: ScanSummary) -> "ProbeSet":
-        if summary.set_aside is not None:  # A gallery searched against itself has no mated probes.
-            none, size = ~summary.has_mate, int(summary.testers.min()) + 1
-            return cls(summary, none, none, summary.has_mate, _numbered(summary.probe_subject), size)
+    def of(cls, summary: Summary) -> "ProbeSet":
+        return cls._of_audit(summary) if summary.has_mates else cls._of_gallery(summary)
+
+    @classmethod
+    def _of_gallery(cls, summary: GallerySummary) -> "ProbeSet":
+        probe_count = len(summary.testers)
+        return cls(
+            summary=summary,
+            usable=np.zeros(probe_count, bool),
+            failed=np.zeros(probe_count, bool),
+            for_fpir=np.ones(probe_count, bool),
+            owner=_numbered(summary.probe_subject),
+            size=int(summary.testers.min()) + 1,
+        )
+
+    @classmethod
+    def _of_audit(cls, summary: ScanSummary) -> "ProbeSet":
         failed = summary.has_mate & np.isnan(summary.mated_score)
         scored = summary.has_mate & ~failed
-        if not scored.any():
-            raise InputError(
-                f"All {failed.sum():,} mated probes failed: their mated scores are NaN, or their vectors or their "
-                "mates' are not finite (or zero, under cosine). There is nothing to measure; check the matcher."
-            )
-        usable = scored & (summary.testers > 0)
-        if not usable.any():
-            raise InputError("No mated probe has a score against another subject: the gallery size is below 2.")
-        short = usable & (summary.testers < np.median(summary.testers[usable]) / 2)
-        if short.sum() <= max(1, _FEW * usable.sum()):
-            usable &= ~short
-        if unknown := int((summary.censored & (summary.above == 0)).sum()):
-            raise InputError(
-                f"In {unknown:,} searches the mate ties with the whole of its candidate list, so not even the rank-1 "
-                "rate is known. Use longer lists."
-            )
-        least = int(summary.testers[usable].min())
-        searched = summary.testers >= least
+        _check_measurable(summary, scored)
+        usable = _with_enough_testers(summary.testers, scored)
+        least_testers = int(summary.testers[usable].min())
+        size = least_testers + 1
+        for_fpir = summary.testers >= least_testers
         owner = _numbered(summary.probe_subject)
-        gap = gap_to_strangers(summary, searched, owner, least + 1)
-        probes = cls(summary, usable, failed, searched, owner, least + 1, gap)
-        return probes.by_strangers() if gap else probes
+        probes = cls(
+            summary=summary,
+            usable=usable,
+            failed=failed,
+            for_fpir=for_fpir,
+            owner=owner,
+            size=size,
+            stranger_gap=gap_to_strangers(summary, for_fpir, owner, size),
+        )
+        return probes.by_strangers() if probes.stranger_gap else probes
+
+    @property
+    def has_mates(self) -> bool:
+        """False for a gallery without labels."""
+        return self.summary.has_mates
+
+    @property
+    def summary_with_mates(self) -> ScanSummary:
+        """The summary, for a question that is only ever put to an audit."""
+        if not self.summary.has_mates:
+            raise TypeError("A gallery without labels has no mates. Ask has_mates first.")
+        return self.summary
 
     @property
     def strangers(self) -> np.ndarray:
-        """The searches for FPIR that are of people who are not enrolled."""
+        """The searches for FPIR that are of people who are not enrolled. A gallery's own records are all enrolled."""
+        if not self.summary.has_mates:
+            return np.zeros_like(self.for_fpir)
         return self.for_fpir & ~self.summary.has_mate
 
     def by_strangers(self) -> "ProbeSet":
         return replace(self, for_fpir=self.strangers)
 
-    @property
-    def has_mates(self) -> bool:
-        return self.summary.set_aside is None
+    def among(self, members: np.ndarray) -> "ProbeSet":
+        """One group of the probes, which still searches the whole gallery."""
+        return replace(
+            self, usable=self.usable & members, failed=self.failed & members, for_fpir=self.for_fpir & members
+        )
 
     @cached_property
     def searches(self) -> Searches:
-        s, kept = self.summary, self.usable
+        """Those of the usable probes."""
+        summary = self.summary_with_mates
         return Searches.of(
-            s.mated_score[kept], s.above[kept], s.tied[kept], self._non_matches(kept), self.size, s.censored[kept]
+            summary.mated_score[self.usable],
+            summary.above[self.usable],
+            summary.tied[self.usable],
+            self._non_matches(self.usable),
+            self.size,
+            summary.censored[self.usable],
         )
 
     def non_matches(self, chosen: np.ndarray) -> NonMatches:
-        return self.searches.non_matches if np.array_equal(chosen, self.usable) else self._non_matches(chosen)
+        if self.has_mates and np.array_equal(chosen, self.usable):
+            return self.searches.non_matches  # They are shared, and so is whatever has been fitted to them.
+        return self._non_matches(chosen)
 
     def _non_matches(self, chosen: np.ndarray) -> NonMatches:
-        s, rows = self.summary, slice(None) if chosen.all() else chosen
-        return NonMatches(s.best_score[rows], s.testers[rows], s.histogram)
+        summary = self.summary
+        rows = slice(None) if chosen.all() else chosen  # A slice makes no copy.
+        return NonMatches(summary.best_score[rows], summary.testers[rows], summary.histogram)
 
     @property
     def counted(self) -> np.ndarray:
@@ -98,82 +127,64 @@ class ProbeSet:
         return float(self.usable.sum() / self.counted.sum())
 
     def counts(self) -> Counts:
-        s = self.summary
-        if not self.has_mates:
-            return Counts(len(s.testers), 0, len(s.testers), 0, 0, 0, self.size, self.size * (self.size - 1) // 2)
+        return self._counts_of_audit(self.summary) if self.summary.has_mates else self._counts_of_gallery()
+
+    def _counts_of_audit(self, summary: ScanSummary) -> Counts:
+        with_too_few_testers = summary.has_mate & ~self.counted
+        mated_comparisons = np.count_nonzero(~np.isnan(summary.mated_score))
         return Counts(
-            probes=len(s.has_mate) + s.left_out,
-            mated_probes=int(s.has_mate.sum()) + s.left_out,
-            non_mated_probes=int((~s.has_mate).sum()),
+            probes=len(summary.has_mate) + summary.left_out,
+            mated_probes=int(summary.has_mate.sum()) + summary.left_out,
+            non_mated_probes=int((~summary.has_mate).sum()),
             failed_probes=int(self.failed.sum()),
-            left_out_probes=int((s.has_mate & ~self.counted).sum()) + s.left_out,
-            owners=len(np.unique(self.owner[s.has_mate])),
+            left_out_probes=int(with_too_few_testers.sum()) + summary.left_out,
+            owners=len(np.unique(self.owner[summary.has_mate])),
             gallery_size=self.size,
-            comparisons=int(s.testers.sum() + (~np.isnan(s.mated_score)).sum()),
+            comparisons=int(summary.testers.sum() + mated_comparisons),
         )
 
-    def notices(self) -> list[Notice]:
-        s, counts = self.summary, self.counts()
-        notices = list(s.notices)
-        if counts.failed_probes:
-            message = f"{counts.failed_probes:,} mated probes have no mated score, and count as misses everywhere."
-            notices.append(Notice("failed-probes", message))
-        if empty := int((~s.has_mate & ~self.for_fpir).sum()):
-            message = f"{empty:,} non-mated probes failed or met too few testers, and are left out of open-set rates."
-            notices.append(Notice("failed-non-mated-probes", message))
-        if missing := int(s.missing[s.testers > 0].sum()):
-            notices.append(self._missing_comparisons(missing))
-        if s.left_out:
-            message = f"{s.left_out:,} probes have no mate but those that --ignore-same rules out, and are left out."
-            notices.append(Notice("no-other-mate", message))
-        if short := counts.left_out_probes - s.left_out:
-            message = f"{short:,} mated probes met far fewer testers than the rest, and are left out."
-            notices.append(Notice("few-testers", f"{message} {self._named(s.has_mate & ~self.counted)}", message))
-        if not s.histogram.is_known:
-            message = (
-                f"The input is candidate lists, and {s.censored.sum():,} mates lie at or beyond the end of theirs. The "
-                "EER, backtests, and the ranks, sizes and models that need more than the lists hold are withheld."
-            )
-            notices.append(Notice("candidate-lists", message))
-        return [*notices, *self._about_strangers()]
-
-    def _missing_comparisons(self, missing: int) -> Notice:
-        message = (
-            f"{missing:,} non-mated comparisons failed or were not made. Each probe counts only the testers "
-            f"that it met, and the measured gallery size is the least of those, plus one: {self.size:,}."
+    def _counts_of_gallery(self) -> Counts:
+        sampled_records = len(self.summary.testers)
+        pairs_of_records = self.size * (self.size - 1) // 2
+        return Counts(
+            probes=sampled_records,
+            mated_probes=0,
+            non_mated_probes=sampled_records,
+            failed_probes=0,
+            left_out_probes=0,
+            owners=0,
+            gallery_size=self.size,
+            comparisons=pairs_of_records,
         )
-        usual_size = int(np.median(self.summary.testers[self.usable])) + 1
-        if usual_size == self.size:
-            return Notice("missing-comparisons", message)
-        message += f" Most probes would allow {usual_size:,}: compare the others again, or take them out."
-        short = self.usable & (self.summary.testers + 1 < usual_size)
-        return Notice("missing-comparisons", f"{message} {self._named(short)}", message)
 
-    def _named(self, probes: np.ndarray) -> str:
-        """A sentence on those of these probes that met the fewest testers."""
-        s = self.summary
-        rows = np.flatnonzero(probes)
-        fewest = rows[np.lexsort((s.probe_id[rows], s.testers[rows]))][:_NAMED]
-        names = [
-            f"{s.testers[row]:,} by probe {str(s.probe_id[row])!r} of subject {str(s.probe_subject[row])!r}"
-            for row in fewest
-        ]
-        return f"The fewest testers met are {', '.join(names)}."
 
-    def _about_strangers(self) -> Iterator[Notice]:
-        if (gap := self.stranger_gap) is None:
-            return
-        yield Notice(
-            "strangers-differ",
-            f"At a threshold of {self.summary.settings.sign * gap.threshold:.6g}, {percent(gap.strangers, 1)} of the "
-            f"searches for true strangers raise a false alarm, but {percent(gap.mates_removed, 1)} of those for "
-            "enrolled people with their mates removed. That is more than chance, so FPIR, the thresholds and the gates "
-            f"go by the {self.strangers.sum():,} searches for strangers alone. "
-            "More of them would narrow the intervals.",
+def _check_measurable(summary: ScanSummary, scored: np.ndarray) -> None:
+    """Refuse a scan that does not give even the rank-1 rate. ``scored`` marks the probes with a mated score."""
+    if not scored.any():
+        raise InputError(
+            f"All {summary.has_mate.sum():,} mated probes failed: their mated scores are NaN, or their vectors or "
+            "their mates' are not finite (or zero, under cosine). There is nothing to measure; check the matcher."
         )
+    if not summary.testers[scored].any():
+        raise InputError("No mated probe has a score against another subject: the gallery size is below 2.")
+    tied_with_whole_list = summary.censored & (summary.above == 0)
+    if tied_with_whole_list.any():
+        raise InputError(
+            f"In {tied_with_whole_list.sum():,} searches the mate ties with the whole of its candidate list, so not "
+            "even the rank-1 rate is known. Use longer lists."
+        )
+
+
+def _with_enough_testers(testers: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    """The measured size goes by the probe with the fewest testers, so a few probes must not drag it down."""
+    compared = scored & (testers > 0)
+    far_short = compared & (testers < np.median(testers[compared]) / 2)
+    are_few = far_short.sum() <= max(1, _MOST_LEFT_OUT * compared.sum())
+    return compared & ~far_short if are_few else compared
 
 
 def _numbered(subjects: np.ndarray) -> np.ndarray:
-    """In the order of their ids, so that resampling does not depend on the order of the rows."""
+    """From 0, in the order of their ids, so that resampling does not depend on the order of the rows."""
     encoded = pa.array(subjects.tolist()).dictionary_encode()
-    return pc.rank(encoded.dictionary).to_numpy().astype(np.int64)[encoded.indices.to_numpy()] - 1
+    number_of_id = pc.rank(encoded.dictionary).to_numpy().astype(np.int64) - 1
+    return number_of_id[encoded.indices.to_numpy()]

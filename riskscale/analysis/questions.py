@@ -1,16 +1,15 @@
 """Which function works out each field of a result."""
 
-from collections.abc import Callable
 from dataclasses import fields
 from typing import TypeVar
 
 from riskscale.analysis import capacity, cautions, cohorts, curves, gates, open_set, owners, rates, set_aside, workload
-from riskscale.analysis.base import Analysis
+from riskscale.analysis.base import Analysis, Question
 from riskscale.result import Forecasts
 
 Answers = TypeVar("Answers", bound=Forecasts)
 
-QUESTIONS: dict[str, Callable[[Analysis], object]] = {
+QUESTIONS: dict[str, Question[object]] = {
     "capacities": capacity.capacities,
     "open_set_capacities": capacity.open_set_capacities,
     "warnings": cautions.warnings,
@@ -34,6 +33,7 @@ QUESTIONS: dict[str, Callable[[Analysis], object]] = {
 
 def answers(analysis: Analysis, kind: type[Answers], **others: object) -> Answers:
     """``Forecasts`` or a whole ``Result``, with ``others`` for the fields that are not questions."""
-    asked = [field.name for field in fields(kind) if field.name in QUESTIONS]
-    answered = {name: analysis.once(QUESTIONS[name]) for name in asked}
+    field_names = [field.name for field in fields(kind)]
+    answered = {name: analysis.once(QUESTIONS[name]) for name in field_names if name in QUESTIONS}
+    # A type checker cannot match the keys of the table to the fields.
     return kind(**answered, **others)  # type: ignore[arg-type]

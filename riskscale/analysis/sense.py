@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -10,64 +9,112 @@ from riskscale.analysis.probes import ProbeSet
 from riskscale.errors import Notice
 from riskscale.text.wording import percent
 
+_RISK_BY_CHANCE = 0.5  # By chance, half of the testers would beat the mate.
 _NEAR_CHANCE = 0.02  # However many probes show it, a mean risk this close to a half is no sign of a matcher.
+_FAR_FROM_CHANCE = 0.25  # However few probes show it, a mean risk this far from a half is not put down to noise.
+_STANDARD_ERRORS = 3  # Between those two, this many count as noise.
+_CHECK_LABELS = "Check that the labels are in the order of the rows, and that the right columns were read."
+
+# Shortfalls from a perfect score, where that of a typical non-match is 1.
+_SHORTFALL_OF_A_COPY = 1e-6  # Only rounding.
+_SHORTFALL_NEAR_A_COPY = 0.02
 # The mean non-match is seldom further than this many times the best one from a perfect score, unless codes drag it.
 _FURTHEST_MEAN = 10
 
 
 def checks_of_sense(probes: ProbeSet) -> Iterator[Notice]:
-    yield from _chance(probes)
-    yield from _copies(probes)
+    yield from _about_chance(probes)
+    yield from _about_copies(probes)
 
 
-def _chance(probes: ProbeSet) -> Iterator[Notice]:
-    """By chance, half of the testers would beat the mate."""
-    s, kept = probes.summary, probes.usable
-    # A mate beyond its candidate list is taken to be halfway through the rest, as it would be by chance.
-    risks = np.where(s.censored, (s.above + s.testers) / 2, s.above + s.tied / 2)[kept] / s.testers[kept]
-    risk, noise = float(risks.mean()), 3 * float(risks.std()) / math.sqrt(len(np.unique(probes.owner[kept])))
-    margin = min(0.25, noise if s.censored.any() else max(noise, _NEAR_CHANCE))
-    ids = "Check that the labels are in the order of the rows, and that the right columns were read."
-    if risk > 0.5 + margin:
-        flag = "--lower-is-better" if s.settings.higher_is_better else "--higher-is-better"
-        remedy = ids if s.settings.metric else f"If the direction is wrong, pass {flag}."
+def _about_chance(probes: ProbeSet) -> Iterator[Notice]:
+    settings = probes.summary.settings
+    risks = _risks(probes)
+    mean_risk = float(risks.mean())
+    margin = _margin_around_chance(probes, risks)
+    if mean_risk > _RISK_BY_CHANCE + margin:
+        other_direction = "--lower-is-better" if settings.higher_is_better else "--higher-is-better"
+        remedy = _CHECK_LABELS if settings.metric else f"If the direction is wrong, pass {other_direction}."
         yield Notice(
-            "worse-than-chance", f"Mated scores are worse than chance: {risk:.0%} of testers beat the mate. {remedy}"
+            "worse-than-chance",
+            f"Mated scores are worse than chance: {mean_risk:.0%} of testers beat the mate. {remedy}",
         )
-    elif risk >= 0.5 - margin:
+    elif mean_risk >= _RISK_BY_CHANCE - margin:
         yield Notice(
             "no-better-than-chance",
-            f"The matcher looks no better than chance: {risk:.0%} of testers beat the mate. {ids}",
+            f"The matcher looks no better than chance: {mean_risk:.0%} of testers beat the mate. {_CHECK_LABELS}",
         )
 
 
-def _copies(probes: ProbeSet) -> Iterator[Notice]:
-    """A probe that is its own enrolled template scores as it would with itself, and is always found."""
-    s, searches = probes.summary, probes.searches
-    if s.settings.cohort:  # A copy has no fixed score once it is normalised.
+def _risks(probes: ProbeSet) -> np.ndarray:
+    """For each usable probe, the share of its testers that beat the mate, with ties counting half."""
+    summary = probes.summary_with_mates
+    if_listed = summary.above + summary.tied / 2
+    # A mate beyond its candidate list is taken to be halfway through the rest, as it would be by chance.
+    if_beyond_list = (summary.above + summary.testers) / 2
+    beating_testers = np.where(summary.censored, if_beyond_list, if_listed)
+    return beating_testers[probes.usable] / summary.testers[probes.usable]
+
+
+def _margin_around_chance(probes: ProbeSet, risks: np.ndarray) -> float:
+    owners = len(np.unique(probes.owner[probes.usable]))
+    margin = _STANDARD_ERRORS * float(risks.std()) / math.sqrt(owners)
+    all_ranks_are_known = not probes.summary_with_mates.censored.any()
+    if all_ranks_are_known:
+        margin = max(margin, _NEAR_CHANCE)
+    return min(_FAR_FROM_CHANCE, margin)
+
+
+def _about_copies(probes: ProbeSet) -> Iterator[Notice]:
+    if probes.summary.settings.cohort:  # A copy has no fixed score once it is normalised.
         return
-    perfect: Any = 1.0 if s.settings.higher_is_better else 0.0
-    if s.settings.metric == "dot":
-        perfect = math.nan if s.square_norm is None else s.square_norm[probes.usable]
+    is_copy = _copies(probes)
+    copies = int(is_copy.sum())
+    if not copies:
+        return
+    mated_probes = int(probes.counted.sum())
+    message = (
+        f"{copies:,} of {mated_probes:,} mated probes are copies of their own enrolled templates, which flatters "
+        "every rate. "
+    )
+    if mated_probes > copies:
+        hits_of_others = probes.searches.hits(probes.size, 1)[~is_copy].sum()
+        message += f"Without them, the rank-1 rate is {percent(hits_of_others / (mated_probes - copies))}. "
+    yield Notice("copied-probes", f"{message}Search with other samples than those that are enrolled.")
+
+
+def _copies(probes: ProbeSet) -> np.ndarray:
+    """Which usable probes are their own enrolled templates. Each scores as it would with itself."""
+    settings = probes.summary.settings
+    perfect = _perfect_score(probes)
     with np.errstate(all="ignore"):
-        # From 0 for a perfect score to 1 for a typical non-match. Distances are squared, as a cosine's already is.
-        gap = np.abs((perfect - searches.mated) / _typical_gap(probes, perfect))
-        gap **= 1 if s.settings.higher_is_better else 2
-    copies = gap < 1e-6
-    if not s.settings.metric:
-        # A matcher's own scores may level off at 1 or 0. Copies stand apart from the other mated scores.
-        best, others = searches.non_matches.best[:, 0], gap[~copies]
-        if (others < 0.02).any() or (best == np.rint(best)).all() or np.fmax.reduce(searches.mated) > perfect + 1e-6:
-            return
-    if count := int(copies.sum()):
-        rest = int(probes.counted.sum()) - count
-        rate = searches.hits(searches.size, 1)[~copies].sum() / max(1, rest)
-        without = f"Without them, the rank-1 rate is {percent(rate)}. " if rest else ""
-        yield Notice(
-            "copied-probes",
-            f"{count:,} of {count + rest:,} mated probes are copies of their own enrolled templates, which flatters "
-            f"every rate. {without}Search with other samples than those that are enrolled.",
-        )
+        shortfall = np.abs((perfect - probes.searches.mated) / _typical_gap(probes, perfect))
+        if not settings.higher_is_better:
+            shortfall **= 2  # A cosine's shortfall is already a squared distance.
+    is_copy = shortfall < _SHORTFALL_OF_A_COPY
+    are_stored_scores = not settings.metric
+    if are_stored_scores and not _perfect_scores_mean_copies(probes, perfect, shortfall[~is_copy]):
+        return np.zeros_like(is_copy)
+    return is_copy
+
+
+def _perfect_score(probes: ProbeSet) -> float | np.ndarray:
+    """A sample's score with itself: one for all, or one for each usable probe. NaN if it is not known."""
+    summary = probes.summary_with_mates
+    if summary.settings.metric != "dot":
+        return 1.0 if summary.settings.higher_is_better else 0.0
+    if summary.square_norm is None:
+        return math.nan
+    return summary.square_norm[probes.usable]
+
+
+def _perfect_scores_mean_copies(probes: ProbeSet, perfect: float | np.ndarray, other_shortfalls: np.ndarray) -> bool:
+    """A matcher's own scores may level off at 1 or 0, or be on another scale. Copies stand apart from the others."""
+    best_non_matches = probes.searches.non_matches.best[:, 0]
+    others_come_close = (other_shortfalls < _SHORTFALL_NEAR_A_COPY).any()
+    scores_are_whole = (best_non_matches == np.rint(best_non_matches)).all()
+    some_beat_perfect = np.any(probes.searches.mated > perfect + _SHORTFALL_OF_A_COPY)
+    return not (others_come_close or scores_are_whole or some_beat_perfect)
 
 
 def _typical_gap(probes: ProbeSet, perfect: float | np.ndarray) -> np.ndarray:
@@ -75,9 +122,12 @@ def _typical_gap(probes: ProbeSet, perfect: float | np.ndarray) -> np.ndarray:
 
     A code for "not compared", such as -inf or -9999 outside a shortlist, would make every real score look perfect.
     """
-    best = probes.searches.non_matches.best
-    to_best = np.abs(perfect - best[:, 0])
-    is_score = best[:, 0] > np.nanmin(best)  # Such a code is the worst value.
-    usually_to_best = np.median(to_best[is_score]) if is_score.any() else math.nan
-    to_mean = np.abs(perfect - probes.summary.mean[probes.usable]) if probes.summary.histogram.is_known else to_best
-    return np.where(to_mean <= _FURTHEST_MEAN * usually_to_best, to_mean, usually_to_best)
+    summary = probes.summary_with_mates
+    listed_scores = probes.searches.non_matches.best
+    best_scores = listed_scores[:, 0]
+    gap_to_best = np.abs(perfect - best_scores)
+    is_not_a_code = best_scores > np.nanmin(listed_scores)  # Such a code is the worst value.
+    usual_gap_to_best = np.median(gap_to_best[is_not_a_code]) if is_not_a_code.any() else math.nan
+    gap = np.abs(perfect - summary.mean[probes.usable]) if summary.histogram.is_known else gap_to_best
+    is_plausible = gap <= _FURTHEST_MEAN * usual_gap_to_best
+    return np.where(is_plausible, gap, usual_gap_to_best)

@@ -7,22 +7,25 @@ import numpy as np
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.open_set import open_set, operating_points
 from riskscale.result import OpenSetRates, OperatingPoint
+from riskscale.summary import best_first
 
 
 def open_set_without_duplicates(analysis: Analysis) -> tuple[OpenSetRates, ...]:
-    cleaned = analysis.once(_cleaned)
+    cleaned = analysis.once(_without_duplicates)
     return open_set(cleaned) if cleaned else ()
 
 
 def operating_points_without_duplicates(analysis: Analysis) -> tuple[OperatingPoint, ...]:
-    cleaned = analysis.once(_cleaned)
+    cleaned = analysis.once(_without_duplicates)
     return operating_points(cleaned) if cleaned else ()
 
 
-def _cleaned(analysis: Analysis) -> Analysis | None:
-    probes, summary = analysis.probes, analysis.probes.summary
-    if summary.set_aside is None or summary.crowded is None or summary.set_aside.all():
+def _without_duplicates(analysis: Analysis) -> Analysis | None:
+    """None for an audit, and for a gallery of which nothing would be left."""
+    summary = analysis.probes.summary
+    if summary.has_mates or summary.set_aside.all():
         return None
-    searches = ~summary.crowded
-    summary = replace(summary, best_score=-np.sort(-np.where(summary.set_aside, np.nan, summary.best_score)))
-    return Analysis(replace(probes, summary=summary, for_fpir=searches), analysis.asked, whole=analysis)
+    remaining_scores = best_first(np.where(summary.set_aside, np.nan, summary.best_score))
+    cleaned_summary = replace(summary, best_score=remaining_scores)
+    cleaned_probes = replace(analysis.probes, summary=cleaned_summary, for_fpir=~summary.crowded)
+    return Analysis(cleaned_probes, analysis.asked, whole=analysis)

@@ -5,6 +5,7 @@ only if the two kinds score alike. Strangers who were captured elsewhere, or who
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc
@@ -30,6 +31,11 @@ class Gap:
     p_value: float
 
 
+class _Measured(NamedTuple):
+    fpir: float
+    trials: float  # The number of independent searches that would fix it as precisely.
+
+
 def gap_to_strangers(summary: ScanSummary, searched: np.ndarray, owner: np.ndarray, size: int) -> Gap | None:
     """None unless the ``searched`` probes are of both kinds, and the kinds differ by more than chance."""
     strangers = searched & ~summary.has_mate
@@ -37,34 +43,50 @@ def gap_to_strangers(summary: ScanSummary, searched: np.ndarray, owner: np.ndarr
     if not strangers.any() or not mated.any():
         return None
 
-    def fpir_and_trials(probes: np.ndarray, threshold: float) -> tuple[float, float]:
-        """Both kinds meet the same number of testers here, though in the audit a stranger meets one more."""
-        reaching = np.count_nonzero(summary.best_score[probes] >= threshold, axis=1)
-        alarms = 1 - hits(reaching, np.zeros_like(reaching), summary.testers[probes], size, 1)
-        return precision(np.unique(owner[probes], return_inverse=True)[1], alarms)
-
+    peaks = np.fmax(summary.best_score[searched, 0], -np.inf)  # A search may list no tester at all.
     gaps = []
-    for threshold in _thresholds(np.fmax(summary.best_score[searched, 0], -np.inf)):
-        of_strangers = fpir_and_trials(strangers, threshold)
-        of_mated = fpir_and_trials(mated, threshold)
-        gaps.append(Gap(threshold, of_strangers[0], of_mated[0], p_value_of_rates(*of_strangers, *of_mated)))
+    for threshold in _thresholds_to_compare(peaks):
+        of_strangers = _measure(summary, strangers, owner, size, threshold)
+        of_mated = _measure(summary, mated, owner, size, threshold)
+        p_value = p_value_of_rates(of_strangers.fpir, of_strangers.trials, of_mated.fpir, of_mated.trials)
+        gaps.append(Gap(threshold=threshold, strangers=of_strangers.fpir, mates_removed=of_mated.fpir, p_value=p_value))
     clearest = min(gaps, key=lambda gap: gap.p_value)
-    return clearest if clearest.p_value * len(gaps) < _CHANCE else None
+    p_value_over_all_thresholds = clearest.p_value * len(gaps)
+    return clearest if p_value_over_all_thresholds < _CHANCE else None
 
 
-def _thresholds(best_scores: np.ndarray) -> list[float]:
-    levels = np.quantile(best_scores, 1 - np.array(_COMPARED_FPIRS), method="higher")
-    # Where many searches tie at a level, as at a code for "no match", the next score up is what tells them apart.
-    above = [best_scores[best_scores > level].min(initial=np.inf) for level in levels]
-    tied = [np.count_nonzero(best_scores == level) > len(best_scores) / 2 for level in levels]
-    return np.unique(np.where(tied, above, levels)).tolist()
+def _measure(summary: ScanSummary, chosen: np.ndarray, owner: np.ndarray, size: int, threshold: float) -> _Measured:
+    """Both kinds meet the same number of testers here, though in the audit a stranger meets one more."""
+    testers_reaching = np.count_nonzero(summary.best_score[chosen] >= threshold, axis=1)
+    no_ties = np.zeros_like(testers_reaching)
+    chance_of_alarm = 1 - hits(testers_reaching, no_ties, summary.testers[chosen], size, 1)
+    _, owner_from_zero = np.unique(owner[chosen], return_inverse=True)
+    fpir, trials = precision(owner_from_zero, chance_of_alarm)
+    return _Measured(fpir, trials)
+
+
+def _thresholds_to_compare(best_scores: np.ndarray) -> list[float]:
+    thresholds = set()
+    for level in np.quantile(best_scores, 1 - np.array(_COMPARED_FPIRS), method="higher"):
+        most_searches_tie = np.count_nonzero(best_scores == level) > len(best_scores) / 2
+        if most_searches_tie:  # As at a code for "no match". The next score up is what tells them apart.
+            next_score_up = best_scores[best_scores > level].min(initial=np.inf)
+            thresholds.add(float(next_score_up))
+        else:
+            thresholds.add(float(level))
+    return sorted(thresholds)
 
 
 def p_value_of_rates(first: float, first_trials: float, second: float, second_trials: float) -> float:
-    """Two-sided. If the true rates are equal, each event falls on the first side by its share of the trials."""
-    share = first_trials / (first_trials + second_trials)
+    """Two-sided. If the true rates are equal, each event falls on the first side by its share of the trials.
+
+    So the first side's events are binomial, given the total. The chance of at least a of a + b events, each with a
+    chance p, is the incomplete beta function I_p(a, b + 1), which also serves where a and b are not whole.
+    """
+    first_share = first_trials / (first_trials + second_trials)
     first_events = first * first_trials
     second_events = second * second_trials
-    as_many = betainc(first_events, second_events + 1, share) if first_events else 1.0
-    as_few = betainc(second_events, first_events + 1, 1 - share) if second_events else 1.0
-    return min(1.0, 2 * float(min(as_many, as_few)))
+    chance_of_as_many = betainc(first_events, second_events + 1, first_share) if first_events else 1.0
+    chance_of_as_few = betainc(second_events, first_events + 1, 1 - first_share) if second_events else 1.0
+    one_sided = float(min(chance_of_as_many, chance_of_as_few))
+    return min(1.0, 2 * one_sided)

@@ -1,6 +1,7 @@
 """Which of the user's questions got no answer? A table that is simply absent would be easy to overlook."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.capacity import capacities
@@ -9,32 +10,42 @@ from riskscale.errors import Notice
 
 
 def unanswered(analysis: Analysis) -> Iterator[Notice]:
-    asked = analysis.asked
-    too_few = f"{analysis.probes.for_fpir.sum():,} searches are too few for any of the usual target FPIRs"
-    work = {"--searches": asked.searches, "--enrol-from": asked.enrol_from}
-    for flag, value in work.items():
+    yield from _about_workloads(analysis)
+    if analysis.probes.has_mates:
+        yield from _about_target_fnirs(analysis)
+        yield from _about_target_rates(analysis)
+    elif analysis.asked.ranks != (1,):
+        yield Notice("no-effect", "--ranks has no effect: a search for duplicates has no mates to rank.")
+
+
+def _about_workloads(analysis: Analysis) -> Iterator[Notice]:
+    value_by_flag = {"--searches": analysis.asked.searches, "--enrol-from": analysis.asked.enrol_from}
+    for flag, value in value_by_flag.items():
         if value is not None and not analysis.once(workloads):
-            yield Notice("unanswered", f"{flag} gives no workload: {too_few}. Pass --thresholds or --target-fpirs.")
+            reason = _too_few_searches(analysis)
+            yield Notice("unanswered", f"{flag} gives no workload: {reason}. Pass --thresholds or --target-fpirs.")
 
-    if not analysis.probes.has_mates:
-        if asked.ranks != (1,):
-            yield Notice("no-effect", "--ranks has no effect: a search for duplicates has no mates to rank.")
+
+def _about_target_fnirs(analysis: Analysis) -> Iterator[Notice]:
+    if not analysis.asked.target_fnirs:
         return
-
-    if asked.target_fnirs and not analysis.target_fpirs:
-        yield Notice("unanswered", f"--target-fnirs gives no capacity: {too_few}. Pass --target-fpirs.")
-    elif asked.target_fnirs and 1 not in asked.ranks:
+    if not analysis.target_fpirs:
+        reason = _too_few_searches(analysis)
+        yield Notice("unanswered", f"--target-fnirs gives no capacity: {reason}. Pass --target-fpirs.")
+    elif 1 not in analysis.asked.ranks:
         yield Notice("no-effect", "--ranks has no effect on --target-fnirs, whose capacities are at rank 1.")
 
-    found = {(capacity.target_rate, capacity.rank) for capacity in analysis.once(capacities)}
-    lacking = [
-        f"{100 * rate:g}% at rank {rank}"
-        for rank in asked.ranks
-        for rate in asked.target_rates
-        if (rate, rank) not in found
-    ]
+
+def _about_target_rates(analysis: Analysis) -> Iterator[Notice]:
+    wanted = product(analysis.asked.ranks, analysis.asked.target_rates)
+    answered = {(capacity.rank, capacity.target_rate) for capacity in analysis.once(capacities)}
+    lacking = [f"{100 * rate:g}% at rank {rank}" for rank, rate in wanted if (rank, rate) not in answered]
     if lacking:
         yield Notice(
             "unanswered",
             f"No largest gallery is given for {', '.join(lacking)}: it lies among the sizes whose rates are not known.",
         )
+
+
+def _too_few_searches(analysis: Analysis) -> str:
+    return f"{analysis.probes.for_fpir.sum():,} searches are too few for any of the usual target FPIRs"

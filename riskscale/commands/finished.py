@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from dataclasses import replace
 from typing import TypeVar
 
@@ -18,17 +19,19 @@ from riskscale.result import Comparison, Forecasts, History, Result
 from riskscale.storage.location import Location
 
 log = logging.getLogger("riskscale")
-Answers = TypeVar("Answers", bound=Forecasts | Comparison | History)
-_MOST_COMPARED = 12
+WithWarnings = TypeVar("WithWarnings", bound=Forecasts | Comparison | History)
+_MOST_COMPARED = 12  # Every audit's summary is held at once, and every pair of them is compared.
+_LEFT_MARGIN = 1.1  # In inches: room for ticks like 99.975%.
 
 # How every release's picture of a trend begins: a PNG of 1170 × 546 pixels, from Matplotlib.
 _TREND = re.compile(rb"\x89PNG.{8}IHDR\0\0\x04\x92\0\0\x02\x22.{13}tEXtSoftware\0Matplotlib", re.DOTALL)
 
 
-def announced(answers: Answers) -> Answers:
-    for notice in answers.warnings:
+def announced(outcome: WithWarnings) -> WithWarnings:
+    """Log its warnings, and hand it on."""
+    for notice in outcome.warnings:
         log.warning("%s [%s]", notice.message, notice.code)
-    return answers
+    return outcome
 
 
 def read_result(folder: PathLike) -> Result:
@@ -74,11 +77,13 @@ def predict(options: PredictOptions) -> Forecasts:
     >>> riskscale.predict("audit", sizes=1e7, target_fpirs=0.01).table("operating_points")
     """
     summary = AuditFolder(Location.of(options.folder)).summary()
-    if summary.set_aside is not None and (options.target_rates or options.target_fnirs or options.models):
+    needs_mates = any([options.target_rates, options.target_fnirs, options.models])
+    if needs_mates and not summary.has_mates:
         raise InputError("A search for duplicates has no mates. Drop --target-rates, --target-fnirs and --models.")
     if options.thresholds is None:
         options = replace(options, thresholds=summary.settings.thresholds)
-    return announced(answers(Analysis(ProbeSet.of(summary), options), Forecasts))
+    analysis = Analysis(ProbeSet.of(summary), options)
+    return announced(answers(analysis, Forecasts))
 
 
 @takes(ReportOptions)
@@ -103,8 +108,10 @@ def build_report(options: ReportOptions) -> str:
 
     audit = AuditFolder(Location.of(options.folder))
     audit.output.finish_copying()
-    result, target = audit.result(), audit.location / REPORT if options.out is None else Location.of(options.out)
-    if target != audit.location / REPORT and _exists(target):
+    result = audit.result()
+    own_report = audit.location / REPORT
+    target = own_report if options.out is None else Location.of(options.out)
+    if target != own_report and _exists(target):
         raise InputError(f"{target} exists. Choose another --out.")
     redact = result.provenance.settings["redact"] if options.redact is None else options.redact
     target.write(page(result, redact=redact).encode())
@@ -131,16 +138,27 @@ def compare(options: CompareOptions) -> Comparison:
     >>> riskscale.compare("audits/may", "audits/june").differences[0].verdict
     >>> riskscale.compare("face", "finger", "fused", sizes=1e5).table("ranking")
     """
-    if (target := None if options.figure is None else Location.of(options.figure)) and _exists(target):
+    target = None if options.figure is None else Location.of(options.figure)
+    if target and _exists(target):
         raise InputError(f"{target} exists. Choose another --figure.")
     folders = [Location.of(folder) for folder in (options.old, options.new, *options.more)]
     if len(folders) > _MOST_COMPARED:
         raise InputError(f"At most {_MOST_COMPARED} audits can be ranked. To follow a series, use 'riskscale history'.")
-    names = [folder.name for folder in folders]
-    names = [f"{n}: {each.url}" if names.count(each.name) > 1 else each.name for n, each in enumerate(folders, 1)]
-    found = ranked({name: AuditFolder(each).analysis() for name, each in zip(names, folders, strict=True)}, options)
-    _draw("comparison", found, target)
-    return announced(found)
+    audits = {name: AuditFolder(folder).analysis() for name, folder in _by_distinct_names(folders).items()}
+    comparison = ranked(audits, options)
+    if target:
+        _draw(comparison, target)
+    return announced(comparison)
+
+
+def _by_distinct_names(folders: list[Location]) -> dict[str, Location]:
+    """Folders that share a name go by their place in the list and their whole path."""
+    times_named = Counter(folder.name for folder in folders)
+    by_name = {}
+    for place, folder in enumerate(folders, start=1):
+        name = folder.name if times_named[folder.name] == 1 else f"{place}: {folder.url}"
+        by_name[name] = folder
+    return by_name
 
 
 @takes(HistoryOptions)
@@ -163,21 +181,33 @@ def history(options: HistoryOptions) -> History:
     >>> riskscale.history("audits").table("audits")
     """
     target = None if options.figure is None else Location.of(options.figure)
-    if target and _exists(target) and not _TREND.match(target.read() or b""):
+    if target and _exists(target) and not _is_picture_of_trend(target):
         raise InputError(f"{target} exists, and riskscale did not draw it. Move it, or choose another --figure.")
-    if not (audits := audits_under(location := Location.of(options.folder))):
-        raise InputError(f"No folder in {location} holds a finished audit. Name the folder above the audits.")
-    found = trend([Finished(folder.name, result, AuditFolder(folder).analysis) for folder, result in audits], options)
-    _draw("history", found, target)
-    return announced(found)
+    parent = Location.of(options.folder)
+    audits = [Finished(folder.name, result, AuditFolder(folder).analysis) for folder, result in audits_under(parent)]
+    if not audits:
+        raise InputError(f"No folder in {parent} holds a finished audit. Name the folder above the audits.")
+    series = trend(audits, options)
+    if target:
+        _draw(series, target)
+    return announced(series)
 
 
 def _exists(path: Location) -> bool:
+    """As a file, or as a folder with files in it."""
     return bool(path.stamp() or path.files())
 
 
-def _draw(figure: str, data: Comparison | History, target: Location | None) -> None:
-    if target:
-        from riskscale.report import figures, style
+def _is_picture_of_trend(path: Location) -> bool:
+    content = path.read()
+    return content is not None and _TREND.match(content) is not None
 
-        target.write(style.render(getattr(figures, figure), data, "png", left=1.1))  # Room for ticks like 99.975%.
+
+def _draw(outcome: Comparison | History, target: Location) -> None:
+    from riskscale.report import figures, style  # Matplotlib is slow to import, and most commands do without.
+
+    if isinstance(outcome, Comparison):
+        picture = style.render(figures.comparison, outcome, "png", left=_LEFT_MARGIN)
+    else:
+        picture = style.render(figures.history, outcome, "png", left=_LEFT_MARGIN)
+    target.write(picture)

@@ -1,5 +1,7 @@
 """The summary that a search for duplicates leaves, in ``scan.zarr``."""
 
+import math
+
 import numpy as np
 
 from riskscale.errors import InputError, Notice
@@ -7,56 +9,51 @@ from riskscale.inputs import ids
 from riskscale.inputs.joined import as_labels
 from riskscale.neighbours import levels
 from riskscale.neighbours.pairs import Found
-from riskscale.neighbours.records import NEIGHBOURS, Records
+from riskscale.neighbours.records import Records
 from riskscale.scan.index import PANEL_PROBES
-from riskscale.summary import DRAWS, FOLDS, ScanSettings, ScanSummary
+from riskscale.summary import DRAWS, GallerySummary, ScanSettings, best_first
 
 
 def summarise(
     records: Records, found: Found, settings: ScanSettings, set_aside_level: int, notices: tuple[Notice, ...]
-) -> ScanSummary:
-    """Each sampled record is a search with its mate, itself, removed. Its neighbours are its best testers."""
-    sample, count, testers = found.sample, len(found.sample.rows), found.comparable - 1
-    if not count:
+) -> GallerySummary:
+    """Each sampled record is a search against all the others, and its neighbours are its best testers."""
+    sample = found.sample
+    probe_count = len(sample.rows)
+    if not probe_count:
         raise InputError("No two records can be paired: they are all of one subject. Check the variable 'subject'.")
-    names, best = ids.to_numpy(records.ids(sample.rows)), np.where(sample.neighbour >= 0, sample.score, np.nan)
-    subjects = as_labels(records.read("subject", sample.rows)) if "subject" in records.columns else names
-    nearest, position = np.unique(sample.neighbour[:, 0], return_inverse=True)
-    best_tester = np.column_stack([position, np.full((count, NEIGHBOURS - 1), -1)]).astype(np.int32)
+    record_ids = ids.to_numpy(records.ids(sample.rows))
+    is_listed = sample.neighbour >= 0
+    best_score = np.where(is_listed, sample.score, np.nan)
+    has_no_strength = np.isnan(sample.strength)  # Either record is crowded, or the place is empty.
     is_duplicate = levels.of_strengths(np.nan_to_num(sample.strength)) >= set_aside_level
-
-    # For the backtests, the neighbours are dealt into the folds of an audit. Only tenths are deep enough to be used.
-    panel = np.arange(0, count, -(-count // PANEL_PROBES))
-    fold = (ids.mix(sample.neighbour[panel].astype(np.uint64)) % DRAWS)[:, None] == np.arange(FOLDS)[:, None]
-    in_folds = np.where(np.arange(FOLDS) < DRAWS, testers // DRAWS, 0) * np.ones((len(panel), 1), np.int32)
-    zeros, unknown = np.zeros(count, np.int64), np.full(count, np.nan)
-    return ScanSummary(
+    panel = np.arange(0, probe_count, math.ceil(probe_count / PANEL_PROBES))
+    return GallerySummary(
         settings=settings,
         enrolled=len(records),
         notices=notices,
-        probe_subject=np.where(subjects == "", names, subjects),
-        probe_id=names,
-        has_mate=np.ones(count, bool),
-        mated_score=unknown,
-        testers=zeros + testers,
-        missing=zeros,
-        above=zeros,
-        tied=zeros,
-        censored=zeros > 0,
-        accepted=np.zeros((count, len(settings.thresholds)), np.int64),
-        mean=unknown,
-        std=unknown,
-        best_score=best,
-        best_tester=best_tester,
-        tester_id=ids.to_numpy(ids.as_text(nearest, "row")),
-        edges=np.zeros(1),
-        non_matches=np.zeros(3),
+        probe_subject=_subjects(records, sample.rows, record_ids),
+        probe_id=record_ids,
+        testers=np.full(probe_count, found.comparable - 1, np.int64),
+        best_score=best_score,
         panel_probe=panel,
-        fold_testers=in_folds,
-        fold_above=0 * in_folds,
-        fold_tied=0 * in_folds,
-        fold_best_score=-np.sort(-np.where(fold, best[panel, None], np.nan)),
-        fold_non_matches=np.zeros((FOLDS, 3)),
-        set_aside=np.isnan(sample.strength) | is_duplicate,
+        nearest_row=sample.neighbour[:, 0].astype(np.int64),
+        set_aside=has_no_strength | is_duplicate,
         crowded=sample.is_crowded,
+        tenth_best_score=_best_in_each_tenth(sample.neighbour[panel], best_score[panel]),
     )
+
+
+def _subjects(records: Records, rows: np.ndarray, record_ids: np.ndarray) -> np.ndarray:
+    """A record without a label is a subject of its own."""
+    if "subject" not in records.columns:
+        return record_ids
+    labels = as_labels(records.read("subject", rows))
+    return np.where(labels == "", record_ids, labels)
+
+
+def _best_in_each_tenth(neighbour_rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Deal each record's neighbours into tenths of the gallery, by a hash of their rows."""
+    tenth_of_neighbour = ids.mix(neighbour_rows.astype(np.uint64)) % DRAWS
+    by_tenth = [np.where(tenth_of_neighbour == tenth, scores, np.nan) for tenth in range(DRAWS)]
+    return best_first(np.stack(by_tenth, axis=1))

@@ -6,7 +6,7 @@ from scipy import stats
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.probes import ProbeSet
 from riskscale.options.audit import Questions
-from riskscale.summary import DRAWS, FOLDS, ScanSettings, ScanSummary
+from riskscale.summary import DRAWS, FOLDS, GallerySummary, ScanSettings, ScanSummary
 from tests.models.samples import best_of, histogram_of, normal_quantiles
 
 Z_OF_95 = stats.norm.isf(0.025)
@@ -84,6 +84,30 @@ def summary_of(mated, others, owner=None, strangers=(), sign=1, listed=None):
         fold_tied=by_fold(tied),
         fold_best_score=np.stack([best_in(fold) for fold in folds], axis=1),
         fold_non_matches=np.array([histogram_of(others[fold], edges).counts for fold in folds]),
+    )
+
+
+def gallery_of(others):
+    """A gallery without labels. ``others`` has a row for each sampled record, and a column for each other record."""
+    others = np.asarray(others, float)
+    records, testers = others.shape
+
+    def best_32(scores):
+        return best_of(np.pad(scores, ((0, 0), (0, 32)), constant_values=np.nan), 32)
+
+    return GallerySummary(
+        settings=ScanSettings(None, True, (), 0),
+        enrolled=testers + 1,
+        notices=(),
+        probe_subject=names("owner", range(records)),
+        probe_id=np.arange(records),
+        testers=np.full(records, testers),
+        best_score=best_32(others),
+        panel_probe=np.arange(records),
+        nearest_row=others.argmax(axis=1),
+        set_aside=np.zeros((records, 32), bool),
+        crowded=np.zeros(records, bool),
+        tenth_best_score=np.stack([best_32(others[:, tenth::DRAWS]) for tenth in range(DRAWS)], axis=1),
     )
 
 

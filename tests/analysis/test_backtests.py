@@ -11,7 +11,7 @@ from riskscale.analysis import backtests
 from riskscale.analysis.backtests import Backtests
 from riskscale.analysis.probes import ProbeSet
 from riskscale.models.pooled_tail import PooledTail
-from tests.analysis.by_hand import analysis_of, fold_of, normal_scores, summary_of
+from tests.analysis.by_hand import analysis_of, fold_of, gallery_of, normal_scores, summary_of
 from tests.models.samples import best_of, lists_of
 
 
@@ -120,7 +120,7 @@ def test_a_search_that_lists_no_tester_raises_no_alarm_in_a_backtest():
 
 
 def test_a_gallery_without_labels_is_backtested_on_tenths_for_fpir_alone():
-    summary = summary_of(*normal_scores(30, 5000))
-    probes = ProbeSet.of(replace(summary, set_aside=np.zeros((30, 32), bool)))
+    _, others = normal_scores(30, 5000)
+    probes = ProbeSet.of(gallery_of(others))
     [test] = Backtests(probes).of_open_set(0.2)
     assert (test.testers, test.fpir, test.fnir, test.fnir_forecast) == (500, 0.2, None, None)

@@ -11,7 +11,7 @@ from riskscale.analysis.base import Analysis
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.unanswered import unanswered
 from riskscale.options.audit import AuditOptions, Questions
-from tests.analysis.by_hand import analysis_of, normal_scores, summary_of, with_counts
+from tests.analysis.by_hand import analysis_of, gallery_of, normal_scores, with_counts
 
 MATED, OTHERS = normal_scores(400, 99)
 
@@ -172,5 +172,5 @@ def test_a_capacity_that_cannot_be_found_is_told():
 
 @pytest.mark.parametrize(("ranks", "codes"), [(1, []), (5, ["no-effect"])])
 def test_a_gallery_without_labels_has_no_ranks(ranks, codes):
-    summary = replace(summary_of(MATED, OTHERS), set_aside=np.zeros((400, 32), bool))
+    summary = gallery_of(OTHERS)
     assert list(told(cautions.warnings(Analysis(ProbeSet.of(summary), Questions(ranks=ranks, sizes=100))))) == codes

@@ -1,6 +1,6 @@
 """Each group's rates, and the gaps between groups, in cases that can be counted by hand."""
 
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from riskscale.analysis.cohorts import _disparities, cohorts
 from riskscale.analysis.probes import ProbeSet
 from riskscale.options.audit import Questions
 from riskscale.result import Group, Prediction
-from tests.analysis.by_hand import analysis_of, normal_scores, summary_of, wilson_limits
+from tests.analysis.by_hand import analysis_of, gallery_of, normal_scores, wilson_limits
 
 
 def group_with(name, misses, owners):
@@ -130,8 +130,8 @@ def test_if_no_threshold_meets_the_target_the_groups_have_only_their_rates():
 
 
 def test_groups_of_a_gallery_without_labels_have_only_false_alarms():
-    mated, others = normal_scores(70, 69)
-    probes = ProbeSet.of(replace(summary_of(mated, others), set_aside=np.zeros((70, 32), bool)))
+    _, others = normal_scores(70, 69)
+    probes = ProbeSet.of(gallery_of(others))
     grouping = Grouping("half", ["a", "b"], np.arange(70) // 40)
     [found] = cohorts(Analysis(probes, Questions(sizes=[70], thresholds=[2.5]), [grouping]))
     alarm = others.max(axis=1) >= 2.5

@@ -14,7 +14,7 @@ from riskscale.analysis.trend import Finished, trend
 from riskscale.options.audit import CompareOptions, HistoryOptions, Questions
 from riskscale.summary import ScanSettings
 from riskscale.text import tables
-from tests.analysis.by_hand import normal_scores, summary_of
+from tests.analysis.by_hand import gallery_of, normal_scores, summary_of
 from tests.analysis.test_changes_by_hand import judged
 
 MATED, OTHERS = normal_scores(400, 20, 3)
@@ -40,12 +40,12 @@ def audit(
     labels=True,
 ):
     others = OTHERS[:searches] + shift * (np.arange(searches) < (strangers or searches))[:, None]
-    summary = replace(
-        summary_of(MATED[:searches], others, strangers=range(strangers)),
-        settings=ScanSettings(metric, sign > 0, thresholds, 0, cohort),
-        accepted=(others[:, :, None] >= sign * np.array(thresholds)).sum(axis=1),
-        set_aside=None if labels else np.zeros((searches, 32), bool),
-    )
+    if labels:
+        accepted = (others[:, :, None] >= sign * np.array(thresholds)).sum(axis=1)
+        summary = replace(summary_of(MATED[:searches], others, strangers=range(strangers)), accepted=accepted)
+    else:
+        summary = gallery_of(others)
+    summary = replace(summary, settings=ScanSettings(metric, sign > 0, thresholds, 0, cohort))
     return Analysis(ProbeSet.of(summary), transform=transform)
 
 

@@ -11,7 +11,7 @@ from riskscale.analysis.base import Analysis
 from riskscale.analysis.intervals import Estimate, never_falling
 from riskscale.analysis.probes import ProbeSet
 from riskscale.summary import ScanSettings
-from tests.analysis.by_hand import Z_OF_95, analysis_of, normal_scores, summary_of, wilson_limits
+from tests.analysis.by_hand import Z_OF_95, analysis_of, gallery_of, normal_scores, summary_of, wilson_limits
 
 MATED, OTHERS = normal_scores(2000, 100)
 PEAKS = np.sort(OTHERS.max(axis=1))
@@ -185,9 +185,7 @@ def test_the_range_of_a_forecast_threshold_widens_where_few_alarms_were_seen(ala
 def test_two_records_that_are_each_others_nearest_count_as_one():
     """In a gallery without labels, they raise one alarm between them."""
     others = np.repeat(OTHERS[:300], np.where(np.arange(300) < 100, 2, 1), axis=0)
-    summary = summary_of(np.ones(400), others)
-    summary = replace(summary, set_aside=np.zeros((400, 32), bool))
-    alarms = Analysis(ProbeSet.of(summary)).open_set.alarms
+    alarms = Analysis(ProbeSet.of(gallery_of(others))).open_set.alarms
     assert alarms.owner.max() + 1 == 300 and (alarms.owner[:200:2] == alarms.owner[1:200:2]).all()
     assert 0 < alarms.threshold_for(0.001, 101) - others.max() < 1e-4
     # A few lists that are cut short leave the rate known, if its bounds are within a tenth.

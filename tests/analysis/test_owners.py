@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ from riskscale.analysis.base import Analysis
 from riskscale.analysis.owner_effect import owner_effect
 from riskscale.analysis.owners import at_risk, owners_csv
 from riskscale.analysis.probes import ProbeSet
-from tests.analysis.by_hand import analysis_of, names, normal_scores, summary_of, with_counts
+from tests.analysis.by_hand import analysis_of, gallery_of, names, normal_scores, with_counts
 
 
 def with_misses(by_owner):
@@ -136,6 +136,6 @@ def test_the_100_strongest_duplicates_are_listed_and_all_are_counted():
 
 
 def test_a_gallery_without_labels_has_no_owners():
-    summary = replace(summary_of(*normal_scores(20, 19)), set_aside=np.zeros((20, 32), bool))
+    summary = gallery_of(normal_scores(20, 19)[1])
     found = at_risk(Analysis(ProbeSet.of(summary)))
     assert (found.owners, found.confusers, found.suspected_duplicate_count) == ((), (), 0)

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from riskscale import InputError, read_result, run_audit
+from riskscale.analysis.omissions import omissions
 from riskscale.analysis.probes import ProbeSet
 from riskscale.report.page import page
-from tests.analysis.by_hand import normal_scores, summary_of
+from tests.analysis.by_hand import gallery_of, normal_scores, summary_of
 from tests.oracles import scores_dataset
 
 
@@ -19,7 +20,7 @@ def probes_with(testers, **layout):
 
 
 def told(probes):
-    return {notice.code: notice.message for notice in probes.notices()}
+    return {notice.code: notice.message for notice in omissions(probes)}
 
 
 @pytest.mark.parametrize(
@@ -89,10 +90,13 @@ def test_what_cannot_be_measured_is_refused():
 
 
 def test_a_gallery_without_labels_counts_each_pair_once():
-    summary = replace(summary_of(*normal_scores(7, 9)), set_aside=np.zeros((7, 32), bool))
+    summary = gallery_of(normal_scores(7, 9)[1])
     probes = ProbeSet.of(summary)
     assert tuple(vars(probes.counts()).values()) == (7, 0, 7, 0, 0, 0, 10, 45)
-    assert probes.for_fpir.all() and not probes.counted.any()
+    assert probes.for_fpir.all() and not probes.counted.any() and not probes.strangers.any()
+    assert not probes.has_mates
+    with pytest.raises(TypeError, match="has no mates"):
+        _ = probes.summary_with_mates
 
 
 def test_owners_are_numbered_in_the_order_of_their_ids():

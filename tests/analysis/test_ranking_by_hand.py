@@ -1,7 +1,5 @@
 """The order of several audits, and the gap that it takes to call one better."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -10,7 +8,7 @@ from riskscale.analysis.base import Analysis
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.ranking import _ranking, ranked
 from riskscale.options.audit import CompareOptions
-from tests.analysis.by_hand import analysis_of, normal_scores, summary_of, with_counts
+from tests.analysis.by_hand import analysis_of, gallery_of, normal_scores, with_counts
 
 
 def missing(misses, testers=2):
@@ -51,7 +49,7 @@ def test_an_audit_without_the_figure_is_left_out_and_a_forecast_is_marked(target
 
 
 def test_searches_for_duplicates_are_compared_in_twos_and_not_ranked():
-    summary = replace(summary_of(*normal_scores(40, 39)), set_aside=np.zeros((40, 32), bool))
+    summary = gallery_of(normal_scores(40, 39)[1])
     audits = {"a": Analysis(ProbeSet.of(summary)), "b": missing(0, 39)}
     assert ranked(audits, CompareOptions("a", "b")).ranking == ()
     with pytest.raises(InputError, match="two at a time"):

@@ -1,6 +1,6 @@
 """The measured rates, and which forecasts and fits are reported."""
 
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from riskscale.analysis import rates
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.probes import ProbeSet
 from riskscale.models import ALWAYS, MODELS
-from tests.analysis.by_hand import analysis_of, normal_scores, summary_of, with_counts
+from tests.analysis.by_hand import analysis_of, gallery_of, normal_scores, with_counts
 from tests.oracles import BruteForce
 
 
@@ -65,6 +65,6 @@ def test_every_model_answers_every_question_but_exact_stops_at_the_measured_size
 
 
 def test_a_gallery_without_labels_has_no_rates():
-    summary = replace(summary_of(*normal_scores(20, 19)), set_aside=np.zeros((20, 32), bool))
+    summary = gallery_of(normal_scores(20, 19)[1])
     analysis = Analysis(ProbeSet.of(summary))
     assert (astuple(rates.measured(analysis)), astuple(rates.fits(analysis))) == (((), None), (None, None))

@@ -10,6 +10,7 @@ from riskscale import run_audit
 from riskscale.analysis.base import Grouping
 from riskscale.analysis.changes import open_set_differences
 from riskscale.analysis.cohorts import cohorts
+from riskscale.analysis.omissions import omissions
 from riskscale.analysis.strangers import gap_to_strangers, p_value_of_rates
 from riskscale.text import tables
 from tests.analysis.by_hand import analysis_of, normal_scores, summary_of, wilson_limits
@@ -31,7 +32,7 @@ def test_strangers_who_score_alike_are_pooled_and_also_given_alone():
     analysis, peaks = audit(0)
     row = analysis.open_set.row(3, TESTERS + 1, 1)
     rate = (peaks[IS_STRANGER] >= 3).mean()
-    assert not analysis.probes.notices()
+    assert not list(omissions(analysis.probes))
     assert (row.fpir, row.fpir_non_mated) == pytest.approx(((peaks >= 3).mean(), rate))
     assert (row.fpir_non_mated_low, row.fpir_non_mated_high) == pytest.approx(wilson_limits(rate, STRANGERS), rel=0.002)
 
@@ -53,7 +54,7 @@ def test_the_threshold_holds_for_strangers_who_differ(shift, size):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_warning_gives_both_rates(sign):
     analysis, peaks = audit(0.6, sign=sign)
-    [notice] = analysis.probes.notices()
+    [notice] = omissions(analysis.probes)
     threshold = analysis.probes.stranger_gap.threshold
     assert notice.code == "strangers-differ" and f"threshold of {sign * threshold:.6g}, " in notice.message
     assert f" {(peaks[IS_STRANGER] >= threshold).mean():.1%} of the searches for true strangers" in notice.message
