@@ -5,25 +5,33 @@ that they use, and ``int8`` multiplies quantised embeddings.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypedDict, TypeVar, Unpack
 
 import numba
 
+T = TypeVar("T")
 
-def kernel(function: Callable[..., Any], **options: Any) -> Any:
+
+class _Options(TypedDict, total=False):
+    """numba's options. A kernel that leaves one out inherits it from the kernel that calls it."""
+
+    forceinline: bool
+    fastmath: set[str]
+
+
+def kernel(function: Callable[..., T], **options: Unpack[_Options]) -> Callable[..., T]:
     """Compile without the GIL, and cache the code if any folder is writable."""
-    options = {"nogil": True, "error_model": "numpy", **options}
     try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
-        return numba.njit(**options)(function)
+        return numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
+    except RuntimeError:  # There is no folder for the cache.
+        return numba.njit(function, nogil=True, error_model="numpy", **options)
 
 
-def inlined_kernel(function: Callable[..., Any]) -> Any:
+def inlined_kernel(function: Callable[..., T]) -> Callable[..., T]:
     """A part of a kernel that is too short to repay a call."""
     return kernel(function, forceinline=True)
 
 
-def summing_kernel(function: Callable[..., Any]) -> Any:
+def summing_kernel(function: Callable[..., T]) -> Callable[..., T]:
     """A kernel whose sums may be reordered, and so vectorised. Full fastmath would also assume away NaN."""
     return kernel(function, fastmath={"reassoc", "nsz"})

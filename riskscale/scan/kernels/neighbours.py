@@ -1,26 +1,31 @@
 """The inner loop of a search of a gallery against itself, in which each score serves both of its records."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from riskscale.scan.kernels import kernel
-from riskscale.scan.kernels.lanes import LANES, fill, load, lowest_bit
+from riskscale.scan.kernels.lanes import LANES, fill, load, lowest_bit, without_lowest_bit
 from riskscale.scan.kernels.tally import Tile, Units, keep_best
 from riskscale.scan.kernels.tiles import to_screen
+
+NO_NEIGHBOUR = -1  # In a place of a list that is still empty.
 
 
 class Lists(NamedTuple):
     """The best neighbours so far of some records. Of two equal scores, that of the lesser row comes first."""
 
     score: np.ndarray  # (record, place), descending; -inf where empty.
-    neighbour: np.ndarray  # (record, place): rows of the input; -1 where empty.
+    neighbour: np.ndarray  # (record, place): rows of the input, or NO_NEIGHBOUR.
     cutoff: np.ndarray  # (record,): no lower score can be among its best.
 
     @classmethod
-    def empty(cls, cutoff: np.ndarray, places: int) -> "Lists":
-        return cls(np.full((len(cutoff), places), -np.inf), np.full((len(cutoff), places), -1, np.int32), cutoff.copy())
+    def empty(cls, cutoff: np.ndarray, places: int) -> Self:
+        shape = (len(cutoff), places)
+        return cls(
+            score=np.full(shape, -np.inf), neighbour=np.full(shape, NO_NEIGHBOUR, np.int32), cutoff=cutoff.copy()
+        )
 
 
 class Side(NamedTuple):
@@ -35,47 +40,68 @@ def search_tiles(tiles: Iterable[Tile], down: Side, across: Side, first: int = 0
     """Add the tiles' pairs to the lists of both sides. The tiles begin at the record ``first`` of each side."""
     pairs = np.empty((2, 0), np.int64)
     for tile in tiles:
-        top, left = first + tile.first_probe, first + tile.first_tester
+        top = first + tile.first_probe
+        left = first + tile.first_tester
         if pairs.shape[1] < tile.screen.size:
             pairs = np.empty((2, tile.screen.size), np.int64)
-        found = _screen(tile.screen, tile.error, tile.units, down.lists.cutoff[top:], across.lists.cutoff[left:], pairs)
-        rows, columns = pairs[0, :found], pairs[1, :found]
-        _record(top + rows, left + columns, tile.exact(rows, columns), down, across)
+        row_cutoffs = down.lists.cutoff[top:]
+        column_cutoffs = across.lists.cutoff[left:]
+        count = _list_pairs_near_cutoffs(tile.screen, tile.error, tile.units, row_cutoffs, column_cutoffs, pairs)
+        rows, columns = pairs[:, :count]
+        _add_to_both_lists(top + rows, left + columns, tile.exact(rows, columns), down, across)
 
 
 @kernel
-def _screen(
-    screen: np.ndarray, error: np.ndarray, units: Units, of_rows: np.ndarray, of_columns: np.ndarray, pairs: np.ndarray
+def _list_pairs_near_cutoffs(
+    screen: np.ndarray,
+    error: np.ndarray,
+    units: Units,
+    row_cutoffs: np.ndarray,
+    column_cutoffs: np.ndarray,
+    pairs: np.ndarray,
 ) -> int:
     """Put in ``pairs`` those whose true score may reach the cutoff of their row or column, and return their number."""
     height, width = screen.shape
-    cutoffs, most_error, found = np.empty(width, np.float32), error.max(), 0
-    for j in range(width):  # Rounding is monotone, so a rounded bound still errs on the safe side.
-        cutoffs[j] = to_screen(of_columns[j], units) - most_error
+
+    # A bound is a cutoff in the tile's units, less the error. Rounding is monotone, so a rounded one is still safe.
+    column_bounds = np.empty(width, np.float32)
+    greatest_error = error.max()
+    for j in range(width):
+        column_bounds[j] = to_screen(column_cutoffs[j], units) - greatest_error
+
+    count = 0
     for i in range(height):
-        row, cutoff = screen[i], np.float32(to_screen(of_rows[i], units) - error[i])
-        own = fill(cutoff)
-        for word in range(width // LANES):
-            values = load(row, word * LANES)
-            marks = np.uint64((values >= own) | (values >= load(cutoffs, word * LANES)))
-            while marks:
-                pairs[0, found], pairs[1, found] = i, word * LANES + lowest_bit(marks)
-                found, marks = found + 1, marks & (marks - np.uint64(1))
+        row = screen[i]
+        row_bound = np.float32(to_screen(row_cutoffs[i], units) - error[i])
+        row_bound_lanes = fill(row_bound)
+        for step in range(width // LANES):
+            start = step * LANES
+            scores = load(row, start)
+            reaching = np.uint64((scores >= row_bound_lanes) | (scores >= load(column_bounds, start)))
+            while reaching:
+                pairs[0, count] = i
+                pairs[1, count] = start + lowest_bit(reaching)
+                count += 1
+                reaching = without_lowest_bit(reaching)
         for j in range(width - width % LANES, width):
-            if row[j] >= min(cutoff, cutoffs[j]):
-                pairs[0, found], pairs[1, found] = i, j
-                found += 1
-    return found
+            if row[j] >= min(row_bound, column_bounds[j]):
+                pairs[0, count] = i
+                pairs[1, count] = j
+                count += 1
+    return count
 
 
 @kernel
-def _record(rows: np.ndarray, columns: np.ndarray, scores: np.ndarray, down: Side, across: Side) -> None:
+def _add_to_both_lists(rows: np.ndarray, columns: np.ndarray, scores: np.ndarray, down: Side, across: Side) -> None:
     row_scores, row_neighbours, row_cutoffs = down.lists
     column_scores, column_neighbours, column_cutoffs = across.lists
     for pair in range(len(rows)):
-        i, j, score = rows[pair], columns[pair], scores[pair]
+        i = rows[pair]
+        j = columns[pair]
+        score = scores[pair]
         if down.subject[i] == across.subject[j]:
             continue
+        # Offer each record to the other's list. If it gets in, the cutoff rises to the last score of that list.
         if score >= row_cutoffs[i] and keep_best(row_scores, row_neighbours, i, score, across.rows[j]):
             row_cutoffs[i] = max(row_cutoffs[i], row_scores[i, -1])
         if score >= column_cutoffs[j] and keep_best(column_scores, column_neighbours, j, score, down.rows[i]):
@@ -85,10 +111,11 @@ def _record(rows: np.ndarray, columns: np.ndarray, scores: np.ndarray, down: Sid
 @kernel
 def insert(lists: Lists, records: np.ndarray, neighbours: np.ndarray, scores: np.ndarray) -> None:
     """Add each neighbour to its record's list, unless it is there already."""
-    best, held, cutoffs = lists
+    listed_scores, listed_neighbours, cutoffs = lists
     for entry in range(len(records)):
-        i, is_new = records[entry], True
-        for place in range(held.shape[1]):
-            is_new &= held[i, place] != neighbours[entry]
-        if is_new and keep_best(best, held, i, scores[entry], neighbours[entry]):
-            cutoffs[i] = max(cutoffs[i], best[i, -1])
+        record = records[entry]
+        is_new = True
+        for place in range(listed_neighbours.shape[1]):
+            is_new &= listed_neighbours[record, place] != neighbours[entry]
+        if is_new and keep_best(listed_scores, listed_neighbours, record, scores[entry], neighbours[entry]):
+            cutoffs[record] = max(cutoffs[record], listed_scores[record, -1])

@@ -14,16 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from riskscale.scan.kernels import inlined_kernel, kernel
-from riskscale.scan.kernels.lanes import (
-    LANES,
-    fill,
-    insert_sorted,
-    load,
-    store,
-)
+from riskscale.scan.kernels.lanes import LANES, fill, insert_sorted, load, store
 from riskscale.summary import FOLDS
 
-BEST, FOLD_BEST = 32, LANES  # How many of a probe's best scores are kept: in all, and in each fold.
+BEST = 32  # How many of a probe's best scores are kept.
+FOLD_BEST = LANES  # The same in each fold. One SIMD operation then inserts a score into the list.
+NO_TESTER = -1  # In a place of a list of best testers that is still empty.
+NOT_IN_PANEL = -1  # The `panel_row` of a probe that takes no part in the backtests.
+_LISTS = ("best_score", "best_tester", "fold_best")  # The fields of a tally that merge by joining. The others add.
 
 
 class Units(NamedTuple):
@@ -59,7 +57,7 @@ class Rules(NamedTuple):
 
     levels: np.ndarray  # (probe, level): the mated score, then each threshold.
     floor: np.ndarray  # (probe,): only a score above this can be among its best.
-    panel_row: np.ndarray  # (probe,): its row in the fold arrays, or -1.
+    panel_row: np.ndarray  # (probe,): its row in the fold arrays, or NOT_IN_PANEL.
     fold_floor: np.ndarray  # (panel probe, fold): as `floor`, in the units of `Tally.fold_best`.
     edges: np.ndarray  # Of the histogram.
     rung: np.ndarray  # (edge,): how many levels of the ladder it reaches.
@@ -76,7 +74,7 @@ class Tally(NamedTuple):
     tied: np.ndarray  # (probe, level)
     sums: np.ndarray  # (probe, 2): of deviations from the centre, and of their squares.
     best_score: np.ndarray  # (probe, best), descending; -inf where empty.
-    best_tester: np.ndarray  # (probe, best): places in the order of the ids; -1 where empty.
+    best_tester: np.ndarray  # (probe, best): places in the order of the ids, or NO_TESTER.
     histogram: np.ndarray  # (fold + 1, bin); the last row is for testers in no fold.
     steps: np.ndarray  # (probe, rung): the binned scores again, by how many levels of the ladder they reach.
     fold_testers: np.ndarray  # (panel probe, fold)
@@ -86,38 +84,43 @@ class Tally(NamedTuple):
 
 
 @inlined_kernel
-def _ranks_before(score: float, tester: int, other_score: float, other: int) -> bool:
-    return score > other_score or (score == other_score and tester < other)
+def _ranks_before(score: float, tester: int, other_score: float, other_tester: int) -> bool:
+    return score > other_score or (score == other_score and tester < other_tester)
 
 
 @inlined_kernel
 def keep_best(scores: np.ndarray, testers: np.ndarray, probe: int, score: float, tester: int) -> bool:
     """Insert a score into a probe's descending list, and say whether it made the list. Ties go to the lesser id."""
-    k = scores.shape[1] - 1
-    if not _ranks_before(score, tester, scores[probe, k], testers[probe, k]):
+    place = scores.shape[1] - 1
+    if not _ranks_before(score, tester, scores[probe, place], testers[probe, place]):
         return False
-    while k and _ranks_before(score, tester, scores[probe, k - 1], testers[probe, k - 1]):
-        scores[probe, k], testers[probe, k] = scores[probe, k - 1], testers[probe, k - 1]
-        k -= 1
-    scores[probe, k], testers[probe, k] = score, tester
+    while place != 0 and _ranks_before(score, tester, scores[probe, place - 1], testers[probe, place - 1]):
+        scores[probe, place] = scores[probe, place - 1]
+        testers[probe, place] = testers[probe, place - 1]
+        place -= 1
+    scores[probe, place] = score
+    testers[probe, place] = tester
     return True
 
 
 def empty_tally(rules: Rules) -> Tally:
-    probes, panel = len(rules.levels), (int((rules.panel_row >= 0).sum()), FOLDS)
+    probes = len(rules.levels)
+    panel_probes = int((rules.panel_row != NOT_IN_PANEL).sum())
+    by_fold = (panel_probes, FOLDS)
+    bins = 2 * len(rules.edges) + 1  # One below each edge, one at it, and one above them all.
     return Tally(
         testers=np.zeros(probes, np.int64),
         above=np.zeros(rules.levels.shape, np.int64),
         tied=np.zeros(rules.levels.shape, np.int64),
         sums=np.zeros((probes, 2)),
         best_score=np.full((probes, BEST), -np.inf),
-        best_tester=np.full((probes, BEST), -1, np.int32),
-        histogram=np.zeros((FOLDS + 1, 2 * len(rules.edges) + 1), np.int64),
+        best_tester=np.full((probes, BEST), NO_TESTER, np.int32),
+        histogram=np.zeros((FOLDS + 1, bins), np.int64),
         steps=np.zeros((probes, rules.rung[-1] + 1), np.int32),
-        fold_testers=np.zeros(panel, np.int16),
-        fold_above=np.zeros(panel, np.int16),
-        fold_tied=np.zeros(panel, np.int16),
-        fold_best=np.full((*panel, FOLD_BEST), -np.inf, np.float32),
+        fold_testers=np.zeros(by_fold, np.int16),
+        fold_above=np.zeros(by_fold, np.int16),
+        fold_tied=np.zeros(by_fold, np.int16),
+        fold_best=np.full((*by_fold, FOLD_BEST), -np.inf, np.float32),
     )
 
 
@@ -126,23 +129,28 @@ def merge(first: Tally, second: Tally) -> Tally:
     merge_best(first.best_score, first.best_tester, second.best_score, second.best_tester)
     merge_fold_best(first.fold_best.reshape(-1), second.fold_best.reshape(-1))
     with np.errstate(invalid="ignore", over="ignore"):  # Infinite scores have no moments.
-        for name in set(Tally._fields) - {"best_score", "best_tester", "fold_best"}:
-            getattr(first, name).__iadd__(getattr(second, name))
+        for name in Tally._fields:
+            if name not in _LISTS:
+                counts = getattr(first, name)
+                np.add(counts, getattr(second, name), out=counts)
     return first
 
 
 @kernel
-def merge_best(scores: np.ndarray, testers: np.ndarray, later: np.ndarray, later_testers: np.ndarray) -> None:
+def merge_best(scores: np.ndarray, testers: np.ndarray, other_scores: np.ndarray, other_testers: np.ndarray) -> None:
+    """Merge each probe's other list of best testers into its first, in place."""
     for probe in range(len(scores)):
-        for k in range(BEST):
-            if not keep_best(scores, testers, probe, later[probe, k], later_testers[probe, k]):
+        for place in range(BEST):
+            is_kept = keep_best(scores, testers, probe, other_scores[probe, place], other_testers[probe, place])
+            if not is_kept:  # The rest of that list is worse still.
                 break
 
 
 @kernel
-def merge_fold_best(lists: np.ndarray, others: np.ndarray) -> None:
-    for start in range(0, len(lists), LANES):
-        kept = load(lists, start)
-        for k in range(start, start + LANES):
-            kept = insert_sorted(kept, fill(others[k]))
-        store(lists, start, kept)
+def merge_fold_best(lists: np.ndarray, other_lists: np.ndarray) -> None:
+    """The same for lists of scores alone. Each array is flat, with one descending list after another."""
+    for start in range(0, len(lists), FOLD_BEST):
+        best = load(lists, start)
+        for position in range(start, start + FOLD_BEST):
+            best = insert_sorted(best, fill(other_lists[position]))
+        store(lists, start, best)

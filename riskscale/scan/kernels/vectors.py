@@ -11,32 +11,48 @@ import numpy as np
 from riskscale.scan.kernels import inlined_kernel, kernel, summing_kernel
 from riskscale.scan.kernels.lanes import LANES, fill, load, total, widen
 
-COSINE, EUCLIDEAN, DOT = range(3)
+# The metrics go by number, since a kernel compares numbers faster than text.
+COSINE = 0
+EUCLIDEAN = 1
+DOT = 2
 METRICS = {"cosine": COSINE, "euclidean": EUCLIDEAN, "dot": DOT}
+
+LENGTH_LIMIT = 1e150  # Only shorter vectors can be compared. Their products and squared distances fit in float64.
+NO_HALF_SQUARE = -1  # For `screening_vectors`, where the product of a pair is to be left as it is.
+
+_TINY = 2.0**-60  # A vector with no value this large is rounded to zero, so that the inverse of a step is finite.
+_ALL_BUT_SIGN = 0x7FFFFFFF  # Of the bits of a float32.
+_SUM_MARGIN = 1.001  # A factor on the length of a vector's rounding error, since that is summed in float32.
+_VALUE_MARGIN = 1e-4  # In steps. It covers the rounding of one scaled value to float32.
 
 
 @inlined_kernel
-def _total(a: np.ndarray, i: int, b: np.ndarray, j: int, distance: bool) -> float:
-    """The product of ``a[i]`` and ``b[j]``, or their squared distance. A fixed order makes duplicate templates tie."""
-    width, sums = a.shape[1], fill(0.0)
+def _product_or_squared_distance(left: np.ndarray, i: int, right: np.ndarray, j: int, is_distance: bool) -> float:
+    """Σ xy, or Σ (x − y)², for x in ``left[i]`` and y in ``right[j]``. A fixed order makes duplicate templates tie."""
+    width = left.shape[1]
+    lane_sums = fill(0.0)
     for step in range(width // LANES):
-        x, y = widen(load(a, i * width + step * LANES)), widen(load(b, j * width + step * LANES))
-        sums = sums + ((x - y) * (x - y) if distance else x * y)
-    result = total(sums)
-    for k in range(width - width % LANES, width):
-        u, v = np.float64(a[i, k]), np.float64(b[j, k])
-        result += (u - v) * (u - v) if distance else u * v
-    return result
+        xs = widen(load(left, i * width + step * LANES))
+        ys = widen(load(right, j * width + step * LANES))
+        terms = (xs - ys) * (xs - ys) if is_distance else xs * ys
+        lane_sums = lane_sums + terms
+    whole_sum = total(lane_sums)
+    for k in range(width - width % LANES, width):  # The features that do not fill a set of lanes.
+        x = np.float64(left[i, k])
+        y = np.float64(right[j, k])
+        whole_sum += (x - y) * (x - y) if is_distance else x * y
+    return whole_sum
 
 
 @kernel
 def norms(vectors: np.ndarray, metric: int) -> np.ndarray:
     """Each vector's length, or NaN if it cannot be compared."""
-    result = np.empty(len(vectors))
+    lengths = np.empty(len(vectors))
     for i in range(len(vectors)):
-        norm = np.sqrt(_total(vectors, i, vectors, i, False))
-        result[i] = norm if norm < 1e150 and (norm > 0 or metric != COSINE) else np.nan
-    return result
+        length = np.sqrt(_product_or_squared_distance(vectors, i, vectors, i, is_distance=False))
+        is_comparable = length < LENGTH_LIMIT and (length > 0 or metric != COSINE)
+        lengths[i] = length if is_comparable else np.nan
+    return lengths
 
 
 @kernel
@@ -53,21 +69,25 @@ def exact_scores(
     testers: np.ndarray,
 ) -> np.ndarray:
     """The float64 score of each pair, by the tester's best template, less the offsets. Distances are negated."""
-    result = np.full(len(rows), np.nan)
+    best_scores = np.full(len(rows), np.nan)
     for pair in range(len(rows)):
-        i = rows[pair]
-        for j in range(starts[testers[pair]], starts[testers[pair] + 1]):
-            lengths = probe_norms[i] * template_norms[j]
-            if lengths != lengths:
+        probe = rows[pair]
+        tester = testers[pair]
+        for template in range(starts[tester], starts[tester + 1]):
+            norm_product = probe_norms[probe] * template_norms[template]
+            if np.isnan(norm_product):  # One of the two cannot be compared.
                 continue
             if metric == EUCLIDEAN:
-                score = -np.sqrt(_total(probes, i, templates, j, True))
+                square = _product_or_squared_distance(probes, probe, templates, template, is_distance=True)
+                score = -np.sqrt(square)
             else:
-                score = _total(probes, i, templates, j, False) / (lengths if metric == COSINE else 1.0)
-            score -= probe_offsets[i] + template_offsets[j]
-            if not score <= result[pair]:
-                result[pair] = score
-    return result
+                product = _product_or_squared_distance(probes, probe, templates, template, is_distance=False)
+                score = product / (norm_product if metric == COSINE else 1.0)
+            score -= probe_offsets[probe] + template_offsets[template]
+            is_no_better = score <= best_scores[pair]  # False for the first score, since the best is then NaN.
+            if not is_no_better:
+                best_scores[pair] = score
+    return best_scores
 
 
 @summing_kernel
@@ -76,26 +96,28 @@ def screening_vectors(
 ) -> tuple[np.ndarray, np.ndarray]:
     """``scale * (factor * vector - centre)`` in float32, and its length. A NaN factor gives a row of NaN.
 
-    With ``half_square_at`` 0 for probes and 1 for templates, two more columns turn the product of a pair
-    into minus half of its squared distance. With -1 there are none.
+    With ``half_square_at`` 0 for probes and 1 for templates, two more columns turn the product of a pair into minus
+    half of its squared distance: (x, −‖x‖²/2, 1) · (y, 1, −‖y‖²/2) = −‖x − y‖²/2. ``NO_HALF_SQUARE`` adds none.
     """
     count, width = vectors.shape
-    result = np.ones((count, width + (2 if half_square_at >= 0 else 0)), np.float32)
+    has_half_square = half_square_at != NO_HALF_SQUARE
+    extra_columns = 2 if has_half_square else 0
+    scaled = np.ones((count, width + extra_columns), np.float32)
     lengths = np.zeros(count)
     for i in range(count):
-        square, factor, vector, row = 0.0, factors[i], vectors[i], result[i]
+        factor = factors[i]
+        vector = vectors[i]
+        scaled_vector = scaled[i]
+        squared_length = 0.0
         for k in range(width):
             value = (vector[k] * factor - centre[k]) * scale
-            row[k] = value
-            square += value * value
-        if half_square_at >= 0:
-            row[width + half_square_at] = -0.5 * square
-        if factor == factor:
-            lengths[i] = np.sqrt(square)
-    return result, lengths
-
-
-_TINY = 2.0**-60
+            scaled_vector[k] = value
+            squared_length += value * value
+        if has_half_square:  # The other extra column stays 1, to pick up the other side's half square in a product.
+            scaled_vector[width + half_square_at] = -0.5 * squared_length
+        if not np.isnan(factor):
+            lengths[i] = np.sqrt(squared_length)
+    return scaled, lengths
 
 
 class Codes(NamedTuple):
@@ -109,52 +131,72 @@ class Codes(NamedTuple):
 @summing_kernel
 def quantise(vectors: np.ndarray, width: int, level: int, zero: int) -> Codes:
     """Round the first ``width`` columns to integers within ``zero`` ± ``level``, each row on a scale of its own."""
-    codes, steps = np.empty((len(vectors), width), np.uint8), np.empty(len(vectors), np.float32)
+    codes = np.empty((len(vectors), width), np.uint8)
+    steps = np.empty(len(vectors), np.float32)
     residuals = np.zeros(len(vectors))
     for i in range(len(vectors)):
-        row, out, peak = vectors[i], codes[i], np.int32(0)
-        bits = row.view(np.int32)
-        for k in range(width):  # Without their signs, floats are ordered as their bits are, and NaN comes last.
-            peak = max(peak, np.int32(bits[k] & 0x7FFFFFFF))
-        largest = np.int32(peak).view(np.float32)
-        if not largest >= _TINY:
-            out[:], steps[i] = zero, largest * 0
-            residuals[i] = _TINY * width if largest == largest else 0
-            continue
-        steps[i] = largest / level
-        inverse, square = np.float32(1 / steps[i]), np.float32(0)
+        vector = vectors[i]
+        vector_codes = codes[i]
+
+        # Find the largest magnitude. Without their signs, floats are ordered as their bits are, and NaN comes last.
+        bits = vector.view(np.int32)
+        largest_bits = np.int32(0)
         for k in range(width):
-            scaled = row[k] * inverse
+            largest_bits = max(largest_bits, np.int32(bits[k] & _ALL_BUT_SIGN))
+        largest = np.int32(largest_bits).view(np.float32)
+        if np.isnan(largest):
+            vector_codes[:] = zero
+            steps[i] = np.nan
+            continue
+        if largest < _TINY:
+            vector_codes[:] = zero
+            steps[i] = 0
+            residuals[i] = _TINY * width
+            continue
+
+        # Round each value to a whole number of steps, and bound the length of the error that this makes.
+        steps[i] = largest / level
+        inverse_step = np.float32(1 / steps[i])
+        squared_error = np.float32(0)
+        for k in range(width):
+            scaled = vector[k] * inverse_step
             rounded = np.rint(scaled)
-            out[k] = np.int32(rounded) + zero
-            square += (scaled - rounded) * (scaled - rounded)
-        # The margins cover the rounding of that sum, and of each scaled value.
-        residuals[i] = steps[i] * (1.001 * np.sqrt(square) + 1e-4 * np.sqrt(width))
+            vector_codes[k] = np.int32(rounded) + zero
+            squared_error += (scaled - rounded) * (scaled - rounded)
+        residuals[i] = steps[i] * (_SUM_MARGIN * np.sqrt(squared_error) + _VALUE_MARGIN * np.sqrt(width))
     return Codes(codes, steps, residuals)
 
 
 @kernel
-def dequantise(tile: np.ndarray, steps: np.ndarray, shifts: np.ndarray, across: np.ndarray, bias: np.ndarray) -> None:
+def dequantise(
+    tile: np.ndarray, row_steps: np.ndarray, row_shifts: np.ndarray, column_steps: np.ndarray, column_shifts: np.ndarray
+) -> None:
     """Turn the int32 products that a float32 tile holds into quick scores, in place."""
     for i in range(len(tile)):
-        row, step, shift = tile[i], steps[i], shifts[i]
+        row = tile[i]
+        row_step = row_steps[i]
+        row_shift = row_shifts[i]
         for j in range(len(row)):
-            row[j] = np.float32(np.float32(row[j]).view(np.int32)) * (step * across[j]) + (shift + bias[j])
+            integer_product = np.float32(row[j]).view(np.int32)  # The tile is of floats, but holds integers' bits.
+            row[j] = np.float32(integer_product) * (row_step * column_steps[j]) + (row_shift + column_shifts[j])
 
 
 @kernel
 def _best_of_templates(scores: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    best = np.empty((len(scores), len(starts) - 1), scores.dtype)
-    for i in range(len(scores)):
-        for tester in range(len(starts) - 1):
-            value = scores[i, starts[tester]]
+    testers = len(starts) - 1
+    best_scores = np.empty((len(scores), testers), scores.dtype)
+    for probe in range(len(scores)):
+        for tester in range(testers):
+            best = scores[probe, starts[tester]]
             for template in range(starts[tester] + 1, starts[tester + 1]):
-                if scores[i, template] > value or value != value:
-                    value = scores[i, template]
-            best[i, tester] = value
-    return best
+                score = scores[probe, template]
+                if (score > best) | np.isnan(best):  # `or` would compile to a branch, which is often mispredicted.
+                    best = score
+            best_scores[probe, tester] = best
+    return best_scores
 
 
 def per_tester(scores: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """A tester with several templates counts once, by its best score."""
-    return scores if scores.shape[1] == len(starts) - 1 else _best_of_templates(scores, starts)
+    has_one_template_each = scores.shape[1] == len(starts) - 1
+    return scores if has_one_template_each else _best_of_templates(scores, starts)
