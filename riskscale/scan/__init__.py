@@ -12,6 +12,7 @@ one run, and works through it in *tiles* that are small enough for the processor
     gallery  the list of testers, in pieces
     graph    the whole scan, from start to summary
 
-``identity`` and ``occasions`` decide which pairs of one subject may not meet. ``labels`` and ``numbering`` look for
-signs that the ids do not mean what they seem to.
+``samples`` reads who each sample is, and ``selection`` finds the attributes that the user names. ``identity`` and
+``occasions`` decide which pairs of one subject may not meet. ``labels`` and ``numbering`` look for signs that the ids
+do not mean what they seem to.
 """

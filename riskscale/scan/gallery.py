@@ -12,10 +12,10 @@ A small input is one piece, and takes the same steps in this process.
 import bisect
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any, NamedTuple, Self, TypeVar
+from itertools import chain, pairwise
+from typing import NamedTuple, Self, TypeVar
 from uuid import uuid4
 
 import numpy as np
@@ -25,16 +25,20 @@ import pyarrow.compute as pc
 from riskscale.errors import InputError
 from riskscale.inputs import ids
 from riskscale.runtime.pieces import Piece, Site, column, gather, keep, load, numbers, scatter
-from riskscale.scan.samples import TEMPLATE, UNSAID, SampleReader
+from riskscale.scan.samples import NOT_A_PROBE, TEMPLATE, UNSAID, SampleReader
 from riskscale.storage.location import Location
 from riskscale.summary import DRAWS
 
 T = TypeVar("T")
-FOLD_TESTERS = 100_000
-PIECE_ROWS = 1 << 18
+FOLD_TESTERS = 100_000  # The most that take part in backtests. The client holds their hashes.
+NO_FOLD = -1  # The fold of the other testers. As an index, it is the last row of a tally's histogram.
+PIECE_ROWS = 1 << 18  # About how many rows one task holds.
 LARGEST = 4  # How many of the subjects with the most templates are noted.
 _MOST_PIECES = 256  # Past this, the pieces grow instead, since a sort writes a file for each pair of them.
-_SAMPLED = 1024  # Ids from each piece, from which the ranges are chosen.
+_SAMPLED_IDS = 1024  # From each piece, to choose the ranges from.
+_DEAL = 100  # Testers are dealt into folds this many at a time, so that one from each deal makes a hundredth.
+_SPARE_HASHES = 100  # Keeps the chance of too few hashes small, however few are needed.
+_POSSIBLE_HASHES = 2**64
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Gallery:
     """A row for each template, in the order of the testers.
 
     To the columns of ``scan.samples`` it adds the ``tester`` number, that tester's ``place`` and ``hash``, and
-    ``sample``: the number of the probe sample that the template is, or -2.
+    ``sample``: the number of the probe sample that the template is, or NOT_A_PROBE.
     """
 
     site: Site
@@ -60,183 +64,332 @@ class Gallery:
     def templates(self) -> int:
         return int(self.template_bounds[-1])
 
-    def each(self, function: Callable[..., T], *arguments: Any, here: bool = False) -> list[T]:
+    def each(self, function: Callable[..., T], *arguments: object, here: bool = False) -> list[T]:
         """``function(piece, *arguments)`` for each piece."""
         return self.site.run(function, [(piece, *arguments) for piece in self.pieces], here=here)
 
-    def shared(self, values: Any) -> Piece:
+    def shared(self, values: np.ndarray | pa.Array) -> Piece:
         """The column ``values``, kept where every task can read it, so that it is not sent to each."""
-        return keep(pa.table({"values": values}), self.site.file(f"shared/{uuid4().hex}"))
+        return _shared(values, self.site)
 
-    def whole_testers(self, **wanted: Any) -> pa.Table:
+    def whole_testers(self, **wanted: np.ndarray | pa.Array) -> pa.Table:
         """All the templates of the testers that have one of the wanted values in any of these columns."""
-        shared = {name: self.shared(values) for name, values in wanted.items()}
-        return pa.concat_tables(self.each(_whole_testers, shared)).combine_chunks()
+        wanted_by_column = {name: self.shared(values) for name, values in wanted.items()}
+        templates_by_piece = self.each(_whole_testers, wanted_by_column)
+        return pa.concat_tables(templates_by_piece).combine_chunks()
 
     def ids_at(self, places: np.ndarray) -> np.ndarray:
         """The ids of the testers at these places, which rise."""
-        found = self.whole_testers(place=places.astype(np.int32))
-        return ids.to_numpy(column(found, "subject").take(np.unique(numbers(found, "place"), return_index=True)[1]))
+        templates = self.whole_testers(place=places.astype(np.int32))
+        _, first_at_each_place = np.unique(numbers(templates, "place"), return_index=True)
+        return ids.to_numpy(column(templates, "subject").take(first_at_each_place))
 
     def cuts(self, templates: int) -> list[tuple[int, int]]:
         """Split the testers into runs of about this many templates."""
-        bounds = np.interp(np.arange(0, self.templates, templates), self.template_bounds, self.tester_bounds)
-        return list(pairwise(np.unique(np.append(np.rint(bounds).astype(np.int64), len(self))).tolist()))
+        even_cuts = np.arange(0, self.templates, templates)
+        # Only the bounds of the pieces are known here, so a piece's testers are taken to have equally many templates.
+        testers_before_cut = np.interp(even_cuts, self.template_bounds, self.tester_bounds)
+        first_testers = np.rint(testers_before_cut).astype(np.int64)
+        bounds = np.unique(np.append(first_testers, len(self)))
+        return list(pairwise(bounds.tolist()))
 
     def holding(self, first: int, stop: int) -> Piece:
         """The pieces that hold these testers, as one."""
-        low, high = np.searchsorted(self.tester_bounds, [first, stop - 1], side="right") - 1
-        return sum(self.pieces[low : high + 1], ())
+        first_piece, last_piece = np.searchsorted(self.tester_bounds, [first, stop - 1], side="right") - 1
+        return tuple(chain.from_iterable(self.pieces[first_piece : last_piece + 1]))
 
     def saved(self, folder: Location, rows: np.ndarray | None = None) -> Self:
         """With every piece in a file, for the tasks of a scan. ``rows`` are where the templates were moved to."""
-        pieces = list(self.pieces)
+        if self.site.scratch and rows is None:  # They are in files already.
+            return self
+        saved_pieces = []
         for number, (start, stop) in enumerate(pairwise(self.template_bounds)):
-            if rows is not None or not self.site.scratch:
-                table = load(pieces[number])
-                table = table if rows is None else table.set_column(0, "row", [rows[start:stop]])
-                pieces[number] = keep(table, folder / str(number))
-        return replace(self, pieces=pieces, site=replace(self.site, scratch=self.site.scratch or folder))
+            table = load(self.pieces[number])
+            if rows is not None:
+                table = table.set_column(table.column_names.index("row"), "row", [rows[start:stop]])
+            saved_pieces.append(keep(table, folder / str(number)))
+        site = replace(self.site, scratch=self.site.scratch or folder)
+        return replace(self, pieces=saved_pieces, site=site)
 
 
 def folds(hashes: np.ndarray, fold_hashes: np.ndarray) -> np.ndarray:
-    """Each tester's fold: the random group of testers that it belongs to in backtests, or -1 for none.
+    """Each tester's fold: the random group of testers that it belongs to in backtests, or NO_FOLD.
 
     Testers are ordered by a hash of their ids, and the first 100,000 are dealt out in turn, which keeps the folds even.
+    Of each hundred, the first ten go to the folds 0 to 9, and the other ninety to the folds 10 to 19.
     """
-    fold, taking_part = np.full(len(hashes), -1, np.int8), hashes <= fold_hashes[-1]
-    turn = np.searchsorted(fold_hashes, hashes[taking_part])
-    fold[taking_part] = turn % DRAWS + DRAWS * (turn % 100 >= DRAWS)
+    takes_part = hashes <= fold_hashes[-1]
+    turn = np.searchsorted(fold_hashes, hashes[takes_part])
+    draw = turn % DRAWS
+    is_in_hundredth = turn % _DEAL < DRAWS
+    fold = np.full(len(hashes), NO_FOLD, np.int8)
+    fold[takes_part] = np.where(is_in_hundredth, draw, DRAWS + draw)
     return fold
 
 
 def tester_starts(tester: np.ndarray) -> np.ndarray:
     """Where each run of equal numbers starts, and where the last one ends."""
-    return np.flatnonzero(np.diff(tester, prepend=-1, append=-1))
+    nobody = -1  # Unlike any tester's number, so that the two ends count as changes.
+    changes = np.diff(tester, prepend=nobody, append=nobody)
+    return np.flatnonzero(changes)
 
 
-def build_gallery(
-    reader: SampleReader, probe_side: SampleReader | None, seed: int, site: Site
-) -> tuple[Gallery, pa.Table]:
-    """The gallery, and the table of the probes, which in features are found among the same samples."""
-    rows = max(PIECE_ROWS, -(-reader.count // _MOST_PIECES)) if site.scratch else reader.count
-    if (count := -(-reader.count // rows)) == 1:
-        site = Site()
-    chunk = getattr(reader.subject, "chunks", (1,))[0]
-    step = -(-rows // chunk) * chunk
-    calls: list[tuple[Any, ...]]
-    calls = [(reader, start, start + step, site.file(f"read/{start}")) for start in range(0, reader.count, step)]
-    pieces, met, sampled = zip(*site.run(_read, calls, here=not reader.portable), strict=True)
-    probes, also_met = probe_side.read(0, probe_side.count) if probe_side else (None, set())
-    reader.check_met(also_met.union(*met))
-
-    if count > 1:
-        ordered = sorted(subject for own in sampled for subject in own)
-        bounds = ordered[:: -(-len(ordered) // count) or 1][1:]
-        calls = [(piece, bounds, site.file(f"by-id/{n}")) for n, piece in enumerate(pieces)]
-        pieces = tuple(gather(site.run(_by_id, calls)).values()) or pieces
-    calls = [(piece, n, rows, site.file(f"by-row/{n}")) for n, piece in enumerate(pieces)]
-    ranges = site.run(_group, calls)
-    if blank := sum(each.blank for each in ranges):
-        raise InputError(f"{blank:,} enrolled templates have an empty subject id. Give each one its subject.")
-    probes = pa.concat_tables([each.probes for each in ranges]).sort_by("row") if probes is None else probes
-
-    by_row, testers = gather(each.sent for each in ranges), sum((each.testers for each in ranges), Counter())
-    tester_bounds = np.cumsum([0, *(testers[number] for number in by_row)])
-    place_offsets = np.cumsum([0, *(each.testers.total() for each in ranges)])
-    gallery = Gallery(site, [], tester_bounds, np.zeros(1))
-    if not len(gallery):
-        return gallery, probes
-    probe_ids = gallery.shared(pc.unique(probes["id"])) if "id" in probes.column_names else None
-    # Twice as many hashes as are needed are expected below this.
-    most = math.ceil(min(1.0, (2 * FOLD_TESTERS + 100) / len(gallery)) * 2**64) - 1
-    calls = [
-        (piece, first, place_offsets, probe_ids, seed, most, site.file(f"gallery/{n}"))
-        for n, (piece, first) in enumerate(zip(by_row.values(), tester_bounds, strict=False))
-    ]
-    done, sizes, ends, hashes = zip(*site.run(_number, calls), strict=True)
-    largest = sum((each.largest for each in ranges), Counter()).most_common(LARGEST)
-    return replace(
-        gallery,
-        pieces=list(done),
-        template_bounds=np.cumsum([0, *sizes]),
-        in_order=None not in ends and all(before[1] < after[0] for before, after in pairwise(ends)),
-        fold_hashes=np.sort(np.concatenate(hashes))[:FOLD_TESTERS],
-        largest=tuple(subject for subject, _ in largest),
-    ), probes
+def _shared(values: np.ndarray | pa.Array, site: Site) -> Piece:
+    return keep(pa.table({"values": values}), site.file(f"shared/{uuid4().hex}"))
 
 
-def _read(reader: SampleReader, start: int, stop: int, file: Location | None) -> tuple[Piece, set[str], list[str]]:
-    """The samples sorted by subject, the labels met, and a few of the ids, evenly spaced."""
-    table, met = reader.read(start, stop)
-    table = table.sort_by("subject")
-    sampled = np.arange(0, len(table), max(1, (stop - start) // _SAMPLED))
-    return keep(table, file), met, table["subject"].take(sampled).to_pylist()
+def shared_values(piece: Piece) -> pa.Array:
+    """What ``Gallery.shared`` was given."""
+    return column(load(piece), "values")
 
 
-def _by_id(piece: Piece, bounds: list[str], folder: Location | None) -> dict[int, Piece]:
-    subject = column(table := load(piece), "subject")
-    starts = [bisect.bisect_left(subject, bound, key=pa.LargeStringScalar.as_py) for bound in bounds]
-    return scatter(table, np.searchsorted(starts, np.arange(len(table)), side="right"), folder)
+def _whole_testers(piece: Piece, wanted_by_column: dict[str, Piece]) -> pa.Table:
+    templates = load(piece)
+    tester = numbers(templates, "tester")
+    tester_in_piece = tester - tester[0]
+    is_wanted_tester = np.zeros(tester_in_piece[-1] + 1, bool)
+    for name, wanted in wanted_by_column.items():
+        has_wanted_value = np.asarray(pc.is_in(templates[name], shared_values(wanted)))
+        is_wanted_tester[tester_in_piece[has_wanted_value]] = True
+    return templates.filter(is_wanted_tester[tester_in_piece])
+
+
+class _Samples(NamedTuple):
+    """Some consecutive rows of the input."""
+
+    piece: Piece  # Sorted by subject.
+    labels_met: set[str]  # Of those that the rules name.
+    sampled_ids: list[str]  # A few of the subjects, evenly spaced.
 
 
 class _Range(NamedTuple):
     """What became of the subjects in one range of ids."""
 
-    sent: dict[int, Piece]  # Their templates.
+    sent: dict[int, Piece]  # Their templates, by the piece that they went to.
     testers: Counter[int]  # How many went to each piece.
     probes: pa.Table
     largest: Counter[str]
     blank: int  # Templates with an empty subject id.
 
 
-def _group(piece: Piece, number: int, rows: int, folder: Location | None) -> _Range:
+class _Numbering(NamedTuple):
+    """What every piece needs to know in order to number its testers."""
+
+    first_place_of_range: np.ndarray
+    probe_ids: Piece | None  # The distinct ones. A sample's number is its position among them.
+    seed: int
+    greatest_hash: int  # No tester with a greater one will be in a fold.
+
+
+class _Numbered(NamedTuple):
+    """A finished piece of the gallery."""
+
+    piece: Piece
+    templates: int
+    rows_rise: bool
+    first_row: int
+    last_row: int
+    low_hashes: np.ndarray  # Of the testers that may be in a fold.
+
+
+def build_gallery(
+    reader: SampleReader, probe_reader: SampleReader | None, seed: int, site: Site
+) -> tuple[Gallery, pa.Table]:
+    """The gallery, and the table of the probes, which in features are found among the same samples."""
+    piece_rows = max(PIECE_ROWS, math.ceil(reader.count / _MOST_PIECES)) if site.scratch else reader.count
+    piece_count = math.ceil(reader.count / piece_rows)
+    if piece_count == 1:
+        site = Site()
+
+    samples = _read_in_pieces(reader, piece_rows, site)
+    labels_met = {label for part in samples for label in part.labels_met}
+    probes = None
+    if probe_reader:
+        probes, probe_labels_met = probe_reader.read(0, probe_reader.count)
+        labels_met |= probe_labels_met
+    reader.check_met(labels_met)
+
+    pieces_by_id = _sort_by_id(samples, piece_count, site)
+    ranges = _sort_by_first_row(pieces_by_id, piece_rows, site)
+    if probes is None:
+        probes = pa.concat_tables([id_range.probes for id_range in ranges]).sort_by("row")
+    return _number_testers(ranges, probes, seed, site), probes
+
+
+def _read_in_pieces(reader: SampleReader, piece_rows: int, site: Site) -> list[_Samples]:
+    chunk_rows = getattr(reader.subject, "chunks", (1,))[0]
+    step = math.ceil(piece_rows / chunk_rows) * chunk_rows  # Whole chunks, so that no two tasks decode the same one.
+    calls = [(reader, start, start + step, site.file(f"read/{start}")) for start in range(0, reader.count, step)]
+    return site.run(_read_piece, calls, here=not reader.portable)
+
+
+def _read_piece(reader: SampleReader, start: int, stop: int, file: Location | None) -> _Samples:
+    table, labels_met = reader.read(start, stop)
+    table = table.sort_by("subject")
+    spacing = max(1, (stop - start) // _SAMPLED_IDS)
+    sampled_ids = table["subject"].take(np.arange(0, len(table), spacing)).to_pylist()
+    return _Samples(piece=keep(table, file), labels_met=labels_met, sampled_ids=sampled_ids)
+
+
+def _sort_by_id(samples: list[_Samples], piece_count: int, site: Site) -> list[Piece]:
+    """About this many pieces of like size, each with all the samples in one range of subject ids."""
+    pieces = [part.piece for part in samples]
+    if piece_count == 1:
+        return pieces
+    sampled_ids = sorted(subject for part in samples for subject in part.sampled_ids)
+    ids_per_range = max(1, math.ceil(len(sampled_ids) / piece_count))
+    ids_between_ranges = sampled_ids[ids_per_range::ids_per_range]
+    calls = [(piece, ids_between_ranges, site.file(f"by-id/{number}")) for number, piece in enumerate(pieces)]
+    piece_of_range = gather(site.run(_send_to_ranges, calls))
+    if not piece_of_range:  # Every sample was left out.
+        return pieces
+    return list(piece_of_range.values())
+
+
+def _send_to_ranges(piece: Piece, ids_between_ranges: list[str], folder: Location | None) -> dict[int, Piece]:
+    table = load(piece)
+    sorted_subjects = column(table, "subject")
+    range_starts = [
+        bisect.bisect_left(sorted_subjects, first_id, key=pa.LargeStringScalar.as_py) for first_id in ids_between_ranges
+    ]
+    range_of_row = np.searchsorted(range_starts, np.arange(len(table)), side="right")
+    return scatter(table, range_of_row, folder)
+
+
+def _sort_by_first_row(pieces_by_id: list[Piece], piece_rows: int, site: Site) -> list[_Range]:
+    calls = [(piece, number, piece_rows, site.file(f"by-row/{number}")) for number, piece in enumerate(pieces_by_id)]
+    ranges = site.run(_send_by_first_row, calls)
+    blank = sum(id_range.blank for id_range in ranges)
+    if blank:
+        raise InputError(f"{blank:,} enrolled templates have an empty subject id. Give each one its subject.")
+    return ranges
+
+
+def _send_by_first_row(piece: Piece, range_number: int, piece_rows: int, folder: Location | None) -> _Range:
     """Tell the probes from the templates, and send each subject's templates to the piece of its first row."""
-    table = load(piece)
-    table = table.sort_by("subject") if len(piece) > 1 else table  # The sort is stable, so the rows stay in order.
-    role, leads = numbers(table, "role"), _leads(column(table, "subject"))
-    is_template = (role == TEMPLATE) | ((role == UNSAID) & leads)
-    probes, table = table.filter(~is_template), table.filter(is_template)
-    subject = column(table, "subject")
-    starts = np.flatnonzero(leads := _leads(subject))
-    place, first = np.cumsum(leads, dtype=np.int32) - 1, numbers(table, "row")[starts]
-    added = {"first": first[place], "place": place, "range": np.full(len(table), number, np.int16)}
-    sent = scatter(
-        pa.table(dict(zip(table.column_names, table.columns, strict=True)) | added), first[place] // rows, folder
+    probes, templates = _probes_and_templates(piece)
+    subject = column(templates, "subject")
+    starts_subject = _differs_from_previous(subject)
+    subject_starts = np.flatnonzero(starts_subject)
+    first_row_of_subject = numbers(templates, "row")[subject_starts]
+    place_in_range = np.cumsum(starts_subject, dtype=np.int32) - 1
+    first_row = first_row_of_subject[place_in_range]
+
+    templates = templates.append_column("first", [first_row])
+    templates = templates.append_column("place", [place_in_range])
+    templates = templates.append_column("range", [np.full(len(templates), range_number, np.int16)])
+    testers_per_piece = np.bincount(first_row_of_subject // piece_rows).tolist()
+    return _Range(
+        sent=scatter(templates, first_row // piece_rows, folder),
+        testers=Counter(dict(enumerate(testers_per_piece))),
+        probes=probes,
+        largest=_largest_subjects(subject, subject_starts),
+        blank=pc.sum(pc.equal(subject, "")).as_py() or 0,
     )
-    sizes = np.diff(starts, append=len(table))
-    top = np.argsort(-sizes, kind="stable")[:LARGEST]
-    largest = Counter(dict(zip(subject.take(starts[top]).to_pylist(), sizes[top].tolist(), strict=True)))
-    testers = Counter(dict(enumerate(np.bincount(first // rows).tolist())))
-    return _Range(sent, testers, probes, largest, pc.sum(pc.equal(subject, "")).as_py() or 0)
 
 
-def _leads(subject: pa.Array) -> np.ndarray:
-    """Which entries differ from the one before."""
-    return np.append(True, np.asarray(pc.not_equal(subject[1:], subject[:-1]), bool))[: len(subject)]
+def _probes_and_templates(piece: Piece) -> tuple[pa.Table, pa.Table]:
+    """Both are sorted by subject, and then by row."""
+    samples = load(piece)
+    if len(piece) > 1:  # Each of its tables is sorted already.
+        samples = samples.sort_by("subject")  # The sort is stable, so the rows stay in order.
+    role = numbers(samples, "role")
+    is_first_of_subject = _differs_from_previous(column(samples, "subject"))
+    is_template = (role == TEMPLATE) | ((role == UNSAID) & is_first_of_subject)
+    return samples.filter(~is_template), samples.filter(is_template)
 
 
-def _number(
-    piece: Piece, first: int, places: np.ndarray, probe_ids: Piece | None, seed: int, most: int, file: Location | None
-) -> tuple[Piece, int, tuple[int, int] | None, np.ndarray]:
-    """Finish a piece. Returns it, its length, its first and last rows if they rise, and its hashes up to ``most``."""
-    table = load(piece)
-    table = table.take(np.argsort(numbers(table, "first"), kind="stable"))
-    rows, leads = numbers(table, "row"), np.diff(numbers(table, "first"), prepend=-1) > 0
-    hashes, sample = ids.hashes(column(table, "subject"), seed), np.full(len(table), -2, np.int32)
-    if probe_ids and "id" in table.column_names:
-        sample = pc.index_in(table["id"], column(load(probe_ids), "values")).fill_null(-2)
-    columns = {name: table[name] for name in ("row", "subject", "id") if name in table.column_names}
-    place = (numbers(table, "place") + places[numbers(table, "range")]).astype(np.int32)
-    columns |= {"tester": first + np.cumsum(leads) - 1, "place": place, "hash": hashes, "sample": sample}
-    ends = (rows[0], rows[-1]) if (np.diff(rows) > 0).all() else None
-    return keep(pa.table(columns), file), len(table), ends, hashes[leads & (hashes <= np.uint64(most))]
+def _differs_from_previous(subject: pa.Array) -> np.ndarray:
+    differs = np.ones(len(subject), bool)  # The first entry has none before it.
+    differs[1:] = np.asarray(pc.not_equal(subject[1:], subject[:-1]), bool)
+    return differs
 
 
-def _whole_testers(piece: Piece, wanted: dict[str, Piece]) -> pa.Table:
-    table = load(piece)
-    tester = numbers(table, "tester")
-    chosen = np.zeros(tester[-1] - tester[0] + 1, bool)
-    for name, values in wanted.items():
-        chosen[tester[np.asarray(pc.is_in(table[name], column(load(values), "values")))] - tester[0]] = True
-    return table.filter(chosen[tester - tester[0]])
+def _largest_subjects(subject: pa.Array, subject_starts: np.ndarray) -> Counter[str]:
+    """The few subjects with the most templates, and how many each has."""
+    template_counts = np.diff(subject_starts, append=len(subject))
+    largest = np.argsort(-template_counts, kind="stable")[:LARGEST]
+    names = subject.take(subject_starts[largest]).to_pylist()
+    return Counter(dict(zip(names, template_counts[largest].tolist(), strict=True)))
+
+
+def _number_testers(ranges: list[_Range], probes: pa.Table, seed: int, site: Site) -> Gallery:
+    pieces_by_row = gather(id_range.sent for id_range in ranges)
+    testers_in_piece = _added(id_range.testers for id_range in ranges)
+    tester_bounds = np.cumsum([0, *(testers_in_piece[number] for number in pieces_by_row)])
+    testers = int(tester_bounds[-1])
+    if not testers:
+        return Gallery(site=site, pieces=[], tester_bounds=tester_bounds, template_bounds=np.zeros(1))
+
+    numbering = _Numbering(
+        first_place_of_range=np.cumsum([0, *(id_range.testers.total() for id_range in ranges)]),
+        probe_ids=_shared(pc.unique(probes["id"]), site) if "id" in probes.column_names else None,
+        seed=seed,
+        greatest_hash=_greatest_fold_hash(testers),
+    )
+    calls = [
+        (piece, tester_bounds[number], numbering, site.file(f"gallery/{number}"))
+        for number, piece in enumerate(pieces_by_row.values())
+    ]
+    numbered = site.run(_number_piece, calls)
+
+    low_hashes = np.sort(np.concatenate([part.low_hashes for part in numbered]))
+    largest = _added(id_range.largest for id_range in ranges).most_common(LARGEST)
+    return Gallery(
+        site=site,
+        pieces=[part.piece for part in numbered],
+        tester_bounds=tester_bounds,
+        template_bounds=np.cumsum([0, *(part.templates for part in numbered)]),
+        in_order=_rows_rise_throughout(numbered),
+        fold_hashes=low_hashes[:FOLD_TESTERS],
+        largest=tuple(subject for subject, _ in largest),
+    )
+
+
+def _added(counters: Iterable[Counter[T]]) -> Counter[T]:
+    return sum(counters, Counter())
+
+
+def _greatest_fold_hash(testers: int) -> int:
+    """Hashes are uniform, so twice as many as the folds need are expected up to this. Only those go to the client."""
+    share_wanted = min(1.0, (2 * FOLD_TESTERS + _SPARE_HASHES) / testers)
+    return math.ceil(share_wanted * _POSSIBLE_HASHES) - 1
+
+
+def _rows_rise_throughout(numbered: list[_Numbered]) -> bool:
+    within_pieces = all(part.rows_rise for part in numbered)
+    between_pieces = all(before.last_row < after.first_row for before, after in pairwise(numbered))
+    return within_pieces and between_pieces
+
+
+def _number_piece(piece: Piece, first_tester: int, numbering: _Numbering, file: Location | None) -> _Numbered:
+    """Put the subjects in the order of their first rows, and add the columns of a ``Gallery``."""
+    templates = load(piece)
+    templates = templates.take(np.argsort(numbers(templates, "first"), kind="stable"))
+    starts_tester = np.diff(numbers(templates, "first"), prepend=-1) > 0
+    place = numbering.first_place_of_range[numbers(templates, "range")] + numbers(templates, "place")
+    hashes = ids.hashes(column(templates, "subject"), numbering.seed)
+
+    columns = {name: templates[name] for name in ("row", "subject", "id") if name in templates.column_names}
+    columns["tester"] = first_tester + np.cumsum(starts_tester) - 1
+    columns["place"] = place.astype(np.int32)
+    columns["hash"] = hashes
+    columns["sample"] = _sample_numbers(templates, numbering.probe_ids)
+
+    rows = numbers(templates, "row")
+    may_be_in_fold = hashes <= np.uint64(numbering.greatest_hash)
+    return _Numbered(
+        piece=keep(pa.table(columns), file),
+        templates=len(templates),
+        rows_rise=bool((np.diff(rows) > 0).all()),
+        first_row=rows[0],
+        last_row=rows[-1],
+        low_hashes=hashes[starts_tester & may_be_in_fold],
+    )
+
+
+def _sample_numbers(templates: pa.Table, probe_ids: Piece | None) -> np.ndarray | pa.ChunkedArray:
+    if not probe_ids or "id" not in templates.column_names:
+        return np.full(len(templates), NOT_A_PROBE, np.int32)
+    position_among_probes = pc.index_in(templates["id"], shared_values(probe_ids))
+    return position_among_probes.fill_null(NOT_A_PROBE)

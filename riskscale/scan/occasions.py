@@ -1,6 +1,7 @@
 """``--ignore-same``: a probe does not meet its own subject's templates from the same *occasion*, such as one day."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -8,26 +9,12 @@ from riskscale.errors import InputError, Notice
 from riskscale.inputs import ids
 from riskscale.inputs.labelling import Labelling
 from riskscale.inputs.schema import Input
-from riskscale.scan.selection import (
-    SIDES,
-    attribute_values,
-    count_equal,
-    file_of,
-    need_pairs,
-    stored_variables,
-)
+from riskscale.scan.samples import SampleKeys
+from riskscale.scan.selection import attribute_values, count_equal, file_of, need_pairs, stored_variables
 
 _FLAG = "--ignore-same"
-_TEXT_MAY_HOLD = (Labelling(np.dtype(np.int64)), Labelling(np.dtype("M8[us]")))
-
-
-@dataclass(frozen=True)
-class Side:
-    """The probes or the templates. Equal numbers on the two sides mean one subject, or one sample."""
-
-    rows: np.ndarray
-    subject: np.ndarray
-    sample: np.ndarray
+_MISSING = ""  # The label of a sample that has no value.
+_TEXT_MAY_HOLD = (Labelling(np.dtype(np.int64)), Labelling(np.dtype("M8[us]")))  # Numbers, or else dates.
 
 
 @dataclass(frozen=True)
@@ -40,79 +27,108 @@ class Occasions:
     notices: tuple[Notice, ...]
 
 
-def find_occasions(data: Input, probes: Side, templates: Side, asked: str) -> Occasions:
-    """A sample without a value gets a number of its own."""
+def find_occasions(data: Input, probes: SampleKeys, templates: SampleKeys, asked: str) -> Occasions:
     need_pairs(data, _FLAG)
     is_mated = np.isin(probes.subject, templates.subject)
     is_mate = np.isin(templates.subject, probes.subject)
-    probe_labels, template_labels = _labels(data, probes.rows, templates.rows[is_mate], asked)
+    probe_labels, mate_labels = _read_labels(data, probes.rows, templates.rows[is_mate], asked)
+    probe_occasion, template_occasion = _number_labels(probe_labels, mate_labels, is_mate, asked)
 
-    labels = np.full(len(probes.rows) + len(templates.rows), "", np.dtypes.StringDType())
-    labels[np.append(np.ones(len(probes.rows), bool), is_mate)] = np.concatenate([probe_labels, template_labels])
-    numbers = np.where(labels == "", len(labels) + np.arange(len(labels)), ids.number(ids.as_text(labels, asked))[0])
-    of_probes, of_templates = np.split(numbers, [len(probes.rows)])
-
+    # For each probe, count the templates of its subject, and those of them that it may not meet.
     mates = count_equal([probes.subject], [templates.subject])
-    itself = count_equal([probes.subject, probes.sample], [templates.subject, templates.sample])
-    same_occasion = count_equal([probes.subject, of_probes], [templates.subject, of_templates])
-    both = count_equal([probes.subject, probes.sample, of_probes], [templates.subject, templates.sample, of_templates])
-    ruled_out = same_occasion - both
+    same_sample = probes.count_itself_among(templates)
+    same_occasion = count_equal([probes.subject, probe_occasion], [templates.subject, template_occasion])
+    same_in_both = count_equal(
+        [probes.subject, probes.sample, probe_occasion], [templates.subject, templates.sample, template_occasion]
+    )
+    ruled_out = same_occasion - same_in_both
 
-    notices = _about_missing(probe_labels[is_mated], template_labels, asked)
+    notices = _about_missing(probe_labels[is_mated], mate_labels, asked)
     if not ruled_out.any():
         message = (
             f"{_FLAG} rules out no pair: no probe has the same {asked} as a template of its subject. The probes "
-            f"have {_example(probe_labels)}, and the templates {_example(template_labels)}. If some are the same, "
+            f"have {_example(probe_labels)}, and the templates {_example(mate_labels)}. If some are the same, "
             "write them in the same way."
         )
         notices.append(Notice("nothing-ignored", message))
-    return Occasions(of_probes, of_templates, is_mated & (itself + ruled_out == mates), tuple(notices))
+    return Occasions(
+        of_probes=probe_occasion,
+        of_templates=template_occasion,
+        left_without_mate=is_mated & (same_sample + ruled_out == mates),
+        notices=tuple(notices),
+    )
 
 
-def _labels(data: Input, probe_rows: np.ndarray, template_rows: np.ndarray, asked: str) -> list[np.ndarray]:
+def _number_labels(
+    probe_labels: np.ndarray, mate_labels: np.ndarray, is_mate: np.ndarray, asked: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """A number for each probe and each template. One without a label, or that is nobody's mate, has one to itself."""
+    probes = len(probe_labels)
+    labels = np.full(probes + len(is_mate), _MISSING, np.dtypes.StringDType())
+    was_read = np.append(np.ones(probes, bool), is_mate)
+    labels[was_read] = np.concatenate([probe_labels, mate_labels])
+
+    number_of_label, _ = ids.number(ids.as_text(labels, asked))
+    unshared_number = len(labels) + np.arange(len(labels))
+    numbers = np.where(labels == _MISSING, unshared_number, number_of_label)
+    return numbers[:probes], numbers[probes:]
+
+
+def _read_labels(
+    data: Input, probe_rows: np.ndarray, template_rows: np.ndarray, asked: str
+) -> tuple[np.ndarray, np.ndarray]:
     """The labels of the probes, and those of the templates."""
-    of_probes, of_templates = (attribute_values(data, asked, side, _FLAG) for side in SIDES)
-    stored = stored_variables(data, asked)
-    labelling = Labelling.of([variable.dtype for variable in stored])
-    labels = [labelling(of_probes.read(probe_rows)), labelling(of_templates.read(template_rows))]
-    if stored[0] is stored[1]:
-        return labels
+    probe_values = attribute_values(data, asked, "probe", _FLAG)
+    template_values = attribute_values(data, asked, "gallery", _FLAG)
+    probe_variable, template_variable = stored_variables(data, asked)
+    labelling = Labelling.of([probe_variable.dtype, template_variable.dtype])
+    probe_labels = labelling(probe_values.read(probe_rows))
+    template_labels = labelling(template_values.read(template_rows))
+    if probe_variable is template_variable:
+        return probe_labels, template_labels
 
-    distinct = [set(side.tolist()) - {""} for side in labels]
-    if stored[0].dtype != stored[1].dtype and not _can_be_compared(labelling, distinct):
+    of_probes = set(probe_labels.tolist()) - {_MISSING}
+    of_templates = set(template_labels.tolist()) - {_MISSING}
+    types_differ = probe_variable.dtype != template_variable.dtype
+    if types_differ and not (_type_suits(labelling, of_probes) and _type_suits(labelling, of_templates)):
         raise InputError(
-            f"{_FLAG} cannot compare the probes' {asked} in {file_of(data, 'probe').name} ({stored[0].dtype}, "
-            f"{_example(labels[0])}) with the templates' in {file_of(data, 'gallery').name} ({stored[1].dtype}, "
-            f"{_example(labels[1])}). Save both in one type that holds them exactly."
+            f"{_FLAG} cannot compare the probes' {asked} in {file_of(data, 'probe').name} ({probe_variable.dtype}, "
+            f"{_example(probe_labels)}) with the templates' in {file_of(data, 'gallery').name} "
+            f"({template_variable.dtype}, {_example(template_labels)}). Save both in one type that holds them exactly."
         )
-    if labelling.common.kind == "T" and not distinct[0] & distinct[1]:  # One table may write "1.0", and another "1".
-        for other in _TEXT_MAY_HOLD:
-            if all(other.read(label) is not None for side in distinct for label in side):
-                return [other(side) for side in labels]
-    return labels
+    is_text = labelling.common.kind == "T"
+    if is_text and of_probes.isdisjoint(of_templates):  # One table may write "1.0", and another "1".
+        for by_meaning in _TEXT_MAY_HOLD:
+            if all(by_meaning.read(label) is not None for label in chain(of_probes, of_templates)):
+                return by_meaning(probe_labels), by_meaning(template_labels)
+    return probe_labels, template_labels
 
 
-def _can_be_compared(labelling: Labelling, distinct: list[set[str]]) -> bool:
-    """Not if one side has no value that fits the other's type, or if a narrow float runs whole numbers together."""
-    fitting = [[label for label in side if labelling.read(label) is not None] for side in distinct]
-    if any(side and not fit for side, fit in zip(distinct, fitting, strict=True)):
+def _type_suits(labelling: Labelling, labels: set[str]) -> bool:
+    """Not if none of one side's labels fits the common type, or if a narrow float runs whole numbers together."""
+    fitting = [label for label in labels if labelling.read(label) is not None]
+    if labels and not fitting:
         return False
-    if labelling.common.kind != "f" or labelling.common.itemsize >= 8:
+    is_narrow_float = labelling.common.kind == "f" and labelling.common.itemsize < 8
+    if not is_narrow_float:
         return True
-    last_exact = 2.0 ** (np.finfo(labelling.common).nmant + 1)
-    return all(abs(float(label)) <= last_exact for side in fitting for label in side)
+    last_exact_integer = 2.0 ** (np.finfo(labelling.common).nmant + 1)
+    return all(abs(float(label)) <= last_exact_integer for label in fitting)
 
 
 def _example(labels: np.ndarray) -> str:
-    present = labels[labels != ""]
+    present = labels[labels != _MISSING]
     return f"values such as {present[0]!r}" if len(present) else "no values"
 
 
-def _about_missing(of_probes: np.ndarray, of_templates: np.ndarray, asked: str) -> list[Notice]:
-    probes = int((of_probes == "").sum())
-    templates = int((of_templates == "").sum())
+def _about_missing(probe_labels: np.ndarray, template_labels: np.ndarray, asked: str) -> list[Notice]:
+    probes_without = int((probe_labels == _MISSING).sum())
+    templates_without = int((template_labels == _MISSING).sum())
+    if not probes_without and not templates_without:
+        return []
     message = (
-        f"{probes:,} of {len(of_probes):,} mated probes and {templates:,} of their subjects' {len(of_templates):,} "
-        f"templates have no {asked}, so {_FLAG} rules out none of their pairs. That may flatter the rates."
+        f"{probes_without:,} of {len(probe_labels):,} mated probes and {templates_without:,} of their subjects' "
+        f"{len(template_labels):,} templates have no {asked}, so {_FLAG} rules out none of their pairs. "
+        "That may flatter the rates."
     )
-    return [Notice("missing-attribute", message)] if probes or templates else []
+    return [Notice("missing-attribute", message)]

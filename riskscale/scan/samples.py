@@ -5,7 +5,7 @@ A table has the columns ``row``, ``subject``, ``role`` and, if the samples have 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,34 @@ from riskscale.errors import InputError
 from riskscale.inputs import ids
 from riskscale.inputs.schema import Input, as_flags, by_rows, is_portable
 from riskscale.options.audit import Selection
+from riskscale.scan.selection import RowReader, count_equal
 
-PROBE, TEMPLATE, UNSAID = range(3)  # Roles. Where the input does not say, a subject's first sample is enrolled.
+# The roles of samples.
+PROBE = 0
+TEMPLATE = 1
+UNSAID = 2  # Where the input does not say, a subject's first sample is enrolled, and the others are probes.
+_ROLE_OF_SIDE = {"probe": PROBE, "gallery": TEMPLATE, "sample": UNSAID}
+
+# A probe and a template with equal sample numbers are one sample, and never meet. So the two that stand for no
+# sample must differ from each other, as well as from every real number.
+NOT_A_TEMPLATE = -1  # The sample number of a probe that is known to be no template.
+NOT_A_PROBE = -2  # The sample number of a template that is no probe.
+
+
+@dataclass(frozen=True)
+class SampleKeys:
+    """Of the probes, or of the templates. Equal numbers on the two sides mean one subject, or one sample."""
+
+    rows: np.ndarray
+    subject: np.ndarray
+    sample: np.ndarray
+
+    def take(self, chosen: np.ndarray) -> Self:
+        return type(self)(self.rows[chosen], self.subject[chosen], self.sample[chosen])
+
+    def count_itself_among(self, others: Self) -> np.ndarray:
+        """For each of these, how many of the others are the same sample of the same subject."""
+        return count_equal([self.subject, self.sample], [others.subject, others.sample])
 
 
 @dataclass(frozen=True)
@@ -25,49 +51,76 @@ class SampleReader:
 
     side: str  # "sample", "probe" or "gallery".
     count: int
-    subject: Any
-    id: Any
-    enrolled: Any
+    subject: RowReader | None
+    id: RowReader | None
+    enrolled: RowReader | None
     leave_out: tuple[str, ...]
     as_distractors: tuple[str, ...]
 
     @classmethod
     def of(cls, data: Input, side: str, rules: Selection) -> Self:
-        names = _subject_name(side), f"{side}_id", "enrolled" if side == "sample" else ""
-        subject, own, enrolled = (by_rows(data.variables[name]) if name in data.variables else None for name in names)
-        return cls(side, data.sizes[side], subject, own, enrolled, tuple(rules.leave_out), tuple(rules.as_distractors))
+        return cls(
+            side=side,
+            count=data.sizes[side],
+            subject=_optional_variable(data, _subject_name(side)),
+            id=_optional_variable(data, f"{side}_id"),
+            enrolled=_optional_variable(data, "enrolled") if side == "sample" else None,
+            leave_out=tuple(rules.leave_out),
+            as_distractors=tuple(rules.as_distractors),
+        )
 
     @property
     def portable(self) -> bool:
-        return all(map(is_portable, filter(None, (self.subject, self.id, self.enrolled))))
+        return all(is_portable(variable) for variable in (self.subject, self.id, self.enrolled) if variable)
 
     def read(self, start: int, stop: int) -> tuple[pa.Table, set[str]]:
         """The samples that take part, and the labels of the rules that were met among these rows."""
         rows = np.arange(start, min(stop, self.count))
-        subject = ids.as_text(self.subject.read(rows) if self.subject else rows, _subject_name(self.side))
-        role = np.full(len(rows), {"probe": PROBE, "gallery": TEMPLATE}.get(self.side, UNSAID), np.int8)
-        if self.enrolled:
-            role[:] = np.where(as_flags(self.enrolled.read(rows), "enrolled"), TEMPLATE, PROBE)
-        dropped, strangers = (_among(subject, labels) for labels in (self.leave_out, self.as_distractors))
-        met = set(pc.unique(subject.filter(dropped | strangers)).to_pylist())
-        if self.side == "probe":  # A row of scores cannot be enrolled.
-            dropped = dropped | strangers
-        elif strangers.any():
-            named = pc.binary_join_element_wise(subject, ids.as_text(rows, "row"), pa.scalar(" #", pa.large_string()))
-            subject, role[strangers] = pc.if_else(strangers, named, subject), TEMPLATE
-        own = {"id": ids.as_text(self.id.read(rows), f"{self.side}_id")} if self.id else {}
-        return pa.table({"row": rows, "subject": subject, "role": role, **own}).filter(~dropped), met
+        subject = self._subjects(rows)
+        role = self._roles(rows)
+        is_left_out = _is_among(subject, self.leave_out)
+        is_distractor = _is_among(subject, self.as_distractors)
+        labels_met = set(pc.unique(subject.filter(is_left_out | is_distractor)).to_pylist())
 
-    def check_met(self, met: set[str]) -> None:
+        if self.side == "probe":  # A row of scores cannot be enrolled.
+            is_left_out = is_left_out | is_distractor
+        elif is_distractor.any():  # Each is enrolled as a subject of its own, such as "junk #17".
+            separator = pa.scalar(" #", pa.large_string())
+            label_and_row = pc.binary_join_element_wise(subject, ids.as_text(rows, "row"), separator)
+            subject = pc.if_else(is_distractor, label_and_row, subject)
+            role[is_distractor] = TEMPLATE
+
+        columns = {"row": rows, "subject": subject, "role": role}
+        if self.id:
+            columns["id"] = ids.as_text(self.id.read(rows), f"{self.side}_id")
+        return pa.table(columns).filter(~is_left_out), labels_met
+
+    def check_met(self, labels_met: set[str]) -> None:
         for label in (*self.leave_out, *self.as_distractors):
-            if label not in met:
-                example = ids.as_text(self.subject.read(np.arange(1)), "subject")[0].as_py()
+            if label not in labels_met:
+                [example] = self._subjects(rows=np.array([0])).to_pylist()
                 raise InputError(f"No sample has the label {label!r}, and a label is like {example!r}. Check it.")
+
+    def _subjects(self, rows: np.ndarray) -> pa.Array:
+        """Without labels, each row is a subject of its own."""
+        labels = self.subject.read(rows) if self.subject else rows
+        return ids.as_text(labels, _subject_name(self.side))
+
+    def _roles(self, rows: np.ndarray) -> np.ndarray:
+        role = np.full(len(rows), _ROLE_OF_SIDE[self.side], np.int8)
+        if self.enrolled:
+            is_enrolled = as_flags(self.enrolled.read(rows), "enrolled")
+            role[:] = np.where(is_enrolled, TEMPLATE, PROBE)
+        return role
+
+
+def _optional_variable(data: Input, name: str) -> RowReader | None:
+    return by_rows(data.variables[name]) if name in data.variables else None
 
 
 def _subject_name(side: str) -> str:
     return "subject" if side == "sample" else f"{side}_subject"
 
 
-def _among(subject: pa.Array, labels: Sequence[str]) -> np.ndarray:
+def _is_among(subject: pa.Array, labels: Sequence[str]) -> np.ndarray:
     return np.asarray(pc.is_in(subject, pa.array(labels, pa.large_string())))

@@ -1,53 +1,51 @@
 """Find the attributes that the user names, and check the rules on which samples take part."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Protocol
 
 import numpy as np
-import pyarrow as pa
 
 from riskscale.errors import InputError
 from riskscale.inputs.joined import JoinedInput
 from riskscale.inputs.labelling import Labelling
 from riskscale.inputs.schema import Input, by_rows
 from riskscale.options.audit import Selection
-from riskscale.runtime.pieces import column, numbers
 from riskscale.storage.variables import VARIABLES, Variable
 
 SIDES = ("probe", "gallery")
 
 
-@dataclass(frozen=True)
-class Samples:
-    """The probes, or the templates, by their rows in the input."""
+class RowReader(Protocol):
+    """A variable of which some rows can be read."""
 
-    rows: np.ndarray
-    subject: pa.Array
-    id: pa.Array | None
-
-    @classmethod
-    def of(cls, table: pa.Table) -> Self:
-        own = column(table, "id") if "id" in table.column_names else None
-        return cls(numbers(table, "row"), column(table, "subject"), own)
+    def read(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
 def attributes(data: Input, side: str) -> dict[str, Variable]:
     """The variables that describe the ``side`` "probe" or "gallery", other than the ids."""
-    data = file_of(data, side)
-    rows = (data.sizes["sample" if data.kind == "features" else side],)
+    file = file_of(data, side)
+    is_features = file.kind == "features"
+    rows = file.sizes["sample" if is_features else side]
     return {
         name: variable
-        for name, variable in data.variables.items()
-        if name not in VARIABLES and variable.shape == rows
-        if data.kind == "features" or ("gallery" in variable.dims or name.startswith("gallery_")) == (side == "gallery")
+        for name, variable in file.variables.items()
+        if name not in VARIABLES and variable.shape == (rows,)
+        if is_features or _side_described(name, variable) == side
     }
+
+
+def _side_described(name: str, variable: Variable) -> str:
+    """In scores, where the length of a variable does not say, since the matrix may be square."""
+    is_of_gallery = "gallery" in variable.dims or name.startswith("gallery_")
+    return "gallery" if is_of_gallery else "probe"
 
 
 def file_of(data: Input, side: str) -> Input:
     """The input that holds the probes, or the gallery without its distractors."""
     if not isinstance(data, JoinedInput):
         return data
-    return data.probes if data.probes and side == "probe" else data.gallery
+    if side == "probe" and data.probes:
+        return data.probes
+    return data.gallery
 
 
 def find_attribute(data: Input, asked: str, side: str) -> str | None:
@@ -56,11 +54,12 @@ def find_attribute(data: Input, asked: str, side: str) -> str | None:
     In scores, the gallery's ``camera`` is the variable ``gallery_camera``. The probes' may have the prefix or not.
     """
     known = attributes(data, side)
-    bare = asked.removeprefix("probe_")
-    spellings = asked, f"{side}_{bare}"
-    found = [name for name in spellings if name in known][:1]
-    found = found or [name for name in known if name.lower() in map(str.lower, spellings)]
-    return found[0] if len(found) == 1 else None
+    with_prefix = f"{side}_{asked.removeprefix('probe_')}"
+    for spelling in (asked, with_prefix):
+        if spelling in known:
+            return spelling
+    in_any_case = [name for name in known if name.lower() in (asked.lower(), with_prefix.lower())]
+    return in_any_case[0] if len(in_any_case) == 1 else None
 
 
 def attribute(data: Input, asked: str, side: str, flag: str) -> str:
@@ -78,7 +77,8 @@ def lacking(data: Input, asked: str, side: str) -> str:
         whose += f" (gallery_{asked.removeprefix('probe_')})"
     if isinstance(data, JoinedInput) and data.probes:
         whose += f" in {file_of(data, side).name}"
-    return f"{asked!r} is not an attribute of the {whose}. They have: {', '.join(attributes(data, side)) or 'none'}."
+    known = ", ".join(attributes(data, side)) or "none"
+    return f"{asked!r} is not an attribute of the {whose}. They have: {known}."
 
 
 def stored_variables(data: Input, asked: str) -> list[Variable]:
@@ -87,17 +87,19 @@ def stored_variables(data: Input, asked: str) -> list[Variable]:
     return [file_of(data, side).variables[name] for side, name in names.items() if name]
 
 
-def attribute_values(data: Input, asked: str, side: str, flag: str) -> Any:
-    """Something with ``read(rows)``. Joined files give labels, since each may have a type of its own."""
+def attribute_values(data: Input, asked: str, side: str, flag: str) -> RowReader:
+    """Joined files give labels, since each may have a type of its own."""
     name = attribute(data, asked, side, flag)
     if not isinstance(data, JoinedInput):
         return by_rows(data.variables[name])
     labelling = Labelling.of([variable.dtype for variable in stored_variables(data, asked)])
-    return data.joined_labels([find_attribute(part, asked, side) for part in data.parts], labelling)
+    name_in_each_file = [find_attribute(part, asked, side) for part in data.parts]
+    return data.joined_labels(name_in_each_file, labelling)
 
 
 def check_labels(data: Input, rules: Selection) -> None:
-    if labels := (*rules.leave_out, *rules.as_distractors):
+    labels = (*rules.leave_out, *rules.as_distractors)
+    if labels:
         need_pairs(data, "--leave-out" if rules.leave_out else "--as-distractors")
     for label in labels:
         if labels.count(label) > 1:
@@ -111,9 +113,11 @@ def need_pairs(data: Input, flag: str) -> None:
 
 def count_equal(keys: list[np.ndarray], among: list[np.ndarray]) -> np.ndarray:
     """For each row of the columns ``keys``, how many rows of the columns ``among`` are equal to it."""
+    # Put equal rows of both tables in one group, by splitting the groups on one column after another.
     group = np.zeros(len(keys[0]) + len(among[0]), np.int64)
-    for own, others in zip(keys, among, strict=True):
-        distinct, number = np.unique(np.concatenate([own, others]), return_inverse=True)
-        group = np.unique(group * len(distinct) + number, return_inverse=True)[1]
-    of_keys, of_among = np.split(group, [len(keys[0])])
-    return np.bincount(of_among, minlength=len(group))[of_keys]
+    for key_column, among_column in zip(keys, among, strict=True):
+        distinct, value_number = np.unique(np.concatenate([key_column, among_column]), return_inverse=True)
+        _, group = np.unique(group * len(distinct) + value_number, return_inverse=True)
+    key_groups, among_groups = np.split(group, [len(keys[0])])
+    among_in_group = np.bincount(among_groups, minlength=len(group))
+    return among_in_group[key_groups]

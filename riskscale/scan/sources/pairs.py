@@ -15,15 +15,20 @@ def mated_pairs(probes: Probes, mates: Testers, first: int = 0) -> Iterator[tupl
     ``first`` is the number of the first of ``mates``. The pairs are in the order of the templates, so that a batch lies
     in few chunks of a matrix.
     """
-    by_mate = np.argsort(probes.mate, kind="stable")
-    probe_starts = np.searchsorted(probes.mate[by_mate], first + np.arange(len(mates) + 1))
-    tester_of_template = np.repeat(np.arange(len(mates)), np.diff(mates.starts))
-    pair_starts = np.append(0, np.cumsum(np.diff(probe_starts)[tester_of_template]))
-    for start in range(0, pair_starts[-1], BATCH_PAIRS):
-        pair = np.arange(start, min(start + BATCH_PAIRS, pair_starts[-1]))
+    probes_by_mate = np.argsort(probes.mate, kind="stable")
+    probe_starts = np.searchsorted(probes.mate[probes_by_mate], first + np.arange(len(mates) + 1))
+    probes_of_tester = np.diff(probe_starts)
+    tester_of_template = mates.tester_of_template()
+
+    # Number the pairs without listing them: each template in turn, with every probe of its subject.
+    pair_starts = np.append(0, np.cumsum(probes_of_tester[tester_of_template]))
+    pair_count = pair_starts[-1]
+    for start in range(0, pair_count, BATCH_PAIRS):
+        pair = np.arange(start, min(start + BATCH_PAIRS, pair_count))
         template = np.searchsorted(pair_starts, pair, side="right") - 1
-        probe = by_mate[probe_starts[tester_of_template[template]] + pair - pair_starts[template]]
+        # A template's n-th pair is with the n-th probe of its subject.
+        probe = probes_by_mate[probe_starts[tester_of_template[template]] + (pair - pair_starts[template])]
         # With --ignore-same there are two columns, the sample and the occasion, and both must differ.
-        differ = probes.sample[probe] != mates.sample[template]
-        may_meet = differ.reshape(len(pair), -1).all(axis=1)
+        differs = probes.sample[probe] != mates.sample[template]
+        may_meet = differs.reshape(len(pair), -1).all(axis=1)
         yield probe[may_meet], template[may_meet]

@@ -8,6 +8,7 @@ import pytest
 from riskscale.direction import Direction
 from riskscale.scan import index
 from riskscale.scan.kernels.vectors import COSINE
+from riskscale.scan.samples import NOT_A_PROBE, NOT_A_TEMPLATE
 from riskscale.scan.sources import embeddings, pairs, stored
 from riskscale.storage.arrays import create_array, write_region
 from riskscale.storage.location import Location
@@ -57,8 +58,8 @@ def test_memory_is_under_that_of_one_score_for_each_pair(tmp_path, monkeypatch, 
         samples = saved(vectors, tmp_path / "vectors")
         offsets = saved(np.zeros(width), tmp_path / "offsets") if kind == "normalised" else None
         source = embeddings.Embeddings(samples, (samples, offsets) if offsets else (samples,), COSINE, offsets)
-    probes = index.Probes(np.arange(height), np.full(height, -1), np.zeros(height, int))
-    subject = index.Testers(np.arange(width), np.array([0, width]), np.full(width, -2))
+    probes = index.Probes(np.arange(height), np.full(height, NOT_A_TEMPLATE), np.zeros(height, int))
+    subject = index.Testers(np.arange(width), np.array([0, width]), np.full(width, NOT_A_PROBE))
 
     def scan():
         loaded = source.load(probes)
