@@ -366,7 +366,8 @@ def _number_piece(piece: Piece, first_tester: int, numbering: _Numbering, file: 
     """Put the subjects in the order of their first rows, and add the columns of a ``Gallery``."""
     templates = load(piece)
     templates = templates.take(np.argsort(numbers(templates, "first"), kind="stable"))
-    starts_tester = np.diff(numbers(templates, "first"), prepend=-1) > 0
+    before_every_row = -1
+    starts_tester = np.diff(numbers(templates, "first"), prepend=before_every_row) > 0
     place = numbering.first_place_of_range[numbers(templates, "range")] + numbers(templates, "place")
     hashes = ids.hashes(column(templates, "subject"), numbering.seed)
 

@@ -17,14 +17,14 @@ import pyarrow.compute as pc
 
 from riskscale.errors import InputError, Notice
 from riskscale.inputs import ids
-from riskscale.inputs.schema import Input, as_flags, by_rows, is_portable
+from riskscale.inputs.schema import Input, RowReader, as_flags, by_rows, is_portable
 from riskscale.options.audit import Selection
 from riskscale.runtime.pieces import Piece, Site, column, load, numbers
 from riskscale.scan.gallery import Gallery, build_gallery, tester_starts
 from riskscale.scan.identity import by_vectors, shared_across_subjects
 from riskscale.scan.occasions import find_occasions
 from riskscale.scan.samples import NOT_A_PROBE, NOT_A_TEMPLATE, SampleKeys, SampleReader
-from riskscale.scan.selection import RowReader, check_labels
+from riskscale.scan.selection import check_labels
 
 NO_LABELS = "For a gallery with no labels or no probes, use 'riskscale duplicates'."
 NO_MATE = -1  # The mate of a probe whose subject is not enrolled. It is what `ids.find` gives for an absent id.

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 
 from riskscale.errors import InputError
 from riskscale.inputs import ids
-from riskscale.inputs.schema import Input, as_flags, by_rows, is_portable
+from riskscale.inputs.schema import Input, RowReader, as_flags, by_rows, is_portable
 from riskscale.options.audit import Selection
-from riskscale.scan.selection import RowReader, count_equal
+from riskscale.scan.selection import count_equal
 
 # The roles of samples.
 PROBE = 0

@@ -1,23 +1,15 @@
 """Find the attributes that the user names, and check the rules on which samples take part."""
 
-from typing import Protocol
-
 import numpy as np
 
 from riskscale.errors import InputError
 from riskscale.inputs.joined import JoinedInput
 from riskscale.inputs.labelling import Labelling
-from riskscale.inputs.schema import Input, by_rows
+from riskscale.inputs.schema import Input, RowReader, by_rows
 from riskscale.options.audit import Selection
 from riskscale.storage.variables import VARIABLES, Variable
 
 SIDES = ("probe", "gallery")
-
-
-class RowReader(Protocol):
-    """A variable of which some rows can be read."""
-
-    def read(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
 def attributes(data: Input, side: str) -> dict[str, Variable]:
