@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from riskscale.analysis.base import Analysis, Grouping
-from riskscale.analysis.intervals import Estimate, ratio_limits, trials_behind, wilson
+from riskscale.analysis.intervals import UNKNOWN, Estimate, ratio_limits, trials_behind, wilson
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.thresholds import OpenSet
 from riskscale.result import Cohorts, Disparity, FalseCandidates, Group, OpenSetRates, Prediction
@@ -17,7 +17,6 @@ from riskscale.text.wording import FIGURES
 LEAST_OWNERS = 30  # A smaller group is shown, and takes no part in the disparities.
 _USUAL_FPIR = 0.01  # It sets the groups' threshold if neither a threshold nor a target is asked for.
 _CHANCE_OF_FALSE_GAP = 0.05  # The figures share it.
-_UNKNOWN = Estimate(None, None, None)
 
 
 def cohorts(analysis: Analysis) -> tuple[Cohorts, ...]:
@@ -76,7 +75,7 @@ class _Terms:
                 for size, rank in product(self.sizes, self.ranks)
             ]
         else:  # Its probes all failed or have no mate. They may still raise false alarms.
-            hit_rate = wilson(0, owners) if probes.failed.any() else _UNKNOWN
+            hit_rate = wilson(0, owners) if probes.failed.any() else UNKNOWN
             open_set_rows = self._rows_with_fixed_fnir(probes, hit_rate.complement())
             predictions = self._fixed_predictions(hit_rate) if probes.has_mates else []
         return Group(

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaincinv
 
-from riskscale.analysis.intervals import Z95, Estimate, never_falling, precision, wilson
+from riskscale.analysis.intervals import NEARLY_ZERO, UNKNOWN, Z95, Estimate, never_falling, precision, wilson
 from riskscale.analysis.probes import ProbeSet
 from riskscale.models.pooled_tail import PooledTail
 from riskscale.models.searches import Memoised, NonMatches, hits
@@ -46,7 +46,6 @@ _SCORES_TESTED_FOR_WHOLENESS = 1000  # The best ones.
 # Guards for the arithmetic.
 _ROUNDING = 1e-12  # A rate may be over its target by this much, or must be short of 1 by it to have a logarithm.
 _LEAST_COUNT = 1e-12  # An expected count is divided by.
-_LEAST_POSITIVE = 1e-300  # A Poisson limit can underflow to 0, which has no logarithm.
 _LARGEST_SCORE = 1e300  # Beyond this, a score is an infinity or a stand-in for one, and no threshold.
 _LARGEST_EXPONENT = 600  # math.exp overflows a little over 700.
 
@@ -125,14 +124,16 @@ class FalseAlarms(Memoised):
 
     def _counted_fpir(self, threshold: float, size: int) -> Estimate:
         chances = self.chances(threshold, size)
-        at_least = wilson(*precision(self.owner, chances.least))
-        at_most = wilson(*precision(self.owner, chances.most))
-        return Estimate(self.rate(threshold, size), at_least.low, at_most.high)
+        least = precision(self.owner, chances.least)
+        most = precision(self.owner, chances.most)
+        low = wilson(least.rate, least.trials).low
+        high = wilson(most.rate, most.trials).high
+        return Estimate(self.rate(threshold, size), low, high)
 
     def _forecast_fpir(self, threshold: float, size: int) -> Estimate:
         rate = self.rate(threshold, size)
         if rate is None:
-            return Estimate(None, None, None)
+            return UNKNOWN
         level = self.probes.summary.level(threshold)
         expected_count = self._expected_count(level, size)
         seen_count = self.tail.seen(level)
@@ -200,7 +201,7 @@ class FalseAlarms(Memoised):
 
     def _counted_range(self, target: float, size: int, threshold: float) -> tuple[float, float]:
         """The thresholds for the highest and the lowest FPIR that Poisson noise would let pass for the target."""
-        _, trials = precision(self.owner, self.chances(threshold, size).most)
+        trials = precision(self.owner, self.chances(threshold, size).most).trials
         alarms = target * trials
         low_fpir = gammaincinv(alarms + 0.5, _LOW_QUANTILE) / trials
         high_fpir = gammaincinv(alarms + 0.5, _HIGH_QUANTILE) / trials
@@ -325,7 +326,7 @@ class FalseAlarms(Memoised):
         """
         alarms = self.tail.fpir_of_count(count, 1) * self._search_count
         independent_alarms = alarms / self._alarms_per_cluster(level)
-        poisson_limit = max(gammaincinv(independent_alarms + added_alarms, quantile), _LEAST_POSITIVE)
+        poisson_limit = max(gammaincinv(independent_alarms + added_alarms, quantile), NEARLY_ZERO)
         log_ratio = math.log(poisson_limit / independent_alarms)
         is_upper_end = quantile > 0.5
         noise = max(0.0, log_ratio if is_upper_end else -log_ratio)

@@ -5,12 +5,11 @@ only if the two kinds score alike. Strangers who were captured elsewhere, or who
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc
 
-from riskscale.analysis.intervals import precision
+from riskscale.analysis.intervals import Precision, precision
 from riskscale.models.searches import hits
 from riskscale.summary import ScanSummary
 
@@ -31,11 +30,6 @@ class Gap:
     p_value: float
 
 
-class _Measured(NamedTuple):
-    fpir: float
-    trials: float  # The number of independent searches that would fix it as precisely.
-
-
 def gap_to_strangers(summary: ScanSummary, searched: np.ndarray, owner: np.ndarray, size: int) -> Gap | None:
     """None unless the ``searched`` probes are of both kinds, and the kinds differ by more than chance."""
     strangers = searched & ~summary.has_mate
@@ -46,23 +40,22 @@ def gap_to_strangers(summary: ScanSummary, searched: np.ndarray, owner: np.ndarr
     peaks = np.fmax(summary.best_score[searched, 0], -np.inf)  # A search may list no tester at all.
     gaps = []
     for threshold in _thresholds_to_compare(peaks):
-        of_strangers = _measure(summary, strangers, owner, size, threshold)
-        of_mated = _measure(summary, mated, owner, size, threshold)
-        p_value = p_value_of_rates(of_strangers.fpir, of_strangers.trials, of_mated.fpir, of_mated.trials)
-        gaps.append(Gap(threshold=threshold, strangers=of_strangers.fpir, mates_removed=of_mated.fpir, p_value=p_value))
+        of_strangers = _fpir(summary, strangers, owner, size, threshold)
+        of_mated = _fpir(summary, mated, owner, size, threshold)
+        p_value = p_value_of_rates(of_strangers.rate, of_strangers.trials, of_mated.rate, of_mated.trials)
+        gaps.append(Gap(threshold=threshold, strangers=of_strangers.rate, mates_removed=of_mated.rate, p_value=p_value))
     clearest = min(gaps, key=lambda gap: gap.p_value)
     p_value_over_all_thresholds = clearest.p_value * len(gaps)
     return clearest if p_value_over_all_thresholds < _CHANCE else None
 
 
-def _measure(summary: ScanSummary, chosen: np.ndarray, owner: np.ndarray, size: int, threshold: float) -> _Measured:
+def _fpir(summary: ScanSummary, chosen: np.ndarray, owner: np.ndarray, size: int, threshold: float) -> Precision:
     """Both kinds meet the same number of testers here, though in the audit a stranger meets one more."""
     testers_reaching = np.count_nonzero(summary.best_score[chosen] >= threshold, axis=1)
     no_ties = np.zeros_like(testers_reaching)
     chance_of_alarm = 1 - hits(testers_reaching, no_ties, summary.testers[chosen], size, 1)
     _, owner_from_zero = np.unique(owner[chosen], return_inverse=True)
-    fpir, trials = precision(owner_from_zero, chance_of_alarm)
-    return _Measured(fpir, trials)
+    return precision(owner_from_zero, chance_of_alarm)
 
 
 def _thresholds_to_compare(best_scores: np.ndarray) -> list[float]:
