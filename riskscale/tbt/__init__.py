@@ -6,5 +6,6 @@ subject, and its *centre* is the mean of its samples. Equation numbers are the p
 - Entry points: ``graph`` (train and apply, on Dask) and ``evaluation`` do the work of the commands, and ``estimator``
   that of scikit-learn.
 - Training: ``samples`` reads the input once, ``tuning`` chooses settings, and ``training`` makes the ``model``.
+- Evaluation: ``splits`` measures the methods on one split of the samples, and ``figures`` draws them.
 - The mathematics: ``moments``, ``methods``, ``balance`` and ``claims``.
 """

@@ -12,11 +12,14 @@ from matplotlib.figure import Figure
 
 from riskscale.options.tbt import METHODS
 
-ROC_FARS = np.geomspace(1e-4, 1, 121)
+AUTO = "auto"  # The configuration of a method that chose its own dimensions.
+ROC_FARS = np.geomspace(1e-4, 1, 121)  # Thirty to each power of ten.
 _COLOURS = dict(zip(METHODS, ("#999999", "#E69F00", "#56B4E9", "#009E73", "#0072B2"), strict=True))
+_SHARED_PANEL = ""  # In place of a configuration: the panel that holds them all.
+_PANEL_INCHES = 5.5  # In width.
 
 
-class Curves(NamedTuple):
+class SplitCurves(NamedTuple):
     """What is drawn for one method on one split. Each class's threshold is relative to the mean of them all."""
 
     roc: np.ndarray  # The FRR at each of ROC_FARS.
@@ -24,54 +27,67 @@ class Curves(NamedTuple):
     probe_thresholds: np.ndarray
 
 
-Results = Mapping[tuple[str, str], Sequence[Curves]]  # By method and configuration, the curves of every split.
+CurvesByMethod = Mapping[tuple[str, str], Sequence[SplitCurves]]  # By method and configuration, for every split.
 
 
-def _lines(curves: Results, configuration: str) -> Iterator[tuple[Sequence[Curves], dict[str, str]]]:
-    """The curves that belong in one panel, each with its colour and label."""
-    for (method, own), splits in curves.items():
-        if own == "auto":
-            yield splits, {"color": "black", "label": f"{method}, no dimensions given"}
-        elif own == configuration or configuration == "":
-            yield splits, {"color": _COLOURS[method], "label": method}
+class _MethodLine(NamedTuple):
+    splits: Sequence[SplitCurves]
+    colour: str
+    label: str
 
 
-def _panels(curves: Results) -> list[str]:
-    """The configuration of each panel. If no method has two configurations, all share one panel, named ""."""
-    given = [key for key in curves if key[1] != "auto"]
-    return list(dict.fromkeys(own for _, own in given)) if len(dict(given)) < len(given) else [""]
+def _lines(curves: CurvesByMethod, panel: str) -> Iterator[_MethodLine]:
+    """The lines that belong in one panel."""
+    for (method, configuration), splits in curves.items():
+        if configuration == AUTO:
+            yield _MethodLine(splits, colour="black", label=f"{method}, no dimensions given")
+        elif panel in (configuration, _SHARED_PANEL):
+            yield _MethodLine(splits, colour=_COLOURS[method], label=method)
 
 
-def roc_png(curves: Results) -> bytes:
+def _panels(curves: CurvesByMethod) -> list[str]:
+    """The configuration of each panel. If no method has two configurations, all share one panel."""
+    methods = [method for method, configuration in curves if configuration != AUTO]
+    if len(set(methods)) == len(methods):
+        return [_SHARED_PANEL]
+    configurations = [configuration for _, configuration in curves if configuration != AUTO]
+    return list(dict.fromkeys(configurations))
+
+
+def roc_png(curves: CurvesByMethod) -> bytes:
     panels = _panels(curves)
-    figure = Figure((5.5 * len(panels), 4.5), layout="constrained")
-    for axes, panel in zip(figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True):
+    figure = Figure((_PANEL_INCHES * len(panels), 4.5), layout="constrained")
+    [row_of_axes] = figure.subplots(1, len(panels), sharey=True, squeeze=False)
+    for axes, panel in zip(row_of_axes, panels, strict=True):
         axes.set(title=f"ROC, mean of the splits {panel}", xlim=(0.01, 100), ylim=(0.1, 100))
-        for splits, style in _lines(curves, panel):
-            axes.loglog(100 * ROC_FARS, 100 * np.mean([split.roc for split in splits], axis=0), **style)
+        for line in _lines(curves, panel):
+            mean_frr = np.mean([split.roc for split in line.splits], axis=0)
+            axes.loglog(100 * ROC_FARS, 100 * mean_frr, color=line.colour, label=line.label)
         axes.set(xlabel="False accept rate (%)", ylabel="False reject rate (%)")
         axes.xaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.grid(alpha=0.3)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3 * len(panels), fontsize=9)
+    handles, labels = row_of_axes[-1].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=3 * len(panels), fontsize=9)
     return _png(figure)
 
 
-def thresholds_png(curves: Results) -> bytes:
+def thresholds_png(curves: CurvesByMethod) -> bytes:
     """The classes' thresholds in rising order. A flat line is a perfect balance."""
     panels = _panels(curves)
-    figure = Figure((5.5 * len(panels), 7.5), layout="constrained")
-    kinds = {
+    figure = Figure((_PANEL_INCHES * len(panels), 7.5), layout="constrained")
+    title_of_field = {
         "centre_thresholds": "Distance to the nearest centres",
         "probe_thresholds": "Equal-error threshold on probes",
     }
     grid = figure.subplots(2, len(panels), sharey="row", squeeze=False)
-    for row, (name, title) in zip(grid, kinds.items(), strict=True):
-        for axes, panel in zip(row, panels, strict=True):
-            for splits, style in _lines(curves, panel):
-                ordered = np.mean([np.sort(getattr(split, name)) for split in splits], axis=0)
-                style["label"] = style["label"].replace("pca-lda", "pca-lda (before balancing)")
-                axes.plot(np.arange(1, len(ordered) + 1), ordered, **style)
+    for row_of_axes, (field, title) in zip(grid, title_of_field.items(), strict=True):
+        for axes, panel in zip(row_of_axes, panels, strict=True):
+            for line in _lines(curves, panel):
+                rising_by_split = [np.sort(getattr(split, field)) for split in line.splits]
+                rising = np.mean(rising_by_split, axis=0)
+                label = "pca-lda (before balancing)" if line.label == "pca-lda" else line.label
+                axes.plot(np.arange(1, len(rising) + 1), rising, color=line.colour, label=label)
             axes.set(title=f"{title} {panel}", xlabel="Classes, in rising order", ylabel="Class threshold ÷ mean")
             axes.grid(alpha=0.3)
             axes.legend()
@@ -79,5 +95,6 @@ def thresholds_png(curves: Results) -> bytes:
 
 
 def _png(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=120)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=120)
     return buffer.getvalue()

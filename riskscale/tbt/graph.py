@@ -27,6 +27,9 @@ from riskscale.tbt.training import recorded_request, train
 
 log = logging.getLogger("riskscale")
 _TASK_TILES = 4  # Of centres, in one task of the nearest-centre search.
+# Features are stored in float32 if the model's threshold is between these, so that distances and their squares fit.
+_LEAST_FLOAT32_THRESHOLD = 1e-15
+_MOST_FLOAT32_THRESHOLD = 1e15
 
 
 def sample_shape(data: Input) -> tuple[int, ...]:
@@ -37,7 +40,9 @@ def sample_shape(data: Input) -> tuple[int, ...]:
 
 def class_labels(data: Input) -> np.ndarray:
     """Each sample's subject, numbered from 0."""
-    return ids.number(ids.as_text(data.variables["subject"].whole(), "subject"))[0]
+    subjects = ids.as_text(data.variables["subject"].whole(), "subject")
+    labels, _ = ids.number(subjects)
+    return labels
 
 
 def already_trained(options: TrainOptions, data: Input, prepare: Preprocessing) -> Model | None:
@@ -68,23 +73,34 @@ def train_on_cluster(options: TrainOptions, data: Input, prepare: Preprocessing,
 
 def nearest_on_cluster(client: Client, scratch: Location, centres: np.ndarray, transform: np.ndarray) -> np.ndarray:
     """Like ``nearest_centres``. Many centres are written to scratch in float32, and each task takes one chunk."""
-    step = _TASK_TILES * balance.TILE
-    if len(centres) <= step:
+    chunk_rows = _TASK_TILES * balance.TILE
+    if len(centres) <= chunk_rows:
         return balance.nearest_centres(centres, transform)
-    shape, starts = (len(centres), transform.shape[1]), range(0, len(centres), step)
-    points = create_array(scratch / "centres", shape, "f4", (step, shape[1]))
+    points = _write_points(scratch / "centres", centres, transform, chunk_rows)
+    calls = [(points, first) for first in range(0, len(centres), chunk_rows)]
+    return np.concatenate(run_all(client, "Nearest classes", _nearest_to_chunk, calls))
+
+
+def _write_points(target: Location, centres: np.ndarray, transform: np.ndarray, chunk_rows: int) -> StoredArray:
+    """Store the transformed centres in float32, moved and scaled to suit it. Neither changes which are nearest."""
+    dim = transform.shape[1]
+    points = create_array(target, (len(centres), dim), "f4", (chunk_rows, dim))
+    some_centres = centres[:: 1 + len(centres) // chunk_rows]
     # Float32 is accurate enough only with the origin among the classes. Unlike the mean, the median stays there.
-    origin = np.median(some := centres[:: 1 + len(centres) // step], axis=0)
-    transform = transform / (np.abs((some - origin) @ transform).max() or 1)
-    for first in starts:
-        write_region(points, (first, 0), ((centres[first : first + step] - origin) @ transform).astype(np.float32))
-    return np.concatenate(run_all(client, "Nearest classes", _nearest, [(points, first) for first in starts]))
+    origin = np.median(some_centres, axis=0)
+    extent = np.abs((some_centres - origin) @ transform).max() or 1
+    scaled_transform = transform / extent
+    for first in range(0, len(centres), chunk_rows):
+        chunk = (centres[first : first + chunk_rows] - origin) @ scaled_transform
+        write_region(points, (first, 0), chunk.astype(np.float32))
+    return points
 
 
-def _nearest(points: StoredArray, first: int) -> np.ndarray:
-    step = points.chunks[0]
-    chunks = (points.read(slice(start, start + step)) for start in range(0, points.shape[0], step))
-    return balance.nearest_among(points.read(slice(first, first + step)), first, chunks, balance.NEIGHBOURS)
+def _nearest_to_chunk(points: StoredArray, first: int) -> np.ndarray:
+    chunk_rows = points.chunks[0]
+    own_chunk = points.read(slice(first, first + chunk_rows))
+    every_chunk = (points.read(slice(start, start + chunk_rows)) for start in range(0, points.shape[0], chunk_rows))
+    return balance.nearest_among(own_chunk, first, every_chunk, balance.NEIGHBOURS)
 
 
 def apply_on_cluster(options: ApplyOptions, data: Input, target: Location, scratch: Location) -> list[str]:
@@ -103,36 +119,49 @@ def write_transformed(
 
     A sample that is not finite is an error if ``refuse_failures``, and NaN otherwise.
     """
-    loaded, samples = Model.load(model.url), data.variables[data.main].share(scratch / "samples")
+    loaded = Model.load(model.url)
+    samples = data.variables[data.main].share(scratch / "samples")
     writer = StoreWriter(target, "input", {"threshold": loaded.threshold})
-    dtype = "f4" if 1e-15 < loaded.threshold < 1e15 else "f8"  # Distances, and their squares, must fit.
-    features = writer.create("features", ("sample", "feature"), (samples.shape[0], loaded.matrix.shape[1]), dtype)
+    fits_float32 = _LEAST_FLOAT32_THRESHOLD < loaded.threshold < _MOST_FLOAT32_THRESHOLD
+    shape = (samples.shape[0], loaded.matrix.shape[1])
+    features = writer.create("features", ("sample", "feature"), shape, "f4" if fits_float32 else "f8")
     calls = [(model, samples, rows, features, refuse_failures) for rows in task_rows(samples, features.chunks[0])]
-    trained_on = np.concatenate(run_all(client, "Transforming", _transform, calls))
-    left_out = []
-    for name, variable in data.variables.items():
-        if name == data.main:
-            continue
-        if variable.shape != samples.shape[:1]:
-            left_out.append(f"'{name}', which is not one value for each sample.")
-        elif isinstance(variable, Undecodable):
-            left_out.append(f"'{name}'. {variable.problem}")
-        elif name == "trained_on":  # An earlier model's marks are kept.
-            trained_on |= variable.whole().astype(bool)
-        else:
-            writer.put(name, ("sample",), variable.whole())
-    writer.put("trained_on", ("sample",), trained_on)
+    trained_on = np.concatenate(run_all(client, "Transforming", _transform_rows, calls))
+    left_out = _write_attributes(writer, data, trained_on)
     writer.finish()
     return left_out
 
 
-def _transform(store: Location, samples: StoredArray, rows: slice, target: StoredArray, refuse: bool) -> np.ndarray:
+def _write_attributes(writer: StoreWriter, data: Input, trained_on: np.ndarray) -> list[str]:
+    """Write ``trained_on``, and each variable that has a value for each sample. Returns the others, with reasons."""
+    left_out = []
+    for name, variable in data.variables.items():
+        if name == data.main:
+            continue
+        if variable.shape != trained_on.shape:
+            left_out.append(f"'{name}', which is not one value for each sample.")
+        elif isinstance(variable, Undecodable):
+            left_out.append(f"'{name}'. {variable.problem}")
+        elif name == "trained_on":  # An earlier model's marks are kept.
+            trained_on = trained_on | variable.whole().astype(bool)
+        else:
+            writer.put(name, ("sample",), variable.whole())
+    writer.put("trained_on", ("sample",), trained_on)
+    return left_out
+
+
+def _transform_rows(
+    model_store: Location, samples: StoredArray, rows: slice, target: StoredArray, refuse_failures: bool
+) -> np.ndarray:
     """Write these rows' features to ``target``, and return which of them the model was trained on."""
-    model, vectors, trained_on = Model.load(store.url), [], []
-    for at, values in slabs(samples, rows):
-        vectors.append(model.transform(values).astype(target.dtype))
+    model = Model.load(model_store.url)
+    features = []
+    trained_on = []
+    for slab, values in slabs(samples, rows):
+        slab_features = model.transform(values).astype(target.dtype)
+        if refuse_failures:
+            check_finite(slab_features.astype(np.float64), rows.start + slab.start)
+        features.append(slab_features)
         trained_on.append(model.trained_on(values))
-        if refuse:
-            check_finite(vectors[-1].astype(np.float64), rows.start + at.start)
-    write_region(target, (rows.start, 0), np.concatenate(vectors))
+    write_region(target, (rows.start, 0), np.concatenate(features))
     return np.concatenate(trained_on)

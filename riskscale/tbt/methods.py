@@ -15,30 +15,47 @@ from riskscale.tbt.balance import NeighbourDistances, Search
 from riskscale.tbt.moments import Moments
 
 CONVERGED_BELOW = 0.1  # TBT as published stops after a round whose step is smaller.
+# Two floors that keep the shrunken Sw invertible even if Sw is zero. Both are shares of the greatest principal scatter.
+_LEAST_TRACE_WITHIN = 1e-9
+_LEAST_SHRINKING = 1e-11
 
 
 def pca_lda(moments: Moments, pca: int, dim: int) -> np.ndarray:
-    """Equation 4 within the first principal components, with columns of unit length.
+    """Equation 4, Sb p = λ Sw p, within the first principal components, with columns of unit length.
 
     The total scatter stands in for Sw. It gives the same eigenvectors, and is never singular here.
     """
-    values, axes = moments.principal
-    whitening = 1 / np.sqrt(values[:pca])
-    vectors = np.linalg.eigh(whitening[:, None] * moments.principal_between[:pca, :pca] * whitening)[1]
-    directions = whitening[:, None] * vectors[:, ::-1][:, :dim]
-    return axes[:, :pca] @ (directions / np.linalg.norm(directions, axis=0))
+    scatters, axes = moments.principal
+    whitening = 1 / np.sqrt(scatters[:pca])
+    whitened_between = whitening[:, None] * moments.principal_between[:pca, :pca] * whitening
+    directions = whitening[:, None] * _leading_eigenvectors(whitened_between, dim)
+    directions /= np.linalg.norm(directions, axis=0)
+    return axes[:, :pca] @ directions
 
 
 def shrinkage_lda(moments: Moments, shrinkage: float, pca: int, dim: int) -> np.ndarray:
-    """LDA with a multiple of the identity added to Sw. The result turns that sum into the identity matrix."""
-    values, axes = moments.principal
+    """LDA with a multiple of the identity added to Sw. The result turns that sum into the identity matrix.
+
+    The multiple is ``shrinkage`` times the mean within-class scatter of an axis.
+    """
+    scatters, axes = moments.principal
     between = moments.principal_between[:pca, :pca]
-    within = np.diag(values[:pca]) - between
-    level = max(np.trace(within), 1e-9 * values[0]) / min(pca, moments.most_pca)
-    spreads, turn = np.linalg.eigh(within)  # Rounding can leave some below zero, once an outlier is held out.
-    whitening = turn / np.sqrt(np.maximum(spreads, 0) + shrinkage * level + 1e-11 * values[0])
-    vectors = np.linalg.eigh(whitening.T @ between @ whitening)[1]
-    return axes[:, :pca] @ (whitening @ vectors[:, ::-1][:, :dim])
+    within = np.diag(scatters[:pca]) - between
+    mean_within = max(np.trace(within), _LEAST_TRACE_WITHIN * scatters[0]) / min(pca, moments.most_pca)
+
+    within_scatters, within_axes = np.linalg.eigh(within)
+    within_scatters = np.maximum(within_scatters, 0)  # Rounding can leave some below zero, once an outlier is held out.
+    shrunken_scatters = within_scatters + shrinkage * mean_within + _LEAST_SHRINKING * scatters[0]
+    whitening = within_axes / np.sqrt(shrunken_scatters)
+
+    directions = whitening @ _leading_eigenvectors(whitening.T @ between @ whitening, dim)
+    return axes[:, :pca] @ directions
+
+
+def _leading_eigenvectors(symmetric: np.ndarray, count: int) -> np.ndarray:
+    _, least_first = np.linalg.eigh(symmetric)
+    greatest_first = least_first[:, ::-1]
+    return greatest_first[:, :count]
 
 
 def compact(moments: Moments, transform: np.ndarray, ridge: float = 0.0) -> np.ndarray:
@@ -46,22 +63,28 @@ def compact(moments: Moments, transform: np.ndarray, ridge: float = 0.0) -> np.n
 
     A ridge, in units of the mean within-class scatter of an axis, pulls the solution towards the old transform.
     """
-    values, axes = moments.principal
-    pull = ridge * (values.sum() - np.trace(moments.principal_between)) / moments.most_pca
-    old = axes.T @ transform
-    return axes @ ((moments.principal_between @ old + pull * old) / (values + pull)[:, None])
+    scatters, axes = moments.principal
+    total_within = scatters.sum() - np.trace(moments.principal_between)
+    pull = ridge * total_within / moments.most_pca
+    old = axes.T @ transform  # On the principal axes, XX' is diagonal.
+    new = (moments.principal_between @ old + pull * old) / (scatters + pull)[:, None]
+    return axes @ new
 
 
 def axes_and_scales(transform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Equations 5 and 6: U and the diagonal of Λ, here of unit Frobenius norm. Signs are fixed, to be repeatable."""
+    """Equations 5 and 6, T = UΛ: U, and the diagonal of Λ scaled to unit length. Signs are fixed, to be repeatable."""
     axes, scales, _ = np.linalg.svd(transform, full_matrices=False)
-    signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
-    return axes * signs, scales / np.linalg.norm(scales)
+    row_of_largest = np.abs(axes).argmax(axis=0)
+    largest_entries = axes[row_of_largest, np.arange(axes.shape[1])]
+    return axes * np.sign(largest_entries), scales / np.linalg.norm(scales)
 
 
 def step_size(old: np.ndarray, new: np.ndarray) -> float:
-    """‖TT' − SS'‖ in the Frobenius norm, without forming either product."""
-    square = np.sum((old.T @ old) ** 2) + np.sum((new.T @ new) ** 2) - 2 * np.sum((old.T @ new) ** 2)
+    """‖TT' − SS'‖ in the Frobenius norm. Its square is ‖T'T‖² + ‖S'S‖² − 2‖T'S‖², which needs only small products."""
+    old_with_old = np.sum((old.T @ old) ** 2)
+    new_with_new = np.sum((new.T @ new) ** 2)
+    old_with_new = np.sum((old.T @ new) ** 2)
+    square = old_with_old + new_with_new - 2 * old_with_new
     return float(np.sqrt(max(square, 0)))
 
 
@@ -104,34 +127,38 @@ class Fit:
         return bool(self.rounds) and self.rounds[-1].step < CONVERGED_BELOW
 
     def neighbours(self) -> NeighbourDistances:
-        return NeighbourDistances.of(self.centres, self.axes, self.search(self.centres, self.transform))
+        nearest = self.search(self.centres, self.transform)
+        return NeighbourDistances.of(self.centres, self.axes, nearest)
 
     def take_round(self, damping: float | None, ridge: float | None) -> None:
         """Balance (as published, if there is no damping), and then compact if there is a ridge."""
-        old, neighbours = self.transform, self.neighbours()
+        old = self.transform
+        neighbours = self.neighbours()
         imbalance = neighbours.imbalance(self.scales)
         scales = neighbours.published() if damping is None else neighbours.damped(self.scales, damping)
         self.scales = scales / np.linalg.norm(scales)
         if ridge is not None:
-            self.axes, self.scales = axes_and_scales(compact(self.moments, self.transform, ridge))
+            compacted = compact(self.moments, self.transform, ridge)
+            self.axes, self.scales = axes_and_scales(compacted)
         self.rounds.append(Round(imbalance, step_size(old, self.transform)))
 
     def balance_along_centres(self, damping: float) -> None:
         """Balance on the principal axes of the centres, where an outlying class has an axis nearly to itself."""
         old = self.transform
-        turned = old @ np.linalg.eigh(old.T @ self.moments.between @ old)[1]
-        neighbours, ones = (
-            NeighbourDistances.of(self.centres, turned, self.search(self.centres, old)),
-            np.ones(len(self.scales)),
-        )
-        self.axes, self.scales = axes_and_scales(turned * neighbours.damped(ones, damping))
-        self.rounds.append(Round(neighbours.imbalance(ones), step_size(old, self.transform)))
+        _, principal_axes_of_centres = np.linalg.eigh(old.T @ self.moments.between @ old)
+        turned = old @ principal_axes_of_centres
+        nearest = self.search(self.centres, old)
+        neighbours = NeighbourDistances.of(self.centres, turned, nearest)
+        unit_scales = np.ones(len(self.scales))  # The turned axes already carry the old scales.
+        balanced = turned * neighbours.damped(unit_scales, damping)
+        self.axes, self.scales = axes_and_scales(balanced)
+        self.rounds.append(Round(neighbours.imbalance(unit_scales), step_size(old, self.transform)))
 
 
 def starting_transform(recipe: Recipe, moments: Moments) -> np.ndarray:
     """The transform before any round. Holding samples out can lower the rank, so ``pca`` is cut to fit."""
     if recipe.method == "eigenfaces":
-        return moments.principal[1][:, : recipe.dim]
+        return moments.principal.axes[:, : recipe.dim]
     if recipe.shrinkage is None:
         return pca_lda(moments, min(recipe.pca, moments.most_pca), recipe.dim)
     return shrinkage_lda(moments, recipe.shrinkage, min(recipe.pca, moments.rank), recipe.dim)
@@ -139,12 +166,13 @@ def starting_transform(recipe: Recipe, moments: Moments) -> np.ndarray:
 
 def fit(recipe: Recipe, moments: Moments, search: Search, classes: np.ndarray | slice = slice(None)) -> Fit:
     """Run the recipe's method. Only the centres of ``classes`` are balanced, which makes tuning quick."""
-    fitted = Fit(moments, moments.centres[classes], search, *axes_and_scales(starting_transform(recipe, moments)))
+    axes, scales = axes_and_scales(starting_transform(recipe, moments))
+    fitted = Fit(moments=moments, centres=moments.centres[classes], search=search, axes=axes, scales=scales)
     if recipe.method == "s-tbt":
-        fitted.take_round(None, None)
+        fitted.take_round(damping=None, ridge=None)
     elif recipe.method == "tbt":
         while len(fitted.rounds) < recipe.rounds and not fitted.converged:
-            fitted.take_round(None, 0.0)
+            fitted.take_round(damping=None, ridge=0.0)
     elif recipe.method == "damped-tbt":
         fitted.take_round(recipe.damping, recipe.ridge)
         fitted.balance_along_centres(recipe.damping or 0)

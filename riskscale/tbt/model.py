@@ -40,7 +40,8 @@ class Preprocessing:
         is_image = len(shape) == 2
         if options.resize and not is_image:
             raise InputError("--resize takes a width and a height, and is for images only. Drop it for features.")
-        return cls(shape, options.resize, is_image if options.equalise is None else bool(options.equalise))
+        equalise = is_image if options.equalise is None else bool(options.equalise)
+        return cls(shape=shape, resize=options.resize, equalise=equalise)
 
     @property
     def width(self) -> int:
@@ -48,21 +49,20 @@ class Preprocessing:
 
     def check(self, shape: tuple[int, ...]) -> None:
         """Refuse samples of another shape. An image and its flattened row count as the same shape."""
-        flattened = 1 in (len(shape), len(self.shape)) and math.prod(shape) == math.prod(self.shape)
-        if shape != self.shape and not flattened:
-            wanted, found = (" × ".join(map(str, sides)) for sides in (self.shape, shape))
-            raise InputError(f"The model takes samples of {wanted} values, and these have {found}. Train one for them.")
+        either_is_flat = len(shape) == 1 or len(self.shape) == 1
+        has_as_many_values = math.prod(shape) == math.prod(self.shape)
+        if shape == self.shape or (either_is_flat and has_as_many_values):
+            return
+        wanted = " × ".join(map(str, self.shape))
+        given = " × ".join(map(str, shape))
+        raise InputError(f"The model takes samples of {wanted} values, and these have {given}. Train one for them.")
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         """The prepared samples, as rows of float64. A sample that is not finite becomes a row of NaN."""
         rows = samples.reshape(len(samples), -1).astype(np.float64)
         failed = ~np.isfinite(rows).all(axis=1)
         if self.resize:
-            from PIL import Image
-
-            images = (Image.fromarray(row.reshape(self.shape).astype(np.float32)) for row in rows)
-            resized = [np.asarray(image.resize(self.resize, Image.Resampling.BILINEAR)) for image in images]
-            rows = np.array(resized, np.float64).reshape(len(rows), -1)
+            rows = _resized(rows, self.shape, self.resize)
         if self.equalise:  # Each pixel becomes the share of its image's pixels that are no brighter.
             for row in rows:
                 row[:] = np.searchsorted(np.sort(row), row, side="right") / len(row)
@@ -70,11 +70,23 @@ class Preprocessing:
         return rows
 
 
+def _resized(rows: np.ndarray, shape: tuple[int, ...], width_and_height: tuple[int, int]) -> np.ndarray:
+    """Resize images of this shape, each of which is given and returned as a flat row."""
+    from PIL import Image
+
+    images = (Image.fromarray(row.reshape(shape).astype(np.float32)) for row in rows)
+    resized = [np.asarray(image.resize(width_and_height, Image.Resampling.BILINEAR)) for image in images]
+    return np.array(resized, np.float64).reshape(len(rows), -1)
+
+
 def fingerprints(samples: np.ndarray) -> np.ndarray:
     """A 64-bit hash of each sample's values, which is the same whatever type they are stored in."""
     with np.errstate(over="ignore"):
-        words = np.ascontiguousarray(samples.reshape(len(samples), -1), np.float32).view(np.uint32)
-    return mix(np.einsum("ij,j->i", words, mix(np.arange(1, words.shape[1] + 1, dtype=np.uint64)) | 1))
+        as_float32 = np.ascontiguousarray(samples.reshape(len(samples), -1), np.float32)
+    bits = as_float32.view(np.uint32)
+    positions = np.arange(1, bits.shape[1] + 1, dtype=np.uint64)
+    odd_multipliers = mix(positions) | 1  # Multiplying by an odd number loses no bits, modulo 2⁶⁴.
+    return mix(np.einsum("ij,j->i", bits, odd_multipliers))
 
 
 @dataclass(frozen=True)
@@ -102,7 +114,7 @@ class Model:
     mean: np.ndarray
     threshold: float  # A claim is accepted below it.
     record: Record
-    fingerprints: np.ndarray
+    fingerprints: np.ndarray  # In rising order.
 
     def transform(self, samples: np.ndarray) -> np.ndarray:
         """The features of each sample. Samples that are not finite give rows of NaN."""
@@ -112,12 +124,13 @@ class Model:
     def trained_on(self, samples: np.ndarray) -> np.ndarray:
         """Whether each sample is among the training samples whose hashes were kept."""
         hashes = fingerprints(samples)
-        return self.fingerprints[np.searchsorted(self.fingerprints[:-1], hashes)] == hashes
+        places = np.searchsorted(self.fingerprints[:-1], hashes)  # Without the last, no place is past the end.
+        return self.fingerprints[places] == hashes
 
     def digest(self) -> str:
         """Text that changes whenever the transform does."""
-        content = self.matrix.tobytes(), self.mean.tobytes(), msgspec.json.encode(self.record.preprocessing)
-        return hashlib.sha256(b"".join(content)).hexdigest()
+        content = self.matrix.tobytes() + self.mean.tobytes() + msgspec.json.encode(self.record.preprocessing)
+        return hashlib.sha256(content).hexdigest()
 
     def save(self, store: PathLike, *, overwrite: bool = False) -> None:
         with replacing_store(Location.of(store), ROLE, overwrite=overwrite) as (draft, _):
@@ -134,12 +147,16 @@ class Model:
     @classmethod
     def load(cls, store: PathLike) -> Self:
         location = Location.of(store)
-        if (read_mark(location) or {}).get("role") != ROLE:
+        mark = read_mark(location) or {}
+        if mark.get("role") != ROLE:
             raise InputError(f"There is no riskscale model at {location}. Make one with 'riskscale tbt train'.")
         opened = open_store(location)
         try:
-            matrix, mean, hashes = (opened.arrays[name].whole() for name in ("transform", "mean", "fingerprints"))
-            threshold, record = float(opened.attributes["threshold"]), msgspec.convert(opened.attributes, Record)
+            matrix = opened.arrays["transform"].whole()
+            mean = opened.arrays["mean"].whole()
+            hashes = opened.arrays["fingerprints"].whole()
+            threshold = float(opened.attributes["threshold"])
+            record = msgspec.convert(opened.attributes, Record)
         except (KeyError, TypeError, msgspec.ValidationError) as error:
             raise InputError(f"The model {location} is damaged ({error}). Restore it, or train it again.") from None
-        return cls(matrix, mean, threshold, record, hashes)
+        return cls(matrix=matrix, mean=mean, threshold=threshold, record=record, fingerprints=hashes)

@@ -6,10 +6,13 @@ subtracted, so cross-validation needs no second read.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+
+_BLOCK_CLASSES = 8192  # The centres are weighted this many at a time, since a copy of them all may be large.
+_ROUNDING_ERROR = 1e-12  # An axis with less than this share of the greatest scatter is taken to have none.
 
 
 @dataclass
@@ -25,21 +28,39 @@ class Scatter:
 
     @classmethod
     def of(cls, samples: np.ndarray) -> Self:
-        centred = samples - (mean := samples.mean(axis=0))
-        return cls(len(samples), mean, centred.T @ centred)
+        mean = samples.mean(axis=0)
+        centred = samples - mean
+        return cls(count=len(samples), mean=mean, matrix=centred.T @ centred)
 
-    def merged(self, other: Self, sign: int = 1) -> Self:
-        """With the other's samples added or, if ``sign`` is -1, taken away."""
-        added = sign * other.count
-        count, step = self.count + added, other.mean - self.mean
-        matrix = self.matrix + sign * other.matrix + np.outer(step, step * (self.count * added / count))
-        return type(self)(count, self.mean + step * (added / count), matrix)
+    def merged(self, other: Self) -> Self:
+        """With the other's samples added: S = S₁ + S₂ + dd' n₁n₂ / (n₁ + n₂), where d is the gap between the means."""
+        count = self.count + other.count
+        gap = other.mean - self.mean
+        mean = self.mean + gap * (other.count / count)
+        matrix = self.matrix + other.matrix + np.outer(gap, gap * (self.count * other.count / count))
+        return type(self)(count=count, mean=mean, matrix=matrix)
+
+    def without(self, other: Self) -> Self:
+        """With the other's samples taken away, which is the same as merging a negative number of them."""
+        return self.merged(type(self)(count=-other.count, mean=other.mean, matrix=-other.matrix))
 
 
-def class_sums(samples: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The classes present, and the sum of each one's samples."""
-    classes, place = np.unique(labels, return_inverse=True)
-    return classes, sparse.csr_array((np.ones(len(labels)), (place, np.arange(len(labels))))) @ samples
+class ClassSums(NamedTuple):
+    classes: np.ndarray  # Those that are present, in rising order.
+    sums: np.ndarray  # Of each one's samples.
+
+
+def class_sums(samples: np.ndarray, labels: np.ndarray) -> ClassSums:
+    classes, class_of_sample = np.unique(labels, return_inverse=True)
+    membership = sparse.csr_array((np.ones(len(labels)), (class_of_sample, np.arange(len(labels)))))
+    return ClassSums(classes, membership @ samples)
+
+
+class PrincipalAxes(NamedTuple):
+    """The axes on which the samples vary, the greatest first."""
+
+    scatters: np.ndarray  # Along each axis.
+    axes: np.ndarray  # As columns.
 
 
 @dataclass(frozen=True)
@@ -62,36 +83,42 @@ class Moments:
         sums *= self.counts[:, None]
         sums[classes] -= removed
         counts = self.counts - np.bincount(labels, minlength=len(self.counts))
-        return self.of(self.scatter.merged(Scatter.of(samples), -1), counts, sums)
+        return self.of(self.scatter.without(Scatter.of(samples)), counts, sums)
 
     @cached_property
     def between(self) -> np.ndarray:
-        """The scatter between classes: the paper's Sb."""
-        steps = range(0, len(self.counts), 8192)
-        blocks = (self.centres[at : at + 8192] * np.sqrt(self.counts[at : at + 8192, None]) for at in steps)
-        return sum((block.T @ block for block in blocks), np.zeros_like(self.scatter.matrix))
+        """The scatter between classes, Sb = Σ count × centre × centre' (equation 3)."""
+        between = np.zeros_like(self.scatter.matrix)
+        for first in range(0, len(self.counts), _BLOCK_CLASSES):
+            classes = slice(first, first + _BLOCK_CLASSES)
+            weighted_centres = self.centres[classes] * np.sqrt(self.counts[classes, None])
+            between += weighted_centres.T @ weighted_centres
+        return between
 
     @cached_property
-    def principal(self) -> tuple[np.ndarray, np.ndarray]:
-        """The scatter along each principal axis on which samples vary, the greatest first, and those axes."""
-        values, axes = np.linalg.eigh(self.scatter.matrix)
-        kept = np.flatnonzero(values > 1e-12 * values[-1])[::-1]
-        return values[kept], axes[:, kept]
+    def principal(self) -> PrincipalAxes:
+        scatters, axes = np.linalg.eigh(self.scatter.matrix)  # The least comes first.
+        varying = np.flatnonzero(scatters > _ROUNDING_ERROR * scatters[-1])
+        greatest_first = varying[::-1]
+        return PrincipalAxes(scatters[greatest_first], axes[:, greatest_first])
 
     @cached_property
     def principal_between(self) -> np.ndarray:
         """Sb in the coordinates of the principal axes."""
-        return self.principal[1].T @ self.between @ self.principal[1]
+        axes = self.principal.axes
+        return axes.T @ self.between @ axes
 
     @property
     def rank(self) -> int:
-        return len(self.principal[0])
+        return len(self.principal.scatters)
 
     @property
     def most_pca(self) -> int:
         """With more principal components than this, the within-class scatter is singular."""
-        return max(1, min(self.rank, self.scatter.count - len(self.counts)))
+        samples_less_classes = self.scatter.count - len(self.counts)
+        return max(1, min(self.rank, samples_less_classes))
 
     def spread(self, transform: np.ndarray) -> float:
         """The root mean square length of the transformed centres. In this unit, a threshold suits another fit too."""
-        return float(np.sqrt(max(np.vdot(transform, self.between @ transform), 0) / self.scatter.count))
+        sum_of_squares = max(np.vdot(transform, self.between @ transform), 0)
+        return float(np.sqrt(sum_of_squares / self.scatter.count))

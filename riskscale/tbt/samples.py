@@ -7,53 +7,70 @@ With fewer samples than features (400 images of 10,000 pixels, say), that matrix
 are then gathered instead, and training works in the subspace that they span.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from riskscale.errors import InputError
 from riskscale.storage.arrays import StoredArray
 from riskscale.tbt.model import FINGERPRINTS, Preprocessing, fingerprints
-from riskscale.tbt.moments import Moments, Scatter, class_sums
+from riskscale.tbt.moments import ClassSums, Moments, Scatter, class_sums
 
-MAX_RANK, MAX_GATHERED = 8192, 1 << 28
-_SLAB_VALUES, _TASK_SLABS = 1 << 20, 16
+MAX_RANK = 8192  # The side of the scatter matrix, which the client holds and decomposes.
+MAX_GATHERED = 1 << 28  # Values, which are 2 GiB in float64.
+_MAX_FEATURE = 1e100  # Sums of squares of such values still fit in float64.
+_SLAB_VALUES = 1 << 20  # What a task prepares at once: 8 MiB in float64.
+_TASK_SLABS = 16
 Samples = StoredArray | np.ndarray
-Run = Callable[..., Iterator[tuple[int, Any]]]
+T = TypeVar("T")
 
 
-def run_here(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> Iterator[tuple[int, Any]]:
+class Run(Protocol):
+    """Calls ``function(*call)`` for each call, and yields ``(position, result)`` in any order."""
+
+    def __call__(self, function: Callable[..., T], calls: Sequence[tuple[object, ...]]) -> Iterator[tuple[int, T]]: ...
+
+
+def run_here(function: Callable[..., T], calls: Sequence[tuple[object, ...]]) -> Iterator[tuple[int, T]]:
     """What ``run_tasks`` does on a cluster, done in this process."""
     return enumerate(function(*call) for call in calls)
 
 
 def _slab_rows(samples: Samples) -> int:
-    wanted = max(1, _SLAB_VALUES // int(np.prod(samples.shape[1:])))
-    chunk = samples.chunks[0] if isinstance(samples, StoredArray) else 1
-    return chunk * max(1, wanted // chunk)
+    """As many whole chunks of rows as fit in a slab, and at least one."""
+    rows_that_fit = _SLAB_VALUES // math.prod(samples.shape[1:])
+    chunk_rows = samples.chunks[0] if isinstance(samples, StoredArray) else 1
+    return chunk_rows * max(1, rows_that_fit // chunk_rows)
 
 
 def task_rows(samples: Samples, multiple: int = 1) -> list[slice]:
     """The rows that each task reads. Each run starts at a multiple of ``multiple``."""
-    step = -(-_TASK_SLABS * _slab_rows(samples) // multiple) * multiple
-    return [slice(first, min(first + step, samples.shape[0])) for first in range(0, samples.shape[0], step)]
+    sample_count = samples.shape[0]
+    wanted_rows = _TASK_SLABS * _slab_rows(samples)
+    step = math.ceil(wanted_rows / multiple) * multiple
+    return [slice(first, min(first + step, sample_count)) for first in range(0, sample_count, step)]
 
 
 def slabs(samples: Samples, rows: slice) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield each slab's position, counted from the first of ``rows``, and its samples."""
-    for first in range(rows.start, rows.stop, step := _slab_rows(samples)):
+    step = _slab_rows(samples)
+    for first in range(rows.start, rows.stop, step):
         slab = slice(first, min(first + step, rows.stop))
         values = samples.read(slab) if isinstance(samples, StoredArray) else samples[slab]
-        yield slice(first - rows.start, first - rows.start + len(values)), values
+        offset = first - rows.start
+        yield slice(offset, offset + len(values)), values
 
 
 def check_finite(vectors: np.ndarray, first: int) -> None:
     """Refuse NaN, infinite or huge features. ``first`` is the number of the first sample, for the message."""
-    if len(bad := np.flatnonzero(~(np.abs(vectors).max(axis=1) < 1e100))):
+    is_usable = np.abs(vectors).max(axis=1) < _MAX_FEATURE  # False for NaN.
+    if not is_usable.all():
+        first_bad = first + np.flatnonzero(~is_usable)[0]
         raise InputError(
-            f"Sample {first + bad[0]:,} (counting from 0) has features that are not finite. "
+            f"Sample {first_bad:,} (counting from 0) has features that are not finite. "
             "Every feature must be a number within ±1e100: remove or repair such samples."
         )
 
@@ -69,47 +86,111 @@ class TrainingData:
     fingerprints: np.ndarray
 
 
+class _TaskTotals(NamedTuple):
+    """What one task makes of its rows."""
+
+    kept: np.ndarray  # The prepared samples that were asked for.
+    hashes: np.ndarray  # Of every sample.
+    scatter: Scatter | None  # None if the task was given no labels.
+    by_class: ClassSums
+
+
 def read_samples(
     samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Run
 ) -> TrainingData:
     """Make the one pass. The rows ``wanted`` are also kept whole, for cross-validation."""
-    count, width = len(labels), prepare.width
-    gather = count < width
-    if min(count, width) > MAX_RANK or (gather and count * width > MAX_GATHERED):
+    _check_size(len(labels), prepare.width)
+    if len(labels) < prepare.width:
+        return _read_by_gathering(samples, prepare, labels, wanted, run)
+    return _read_by_summing(samples, prepare, labels, wanted, run)
+
+
+def _check_size(count: int, width: int) -> None:
+    too_many_to_gather = count < width and count * width > MAX_GATHERED
+    if min(count, width) > MAX_RANK or too_many_to_gather:
         raise InputError(
             f"{count:,} samples of {width:,} features are too many. The lesser number may be {MAX_RANK:,} at most, and "
             f"if that is the samples, their product {MAX_GATHERED:,}. Use --resize, or fewer features."
         )
-    kept = np.ones(count, bool) if gather else np.isin(np.arange(count), wanted)
-    counts, parts = np.bincount(labels), task_rows(samples)
-    sums, scatter, hashes, rows = np.zeros((len(counts), 0 if gather else width)), None, np.empty(0, np.uint64), {}
-    calls = [(samples, prepare, part, None if gather else labels[part], kept[part]) for part in parts]
-    for number, (some_rows, some_hashes, totals) in run(_read_part, calls):
-        rows[number], hashes = some_rows, np.union1d(hashes, some_hashes)[:FINGERPRINTS]
-        if totals:
-            scatter = scatter.merged(totals[0]) if scatter else totals[0]
-            sums[totals[1]] += totals[2]
-    vectors = np.concatenate([rows.pop(number) for number in range(len(parts))])
-    if scatter:
-        return TrainingData(Moments.of(scatter, counts, sums), vectors, scatter.mean, None, hashes)
-    vectors -= (mean := vectors.mean(axis=0))
-    span, inside = np.linalg.qr(vectors.T)
-    moments = Moments.of(Scatter.of(inside.T), counts, class_sums(inside.T, labels)[1])
-    return TrainingData(moments, inside.T[wanted], mean, span, hashes)
 
 
-def _read_part(
-    samples: Samples, prepare: Preprocessing, rows: slice, labels: np.ndarray | None, kept: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, tuple[Scatter, np.ndarray, np.ndarray] | None]:
-    """The samples marked in ``kept``, every sample's hash and, given labels, the scatter, classes and class sums."""
-    classes, place = np.unique([] if labels is None else labels, return_inverse=True)
-    sums, scatter, hashes, chosen = np.zeros((len(classes), prepare.width)), None, [], []
-    for at, values in slabs(samples, rows):
-        check_finite(vectors := prepare(values), rows.start + at.start)
+def _read_by_summing(
+    samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Run
+) -> TrainingData:
+    is_wanted = np.isin(np.arange(len(labels)), wanted)
+    calls = [(samples, prepare, rows, labels[rows], is_wanted[rows]) for rows in task_rows(samples)]
+    counts = np.bincount(labels)
+    sums = np.zeros((len(counts), prepare.width))
+    scatter = None
+    hashes = np.empty(0, np.uint64)
+    kept_by_task = {}
+    for task, totals in run(_read_rows, calls):
+        assert totals.scatter is not None
+        kept_by_task[task] = totals.kept
+        hashes = _smallest_hashes(hashes, totals.hashes)
+        scatter = _merged(scatter, totals.scatter)
+        sums[totals.by_class.classes] += totals.by_class.sums
+    assert scatter is not None
+    return TrainingData(
+        moments=Moments.of(scatter, counts, sums),
+        wanted=_take_in_order(kept_by_task),
+        mean=scatter.mean,
+        span=None,
+        fingerprints=hashes,
+    )
+
+
+def _read_by_gathering(
+    samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Run
+) -> TrainingData:
+    keep_all = np.ones(len(labels), bool)
+    calls = [(samples, prepare, rows, None, keep_all[rows]) for rows in task_rows(samples)]
+    hashes = np.empty(0, np.uint64)
+    kept_by_task = {}
+    for task, totals in run(_read_rows, calls):
+        kept_by_task[task] = totals.kept
+        hashes = _smallest_hashes(hashes, totals.hashes)
+    vectors = _take_in_order(kept_by_task)
+
+    mean = vectors.mean(axis=0)
+    vectors -= mean
+    span, triangle = np.linalg.qr(vectors.T)
+    in_span = triangle.T  # A row for each sample, in the coordinates of the span.
+    moments = Moments.of(Scatter.of(in_span), np.bincount(labels), class_sums(in_span, labels).sums)
+    return TrainingData(moments=moments, wanted=in_span[wanted], mean=mean, span=span, fingerprints=hashes)
+
+
+def _read_rows(
+    samples: Samples, prepare: Preprocessing, rows: slice, labels: np.ndarray | None, keep: np.ndarray
+) -> _TaskTotals:
+    """Hash these rows, keep those marked in ``keep`` and, given their labels, sum them up."""
+    classes, class_of_row = np.unique([] if labels is None else labels, return_inverse=True)
+    sums = np.zeros((len(classes), prepare.width))
+    scatter = None
+    hashes = []
+    kept = []
+    for slab, values in slabs(samples, rows):
+        vectors = prepare(values)
+        check_finite(vectors, rows.start + slab.start)
         hashes.append(fingerprints(values))
-        chosen.append(vectors[kept[at]])
+        kept.append(vectors[keep[slab]])
         if labels is not None:
-            present, some = class_sums(vectors, place[at])
-            sums[present] += some
-            scatter = scatter.merged(Scatter.of(vectors)) if scatter else Scatter.of(vectors)
-    return np.concatenate(chosen), np.concatenate(hashes), (scatter, classes, sums) if scatter else None
+            present, slab_sums = class_sums(vectors, class_of_row[slab])
+            sums[present] += slab_sums
+            scatter = _merged(scatter, Scatter.of(vectors))
+    return _TaskTotals(
+        kept=np.concatenate(kept), hashes=np.concatenate(hashes), scatter=scatter, by_class=ClassSums(classes, sums)
+    )
+
+
+def _merged(so_far: Scatter | None, more: Scatter) -> Scatter:
+    return more if so_far is None else so_far.merged(more)
+
+
+def _smallest_hashes(so_far: np.ndarray, more: np.ndarray) -> np.ndarray:
+    return np.union1d(so_far, more)[:FINGERPRINTS]
+
+
+def _take_in_order(by_task: dict[int, np.ndarray]) -> np.ndarray:
+    """Join the tasks' rows. It empties ``by_task``, so that they are not held twice."""
+    return np.concatenate([by_task.pop(task) for task in sorted(by_task)])

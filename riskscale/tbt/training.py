@@ -6,7 +6,6 @@ transform to all of the samples.
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -16,11 +15,13 @@ from riskscale.tbt.balance import Search, nearest_centres
 from riskscale.tbt.methods import Recipe, fit
 from riskscale.tbt.model import Model, Preprocessing, Record
 from riskscale.tbt.moments import Moments
-from riskscale.tbt.samples import Run, Samples, read_samples, run_here
+from riskscale.tbt.samples import Run, Samples, TrainingData, read_samples, run_here
 from riskscale.tbt.tuning import HeldOut, choose_folds, tune
 
+_LEAST_SHARE_BETWEEN = 1e-20  # Centres that scatter by less, beside the samples' size, differ only by rounding.
 
-def recorded_request(options: FitOptions) -> dict[str, Any]:
+
+def recorded_request(options: FitOptions) -> dict[str, str | int | None]:
     """The options as a model records them."""
     return {name: getattr(options, name) for name in ("method", "pca", "dim", "rounds", "seed")}
 
@@ -38,28 +39,23 @@ def train(
 
     ``labels`` numbers the classes from 0. ``run`` and ``search`` can send the heavy work to a cluster.
     """
-    counts = np.bincount(labels)
-    if len(counts) < 2:
-        raise InputError("All samples are of one class (subject). Training needs at least 2 classes.")
-    if counts.max() < 2:
-        raise InputError("No class (subject) has two samples. Training needs at least 2 samples of some class.")
+    _check_classes(labels)
     rows, fold = choose_folds(labels, requests[0].seed)
     data = read_samples(samples, prepare, labels, rows, run)
+    _check_centres_differ(data)
     moments = data.moments
-    if not np.trace(moments.between) > 1e-20 * max(np.trace(moments.scatter.matrix), data.mean @ data.mean):
-        raise InputError("Every class has the same centre, so nothing tells them apart. Check the features.")
-    held_out = HeldOut(fold, data.wanted, labels[rows], moments)
+    held_out = HeldOut(fold=fold, samples=data.wanted, labels=labels[rows], moments=moments)
     for request in requests:
         recipe = _recipe(request, held_out)
         [claims] = held_out.claims(partial(_transforms, recipe, search))
-        threshold, eer = claims.equal_error()
+        threshold_in_spreads, eer = claims.equal_error()
         fitted = fit(recipe, moments, search)
         record = Record(
             request=recorded_request(request),
             recipe=recipe,
             preprocessing=prepare,
             samples=len(labels),
-            classes=len(counts),
+            classes=len(moments.counts),
             rounds=tuple(fitted.rounds),
             converged=fitted.converged if recipe.method == "tbt" else None,
             imbalance=fitted.neighbours().imbalance(fitted.scales),
@@ -67,8 +63,28 @@ def train(
             seed=request.seed,
             input_fingerprint=input_fingerprint,
         )
-        matrix = fitted.transform if data.span is None else data.span @ fitted.transform
-        yield Model(matrix, data.mean, threshold * moments.spread(fitted.transform), record, data.fingerprints)
+        yield Model(
+            matrix=fitted.transform if data.span is None else data.span @ fitted.transform,
+            mean=data.mean,
+            threshold=threshold_in_spreads * moments.spread(fitted.transform),
+            record=record,
+            fingerprints=data.fingerprints,
+        )
+
+
+def _check_classes(labels: np.ndarray) -> None:
+    counts = np.bincount(labels)
+    if len(counts) < 2:
+        raise InputError("All samples are of one class (subject). Training needs at least 2 classes.")
+    if counts.max() < 2:
+        raise InputError("No class (subject) has two samples. Training needs at least 2 samples of some class.")
+
+
+def _check_centres_differ(data: TrainingData) -> None:
+    squared_size = max(np.trace(data.moments.scatter.matrix), data.mean @ data.mean)
+    centres_differ = np.trace(data.moments.between) > _LEAST_SHARE_BETWEEN * squared_size
+    if not centres_differ:
+        raise InputError("Every class has the same centre, so nothing tells them apart. Check the features.")
 
 
 def _transforms(recipe: Recipe, search: Search, moments: Moments) -> list[np.ndarray]:
@@ -76,23 +92,46 @@ def _transforms(recipe: Recipe, search: Search, moments: Moments) -> list[np.nda
 
 
 def _recipe(request: FitOptions, held_out: HeldOut) -> Recipe:
-    pca, dim = _dimensions(request, held_out.moments)
+    """The request, with every setting that it leaves open filled in."""
+    pca = _pca(request, held_out.moments)
+    dim = _dim(request, held_out.moments, pca)
     if request.method == "damped-tbt":
-        return tune(held_out, request.pca and pca, request.dim and dim)
-    return Recipe(request.method, pca, dim, request.rounds if request.method == "tbt" else 0)
+        given_pca = None if request.pca is None else pca
+        given_dim = None if request.dim is None else dim
+        return tune(held_out, given_pca, given_dim)
+    rounds = request.rounds if request.method == "tbt" else 0
+    return Recipe(method=request.method, pca=pca, dim=dim, rounds=rounds)
 
 
-def _dimensions(request: FitOptions, moments: Moments) -> tuple[int, int]:
-    """Check ``pca`` and ``dim`` against what the samples allow, and fill in those that were not given."""
-    most, classes = moments.rank, len(moments.counts)
-    limit = "the rank of the samples"
-    if request.method not in ("eigenfaces", "damped-tbt"):
-        most, limit = moments.most_pca, f"{limit}, and their number less that of the classes"
-    pca = most if request.pca is None else whole_number(request.pca, f"--pca (limited by {limit})", 1, most)
-    limit = limit if request.pca is None else "--pca"
-    if request.method == "eigenfaces":
-        most, usual = pca, pca if request.pca else min(pca, classes - 1)
+def _most_pca(method: str, moments: Moments) -> tuple[int, str]:
+    """The most principal components that the method can take, and what limits them, in words."""
+    if method in ("eigenfaces", "damped-tbt"):  # Neither needs the within-class scatter to have an inverse.
+        return moments.rank, "the rank of the samples"
+    return moments.most_pca, "the rank of the samples, and their number less that of the classes"
+
+
+def _pca(request: FitOptions, moments: Moments) -> int:
+    """``request.pca`` if the samples allow it, and by default the most that they allow."""
+    most, limited_by = _most_pca(request.method, moments)
+    if request.pca is None:
+        return most
+    return whole_number(request.pca, f"--pca (limited by {limited_by})", 1, most)
+
+
+def _dim(request: FitOptions, moments: Moments, pca: int) -> int:
+    """``request.dim`` if the samples allow it, or its default if it was not given."""
+    is_lda = request.method != "eigenfaces"
+    most_lda_axes = len(moments.counts) - 1
+    if request.dim is None:
+        keeps_every_component = not is_lda and request.pca is not None
+        return pca if keeps_every_component else min(pca, most_lda_axes)
+
+    most = pca
+    if is_lda and most_lda_axes < pca:
+        most = most_lda_axes
+        limited_by = "the number of classes, less one"
+    elif request.pca is not None:
+        limited_by = "--pca"
     else:
-        most = usual = min(pca, classes - 1)
-        limit = "the number of classes, less one" if classes - 1 < pca else limit
-    return pca, usual if request.dim is None else whole_number(request.dim, f"--dim (limited by {limit})", 1, most)
+        _, limited_by = _most_pca(request.method, moments)
+    return whole_number(request.dim, f"--dim (limited by {limited_by})", 1, most)
