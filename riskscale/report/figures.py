@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import cycle
+from typing import Literal, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,24 +16,53 @@ from riskscale.report.style import (
     ORANGE,
     RED,
     as_percent,
+    label_step,
     logarithmic,
     nothing,
     prepared,
     tick_label,
+    tick_label_from_end,
 )
-from riskscale.result import Cohorts, Comparison, Curve, History, Prediction, Ranked, Result
+from riskscale.result import Cohorts, Comparison, Curve, Entry, Group, History, OpenSetRates, Prediction, Ranked, Result
 from riskscale.text.wording import figure_of
 
-_LISTS = "Candidate lists do not give this."
+_NOT_FROM_LISTS = "Candidate lists do not give this."
+_TARGET_COLOURS = (GREEN, BLUE, RED, ORANGE, GREY)  # For the target FPIRs, in turn.
+_AUDIT_COLOURS = (BLUE, ORANGE, GREEN, RED, GREY)
+_AUDIT_MARKERS = "osD"  # The next one is taken each time the colours run out.
+_FORECAST_SHADE = "#f5f5f5"
+_FEW_POINTS = 12  # A line of fewer points has a marker on each.
+_MOST_COLUMNS_WITH_TEXT = 12  # In the grid of false candidates.
+_LEAST_DARKEST_RATE = 1e-9  # So that a grid of zeros still has a scale of colours.
+_RANKING_GROUP_WIDTH = 0.6  # As a share of the distance from one group to the next.
 
 
-def columns(points: Sequence[Prediction], model: str = "recommended") -> np.ndarray:
-    """Sizes, rates, lows and highs, with NaN for what is not known."""
-    return np.array([(p.size, p.rate, p.low, p.high) for p in points if p.model == model], float).reshape(-1, 4).T
+class _RatesBySize(NamedTuple):
+    """NaN stands for what is not known."""
+
+    size: np.ndarray
+    rate: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
 
 
-def size_axes(ax: Axes | None, figure: str = "Rank-1 identification rate") -> Axes:
-    ax = prepared(ax, "Gallery size", figure)
+def _floats(values: Sequence[float | None]) -> np.ndarray:
+    """With NaN for None."""
+    return np.array(values, float)
+
+
+def _rates_by_size(predictions: Sequence[Prediction], model: str = "recommended") -> _RatesBySize:
+    points = [point for point in predictions if point.model == model]
+    return _RatesBySize(
+        size=_floats([point.size for point in points]),
+        rate=_floats([point.rate for point in points]),
+        low=_floats([point.low for point in points]),
+        high=_floats([point.high for point in points]),
+    )
+
+
+def size_axes(ax: Axes | None, y_label: str = "Rank-1 identification rate") -> Axes:
+    ax = prepared(ax, "Gallery size", y_label)
     logarithmic(ax, "x")
     as_percent(ax.yaxis)
     ax.margins(x=0)
@@ -41,55 +71,80 @@ def size_axes(ax: Axes | None, figure: str = "Rank-1 identification rate") -> Ax
 
 def scaling(result: Result, ax: Axes | None = None) -> Axes:
     """The rank-1 rate against gallery size, measured and forecast, with the paper's two models."""
-    ax, measured = size_axes(ax), result.counts.gallery_size
-    (size, rate, low, high), known = columns(result.curves.scaling), f"Measured, up to {measured:,}"
-    ax.axvspan(measured, size[-1], color="#f5f5f5", zorder=0)
-    ax.plot(size[size <= measured], rate[size <= measured], color=BLUE, lw=2.4, label=known, zorder=4)
-    ax.plot(size[size >= measured], rate[size >= measured], "--", color=BLUE, lw=2.4, label="Forecast", zorder=4)
-    ax.plot(measured, rate[size == measured], "o", color=BLUE, zorder=4)
+    ax = size_axes(ax)
+    audited_size = result.counts.gallery_size
+    size, rate, low, high = _rates_by_size(result.curves.scaling)
+    measured = size <= audited_size
+    forecast = size >= audited_size
+    ax.axvspan(audited_size, size[-1], color=_FORECAST_SHADE, zorder=0)
+    ax.plot(size[measured], rate[measured], color=BLUE, lw=2.4, label=f"Measured, up to {audited_size:,}", zorder=4)
+    ax.plot(size[forecast], rate[forecast], "--", color=BLUE, lw=2.4, label="Forecast", zorder=4)
+    ax.plot(audited_size, rate[size == audited_size], "o", color=BLUE, zorder=4)
     ax.fill_between(size, low, high, color=BLUE, alpha=0.16, lw=0, label="95% interval")
     for model, colour in (("weibull", ORANGE), ("binomial", GREEN)):
-        if not np.isnan((line := columns(result.curves.scaling, model))[1]).all():
-            ax.plot(*line[:2], color=colour, lw=1.2, label=f"{model.title()} model")
+        by_model = _rates_by_size(result.curves.scaling, model)
+        if not np.isnan(by_model.rate).all():
+            ax.plot(by_model.size, by_model.rate, color=colour, lw=1.2, label=f"{model.title()} model")
     ax.legend(loc="best", frameon=False)
     return ax
 
 
 def fnir(result: Result, ax: Axes | None = None) -> Axes:
     """FNIR against gallery size at each target FPIR: solid where measured, and dashed where forecast."""
-    ax, measured = size_axes(ax, "FNIR: enrolled people not found"), result.counts.gallery_size
-    points = [(p.target_fpir, p.rates) for p in result.curves.operating_points if p.rates and p.rates.fnir is not None]
-    if not points:
+    ax = size_axes(ax, "FNIR: enrolled people not found")
+    audited_size = result.counts.gallery_size
+    fnirs_by_target = _fnirs_by_target(result)
+    if not fnirs_by_target:
         return nothing(ax, "The audit gives no FNIR at a target FPIR.")
-    for target, colour in zip(dict(points), cycle([GREEN, BLUE, RED, ORANGE, GREY])):
-        size, rate, low, high = np.array(
-            [(r.size, r.fnir, r.fnir_low, r.fnir_high) for f, r in points if f == target]
-        ).T
-        ax.plot(
-            size[size <= measured], rate[size <= measured], color=colour, lw=2.2, label=f"At FPIR {100 * target:g}%"
-        )
-        ax.plot(size[size >= measured], rate[size >= measured], "--", color=colour, lw=2.2)
-        ax.plot(size[size == measured], rate[size == measured], "o", color=colour)
+    for (target, fnirs), colour in zip(fnirs_by_target.items(), cycle(_TARGET_COLOURS)):
+        size, rate, low, high = fnirs
+        measured = size <= audited_size
+        forecast = size >= audited_size
+        ax.plot(size[measured], rate[measured], color=colour, lw=2.2, label=f"At FPIR {100 * target:g}%")
+        ax.plot(size[forecast], rate[forecast], "--", color=colour, lw=2.2)
+        ax.plot(size[size == audited_size], rate[size == audited_size], "o", color=colour)
         ax.fill_between(size, low, high, color=colour, alpha=0.12, lw=0)
-    ax.axvspan(measured, max(r.size for _, r in points), color="#f5f5f5", zorder=0)
-    ax.plot([], [], "--", color=GREY, lw=2.2, label="Forecast")
+    largest_size = max(fnirs.size.max() for fnirs in fnirs_by_target.values())
+    ax.axvspan(audited_size, largest_size, color=_FORECAST_SHADE, zorder=0)
+    ax.plot([], [], "--", color=GREY, lw=2.2, label="Forecast")  # Only for the legend.
     ax.set_ylim(bottom=0)
     ax.legend(loc="best", frameon=False)
     return ax
 
 
+def _fnirs_by_target(result: Result) -> dict[float, _RatesBySize]:
+    """For each target FPIR, the FNIRs that are known."""
+    known: dict[float, list[OpenSetRates]] = {}
+    for point in result.curves.operating_points:
+        if point.rates and point.rates.fnir is not None:
+            known.setdefault(point.target_fpir, []).append(point.rates)
+    return {
+        target: _RatesBySize(
+            size=_floats([row.size for row in rows]),
+            rate=_floats([row.fnir for row in rows]),
+            low=_floats([row.fnir_low for row in rows]),
+            high=_floats([row.fnir_high for row in rows]),
+        )
+        for target, rows in known.items()
+    }
+
+
 def thresholds(result: Result, ax: Axes | None = None) -> Axes:
     """The threshold for each target FPIR, against gallery size: solid where measured, and dashed where forecast."""
-    ax, measured = prepared(ax, "Gallery size", "Threshold"), result.counts.gallery_size
+    ax = prepared(ax, "Gallery size", "Threshold")
+    audited_size = result.counts.gallery_size
     points = [point for point in result.curves.operating_points if point.threshold is not None]
     if not points:
         return nothing(ax, "There are too few searches to set a threshold.")
-    for target, colour in zip(dict.fromkeys(p.target_fpir for p in points), cycle([GREEN, BLUE, RED, ORANGE, GREY])):
-        size, score = np.array([(p.size, p.threshold) for p in points if p.target_fpir == target]).T
-        ax.plot(
-            size[size <= measured], score[size <= measured], "o-", color=colour, label=f"For FPIR {100 * target:g}%"
-        )
-        ax.plot(size[size >= measured], score[size >= measured], "--", color=colour)
+    targets = dict.fromkeys(point.target_fpir for point in points)
+    for target, colour in zip(targets, cycle(_TARGET_COLOURS)):
+        of_target = [point for point in points if point.target_fpir == target]
+        size = _floats([point.size for point in of_target])
+        threshold = _floats([point.threshold for point in of_target])
+        measured = size <= audited_size
+        forecast = size >= audited_size
+        ax.plot(size[measured], threshold[measured], "o-", color=colour, label=f"For FPIR {100 * target:g}%")
+        ax.plot(size[forecast], threshold[forecast], "--", color=colour)
     logarithmic(ax, "x")
     ax.legend(loc="best", frameon=False)
     return ax
@@ -97,15 +152,14 @@ def thresholds(result: Result, ax: Axes | None = None) -> Axes:
 
 def duplicates(result: Result, ax: Axes | None = None) -> Axes:
     """How many pairs of a search for duplicates reach each strength, and how many chance alone would give."""
-    ax, pairs = (
-        prepared(ax, "Strength", "Pairs at least this strong"),
-        result.duplicates and result.duplicates.strongest,
-    )
+    ax = prepared(ax, "Strength", "Pairs at least this strong")
+    pairs = result.duplicates.strongest if result.duplicates else ()
     if not pairs:
         return nothing(ax, "No pairs are listed.")
-    strength, chance = np.array([(pair.strength, pair.by_chance) for pair in pairs], float).T
+    strength = _floats([pair.strength for pair in pairs])
+    by_chance = _floats([pair.by_chance for pair in pairs])
     ax.step(strength, np.arange(1, len(pairs) + 1), where="post", color=BLUE, lw=2, label="Found")
-    ax.plot(strength, chance, color=ORANGE, lw=2, label="Expected by chance")
+    ax.plot(strength, by_chance, color=ORANGE, lw=2, label="Expected by chance")
     ax.set_ylim(0, 1.05 * len(pairs))
     ax.legend(loc="upper right", frameon=False)
     return ax
@@ -113,42 +167,54 @@ def duplicates(result: Result, ax: Axes | None = None) -> Axes:
 
 def false_candidates(cohorts: Cohorts, ax: Axes | None = None) -> Axes:
     """FPIR by the probe's group and the false candidate's, for one of ``result.cohorts``."""
-    ax, cells = prepared(ax, "Group of the false candidate", ""), cohorts.false_candidates
+    ax = prepared(ax, "Group of the false candidate", "")
+    cells = cohorts.false_candidates
     if not cells:
         return nothing(ax, "The groups of the enrolled subjects are not known.")
-    rows, columns = (
-        list(dict.fromkeys(getattr(c, side) for c in cells)) for side in ("probe_group", "candidate_group")
-    )
-    rates = np.array([cell.fpir for cell in cells]).reshape(len(rows), len(columns))
-    darkest = max(rates.max(), 1e-9)
+    probe_groups = list(dict.fromkeys(cell.probe_group for cell in cells))
+    candidate_groups = list(dict.fromkeys(cell.candidate_group for cell in cells))
+    rates = np.array([cell.fpir for cell in cells]).reshape(len(probe_groups), len(candidate_groups))
+    darkest = max(rates.max(), _LEAST_DARKEST_RATE)
     ax.imshow(rates, cmap="Blues", vmin=0, vmax=darkest, aspect="auto", interpolation="none")
-    for (y, x), rate in np.ndenumerate(rates) if len(columns) <= 12 else ():
-        text = f"{100 * rate:.2g}%" if 0 < rate < 0.99 else f"{rate:.0%}"
-        ax.text(x, y, text, ha="center", va="center", fontsize=9, color="white" if rate > 0.55 * darkest else "black")
-    labels = [tick_label(name) for name in columns]
-    step = 1 + len(labels) * (max(map(len, labels)) + 1) // 90
-    ax.set_xticks(range(0, len(columns), step), labels[::step], parse_math=False)
-    ax.set_yticks(range(len(rows)), [tick_label(name) for name in rows], parse_math=False)
+    if len(candidate_groups) <= _MOST_COLUMNS_WITH_TEXT:
+        _write_rates_in_cells(ax, rates, darkest)
+
+    x_labels = [tick_label(name) for name in candidate_groups]
+    y_labels = [tick_label(name) for name in probe_groups]
+    step = label_step(x_labels, gap=1, room=90)
+    ax.set_xticks(range(0, len(x_labels), step), x_labels[::step], parse_math=False)
+    ax.set_yticks(range(len(y_labels)), y_labels, parse_math=False)
     ax.grid(False)
     return ax
 
 
+def _write_rates_in_cells(ax: Axes, rates: np.ndarray, darkest: float) -> None:
+    for (row, column), rate in np.ndenumerate(rates):
+        text = f"{100 * rate:.2g}%" if 0 < rate < 0.99 else f"{rate:.0%}"  # Two digits would turn 100 into 1e+02.
+        is_dark = rate > 0.55 * darkest
+        ax.text(column, row, text, ha="center", va="center", fontsize=9, color="white" if is_dark else "black")
+
+
 def risk(result: Result, ax: Axes | None = None) -> Axes:
     """The distribution of misidentification risk, with its Weibull and Beta fits."""
-    ax, points = prepared(ax, "Risk: share of testers above the mate", "Probes at or below"), result.curves.risk
-    if not points.x:
-        return nothing(ax, _LISTS)
-    ax.plot(points.x, points.y, "o", color=BLUE, ms=3, label="Measured")
-    x, weibull, beta = np.geomspace(points.x[0], 1, 60), result.fits.weibull, result.fits.beta
+    ax = prepared(ax, "Risk: share of testers above the mate", "Probes at or below")
+    measured = result.curves.risk
+    if not measured.x:
+        return nothing(ax, _NOT_FROM_LISTS)
+    ax.plot(measured.x, measured.y, "o", color=BLUE, ms=3, label="Measured")
+    least_risk = measured.x[0]
+    risks = np.geomspace(least_risk, 1, 60)
+    weibull = result.fits.weibull
     if weibull:
-        ax.plot(
-            x, Weibull(weibull.shape, weibull.log_scale).cdf(x), color=ORANGE, label=f"Weibull, R² {weibull.r2:.3f}"
-        )
+        fitted = Weibull(weibull.shape, weibull.log_scale).cdf(risks)
+        ax.plot(risks, fitted, color=ORANGE, label=f"Weibull, R² {weibull.r2:.3f}")
+    beta = result.fits.beta
     if beta:
-        ax.plot(x, Beta(beta.alpha, beta.beta, beta.r2).cdf(x), color=RED, label=f"Beta, R² {beta.r2:.3f}")
+        fitted = Beta(beta.alpha, beta.beta, beta.r2).cdf(risks)
+        ax.plot(risks, fitted, color=RED, label=f"Beta, R² {beta.r2:.3f}")
     logarithmic(ax, "x", percent=True)
     as_percent(ax.yaxis)
-    ax.set_xlim(points.x[0] / 2, 1)
+    ax.set_xlim(least_risk / 2, 1)
     ax.legend(loc="lower right", frameon=False)
     return ax
 
@@ -156,8 +222,9 @@ def risk(result: Result, ax: Axes | None = None) -> Axes:
 def cmc(result: Result, ax: Axes | None = None) -> Axes:
     """The measured rate against rank."""
     ax = prepared(ax, "Rank", "Identification rate")
-    rank, rate, low, high = np.array([(p.rank, p.rate, p.low, p.high) for p in result.measured.cmc]).T
-    ax.plot(rank, rate, color=BLUE, marker="o" if len(rank) < 12 else "")
+    points = result.measured.cmc
+    rank, rate, low, high = np.array([(point.rank, point.rate, point.low, point.high) for point in points]).T
+    ax.plot(rank, rate, color=BLUE, marker="o" if len(rank) < _FEW_POINTS else "")
     ax.fill_between(rank, low, high, color=BLUE, alpha=0.16, lw=0)
     logarithmic(ax, "x")
     as_percent(ax.yaxis)
@@ -166,28 +233,42 @@ def cmc(result: Result, ax: Axes | None = None) -> Axes:
 
 def scores(result: Result, ax: Axes | None = None) -> Axes:
     """The distributions of mated and non-match scores."""
-    direction = "higher" if result.provenance.settings["higher_is_better"] else "lower"
-    ax, curves = prepared(ax, f"Score ({direction} is better)", "Share in each bin"), result.curves
-    if not curves.mated_scores.x:
+    better = "higher" if result.provenance.settings["higher_is_better"] else "lower"
+    ax = prepared(ax, f"Score ({better} is better)", "Share in each bin")
+    mated = result.curves.mated_scores
+    non_match = result.curves.non_match_scores
+    if not mated.x:
         return nothing(ax, "The scores have no distribution to show.")
-    for curve, colour, label in ((curves.non_match_scores, ORANGE, "Non-match"), (curves.mated_scores, BLUE, "Mated")):
-        ax.fill_between(curve.x, curve.y, step="mid", color=colour, alpha=0.55, lw=0, label=label)
+    ax.fill_between(non_match.x, non_match.y, step="mid", color=ORANGE, alpha=0.55, lw=0, label="Non-match")
+    ax.fill_between(mated.x, mated.y, step="mid", color=BLUE, alpha=0.55, lw=0, label="Mated")
     as_percent(ax.yaxis)
-    ax.set_ylim(0, 1.2 * ax.get_ylim()[1])
+    _, top = ax.get_ylim()
+    ax.set_ylim(0, 1.2 * top)  # Room for the legend.
     ax.legend(loc="upper center", ncols=2, frameon=False)
     return ax
 
 
 def _trade_off(ax: Axes, curve: Curve) -> Axes:
-    x, y = np.array([curve.x, curve.y])
-    if not (shown := (x > 0) & (y > 0)).any():
-        return nothing(ax, "No threshold gives errors of both kinds." if curve.x else _LISTS)
-    ax.plot(x[shown], y[shown], color=BLUE, marker="o" if shown.sum() < 12 else "")
-    for which, values in (("x", x), ("y", y)):
-        least = 10 ** np.floor(np.log10(values[shown].min()) - 0.01)
-        logarithmic(ax, which, percent=True, narrow=least > (0.05 if which == "x" else 0.005))
-        ax.set(**{f"{which}lim": (least, 1.1)})
+    """One error rate against another, on logarithmic axes."""
+    if not curve.x:
+        return nothing(ax, _NOT_FROM_LISTS)
+    x = np.array(curve.x)
+    y = np.array(curve.y)
+    shown = (x > 0) & (y > 0)
+    if not shown.any():
+        return nothing(ax, "No threshold gives errors of both kinds.")
+    ax.plot(x[shown], y[shown], color=BLUE, marker="o" if shown.sum() < _FEW_POINTS else "")
+    _error_rate_axis(ax, "x", least_rate=x[shown].min(), narrow_above=0.05)
+    _error_rate_axis(ax, "y", least_rate=y[shown].min(), narrow_above=0.005)
     return ax
+
+
+def _error_rate_axis(ax: Axes, which: Literal["x", "y"], *, least_rate: float, narrow_above: float) -> None:
+    """From the power of ten that is clearly below the least rate, to a little over 100%."""
+    start = 10 ** np.floor(np.log10(least_rate) - 0.01)
+    logarithmic(ax, which, percent=True, narrow=start > narrow_above)
+    set_limits = ax.set_xlim if which == "x" else ax.set_ylim
+    set_limits(start, 1.1)
 
 
 def det(result: Result, ax: Axes | None = None) -> Axes:
@@ -207,15 +288,17 @@ def backtest(result: Result, ax: Axes | None = None) -> Axes:
     if not tests:
         return nothing(ax, "A backtest needs every score\nof a larger gallery.")
     models = list(dict.fromkeys(test.model for test in tests))
-    for testers, colour, shift in zip(
-        dict.fromkeys(t.testers for t in tests), (BLUE, ORANGE), (-0.19, 0.19), strict=False
-    ):
-        some = [test for test in tests if test.testers == testers]
-        places, errors = [models.index(test.model) + shift for test in some], [100 * (test.bias or 0) for test in some]
-        ax.barh(places, errors, 0.36, color=colour, label=f"From {testers:,} testers")
+    tester_counts = dict.fromkeys(test.testers for test in tests)
+    shifts = (-0.19, 0.19)  # Each model has two bars, side by side.
+    for testers, colour, shift in zip(tester_counts, (BLUE, ORANGE), shifts, strict=False):
+        bars = [test for test in tests if test.testers == testers]
+        places = [models.index(test.model) + shift for test in bars]
+        errors_in_points = 100 * _floats([test.bias for test in bars])
+        ax.barh(places, errors_in_points, height=0.36, color=colour, label=f"From {testers:,} testers")
     ax.vlines(0, -0.5, len(models) - 0.5, "black", lw=0.8)
     ax.set_yticks(range(len(models)), models)
-    ax.set_ylim(len(models) - 0.5, -0.6 - len(models) / 4)
+    room_for_legend = len(models) / 4
+    ax.set_ylim(len(models) - 0.5, -0.6 - room_for_legend)  # The first model is at the top.
     ax.legend(loc="upper left", fontsize=9, handlelength=1, borderaxespad=0.2, edgecolor="none", framealpha=1)
     return ax
 
@@ -223,57 +306,71 @@ def backtest(result: Result, ax: Axes | None = None) -> Axes:
 def cohorts(cohorts: Cohorts, ax: Axes | None = None) -> Axes:
     """Each group's measured rank-1 rate, for one of ``result.cohorts``. Groups too small to judge are grey."""
     ax = prepared(ax, "Rank-1 identification rate, with its 95% interval", "")
-    found = [
-        (p, g)
-        for g in cohorts.groups
-        for p in g.predictions
-        if (p.size, p.rank) == (cohorts.size, 1) and p.rate is not None
-    ]
-    found.sort(key=lambda pair: pair[0].rate or 0)
-    colours, (_, rate, low, high) = [GREY if g.too_small else BLUE for _, g in found], columns([p for p, _ in found])
-    ax.hlines(range(len(found)), low, high, colours)
-    ax.scatter(rate, range(len(found)), 22, colours, zorder=3)
-    ax.set_yticks(range(len(found)), [tick_label(group.name) for _, group in found], parse_math=False)
-    ax.set_ylim(len(found) - 0.4, -0.6)
+    worst_first = _measured_rank1_by_group(cohorts)
+    rates = _rates_by_size([prediction for _, prediction in worst_first])
+    colours = [GREY if group.too_small else BLUE for group, _ in worst_first]
+    labels = [tick_label(group.name) for group, _ in worst_first]
+    places = range(len(worst_first))
+    ax.hlines(places, rates.low, rates.high, colours)
+    ax.scatter(rates.rate, places, s=22, c=colours, zorder=3)
+    ax.set_yticks(places, labels, parse_math=False)
+    ax.set_ylim(len(places) - 0.4, -0.6)  # The worst is at the top.
     as_percent(ax.xaxis)
     return ax
 
 
+def _measured_rank1_by_group(cohorts: Cohorts) -> list[tuple[Group, Prediction]]:
+    """The groups that have such a rate, the worst first."""
+    measured = []
+    for group in cohorts.groups:
+        for prediction in group.predictions:
+            if prediction.size == cohorts.size and prediction.rank == 1 and prediction.rate is not None:
+                measured.append((group, prediction))
+    return sorted(measured, key=lambda group_and_prediction: group_and_prediction[1].rate or 0)
+
+
 def comparison(comparison: Comparison, ax: Axes | None = None) -> Axes:
     """Two scaling curves, solid where measured, and where they cross. For more audits, their ranking."""
-    if len({row.audit for row in comparison.ranking}) > 2:
+    audits = {row.audit for row in comparison.ranking}
+    if len(audits) > 2:
         return _ranking(comparison.ranking, ax)
     ax = size_axes(ax)
     if not comparison.old_curve:
         return nothing(ax, "A gallery without labels has no identification rate.")
-    sides = (
-        (comparison.old_curve, comparison.old_size, ORANGE, "Old"),
-        (comparison.new_curve, comparison.new_size, BLUE, "New"),
-    )
-    for curve, measured, colour, label in sides:
-        size, rate, low, high = columns(curve)
-        ax.plot(size[size <= measured], rate[size <= measured], color=colour, lw=2, label=label)
-        ax.plot(size[size >= measured], rate[size >= measured], "--", color=colour, lw=2)
-        ax.fill_between(size, low, high, color=colour, alpha=0.14, lw=0)
-    ax.plot([], [], "--", color=GREY, lw=2, label="Forecast")
+    _draw_compared_curve(ax, comparison.old_curve, comparison.old_size, ORANGE, "Old")
+    _draw_compared_curve(ax, comparison.new_curve, comparison.new_size, BLUE, "New")
+    ax.plot([], [], "--", color=GREY, lw=2, label="Forecast")  # Only for the legend.
     for crossing in comparison.crossings:
         ax.axvline(crossing.size, color=GREY, ls=":", label=f"They cross at {crossing.size:,}")
     ax.legend(loc="best", frameon=False)
     return ax
 
 
+def _draw_compared_curve(ax: Axes, curve: Sequence[Prediction], audited_size: int, colour: str, label: str) -> None:
+    size, rate, low, high = _rates_by_size(curve)
+    measured = size <= audited_size
+    forecast = size >= audited_size
+    ax.plot(size[measured], rate[measured], color=colour, lw=2, label=label)
+    ax.plot(size[forecast], rate[forecast], "--", color=colour, lw=2)
+    ax.fill_between(size, low, high, color=colour, alpha=0.14, lw=0)
+
+
 def _ranking(rows: Sequence[Ranked], ax: Axes | None) -> Axes:
     """Each audit's error rate and its interval, in a group for each figure and size."""
     ax = prepared(ax, "", "Misses, with 95% intervals (lower is better)")
-    labels = [f"{figure_of(row).replace('the ', '').replace(' rate', ' misses')}\namong {row.size:,}" for row in rows]
-    groups, audits = list(dict.fromkeys(labels)), list(dict.fromkeys(row.audit for row in rows))
-    for number, (audit, colour) in enumerate(zip(audits, cycle([BLUE, ORANGE, GREEN, RED, GREY]))):
-        own = [(groups.index(label), row) for label, row in zip(labels, rows, strict=True) if row.audit == audit]
-        misses = [np.abs((row.figure == "rate") - np.array([row.value, row.low, row.high])) for _, row in own]
-        places = [place + 0.6 * ((number + 0.5) / len(audits) - 0.5) for place, _ in own]
-        value, *ends = np.transpose(misses)
-        ax.vlines(places, *ends, color=colour, lw=2)
-        ax.plot(places, value, "osD"[number // 5], color=colour, label=f" {tick_label(audit)}")
+    groups = list(dict.fromkeys(_ranking_group(row) for row in rows))
+    audits = list(dict.fromkeys(row.audit for row in rows))
+    for number, (audit, colour) in enumerate(zip(audits, cycle(_AUDIT_COLOURS))):
+        own_rows = [row for row in rows if row.audit == audit]
+        shift_in_group = _RANKING_GROUP_WIDTH * ((number + 0.5) / len(audits) - 0.5)
+        places = [groups.index(_ranking_group(row)) + shift_in_group for row in own_rows]
+        misses = [_as_misses(row, row.value) for row in own_rows]
+        at_low = [_as_misses(row, row.low) for row in own_rows]
+        at_high = [_as_misses(row, row.high) for row in own_rows]
+        marker = _AUDIT_MARKERS[number // len(_AUDIT_COLOURS)]
+        label = f" {tick_label(audit)}"  # Without the space, the legend would skip a name that starts with "_".
+        ax.vlines(places, at_low, at_high, color=colour, lw=2)
+        ax.plot(places, misses, marker, color=colour, label=label)
     ax.set_xticks(range(len(groups)), groups, fontsize=9 if len(groups) < 7 else 6)
     ax.grid(False, axis="x")
     ax.set_ylim(bottom=0)
@@ -282,22 +379,42 @@ def _ranking(rows: Sequence[Ranked], ax: Axes | None) -> Axes:
     return ax
 
 
+def _ranking_group(row: Ranked) -> str:
+    """The label of the row's figure and size."""
+    figure = f"rank-{row.rank} misses" if row.figure == "rate" else figure_of(row)
+    return f"{figure}\namong {row.size:,}"
+
+
+def _as_misses(row: Ranked, value: float) -> float:
+    """An identification rate counts hits, and FNIR already counts misses."""
+    return 1 - value if row.figure == "rate" else value
+
+
 def history(history: History, ax: Axes | None = None) -> Axes:
     """The rate at one size, audit by audit. An audit that is significantly worse in any figure is red."""
-    ax, audits = prepared(ax, "Audit", f"Rank-1 rate at {history.size:,}"), history.audits
-    places, (rate, low, high) = np.arange(len(audits)), np.array([(a.rate, a.low, a.high) for a in audits], float).T
+    ax = prepared(ax, "Audit", f"Rank-1 rate at {history.size:,}")
+    audits = history.audits
+    rate, low, high = np.array([(audit.rate, audit.low, audit.high) for audit in audits], float).T
     if np.isnan(rate).all() and history.threshold is not None:  # Searches for duplicates.
         ax.set_ylabel(f"FPIR at {history.size:,} and a threshold of {history.threshold:g}")
-        rate, low, high = np.array([(a.fpir, a.fpir_low, a.fpir_high) for a in audits], float).T
-    worse = [any(each and each.verdict == "worse" for each in (a.change, *a.open_set_changes)) for a in audits]
+        rate, low, high = np.array([(audit.fpir, audit.fpir_low, audit.fpir_high) for audit in audits], float).T
+
+    places = np.arange(len(audits))
     ax.plot(places, rate, "o-", color=BLUE, label="Rate and 95% interval")
     ax.vlines(places, low, high, BLUE)
-    if any(worse):
-        ax.plot(places[worse], rate[worse], "v", color=RED, ms=11, label="Worse rank 1, FNIR or FPIR")
-    names = [tick_label(audit.name[::-1])[::-1] for audit in audits]  # Dated names differ at their ends.
-    step = 1 + len(names) * (max(map(len, names)) + 2) // 85
+    is_worse = [_is_worse(audit) for audit in audits]
+    if any(is_worse):
+        ax.plot(places[is_worse], rate[is_worse], "v", color=RED, ms=11, label="Worse rank 1, FNIR or FPIR")
+
+    names = [tick_label_from_end(audit.name) for audit in audits]  # Dated names differ at their ends.
+    step = label_step(names, gap=2, room=85)
     ax.set_xticks(places[::step], names[::step], parse_math=False)
     ax.set_xlim(-0.5, len(audits) - 0.5)
     as_percent(ax.yaxis)
     ax.legend(frameon=False)
     return ax
+
+
+def _is_worse(audit: Entry) -> bool:
+    changes = [audit.change, *audit.open_set_changes]
+    return any(change is not None and change.verdict == "worse" for change in changes)

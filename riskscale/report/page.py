@@ -3,32 +3,44 @@
 from base64 import b64encode
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
 import jinja2
 
 from riskscale.report import figures
 from riskscale.report.style import render
-from riskscale.result import Result
+from riskscale.result import Cohorts, Result
 from riskscale.text import tables, wording
 
-_HALF = (4.5, 3.2)
+_HALF_WIDTH = (4.5, 3.2)  # In inches: the size of a figure that stands beside another.
 
 
-def _picture(name: str, data: Any, size: tuple[float, float] = _HALF, left: float = 0.85) -> str:
-    return "data:image/svg+xml;base64," + b64encode(render(getattr(figures, name), data, "svg", size, left)).decode()
+def _picture(name: str, data: Result | Cohorts, size: tuple[float, float] = _HALF_WIDTH, left: float = 0.85) -> str:
+    """The figure of this name, as a URL that holds it."""
+    svg = render(getattr(figures, name), data, "svg", size, left)
+    return "data:image/svg+xml;base64," + b64encode(svg).decode()
+
+
+def _packaged_text(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
 
 
 @cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"percent": wording.percent, "points": wording.points, "number": "{:,}".format}
-    return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    return environment.from_string(_packaged_text("page.html"))
 
 
-def _file_name(inputs: str) -> str | None:
-    """Of the first input, unless that was no file."""
-    return inputs.split(" + ")[0].rpartition("/")[2] if "/" in inputs.split(" + ")[0] else None
+def _matcher(result: Result, *, redact: bool) -> str | None:
+    """The name that the user gave it, or else the file name of the first input, if that was a file."""
+    given_name = result.provenance.settings.get("matcher")
+    if given_name:
+        return str(given_name)
+    if redact:
+        return None
+    first_input = result.provenance.input.split(" + ")[0]
+    _, slash, file_name = first_input.rpartition("/")
+    return file_name if slash else None
 
 
 def warm_up() -> None:
@@ -45,6 +57,6 @@ def page(result: Result, *, redact: bool) -> str:
         picture=_picture,
         span=wording.span,
         rounded=wording.rounded,
-        matcher=result.provenance.settings.get("matcher") or (None if redact else _file_name(result.provenance.input)),
-        style=files(__package__).joinpath("page.css").read_text("utf-8"),
+        matcher=_matcher(result, redact=redact),
+        style=_packaged_text("page.css"),
     )

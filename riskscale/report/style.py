@@ -3,9 +3,9 @@
 import io
 import warnings
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Literal, TypeVar
 from unicodedata import east_asian_width
 
 import matplotlib.style
@@ -14,18 +14,33 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-BLUE, ORANGE, GREEN, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#777777"
-_FILE: Any = {"svg.fonttype": "none", "svg.hashsalt": "riskscale", "axes.titley": 1, "text.parse_math": False}
-_PLAIN = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+GREY = "#777777"
+Data = TypeVar("Data")
+
+_NO_SVG_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+_SUFFIXES = ("", "k", "M", "bn", "tn", "e15")  # For each power of 1,000.
+_LABEL_COLUMNS = 20
+# A tick between these is written with an exponent: the upper is just under 0.0001%, and below the lower it reads 0%.
+_LEAST_WITH_EXPONENT = 1e-14
+_MOST_WITH_EXPONENT = 0.9e-6
+# In inches.
+_RIGHT_MARGIN = 0.3
+_BOTTOM_MARGIN = 0.55
+_BOTTOM_AND_TOP_MARGINS = 0.7
+_X_LABEL_BELOW_AXES = 0.3
 
 
-def prepared(ax: Axes | None, x: str, y: str) -> Axes:
+def prepared(ax: Axes | None, x_label: str, y_label: str) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.subplots(layout="constrained")[1]
-    ax.set_xlabel(x)
-    ax.set_ylabel(y)
+        _, ax = pyplot.subplots(layout="constrained")
+    ax.set_xlabel(x_label)
+    ax.set_ylabel(y_label)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="#e6e6e6")
     ax.set_axisbelow(True)
@@ -37,46 +52,88 @@ def as_percent(axis: Axis) -> None:
 
 
 def _percent(value: float, _: object) -> str:
-    if 1e-14 < value < 0.9e-6:
+    if _LEAST_WITH_EXPONENT < value < _MOST_WITH_EXPONENT:
         return f"{100 * value:.0e}%".replace("e-0", "e-")
-    return f"{100 * value:z.12f}".rstrip("0").rstrip(".") + "%"
+    decimal = f"{100 * value:z.12f}"
+    return decimal.rstrip("0").rstrip(".") + "%"
 
 
 def _short(value: float, _: object) -> str:
-    unit = max(n for n in range(6) if n == 0 or value >= 1000**n)
-    return f"{value / 1000**unit:g}{['', 'k', 'M', 'bn', 'tn', 'e15'][unit]}"
+    """Such as 100k for 100,000."""
+    power = max((power for power in range(len(_SUFFIXES)) if value >= 1000**power), default=0)
+    return f"{value / 1000**power:g}{_SUFFIXES[power]}"
 
 
-def logarithmic(ax: Axes, which: str, *, percent: bool = False, narrow: bool = False) -> None:
+def logarithmic(ax: Axes, which: Literal["x", "y"], *, percent: bool = False, narrow: bool = False) -> None:
     """A ``narrow`` axis spans too few powers of ten to be read from those alone."""
-    getattr(ax, f"set_{which}scale")("log")
-    axis = getattr(ax, f"{which}axis")
+    if which == "x":
+        ax.set_xscale("log")
+    else:
+        ax.set_yscale("log")
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    ticks_in_a_decade = (1, 2, 5) if narrow else (1,)
+    most_ticks = 5 if percent else 10
     axis.set_minor_locator(NullLocator())
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,), numticks=5 if percent else 10))
-    as_percent(axis) if percent else axis.set_major_formatter(FuncFormatter(_short))
+    axis.set_major_locator(LogLocator(subs=ticks_in_a_decade, numticks=most_ticks))
+    axis.set_major_formatter(FuncFormatter(_percent if percent else _short))
 
 
 def tick_label(name: str) -> str:
-    """At most 20 columns of printable text."""
-    name = "".join(filter(str.isprintable, name))
-    widths = list(accumulate(1 + (east_asian_width(letter) in "WF") for letter in name))
-    return name if bisect_right(widths, 20) == len(name) else name[: bisect_right(widths, 19)] + "…"
+    """The name's printable letters, cut short with an ellipsis if they are too wide."""
+    printable = "".join(filter(str.isprintable, name))
+    widths = [2 if east_asian_width(letter) in ("W", "F") else 1 for letter in printable]
+    if sum(widths) <= _LABEL_COLUMNS:
+        return printable
+    letters_that_fit = bisect_right(list(accumulate(widths)), _LABEL_COLUMNS - 1)
+    return printable[:letters_that_fit] + "…"
+
+
+def tick_label_from_end(name: str) -> str:
+    """Like ``tick_label``, but it is the start that is cut."""
+    backwards = tick_label(name[::-1])
+    return backwards[::-1]
+
+
+def label_step(labels: Sequence[str], *, gap: int, room: int) -> int:
+    """Every step-th label fits along an axis that has ``room`` for so many letters, with a ``gap`` after each."""
+    widest = max(map(len, labels))
+    return 1 + len(labels) * (widest + gap) // room
 
 
 def nothing(ax: Axes, reason: str) -> Axes:
+    """Say why there is nothing to draw."""
     ax.text(0.5, 0.5, reason, ha="center", color=GREY, transform=ax.transAxes)
     ax.set(xticks=[], yticks=[])
     return ax
 
 
 def render(
-    draw: Callable[[Any, Axes], Axes], data: Any, format: str, size: tuple[float, float] = (9, 4.2), left: float = 0.85
+    draw: Callable[[Data, Axes], Axes],
+    data: Data,
+    format: str,
+    size: tuple[float, float] = (9, 4.2),
+    left: float = 0.85,
 ) -> bytes:
-    """Margins are fixed, in inches, because automatic layout would double the time."""
-    with matplotlib.style.context(["default", _FILE]), warnings.catch_warnings():
+    """The file of a figure, whatever the caller's Matplotlib style. Its ``size`` and ``left`` margin are in inches."""
+    with matplotlib.style.context("default"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The reader's own fonts draw the text of an SVG.
-        figure, (width, height) = Figure(size), size
-        ax = draw(data, figure.add_axes((left / width, 0.55 / height, 1 - (left + 0.3) / width, 1 - 0.7 / height)))
-        ax.xaxis.set_label_coords(0.5, -0.3 / (height - 0.7))
-        figure.savefig(buffer := io.BytesIO(), format=format, dpi=130, metadata=_PLAIN if format == "svg" else None)
+        matplotlib.rcParams["svg.fonttype"] = "none"
+        matplotlib.rcParams["svg.hashsalt"] = "riskscale"  # Or the ids in an SVG would be random.
+        matplotlib.rcParams["axes.titley"] = 1
+        matplotlib.rcParams["text.parse_math"] = False  # A name may hold dollar signs.
+        figure = Figure(size)
+        _draw_with_fixed_margins(figure, draw, data, left)
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format=format, dpi=130, metadata=_NO_SVG_METADATA if format == "svg" else None)
     return buffer.getvalue()
+
+
+def _draw_with_fixed_margins(figure: Figure, draw: Callable[[Data, Axes], Axes], data: Data, left: float) -> None:
+    """Automatic layout would double the time."""
+    width, height = figure.get_size_inches()
+    share_of_width = 1 - (left + _RIGHT_MARGIN) / width
+    share_of_height = 1 - _BOTTOM_AND_TOP_MARGINS / height
+    ax = figure.add_axes((left / width, _BOTTOM_MARGIN / height, share_of_width, share_of_height))
+    draw(data, ax)
+    axes_height = height - _BOTTOM_AND_TOP_MARGINS
+    ax.xaxis.set_label_coords(0.5, -_X_LABEL_BELOW_AXES / axes_height)
