@@ -3,6 +3,9 @@
 A model is a function that takes ``Searches`` and returns an object with ``rate(size, rank)``, or that raises
 ``CannotFitError``. To add one, write its file and give it a name in ``MODELS``.
 ``pooled_tail`` is the one model of another kind: it forecasts false alarms.
+
+The models share the other files. ``searches``, ``histogram`` and ``hypergeometric`` hold what was measured. ``risk``,
+``extension``, ``least_squares`` and ``clamps`` help to fit it.
 """
 
 from riskscale.models.beta import Beta
@@ -32,4 +35,5 @@ MODELS: dict[str, Fit] = {
     "wang-bhanu": wang_bhanu,
     "classexreg": classexreg,
 }
+# The models that every result has, whichever others are asked for.
 ALWAYS = ("recommended", "weibull", "binomial", "exact", "beta", "latent")

@@ -14,71 +14,128 @@ import numpy as np
 from scipy.special import ndtr
 
 from riskscale.errors import CannotFitError
+from riskscale.models.clamps import NEARLY_ZERO, without_infinities
 from riskscale.models.extension import Extension
 from riskscale.models.pooled_tail import PooledTail
 from riskscale.models.searches import NonMatches, Searches
 from riskscale.models.tail import LEAST_DEPTH, lists_suffice
 
 _LISTED_COUNT = 100  # Up to this count, the lists of best testers are finer than the histogram.
-_PACE_PROBES = 20_000
-_STEP, _LEAST, _BINS = 0.02, 1e-5, 900  # Leads are binned by their logarithms, in these steps from the least.
-_LEADS = _LEAST * np.exp(_STEP * np.arange(_BINS))
-_PACES = 1e-3, 1.1
-_SCATTER = 0.15  # Of the pace, among probes. It makes the curve smooth.
+
+# Leads are binned by their logarithms, so that a forecast costs the same however many probes there are.
+_LEAST_LEAD = 1e-5  # It is spent as soon as the gallery grows at all.
+_LOG_BIN_WIDTH = 0.02  # Neighbouring bins differ by 2%, which is far less than the scatter of the pace.
+_BINS = 900  # They reach a lead of over 600, which no gallery uses up.
+_LEAD_OF_BIN = _LEAST_LEAD * np.exp(_LOG_BIN_WIDTH * np.arange(_BINS))
+
+_PACE_SCATTER = 0.15  # The deviation of the pace's logarithm, among probes. It makes the curve smooth.
+_LEAST_PACE = 1e-3  # At a pace of 0, no mate would ever lose.
+_MOST_PACE = 1.1  # Independent scores have a pace of 1, and high scores that gather on some probes have less.
+_LEAST_SPENT = 1e-12  # Nothing is spent at the measured size, and 0 has no logarithm.
+
+# How the pace is measured.
+_PACE_PROBES = 20_000  # Of more probes than this, an even sample is taken.
+_PACE_DEPTH = 32  # The most testers of a probe that are used, which is as many as a scan lists.
+_NEXT_TO_LOSE = 5  # A mate is among the next to lose if it leads its second tester by under this many mean gaps.
+_PRIOR_PROBES = 3  # The mean gap of all probes counts as this many such mates, since there may be none.
+_LISTED_IN_PART = 4  # The part of the testers holds this many of a probe's list, so its best is nearly always listed.
+_LARGEST_PART = 0.5  # With short lists, that would be all of the testers, and leave no growth to measure.
+_HALF_TRUSTED_MISSES = 10  # With this many misses, the estimate from misses has half of its full weight.
 
 
 def lead(searches: Searches) -> Extension:
-    lists = searches.non_matches
-    if not lists_suffice(lists) or not lists.once(PooledTail.fit).line:
+    """``rate(M) = measured rate − Σ share(lead) Φ(log(spent / lead) / scatter)``, over the leads of the hits.
+
+    ``spent = pace × log((M − 1) / (measured size − 1))``
+    """
+    non_matches = searches.non_matches
+    if not lists_suffice(non_matches) or non_matches.once(PooledTail.fit).line is None:
         raise CannotFitError("the best non-match scores are too few, or nearly all equal")
-    mated, hits = _rarity(lists, searches.mated), searches.weights * searches.hits(searches.size, 1)
-    leads, pace = mated - lists.once(_rarity_of_best, 1, 1)[:, 0], _pace(searches, mated)
-    # A mate that ties with its best tester has no lead, yet it loses its half of the tie only gradually.
-    shares = _binned(np.where(leads > 0, leads, pace), hits) / searches.probes
-    used, measured = shares > 0, searches.rate(searches.size, 1)
+    mated_rarity = _rarity(non_matches, searches.mated)
+    pace = _pace(searches, mated_rarity)
+    leads, shares = _leads_of_hits(searches, mated_rarity, pace)
+    measured_rate = searches.measured_rate
 
     def rank_one(size: float) -> float:
-        spent = max(1e-12, pace * math.log((size - 1) / (searches.size - 1)))
-        return max(0.0, measured - float(shares[used] @ ndtr(np.log(spent / _LEADS[used]) / _SCATTER)))
+        growth = (size - 1) / (searches.size - 1)
+        spent_lead = max(_LEAST_SPENT, pace * math.log(growth))
+        chance_of_losing = ndtr(np.log(spent_lead / leads) / _PACE_SCATTER)
+        return max(0.0, measured_rate - float(shares @ chance_of_losing))
 
     return Extension(searches, rank_one)
 
 
-def _binned(leads: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    bins = np.rint(np.log(np.clip(leads, _LEAST, _LEADS[-1]) / _LEAST) / _STEP).astype(np.int64)
-    return np.bincount(bins.ravel(), weights.ravel(), _BINS)
+def _leads_of_hits(searches: Searches, mated_rarity: np.ndarray, pace: float) -> tuple[np.ndarray, np.ndarray]:
+    """The binned leads that the rank-1 hits have over their best testers, and the share of all probes with each."""
+    best_tester_rarity = searches.non_matches.once(_rarity_of_best, 1, 1)[:, 0]
+    leads = mated_rarity - best_tester_rarity
+    # A mate that ties with its best tester has no lead, yet it loses its half of the tie only gradually.
+    leads = np.where(leads > 0, leads, pace)
+    hit_weights = searches.weights * searches.hits(searches.size, 1)
+    share_of_bin = _weight_by_bin(leads, hit_weights) / searches.probes
+    is_occupied = share_of_bin > 0
+    return _LEAD_OF_BIN[is_occupied], share_of_bin[is_occupied]
 
 
-def _rarity(lists: NonMatches, scores: np.ndarray) -> np.ndarray:
-    """Minus the logarithm of how many non-matches reach each score."""
-    count = lists.once(PooledTail.fit).expected(np.clip(scores, -1e300, 1e300))
-    if lists.histogram.is_known:
-        pooled = lists.histogram.share_reaching(np.clip(scores, -1e300, 1e300)) * lists.testers.sum()
-        count = np.where(count > _LISTED_COUNT, np.maximum(pooled, _LISTED_COUNT), count)
-    return -np.log(np.maximum(count, 1e-300))
+def _weight_by_bin(leads: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    leads = np.clip(leads, _LEAST_LEAD, _LEAD_OF_BIN[-1])
+    bins = np.rint(np.log(leads / _LEAST_LEAD) / _LOG_BIN_WIDTH).astype(np.int64)
+    return np.bincount(bins.ravel(), weights.ravel(), minlength=_BINS)
 
 
-def _rarity_of_best(lists: NonMatches, step: int, depth: int) -> np.ndarray:
-    return _rarity(lists, np.nan_to_num(lists.best[::step, :depth], nan=-np.inf))
+def _rarity(non_matches: NonMatches, scores: np.ndarray) -> np.ndarray:
+    """``−log(how many of all the probes' non-matches reach the score)``"""
+    scores = without_infinities(scores)
+    reaching = non_matches.once(PooledTail.fit).expected(scores)
+    if non_matches.histogram.is_known:
+        by_histogram = non_matches.histogram.share_reaching(scores) * non_matches.testers.sum()
+        reaching = np.where(reaching > _LISTED_COUNT, np.maximum(by_histogram, _LISTED_COUNT), reaching)
+    return -np.log(np.maximum(reaching, NEARLY_ZERO))
 
 
-def _pace(searches: Searches, mated: np.ndarray) -> float:
-    """The lead that is used up as the gallery grows by a factor of e. It is the mean of two estimates."""
-    lists, step = searches.non_matches, 1 + len(mated) // _PACE_PROBES
-    depth, weights = lists.depth(LEAST_DEPTH, 32), searches.weights[::step]
-    best = lists.once(_rarity_of_best, step, depth)
-    leads = mated[::step, None] - best
+def _rarity_of_best(non_matches: NonMatches, stride: int, depth: int) -> np.ndarray:
+    """Of the best ``depth`` testers of every ``stride``-th probe. An empty place is as common as a score can be."""
+    best_scores = np.nan_to_num(non_matches.best[::stride, :depth], nan=-np.inf)
+    return _rarity(non_matches, best_scores)
 
-    # The gap between a probe's two best testers, among the probes whose mates will be the next to lose.
-    gaps = best[:, 0] - best[:, 1]
-    near = (leads[:, 1] > 0) & (leads[:, 1] < 5 * gaps.mean())
-    by_gaps = float(np.average(gaps, weights=weights * near + 3 / len(weights)))
 
-    # The pace at which a small part of the testers would have forecast the measured rate.
-    part = min(0.5, 4 / depth)
-    chances = np.outer(weights, (1 - part) ** np.arange(depth))  # That each tester is the best in such a part.
-    spent = np.cumsum(_binned(leads, chances))
-    missed = np.average(1 - searches.hits(searches.size, 1)[::step], weights=weights)
-    by_misses = np.interp(missed, spent / spent[-1], _LEADS) / -math.log(part)
-    trust = searches.misses / (searches.misses + 10) / 2
-    return float(np.clip(trust * by_misses + (1 - trust) * by_gaps, *_PACES))
+def _pace(searches: Searches, mated_rarity: np.ndarray) -> float:
+    """The lead that is used up as the gallery grows by a factor of e. With many misses, the mean of two estimates."""
+    stride = 1 + len(mated_rarity) // _PACE_PROBES
+    depth = searches.non_matches.depth(LEAST_DEPTH, _PACE_DEPTH)
+    tester_rarity = searches.non_matches.once(_rarity_of_best, stride, depth)
+    leads = mated_rarity[::stride, None] - tester_rarity
+    weights = searches.weights[::stride]
+    miss_rate = np.average(1 - searches.hits(searches.size, 1)[::stride], weights=weights)
+
+    by_gaps = _pace_by_gaps(tester_rarity, leads, weights)
+    by_misses = _pace_by_misses(leads, weights, miss_rate)
+    weight_of_misses = searches.misses / (searches.misses + _HALF_TRUSTED_MISSES) / 2
+    pace = weight_of_misses * by_misses + (1 - weight_of_misses) * by_gaps
+    return float(np.clip(pace, _LEAST_PACE, _MOST_PACE))
+
+
+def _pace_by_gaps(tester_rarity: np.ndarray, leads: np.ndarray, weights: np.ndarray) -> float:
+    """The mean gap between a probe's two best testers, among the probes whose mates will be the next to lose."""
+    gaps = tester_rarity[:, 0] - tester_rarity[:, 1]
+    lead_over_second = leads[:, 1]
+    is_next_to_lose = (lead_over_second > 0) & (lead_over_second < _NEXT_TO_LOSE * gaps.mean())
+    gap_weights = np.where(is_next_to_lose, weights, 0) + _PRIOR_PROBES / len(weights)
+    return float(np.average(gaps, weights=gap_weights))
+
+
+def _pace_by_misses(leads: np.ndarray, weights: np.ndarray, miss_rate: float) -> float:
+    """The pace at which a small part of the testers would have forecast the measured miss rate.
+
+    ``pace = q / log(1 / part)``, where ``q`` is the ``miss_rate`` quantile of the leads over the part's best tester.
+    ``leads`` are over each probe's listed testers, as (probe, place).
+    """
+    depth = leads.shape[1]
+    part = min(_LARGEST_PART, _LISTED_IN_PART / depth)
+    # A tester is the best in such a part only if all the better ones were left out of it.
+    better_ones_left_out = (1 - part) ** np.arange(depth)
+    weight_up_to_lead = np.cumsum(_weight_by_bin(leads, np.outer(weights, better_ones_left_out)))
+    share_up_to_lead = weight_up_to_lead / weight_up_to_lead[-1]
+    spent_lead = np.interp(miss_rate, share_up_to_lead, _LEAD_OF_BIN)
+    log_growth = -math.log(part)
+    return float(spent_lead / log_growth)

@@ -10,7 +10,18 @@ from riskscale.models.searches import Searches
 
 
 def probit(searches: Searches) -> Extension:
-    sizes, rates, _ = searches.once(recent_curve)
-    distance, fall = np.log(sizes / searches.size), ndtri(rates) - ndtri(rates[-1])
-    slope, start = min(0.0, float(distance @ fall / (distance @ distance))), ndtri(rates[-1])
-    return Extension(searches, lambda size: float(ndtr(start + slope * math.log(size / searches.size))))
+    """``Φ⁻¹(rate(M)) = Φ⁻¹(measured rate) + slope × log(M / measured size)``
+
+    The slope is fitted to the recent curve by least squares, and is never above 0.
+    """
+    curve = searches.once(recent_curve)
+    measured_probit = ndtri(curve.rates[-1])
+    log_growth = np.log(curve.sizes / searches.size)
+    probit_change = ndtri(curve.rates) - measured_probit
+    fitted_slope = float(log_growth @ probit_change / (log_growth @ log_growth))
+    slope = min(0.0, fitted_slope)
+
+    def rank_one(size: float) -> float:
+        return float(ndtr(measured_probit + slope * math.log(size / searches.size)))
+
+    return Extension(searches, rank_one)

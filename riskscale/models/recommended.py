@@ -7,60 +7,93 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from riskscale.errors import CannotFitError
+from riskscale.models.binomial import Binomial
+from riskscale.models.clamps import NEARLY_ZERO
 from riskscale.models.extension import Extension
 from riskscale.models.latent import latent
 from riskscale.models.lead import lead
-from riskscale.models.searches import Fit, Searches
+from riskscale.models.searches import Searches
 from riskscale.models.tail import tail
 
 LEAD_WEIGHT = 0.64  # By least squares on real data. benchmarks/real.py fits it again, leaving out each set in turn.
-FEW_MISSES, ENOUGH_MISSES = 10, 20  # Between these, `latent` takes over from `tail`.
+FEW_MISSES = 10  # Up to this many, `latent` cannot be trusted.
+ENOUGH_MISSES = 20  # By this many, it has taken over from `tail`.
 TAIL_RATIO = 2  # An odd score scale can mislead `tail`, so its new misses are held within this factor of `lead`'s.
+_OVERLOOKED_MISSES = 0.5  # However clean the scores look, a test can overlook rare failures.
+
+RankOne = Callable[[float], float]  # The rank-1 rate at a size.
+_MEMBERS: dict[str, Callable[[Searches], Extension | Binomial]] = {"lead": lead, "tail": tail, "latent": latent}
 
 
 @dataclass(frozen=True)
 class Recommended:
     searches: Searches
-    members: dict[str, Callable[[Any], float]]  # The rank-1 rate of each, scaled to start at the measured rate.
+    members: dict[str, RankOne]  # Each is scaled to start at the measured rate.
     weights: dict[str, float]
 
     @classmethod
     def fit(cls, searches: Searches) -> Self:
-        enough = min(1.0, max(0.0, (searches.misses - FEW_MISSES) / (ENOUGH_MISSES - FEW_MISSES)))
-        fits: dict[str, tuple[Fit, float]] = {
-            "lead": (lead, enough * LEAD_WEIGHT + (1 - enough) / 2),
-            "tail": (tail, (1 - enough) / 2),
-            "latent": (latent, enough * (1 - LEAD_WEIGHT)),
-        }
-        members: dict[str, Callable[[Any], float]] = {}
-        weights = {}
-        for name, (fit, weight) in fits.items():
-            with suppress(CannotFitError):
-                if weight or (name == "latent" and not members):
-                    model = searches.once(fit)
-                    scale = searches.rate(searches.size, 1) / max(model.rate(searches.size, 1), 1e-300)
-                    members[name] = lambda size, model=model, scale=scale: scale * model.rate(size, 1)  # type: ignore[misc]
-                    weights[name] = weight or 1.0
+        weights = _weights_for(searches.misses)
+        members = _fitted_members(searches, list(weights))
+        if not members and "latent" not in weights:  # It needs no scores, so it is the last resort.
+            weights = {"latent": 1.0}
+            members = _fitted_members(searches, ["latent"])
         if not members:
             raise CannotFitError("there are too few testers, or too few distinct scores, to extrapolate from")
-        return cls(searches, members, weights)
+        return cls(searches, members, weights={name: weights[name] for name in members})
 
     def rate(self, size: int, rank: int) -> float:
-        # However clean the scores look, the new testers may defeat half a probe more than were tried.
-        unseen = max(0, size - self.searches.size) / (size - 1) * 0.5 / (self.searches.probes + 1)
-        return Extension(self.searches, self._rank_one).rate(size, rank) * (1 - unseen)
+        """``blend × (1 − share of the testers that are new × 0.5 / (probes + 1))``, which never reaches 1."""
+        blended_rate = Extension(self.searches, self._blended_rank_one).rate(size, rank)
+        new_tester_share = max(0, size - self.searches.size) / (size - 1)
+        overlooked_share = new_tester_share * _OVERLOOKED_MISSES / (self.searches.probes + 1)
+        return blended_rate * (1 - overlooked_share)
 
     def member_rates(self, size: float) -> dict[str, float]:
-        rates = {name: curve(size) for name, curve in self.members.items()}
-        if rates.keys() >= {"lead", "tail"}:
-            measured = self.searches.rate(self.searches.size, 1)
-            lost = measured - rates["lead"]
-            rates["tail"] = min(max(rates["tail"], measured - lost * TAIL_RATIO), measured - lost / TAIL_RATIO)
+        rates = {name: rank_one(size) for name, rank_one in self.members.items()}
+        if "lead" in rates and "tail" in rates:
+            measured_rate = self.searches.measured_rate
+            lost_by_lead = measured_rate - rates["lead"]
+            least_rate = measured_rate - lost_by_lead * TAIL_RATIO
+            greatest_rate = measured_rate - lost_by_lead / TAIL_RATIO
+            rates["tail"] = min(max(rates["tail"], least_rate), greatest_rate)
         return rates
 
-    def _rank_one(self, size: float) -> float:
-        total = sum(self.weights[name] * rate for name, rate in self.member_rates(size).items())
-        return total / sum(self.weights.values())
+    def _blended_rank_one(self, size: float) -> float:
+        weighted_sum = sum(self.weights[name] * rate for name, rate in self.member_rates(size).items())
+        return weighted_sum / sum(self.weights.values())
+
+
+def _weights_for(misses: float) -> dict[str, float]:
+    """Half ``lead`` and half ``tail`` with few misses, changing gradually to ``lead`` and ``latent``."""
+    changeover = (misses - FEW_MISSES) / (ENOUGH_MISSES - FEW_MISSES)
+    changeover = min(1.0, max(0.0, changeover))
+    weights = {
+        "lead": changeover * LEAD_WEIGHT + (1 - changeover) / 2,
+        "tail": (1 - changeover) / 2,
+        "latent": changeover * (1 - LEAD_WEIGHT),
+    }
+    return {name: weight for name, weight in weights.items() if weight != 0}
+
+
+def _fitted_members(searches: Searches, names: list[str]) -> dict[str, RankOne]:
+    """Those of the named models that can be fitted."""
+    members = {}
+    for name in names:
+        with suppress(CannotFitError):
+            model = searches.once(_MEMBERS[name])
+            members[name] = _from_measured_rate(model, searches)
+    return members
+
+
+def _from_measured_rate(model: Extension | Binomial, searches: Searches) -> RankOne:
+    """The model's rank-1 rate, scaled to equal the measured rate at the measured size."""
+    scale = searches.measured_rate / max(model.rate(searches.size, 1), NEARLY_ZERO)
+
+    def rank_one(size: float) -> float:
+        return scale * model.rate(size, 1)
+
+    return rank_one

@@ -1,131 +1,22 @@
-"""What a model is fitted to: a set of searches, with each mate's rank and the best non-match scores.
-
-The rate in any gallery up to the measured one needs no model. If 3 of a probe's 1,000 testers beat its mate, the mate
-comes first among 100 of them when none of the 3 is drawn, and that chance is hypergeometric.
-"""
+"""What a model is fitted to: a set of searches, with each mate's rank and the best non-match scores."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar, cast
 
 import numpy as np
-from scipy.special import betainc
 
 from riskscale.errors import CannotFitError
+from riskscale.models.histogram import Histogram
+from riskscale.models.hypergeometric import hits
 
+Answer = TypeVar("Answer")
 
-@dataclass(frozen=True)
-class Histogram:
-    """The non-match scores of all probes, pooled.
-
-    Bin ``2i + 1`` counts the scores equal to ``edges[i]``, and bin ``2i`` those between that edge and the one below.
-    """
-
-    edges: np.ndarray
-    counts: np.ndarray
-
-    @property
-    def is_known(self) -> bool:
-        return bool(self.counts.any())
-
-    def _require(self) -> None:
-        if not self.is_known:
-            raise CannotFitError("it needs every non-match score, and candidate lists hold only the best")
-
-    @cached_property
-    def _from_bin(self) -> np.ndarray:
-        """The share in each bin and those above it, summed from the top to keep the far tail exact."""
-        self._require()
-        tail = np.append(np.cumsum(self.counts[::-1])[::-1], 0)
-        return tail / tail[0]
-
-    def share_above(self, scores: np.ndarray, ties: float = 0.5) -> np.ndarray:
-        """The share of non-matches above each score. Those equal to it count as ``ties``, and those in its bin half."""
-        below = np.searchsorted(self.edges, scores)
-        on_edge = self.edges[np.minimum(below, len(self.edges) - 1)] == scores
-        part = np.where(on_edge, ties, 0.5)
-        bins = 2 * below + on_edge
-        return part * self._from_bin[bins] + (1 - part) * self._from_bin[bins + 1]
-
-    def share_reaching(self, scores: np.ndarray) -> np.ndarray:
-        """The share of non-matches at or above each score. Within a bin, scores are taken to be evenly spread."""
-        above = np.searchsorted(self.edges, scores)
-        ends = np.clip(np.r_[self.edges[0], self.edges, self.edges[-1]], -1e300, 1e300)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            part = np.clip(np.nan_to_num((ends[above + 1] - scores) / (ends[above + 1] - ends[above])), 0, 1)
-        return part * self._from_bin[2 * above] + (1 - part) * self._from_bin[2 * above + 1]
-
-    def points(self) -> tuple[np.ndarray, np.ndarray]:
-        """The middle of each bin that holds scores, and their number. The two outer bins sit at their edges."""
-        self._require()
-        ends = np.repeat(np.clip(self.edges, -1e300, 1e300), 2)
-        middles = (np.append(ends[0], ends) + np.append(ends, ends[-1])) / 2
-        scores, point = np.unique(middles[self.counts > 0], return_inverse=True)
-        return scores, np.bincount(point, self.counts[self.counts > 0])
-
-    def error_rates(self, mated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """FMR and FNMR with a threshold at, then just above, each edge. A NaN mated score is never accepted."""
-        ordered = np.sort(mated[~np.isnan(mated)])
-        below = np.column_stack([np.searchsorted(ordered, self.edges, side) for side in ("left", "right")])
-        return self._from_bin[1:-1], (below.ravel() + len(mated) - len(ordered)) / len(mated)
-
-    def equal_error_rate(self, mated: np.ndarray) -> float:
-        fmr, fnmr = self.error_rates(mated)
-        closest = np.argmin(np.abs(fmr - fnmr))
-        return float(fmr[closest] + fnmr[closest]) / 2
-
-
-_LONGEST_SUM = 1 << 18
-
-
-def miss_by_count(testers: int, drawn: int, rank: int, most: int) -> np.ndarray:
-    """For 0 to ``most`` winners among ``testers``: the chance that ``rank`` or more of them are drawn.
-
-    That is the hypergeometric tail, summed over the place in the order of merit of the rank-th tester drawn.
-    """
-    miss = np.zeros(most + 1)
-    if rank > min(most, drawn):
-        return miss
-    last = min(most, testers - drawn + rank)
-    place = np.arange(rank, last, dtype=np.float64)
-    steps = np.log(place * (testers - place - drawn + rank) / ((place - rank + 1) * (testers - place)))
-    first = np.log((drawn - np.arange(rank)) / (testers - np.arange(rank))).sum()
-    miss[rank : last + 1] = np.cumsum(np.exp(first + np.concatenate([[0], np.cumsum(steps)])))
-    miss[testers - drawn + rank :] = 1
-    return np.minimum(miss, 1)
-
-
-def _hits_up_to(winners: np.ndarray, testers: int, drawn: int, rank: int) -> np.ndarray:
-    """The chances of a hit, summed over every count below ``winners``, when very few of the testers are drawn.
-
-    It integrates a binomial whose risk is corrected for drawing without replacement, and errs by (drawn/testers)².
-    """
-    span = testers - (drawn - 1) / 2
-    risk = (winners - rank / 2) / span
-    inside, before = np.clip(risk, 0, 1), np.minimum(risk, 0)
-    area = inside * (1 - betainc(rank, drawn - rank + 1, inside))
-    area += rank / (drawn + 1) * betainc(rank + 1, drawn - rank + 1, inside)
-    return span * (area + before - (rank == 1) * drawn * before**2 / 2)
-
-
-def hits(above: np.ndarray, tied: np.ndarray, testers: np.ndarray, size: int, rank: int) -> np.ndarray:
-    """Each probe's chance of a hit among ``size - 1`` of its testers. Its place among ties is uniform."""
-    result = np.ones(len(above))
-    exposed = np.flatnonzero((above + tied >= rank) & (rank < size))
-    exposed = exposed[np.argsort(testers[exposed], kind="stable")]
-    totals, starts = np.unique(testers[exposed], return_index=True)
-    for total, probes in zip(totals.tolist(), np.split(exposed, starts[1:]), strict=False):
-        ends = np.array([above[probes], above[probes] + tied[probes] + 1], np.int64)
-        drawn = min(size - 1, total)
-        hopeless = (2 * rank + 40) * total // drawn  # With more winners than this, a hit is below 1e-15.
-        most = int(min(ends.max() - 1, hopeless))
-        if most > _LONGEST_SUM:
-            sums = _hits_up_to(ends, total, drawn, rank)
-        else:
-            sums = np.append(0, np.cumsum(1 - miss_by_count(total, drawn, rank, most)))[np.minimum(ends, most + 1)]
-        result[probes] = (sums[1] - sums[0]) / (ends[1] - ends[0])
-    return np.clip(result, 0, 1)
+_COUNT_BITS = 31  # A count of testers fits in this many, so two counts make one int64.
+_REMEMBERED_CHANCES = 2**22  # Of a hit, over all the sizes and ranks that were asked for. They take 32 MB.
+_FEWEST_REMEMBERED = 16  # Pairs of a size and a rank, however many chances each has.
+_SHORT_LISTS = 0.05  # This share of the probes may be set aside, so that their lists do not shorten all the others.
 
 
 @dataclass(frozen=True)
@@ -142,9 +33,13 @@ class RankCounts:
 
     @classmethod
     def of(cls, above: np.ndarray, tied: np.ndarray, testers: np.ndarray) -> "RankCounts":
-        pair = np.unique(above.astype(np.int64) << 31 | tied, return_inverse=True)[1]
-        _, first, of_probe = np.unique(pair << 31 | testers, return_index=True, return_inverse=True)
-        return cls(above[first], tied[first], testers[first], of_probe)
+        above_and_tied = (above.astype(np.int64) << _COUNT_BITS) | tied
+        _, pair_number = np.unique(above_and_tied, return_inverse=True)
+        all_three = (pair_number << _COUNT_BITS) | testers
+        _, first_probe, set_of_probe = np.unique(all_three, return_index=True, return_inverse=True)
+        return cls(
+            above=above[first_probe], tied=tied[first_probe], testers=testers[first_probe], of_probe=set_of_probe
+        )
 
     @property
     def count(self) -> np.ndarray:
@@ -154,25 +49,22 @@ class RankCounts:
     @cached_property
     def hits(self) -> Callable[[int, int], np.ndarray]:
         """For a size and a rank, the chance of a hit for each set of counts."""
-        remember = lru_cache(max(16, 2**22 // max(1, len(self.above))))
-        return remember(partial(hits, self.above, self.tied, self.testers))
-
-
-T = TypeVar("T")
-_FEW = 0.05  # This share of the probes may be set aside, so that their short lists do not shorten all the others.
+        hits_at_size_and_rank = partial(hits, self.above, self.tied, self.testers)
+        answers_that_fit = _REMEMBERED_CHANCES // max(1, len(self.above))
+        return lru_cache(maxsize=max(_FEWEST_REMEMBERED, answers_that_fit))(hits_at_size_and_rank)
 
 
 class Memoised:
     @cached_property
-    def _memory(self) -> dict[Hashable, Any]:
+    def _memory(self) -> dict[Hashable, object]:
         return {}
 
-    def once(self, function: Callable[..., T], *arguments: Hashable) -> T:
+    def once(self, function: Callable[..., Answer], *arguments: Hashable) -> Answer:
         """``function(self, *arguments)``, worked out the first time only."""
         key = (function, arguments)
         if key not in self._memory:
             self._memory[key] = function(self, *arguments)
-        return self._memory[key]
+        return cast(Answer, self._memory[key])  # The key holds the function, so the value has the type that it returns.
 
 
 @dataclass(frozen=True)
@@ -190,8 +82,11 @@ class NonMatches(Memoised):
 
     def depth(self, least: int, most: int) -> int:
         """How many best scores to use: as many as 95% of the lists hold, among the lists with at least ``least``."""
-        enough = self.listed[self.listed >= least]
-        return min(most, int(np.quantile(enough, _FEW, method="higher"))) if len(enough) else least
+        usable_lengths = self.listed[self.listed >= least]
+        if not len(usable_lengths):
+            return least
+        length_of_nearly_all = int(np.quantile(usable_lengths, _SHORT_LISTS, method="higher"))
+        return min(most, length_of_nearly_all)
 
 
 @dataclass(frozen=True)
@@ -213,33 +108,54 @@ class Searches(Memoised):
         above: np.ndarray,
         tied: np.ndarray,
         non_matches: NonMatches,
-        size: int = 0,
+        size: int | None = None,
         censored: np.ndarray | None = None,
     ) -> Self:
-        testers, at_best = non_matches.testers, None
+        """``censored`` says which mates lie beyond their candidate lists."""
+        testers = non_matches.testers
+        best_case_counts = None
         if censored is not None and censored.any():
-            at_best = RankCounts.of(above[censored], tied[censored], testers[censored])
-            above, tied = np.where(censored, testers, above), np.where(censored, 0, tied)
-        size = size or int(testers.min()) + 1
-        return cls(mated, RankCounts.of(above, tied, testers), non_matches, size, np.ones(len(mated)), at_best)
+            best_case_counts = RankCounts.of(above[censored], tied[censored], testers[censored])
+            above = np.where(censored, testers, above)
+            tied = np.where(censored, 0, tied)
+        if size is None:
+            size = int(testers.min()) + 1
+        return cls(
+            mated=mated,
+            rank_counts=RankCounts.of(above, tied, testers),
+            non_matches=non_matches,
+            size=size,
+            weights=np.ones(len(mated)),
+            censored=best_case_counts,
+        )
 
     def weighted(self, weights: np.ndarray) -> Self:
         return replace(self, weights=weights)
 
     def take(self, probes: np.ndarray) -> Self:
-        rank_counts, non_matches = self.rank_counts, self.non_matches
-        rows, fewer = (
-            rank_counts.of_probe[probes],
-            NonMatches(non_matches.best[probes], non_matches.testers[probes], non_matches.histogram),
+        """These probes alone, each with a weight of 1. A mate beyond its candidate list keeps only the last rank."""
+        set_of_probe = self.rank_counts.of_probe[probes]
+        non_matches = NonMatches(
+            best=self.non_matches.best[probes],
+            testers=self.non_matches.testers[probes],
+            histogram=self.non_matches.histogram,
         )
-        return self.of(self.mated[probes], rank_counts.above[rows], rank_counts.tied[rows], fewer, self.size)
+        return self.of(
+            mated=self.mated[probes],
+            above=self.rank_counts.above[set_of_probe],
+            tied=self.rank_counts.tied[set_of_probe],
+            non_matches=non_matches,
+            size=self.size,
+        )
 
     def unknown_share(self, size: int, rank: int) -> float:
         """How much higher the exact rate could be, if the mates beyond their candidate lists are just beyond them."""
-        at_best = self.censored
-        return float(at_best.hits(size, rank)[at_best.of_probe].sum()) / self.probes if at_best else 0.0
+        if self.censored is None:
+            return 0.0
+        best_case_hits = self.censored.hits(size, rank)[self.censored.of_probe]
+        return float(best_case_hits.sum()) / self.probes
 
-    def require(self, size: int = 2, tolerance: float = 0.0) -> None:
+    def require_ranks(self, size: int = 2, tolerance: float = 0.0) -> None:
         """Refuse a model that needs the rank-1 rate down to this size, if the lists are too short for that."""
         if self.unknown_share(size, 1) > tolerance:
             raise CannotFitError("it needs ranks that lie beyond the candidate lists")
@@ -259,12 +175,19 @@ class Searches(Memoised):
 
     def rate(self, size: int, rank: int) -> float:
         """The exact rate in such a gallery."""
-        return max(0.0, 1 - float(self.shares @ (1 - self.rank_counts.hits(size, rank))))
+        miss_chances = 1 - self.rank_counts.hits(size, rank)
+        miss_rate = float(self.shares @ miss_chances)
+        return max(0.0, 1 - miss_rate)
+
+    @property
+    def measured_rate(self) -> float:
+        """At rank 1, in the measured gallery."""
+        return self.rate(self.size, 1)
 
     @property
     def misses(self) -> float:
         """At rank 1, in the measured gallery."""
-        return self.probes * (1 - self.rate(self.size, 1))
+        return self.probes * (1 - self.measured_rate)
 
 
 class Forecast(Protocol):

@@ -1,22 +1,20 @@
-"""The Weibull model of misidentification risk (Ho and Watters, equations 3, 7 and 8)."""
+"""The Weibull model of misidentification risk (Ho and Watters, equations 3, 7 and 8).
+
+The law has a shape β and a scale η. It is fitted by log β and by the *intercept* −β log η, since η itself can be too
+small for a float.
+"""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from riskscale.models.risk import regress
+from riskscale.models.risk import Bounds, regress
 from riskscale.models.searches import Searches
 
-
-def _cdf(risk: Any, log_shape: float, intercept: float) -> Any:
-    """1 − exp(−(risk/η)^β), by log β and −β log η: the scale η itself can be too small for a float."""
-    return -np.expm1(-np.exp(np.minimum(np.exp(log_shape) * np.log(risk) + intercept, 50)))
-
-
-def _start(risk: np.ndarray, share: np.ndarray) -> tuple[float, float]:
-    slope, intercept = np.polyfit(np.log(risk[:-1]), np.log(-np.log1p(-share[:-1])), 1)
-    return np.log(max(slope, 1e-3)), intercept
+_BOUNDS = Bounds(low=(-9, -50), high=(6, 5000))  # Of log β and the intercept.
+_LEAST_SHAPE = 1e-3  # Nearly level points give a β near 0, and the fit starts from its logarithm.
+_LARGEST_LOG_HAZARD = 50  # F is 1 well before this, and a far larger value would overflow.
 
 
 @dataclass(frozen=True)
@@ -27,11 +25,30 @@ class Weibull:
 
     @classmethod
     def fit(cls, searches: Searches) -> Self:
-        log_shape, intercept, r2 = regress(searches, _cdf, _start, ((-9, -50), (6, 5000)))
-        return cls(float(np.exp(log_shape)), float(-intercept / np.exp(log_shape)), r2)
+        log_shape, intercept, r2 = regress(searches, _cdf, _start, _BOUNDS)
+        shape = np.exp(log_shape)
+        return cls(shape=float(shape), log_scale=float(-intercept / shape), r2=r2)
 
-    def cdf(self, risk: Any) -> Any:
-        return _cdf(risk, np.log(self.shape), -self.shape * self.log_scale)
+    def cdf(self, risk: np.ndarray | float) -> np.ndarray:
+        intercept = -self.shape * self.log_scale
+        return _cdf(risk, np.log(self.shape), intercept)
 
     def rate(self, size: int, rank: int) -> float:
+        """``P(M, n) = F(n / M)`` (Ho and Watters, equation 3, and at rank 1 equation 8)."""
         return float(self.cdf(rank / size))
+
+
+def _cdf(risk: np.ndarray | float, log_shape: float, intercept: float) -> np.ndarray:
+    """``F(x) = 1 − exp(−(x / η)^β)`` (Ho and Watters, equation 7)."""
+    log_hazard = np.exp(log_shape) * np.log(risk) + intercept
+    cumulative_hazard = np.exp(np.minimum(log_hazard, _LARGEST_LOG_HAZARD))
+    return -np.expm1(-cumulative_hazard)
+
+
+def _start(risk: np.ndarray, share_up_to: np.ndarray) -> tuple[float, float]:
+    """log β and the intercept, from the straight line ``log(−log(1 − F)) = β log x + intercept``."""
+    # The last point has a share of 1, and so an infinite hazard.
+    log_risk = np.log(risk[:-1])
+    log_hazard = np.log(-np.log1p(-share_up_to[:-1]))
+    shape, intercept = np.polyfit(log_risk, log_hazard, 1)
+    return np.log(max(shape, _LEAST_SHAPE)), intercept

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import special, stats
 
-from riskscale.models.searches import Histogram, NonMatches, Searches
+from riskscale.models.histogram import Histogram
+from riskscale.models.searches import NonMatches, Searches
 
 NO_HISTOGRAM = Histogram(np.array([0.0]), np.zeros(3))  # As for candidate lists.
 

@@ -6,7 +6,8 @@ from scipy import stats
 
 from riskscale.errors import CannotFitError
 from riskscale.models.binomial import Binomial, johnson, no_alarm
-from riskscale.models.searches import Histogram, NonMatches, Searches
+from riskscale.models.histogram import Histogram
+from riskscale.models.searches import NonMatches, Searches
 from tests.models.samples import counted
 
 # Of 100 non-matches, 60 score 1, 30 score 2 and 10 score 3.

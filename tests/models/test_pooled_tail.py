@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from riskscale.models.pooled_tail import PooledTail
+from riskscale.models.pooled_tail import NormalTail, PooledTail
 from tests.models.samples import best_of, lists_of, normal_quantiles
 
 
@@ -73,7 +73,7 @@ def test_a_score_at_the_threshold_is_seen_and_a_search_raises_one_alarm():
 
 def with_outliers(count, score):
     """A tail of 100 searches among 1,000 testers, which expects 100,000 non-matches of Normal(1, 2²)."""
-    return PooledTail(np.full(count, score), np.zeros(100), 1000.0, (1.0, 2.0))
+    return PooledTail(np.full(count, score), np.zeros(100), 1000.0, NormalTail(1.0, 2.0))
 
 
 @pytest.mark.parametrize(("seen", "by_the_tail"), [(0, 0.01), (0, 30), (3, 7), (50, 60)])
@@ -92,7 +92,7 @@ def test_twins_raise_more_false_alarms_as_the_gallery_grows():
     """Each search meets a twin once in 20,000 testers."""
     scores = np.random.default_rng(2).normal(size=(5000, 100))
     scores[:25, 0] = 5.5
-    tail = replace(fitted_to(scores), line=(0.0, 1.0))
+    tail = replace(fitted_to(scores), line=NormalTail(0.0, 1.0))
     assert tail.fpir(5.4, 20) == pytest.approx(1 - math.exp(-2000 / 20_000), rel=0.25)
     assert tail.fpir(5.4, 1.1) >= 25 / 5000
 

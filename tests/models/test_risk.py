@@ -8,7 +8,8 @@ from scipy import optimize, stats
 
 from riskscale.errors import CannotFitError
 from riskscale.models import beta, weibull
-from riskscale.models.risk import least_squares, regress, risk_points
+from riskscale.models.least_squares import least_squares
+from riskscale.models.risk import regress, risk_points
 from tests.models.samples import counted
 
 

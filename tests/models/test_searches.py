@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from riskscale.models.binomial import within_rank
-from riskscale.models.searches import Histogram, hits
+from riskscale.models.histogram import Histogram
+from riskscale.models.hypergeometric import hits
 
 
 @settings(max_examples=100)
