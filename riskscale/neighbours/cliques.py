@@ -16,9 +16,10 @@ from scipy.sparse.csgraph import connected_components
 
 SMALLEST = 3  # Two records are an ordinary pair.
 LARGEST = 64  # A larger set is taken for a kind of people, and not for one person.
-NONE = -1  # The clique of a record that is in none, and the place of a record in a list that lacks it.
+NONE = -1  # The neighbour in an empty place, the place in a list that lacks the record, and the clique of a loner.
 _MARGIN = 3  # In spacings. Real galleries have loose families of look-alikes, which chance alone would not give.
-_UNCAPPED = 0.9
+_UNCAPPED = 0.9  # Duplicates widen some spacings, so each is capped at this quantile of those at its place.
+_USUAL_PLACE = 0.25  # They widen some places as a whole, so this low quantile of the places is taken for the usual one.
 _ROUNDING = 1e-5  # Gaps, which are in float32, are the same if they differ by less.
 _ROWS_AT_ONCE = 16_384  # Keeps the temporary arrays to a few megabytes.
 
@@ -34,9 +35,9 @@ class Graph(NamedTuple):
     def of(cls, neighbour: np.ndarray, gap: np.ndarray) -> "Graph":
         place_back = np.empty(neighbour.shape, np.int8)
         for rows in _in_parts(np.arange(len(neighbour))):
-            is_here = neighbour[neighbour[rows]] == rows[:, None, None]
-            is_listed = is_here.any(axis=2) & (neighbour[rows] != NONE)
-            place_back[rows] = np.where(is_listed, is_here.argmax(axis=2), NONE)
+            is_own_row = neighbour[neighbour[rows]] == rows[:, None, None]  # (record, place, that neighbour's place)
+            is_listed_back = is_own_row.any(axis=2) & (neighbour[rows] != NONE)
+            place_back[rows] = np.where(is_listed_back, is_own_row.argmax(axis=2), NONE)
         return cls(neighbour, gap, place_back)
 
 
@@ -49,90 +50,101 @@ class Cliques(NamedTuple):
 
 
 def find_cliques(graph: Graph) -> Cliques:
-    count, places = graph.neighbour.shape
+    record_count, list_length = graph.neighbour.shape
     comparable = int(np.count_nonzero(graph.neighbour[:, 0] != NONE))
     largest = min(LARGEST, comparable // 2)  # A set can stand out only from a greater number.
     spacing = usual_spacing(graph.gap)
-    inside = np.full(count, np.nan)
-    outside = np.full(count, np.nan)
-    for depth in range(SMALLEST - 1, places + 1):
-        number = mutual_sets(graph, depth)
-        size = _sizes(number)
-        rows = np.flatnonzero((size >= SMALLEST) & (size <= largest))
+
+    # Each record keeps the gaps of the last set, and so the widest, in which it stood out.
+    inside = np.full(record_count, np.nan)
+    outside = np.full(record_count, np.nan)
+    for depth in range(SMALLEST - 1, list_length + 1):
+        set_number = mutual_sets(graph, depth)
+        set_size = _set_sizes(set_number)
+        rows = np.flatnonzero((set_size >= SMALLEST) & (set_size <= largest))
         if not len(rows):
             continue
-        near, far = inside_and_outside(graph, number, rows)
-        stands_out = far > near + spacing * least_spacings(size[rows], comparable)
-        inside[rows[stands_out]] = near[stands_out]
-        outside[rows[stands_out]] = far[stands_out]
+        gap_to_members, gap_to_strangers = inside_and_outside(graph, set_number, rows)
+        least_margin = spacing * least_spacings(set_size[rows], comparable)
+        stands_out = gap_to_strangers > gap_to_members + least_margin
+        inside[rows[stands_out]] = gap_to_members[stands_out]
+        outside[rows[stands_out]] = gap_to_strangers[stands_out]
     return settle(graph, inside, outside, largest)
 
 
 def usual_spacing(gap: np.ndarray) -> float:
     """By how much the gap grows as the number of neighbours grows e-fold, which is 2 over the local dimension.
 
-    It is NaN if no list is full.
+    By chance, each spacing ``k (gap[k + 1] − gap[k])`` is exponential with that mean. It is NaN if no list is full.
     """
-    some = np.sort(gap[:: 1 + len(gap) // _ROWS_AT_ONCE])
-    some = some[np.isfinite(some).all(axis=1)]
-    if not len(some):
+    stride = 1 + len(gap) // _ROWS_AT_ONCE
+    sampled_lists = np.sort(gap[::stride])
+    full_lists = sampled_lists[np.isfinite(sampled_lists).all(axis=1)]
+    if not len(full_lists):
         return np.nan
-    steps = np.diff(some)
-    spacings = np.arange(1, some.shape[1]) * steps
-    # Duplicates widen some spacings, at some places. Capping an exponential law at a quantile leaves that share of its
-    # mean.
+    steps = np.diff(full_lists)
+    places = np.arange(1, full_lists.shape[1])
+    spacings = places * steps
+
+    # Capping an exponential law at a quantile leaves that share of its mean.
     capped = np.minimum(spacings, np.quantile(spacings, _UNCAPPED, axis=0))
-    spacing = np.quantile(capped.mean(axis=0) / _UNCAPPED, 0.25)
+    mean_by_place = capped.mean(axis=0) / _UNCAPPED
+    spacing = np.quantile(mean_by_place, _USUAL_PLACE)
+
     # Scores with many ties, as of binary codes, show no spacing that is finer than one of their steps.
-    finest = np.median(steps.min(axis=1, where=steps > _ROUNDING, initial=np.inf))
-    return float(max(spacing, finest))
+    finest_step_of_list = steps.min(axis=1, where=steps > _ROUNDING, initial=np.inf)
+    return float(max(spacing, np.median(finest_step_of_list)))
 
 
 def least_spacings(size: np.ndarray, records: int) -> np.ndarray:
     """How much further off than its members a clique's strangers must be.
 
     The chance that ``size - 1`` neighbours are each x spacings nearer than is usual falls as ``exp(-x (size - 1))``,
-    and every record has that chance.
+    and every record has that chance. So chance gives about ``log(records) / (size - 1)`` spacings once in a gallery.
     """
-    return _MARGIN + np.log(records) / (size - 1)
+    spacings_by_chance = np.log(records) / (size - 1)
+    return _MARGIN + spacings_by_chance
 
 
 def mutual_sets(graph: Graph, depth: int) -> np.ndarray:
     """Number the sets that are joined by pairs of records that each have the other among their best ``depth``."""
     place_back = graph.place_back[:, :depth]
-    return _joined(graph.neighbour[:, :depth], (place_back != NONE) & (place_back < depth))
+    is_mutual = (place_back != NONE) & (place_back < depth)
+    return _connected_sets(graph.neighbour[:, :depth], is_mutual)
 
 
-def with_followers(graph: Graph, number: np.ndarray) -> np.ndarray:
+def with_followers(graph: Graph, set_number: np.ndarray) -> np.ndarray:
     """Give a record that is in no set the number of its best two neighbours, if they have the same.
 
     It may be a poor capture, which lists its person's records and is listed late. So it is not counted as a stranger.
     """
-    first, second = graph.neighbour[:, :2].T
-    follows = (_sizes(number) < SMALLEST) & (second != NONE) & (number[first] == number[second])
-    return np.where(follows, number[first], number)
+    best_neighbour, second_neighbour = graph.neighbour[:, :2].T
+    is_in_no_set = _set_sizes(set_number) < SMALLEST
+    best_two_agree = (second_neighbour != NONE) & (set_number[best_neighbour] == set_number[second_neighbour])
+    return np.where(is_in_no_set & best_two_agree, set_number[best_neighbour], set_number)
 
 
-def inside_and_outside(graph: Graph, number: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def inside_and_outside(graph: Graph, set_number: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each of these rows, the usual gap between the members of its set, and that from them to strangers."""
-    followed = with_followers(graph, number)
+    followed_set = with_followers(graph, set_number)
     to_members = []
     to_strangers = []
     for part in _in_parts(rows):
-        is_member = number[graph.neighbour[part]] == number[part, None]
-        is_stranger = followed[graph.neighbour[part]] != number[part, None]
+        own_set = set_number[part, None]
+        is_member = set_number[graph.neighbour[part]] == own_set
+        is_stranger = followed_set[graph.neighbour[part]] != own_set
         to_members.append(_median_where(is_member, graph.gap[part]))
         to_strangers.append(_median_where(is_stranger, graph.gap[part]))
     inside = np.concatenate(to_members)
     outside = np.concatenate(to_strangers)
 
     # Where a list shows no stranger, they are taken to be as far as other records' last neighbours.
-    shows_none = np.isnan(outside)
-    last = np.delete(graph.gap[:, -1], rows[shows_none])
-    last = last[np.isfinite(last)]
-    if len(last):
-        outside[shows_none] = np.median(last)
-    return _median_by(number[rows], inside), _median_by(number[rows], outside)
+    shows_no_stranger = np.isnan(outside)
+    last_gaps = np.delete(graph.gap[:, -1], rows[shows_no_stranger])
+    last_gaps = last_gaps[np.isfinite(last_gaps)]
+    if len(last_gaps):
+        outside[shows_no_stranger] = np.median(last_gaps)
+    return _median_by_set(set_number[rows], inside), _median_by_set(set_number[rows], outside)
 
 
 def settle(graph: Graph, inside: np.ndarray, outside: np.ndarray, largest: int) -> Cliques:
@@ -142,31 +154,48 @@ def settle(graph: Graph, inside: np.ndarray, outside: np.ndarray, largest: int) 
     than half way from inside to outside. A record then belongs to the first of these *cores* that it lists, if it is
     as near as that to most of the members that it lists.
     """
-    count = len(inside)
-    reach = (inside + outside) / 2
-    is_link = np.zeros(graph.neighbour.shape, bool)
-    for rows in _in_parts(np.flatnonzero(~np.isnan(reach))):
-        is_near = graph.gap[rows] <= np.minimum(reach[rows, None], reach[graph.neighbour[rows]])
-        is_link[rows] = is_near & (graph.place_back[rows] != NONE)
-    core = _joined(graph.neighbour, is_link)
-    lists_a_core = (_sizes(core) >= SMALLEST)[graph.neighbour] & (graph.neighbour != NONE)
-
-    host = np.full(count, NONE)  # For each record that belongs, a member of its core.
-    for rows in _in_parts(np.flatnonzero(lists_a_core.any(axis=1))):
-        first = graph.neighbour[rows, lists_a_core[rows].argmax(axis=1)]
-        is_member = lists_a_core[rows] & (core[graph.neighbour[rows]] == core[first, None])
-        is_near = _median_where(is_member, graph.gap[rows]) <= reach[first]
-        host[rows] = np.where(is_near & (is_member.sum(axis=1) >= SMALLEST - 1), first, NONE)
+    widest_gap = (inside + outside) / 2
+    core_number = _cores(graph, widest_gap)
+    host = _hosts(graph, core_number, widest_gap)
 
     members = np.flatnonzero(host != NONE)
-    size = _sizes(core[host[members]])
-    members = members[(size >= SMALLEST) & (size <= largest)]
-    number = np.unique(core[host[members]], return_inverse=True)[1]
-    cliques = Cliques(np.full(count, NONE), np.zeros(count, int), np.full(count, np.nan))
-    cliques.number[members] = number
-    cliques.size[members] = _sizes(number)
-    cliques.outside[members] = _median_by(number, outside[host[members]])
+    clique_size = _set_sizes(core_number[host[members]])
+    members = members[(clique_size >= SMALLEST) & (clique_size <= largest)]
+    _, clique_number = np.unique(core_number[host[members]], return_inverse=True)
+
+    record_count = len(inside)
+    cliques = Cliques(
+        number=np.full(record_count, NONE), size=np.zeros(record_count, int), outside=np.full(record_count, np.nan)
+    )
+    cliques.number[members] = clique_number
+    cliques.size[members] = _set_sizes(clique_number)
+    cliques.outside[members] = _median_by_set(clique_number, outside[host[members]])
     return cliques
+
+
+def _cores(graph: Graph, widest_gap: np.ndarray) -> np.ndarray:
+    """Number the sets that are joined by mutual pairs whose gap is within the widest that both records allow."""
+    is_link = np.zeros(graph.neighbour.shape, bool)
+    for rows in _in_parts(np.flatnonzero(~np.isnan(widest_gap))):
+        widest_for_pair = np.minimum(widest_gap[rows, None], widest_gap[graph.neighbour[rows]])
+        is_mutual = graph.place_back[rows] != NONE
+        is_link[rows] = is_mutual & (graph.gap[rows] <= widest_for_pair)
+    return _connected_sets(graph.neighbour, is_link)
+
+
+def _hosts(graph: Graph, core_number: np.ndarray, widest_gap: np.ndarray) -> np.ndarray:
+    """For each record that belongs to a core, the first member of it in the record's list. NONE for the others."""
+    is_in_core = _set_sizes(core_number) >= SMALLEST
+    neighbour_is_in_core = is_in_core[graph.neighbour] & (graph.neighbour != NONE)
+    host = np.full(len(core_number), NONE)
+    for rows in _in_parts(np.flatnonzero(neighbour_is_in_core.any(axis=1))):
+        first_in_core = graph.neighbour[rows, neighbour_is_in_core[rows].argmax(axis=1)]
+        first_core = core_number[first_in_core, None]
+        is_member = neighbour_is_in_core[rows] & (core_number[graph.neighbour[rows]] == first_core)
+        is_near_to_most = _median_where(is_member, graph.gap[rows]) <= widest_gap[first_in_core]
+        lists_enough_members = is_member.sum(axis=1) >= SMALLEST - 1
+        host[rows] = np.where(is_near_to_most & lists_enough_members, first_in_core, NONE)
+    return host
 
 
 def _in_parts(rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -174,30 +203,35 @@ def _in_parts(rows: np.ndarray) -> Iterator[np.ndarray]:
         yield rows[start : start + _ROWS_AT_ONCE]
 
 
-def _joined(neighbour: np.ndarray, is_link: np.ndarray) -> np.ndarray:
+def _connected_sets(neighbour: np.ndarray, is_link: np.ndarray) -> np.ndarray:
     """For each record, the number of the set into which these of its pairs join it. Each link must be mutual."""
-    count = len(neighbour)
-    rows = np.broadcast_to(np.arange(count, dtype=neighbour.dtype)[:, None], neighbour.shape)
-    once = is_link & (rows < neighbour)
-    links = coo_array((once[once], (rows[once], neighbour[once])), shape=(count, count))
-    return connected_components(links, directed=False)[1]
+    record_count = len(neighbour)
+    own_row = np.broadcast_to(np.arange(record_count, dtype=neighbour.dtype)[:, None], neighbour.shape)
+    is_taken = is_link & (own_row < neighbour)  # Each link once, from the list of its lesser record.
+    links = coo_array(
+        (np.ones(is_taken.sum(), bool), (own_row[is_taken], neighbour[is_taken])), shape=(record_count, record_count)
+    )
+    _, set_number = connected_components(links, directed=False)
+    return set_number
 
 
-def _sizes(number: np.ndarray) -> np.ndarray:
-    """For each number, how many there are of it."""
-    return np.bincount(number)[number]
+def _set_sizes(set_number: np.ndarray) -> np.ndarray:
+    """For each record, how many are in its set."""
+    size_of_set = np.bincount(set_number)
+    return size_of_set[set_number]
 
 
 def _median_where(is_chosen: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The median of each row's chosen values, or NaN. Of two it is the higher, so one near pair makes no clique."""
-    chosen = np.sort(np.where(is_chosen, values, np.nan))
-    middle = np.count_nonzero(~np.isnan(chosen), axis=1) // 2
-    return chosen[np.arange(len(chosen)), middle]
+    rising_chosen = np.sort(np.where(is_chosen, values, np.nan))  # NaN comes last.
+    middle_place = np.count_nonzero(~np.isnan(rising_chosen), axis=1) // 2
+    return rising_chosen[np.arange(len(rising_chosen)), middle_place]
 
 
-def _median_by(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each value, the median of those with its label: the lower, if there are two. NaN counts as the highest."""
-    _, label, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    starts = np.cumsum(counts) - counts
-    in_order = values[np.lexsort((values, labels))]
-    return in_order[starts + (counts - 1) // 2][label]
+def _median_by_set(set_number: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each value, the median of those in its set: the lower, if there are two. NaN counts as the highest."""
+    _, set_of_value, set_sizes = np.unique(set_number, return_inverse=True, return_counts=True)
+    rising_within_sets = values[np.lexsort((values, set_number))]
+    set_starts = np.cumsum(set_sizes) - set_sizes
+    median_of_set = rising_within_sets[set_starts + (set_sizes - 1) // 2]
+    return median_of_set[set_of_value]

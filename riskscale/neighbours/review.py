@@ -15,24 +15,43 @@ def group_numbers(pairs: Candidates) -> np.ndarray:
     X is paired with both A and B, who are not paired with each other, A and B stay apart. A pair that joins no groups
     has a number of its own.
     """
-    links = list(zip(pairs.first.tolist(), pairs.second.tolist(), strict=True))
-    listed = defaultdict(set)
-    cliques: dict[int, set[int]] = defaultdict(set)
-    for (a, b), clique in zip(links, pairs.clique.tolist(), strict=True):
-        listed[a].add(b)
-        listed[b].add(a)
+    pair_rows = list(zip(pairs.first.tolist(), pairs.second.tolist(), strict=True))
+    group_of_row = _groups(pair_rows, pairs.clique.tolist())
+
+    number_of_group: dict[frozenset[int] | tuple[int, int], int] = {}
+    numbers = []
+    for first, second in pair_rows:
+        is_within_group = second in group_of_row[first]
+        group = group_of_row[first] if is_within_group else (first, second)
+        if group not in number_of_group:
+            number_of_group[group] = len(number_of_group) + 1
+        numbers.append(number_of_group[group])
+    return np.array(numbers, int)
+
+
+def _groups(pair_rows: list[tuple[int, int]], clique_of_pair: list[int]) -> dict[int, frozenset[int]]:
+    """The group of each record that is in a pair. The strongest pairs come first."""
+    partners: dict[int, set[int]] = defaultdict(set)
+    clique_members: dict[int, set[int]] = defaultdict(set)
+    for (first, second), clique in zip(pair_rows, clique_of_pair, strict=True):
+        partners[first].add(second)
+        partners[second].add(first)
         if clique != NONE:
-            cliques[clique].update((a, b))
+            clique_members[clique].update((first, second))
 
-    group = {row: frozenset([row]) for row in listed}
-    for members in cliques.values():
-        group.update(dict.fromkeys(members, frozenset(members)))
-    for a, b in links:
-        ours, theirs = group[a], group[b]
-        if b not in ours and 2 * sum(len(listed[row] & theirs) for row in ours) > len(ours) * len(theirs):
-            joined = ours | theirs
-            group.update(dict.fromkeys(joined, joined))
+    group_of_row = {row: frozenset([row]) for row in partners}
+    for members in clique_members.values():
+        group_of_row.update(dict.fromkeys(members, frozenset(members)))
+    for first, second in pair_rows:
+        first_group = group_of_row[first]
+        second_group = group_of_row[second]
+        if second not in first_group and _are_mostly_paired(first_group, second_group, partners):
+            joined_group = first_group | second_group
+            group_of_row.update(dict.fromkeys(joined_group, joined_group))
+    return group_of_row
 
-    numbers: dict[frozenset[int] | tuple[int, int], int] = {}
-    keys = [group[a] if b in group[a] else (a, b) for a, b in links]
-    return np.array([numbers.setdefault(key, len(numbers) + 1) for key in keys], int)
+
+def _are_mostly_paired(group: frozenset[int], other_group: frozenset[int], partners: dict[int, set[int]]) -> bool:
+    listed_pairs = sum(len(partners[row] & other_group) for row in group)
+    possible_pairs = len(group) * len(other_group)
+    return 2 * listed_pairs > possible_pairs

@@ -83,7 +83,7 @@ def test_a_set_that_lists_no_stranger_is_compared_with_the_other_records():
 def test_of_two_members_the_lower_gap_speaks_for_the_set():
     labels = np.array([7, 3, 7, 3, 7, 7, 5, 5, 5, 5, 5])
     values = np.array([4, NAN, 1, 6, 2, 3, 5, 4, 3, 2, 1])
-    assert cliques._median_by(labels, values).tolist() == [2, 6, 2, 6, 2, 2, 3, 3, 3, 3, 3]
+    assert cliques._median_by_set(labels, values).tolist() == [2, 6, 2, 6, 2, 2, 3, 3, 3, 3, 3]
 
 
 def settled(*lists, standing_out):
