@@ -17,8 +17,8 @@ _LEAST_REPEATS = 10  # Fewer non-matches with a perfect score may be real: one s
 _MATES_FAVOUR = 10  # A high value that mates get this many times as often as non-matches is the matcher's top score.
 # A failure says nothing about who is who. A value is a verdict, and no code, if the shares of the mates and of the
 # non-matches that reach it differ by more than this.
-_NEAR_VERDICT = 0.1
-_FAR_VERDICT = 0.5
+_NEAR_VERDICT = 0.1  # For a repeated value.
+_FAR_VERDICT = 0.5  # For a far one.
 _LARGEST = 1e300  # Stands for infinity, which can be neither subtracted nor stored in JSON.
 
 
@@ -29,6 +29,7 @@ class Limits(NamedTuple):
     high: float | None = None
 
     def failed(self, scores: np.ndarray) -> np.ndarray:
+        # Every comparison with NaN is false, so an absent limit takes nothing for a code.
         low = np.nan if self.low is None else self.low
         high = np.nan if self.high is None else self.high
         return (scores <= low) | (scores >= high)
@@ -37,7 +38,7 @@ class Limits(NamedTuple):
         """The limits that take for a code whatever either of the two does."""
         lows = [low for low in (self.low, other.low) if low is not None]
         highs = [high for high in (self.high, other.high) if high is not None]
-        return type(self)(max(lows, default=None), min(highs, default=None))
+        return type(self)(low=max(lows, default=None), high=min(highs, default=None))
 
 
 def limits_of(mated: np.ndarray, non_matches: np.ndarray, method: str) -> Limits:
@@ -49,21 +50,15 @@ def limits_of(mated: np.ndarray, non_matches: np.ndarray, method: str) -> Limits
     distinct = np.unique(non_matches)
     middle = float(np.quantile(distinct, 0.5, method="lower"))
     spread = float(np.quantile(np.abs(distinct - middle), 0.5, method="higher"))
-    if not spread:
+    if spread == 0:
         return Limits()
-    upper = _End(mated, non_matches, middle, spread)
-    lower = _End(-mated, -non_matches, -middle, spread)
-
-    lows = lower.repeated_low()
-    # Tail probabilities can use a far value that is a verdict, such as -inf outside a shortlist. Deviations cannot.
-    lows += [limit for limit in lower.far() if method == "z" or not lower.is_verdict(limit)]
-    highs = upper.repeated_high()
-    highs += [limit for limit in upper.far() if not upper.is_verdict(limit) and not upper.are_strong_mates(limit)]
-    return Limits(-min(lows) if lows else None, min(highs, default=None))
+    high_end = _End(mated, non_matches, middle, spread)
+    mirrored_low_end = _End(-mated, -non_matches, -middle, spread)
+    return Limits(low=_low_limit(mirrored_low_end, method), high=_high_limit(high_end))
 
 
 class _End:
-    """One end of the scores. The low end is examined by negating them all."""
+    """The scores above the middle. The low end is examined in a mirror, by negating them all."""
 
     def __init__(self, mated: np.ndarray, non_matches: np.ndarray, middle: float, spread: float) -> None:
         self.mated = mated
@@ -71,49 +66,77 @@ class _End:
         self.middle = middle
         self.spread = spread
         scores = np.concatenate([mated, non_matches])
-        self.values, self.counts = np.unique(scores[scores > middle], return_counts=True)
+        self.distinct_scores, self.repeats = np.unique(scores[scores > middle], return_counts=True)
 
-    def far(self) -> list[float]:
-        """The limit for far scores, if any. There is one even if the sample holds no code, since the rest may."""
-        reaches = np.append(self.spread, np.maximum(self.values - self.middle, self.spread))
-        ends_here = np.append(reaches[1:] >= _FAR * reaches[:-1], True)
-        reach = float(reaches[ends_here][0])
-        return [self.middle + _FAR * reach] if reach <= _LONGEST_REACH * self.spread else []
+    def far_limit(self) -> float | None:
+        """There is such a limit even if the sample holds no code, since the rest of the scores may."""
+        distances = np.append(self.spread, np.maximum(self.distinct_scores - self.middle, self.spread))
+        # The real scores end at the first gap that is wide enough, or else with the last score.
+        is_before_gap = np.append(distances[1:] >= _FAR * distances[:-1], True)
+        reach = float(distances[is_before_gap][0])
+        if reach > _LONGEST_REACH * self.spread:
+            return None
+        return self.middle + _FAR * reach
 
-    def repeated_low(self) -> list[float]:
+    def repeated_low_codes(self) -> list[float]:
         """A real score is hardly ever both far below the others and the same as another."""
-        found = []
-        for value in self.values[-_MOST_CODES:][self.counts[-_MOST_CODES:] > 1].tolist():
-            of_mates, of_others = self._shares(value)
-            if of_others - of_mates <= _NEAR_VERDICT and self._stands_apart(value, self.values):
-                found.append(value)
-        return found
+        outermost = self.distinct_scores[-_MOST_CODES:]
+        is_repeated = self.repeats[-_MOST_CODES:] > 1
+        codes = []
+        for score in outermost[is_repeated].tolist():
+            share_of_mates, share_of_non_matches = self._shares_reaching(score)
+            is_verdict = share_of_non_matches - share_of_mates > _NEAR_VERDICT
+            if not is_verdict and self._stands_apart(score, self.distinct_scores):
+                codes.append(score)
+        return codes
 
-    def repeated_high(self) -> list[float]:
+    def repeated_high_codes(self) -> list[float]:
         """Mated scores may fill the gap below a high code, so the gap is that to the other non-matches."""
-        found = []
-        for value in self.values[-_MOST_CODES:].tolist():
-            of_mates, of_others = self._shares(value)
-            is_common = np.count_nonzero(self.non_matches == value) >= _LEAST_REPEATS
-            is_top_score = of_mates > min(of_others + _NEAR_VERDICT, _MATES_FAVOUR * of_others)
-            if is_common and not is_top_score and self._stands_apart(value, self.non_matches):
-                found.append(value)
-        return found
+        outermost = self.distinct_scores[-_MOST_CODES:]
+        codes = []
+        for score in outermost.tolist():
+            share_of_mates, share_of_non_matches = self._shares_reaching(score)
+            is_common = np.count_nonzero(self.non_matches == score) >= _LEAST_REPEATS
+            is_verdict = share_of_mates > share_of_non_matches + _NEAR_VERDICT
+            is_top_score = share_of_mates > _MATES_FAVOUR * share_of_non_matches
+            if is_common and not is_verdict and not is_top_score and self._stands_apart(score, self.non_matches):
+                codes.append(score)
+        return codes
 
     def is_verdict(self, limit: float) -> bool:
-        of_mates, of_others = self._shares(limit)
-        return abs(of_mates - of_others) > _FAR_VERDICT
+        share_of_mates, share_of_non_matches = self._shares_reaching(limit)
+        return abs(share_of_mates - share_of_non_matches) > _FAR_VERDICT
 
     def are_strong_mates(self, limit: float) -> bool:
         """Whether the scores from this limit on are mostly mates', and too varied to be codes."""
-        of_mates, of_others = self._shares(limit)
-        return bool(np.count_nonzero(self.values >= limit) > _MOST_CODES) and of_mates > _MATES_FAVOUR * of_others
+        share_of_mates, share_of_non_matches = self._shares_reaching(limit)
+        are_varied = int(np.count_nonzero(self.distinct_scores >= limit)) > _MOST_CODES
+        return are_varied and share_of_mates > _MATES_FAVOUR * share_of_non_matches
 
-    def _stands_apart(self, value: float, scores: np.ndarray) -> bool:
-        last = np.max(scores[scores < value], initial=self.middle + self.spread)
-        return bool(value - self.middle > _NEAR * (last - self.middle))
+    def _stands_apart(self, score: float, others: np.ndarray) -> bool:
+        next_score_down = np.max(others[others < score], initial=self.middle + self.spread)
+        reach = next_score_down - self.middle
+        return bool(score - self.middle > _NEAR * reach)
 
-    def _shares(self, value: float) -> tuple[float, float]:
-        """Of the mated scores and of the non-matches, those that reach the value."""
-        of_mates = np.mean(self.mated >= value) if len(self.mated) else 0
-        return float(of_mates), float(np.mean(self.non_matches >= value))
+    def _shares_reaching(self, score: float) -> tuple[float, float]:
+        """Of the mated scores, and of the non-matches."""
+        share_of_mates = np.mean(self.mated >= score) if len(self.mated) else 0
+        share_of_non_matches = np.mean(self.non_matches >= score)
+        return float(share_of_mates), float(share_of_non_matches)
+
+
+def _low_limit(mirrored_end: _End, method: str) -> float | None:
+    mirrored_limits = mirrored_end.repeated_low_codes()
+    far_limit = mirrored_end.far_limit()
+    # Tail probabilities can use a far value that is a verdict, such as -inf outside a shortlist. Deviations cannot.
+    if far_limit is not None and (method == "z" or not mirrored_end.is_verdict(far_limit)):
+        mirrored_limits.append(far_limit)
+    return -min(mirrored_limits) if mirrored_limits else None
+
+
+def _high_limit(end: _End) -> float | None:
+    limits = end.repeated_high_codes()
+    far_limit = end.far_limit()
+    if far_limit is not None and not end.is_verdict(far_limit) and not end.are_strong_mates(far_limit):
+        limits.append(far_limit)
+    return min(limits, default=None)

@@ -11,14 +11,14 @@ import numpy as np
 from riskscale.errors import InputError
 from riskscale.fusion.codes import Limits
 
-_KNOTS = 250
+_KNOTS = 250  # At geometrically spaced places from the best non-match, so that they are densest in the tail.
 _SLOPE_COUNT = 30  # The best non-matches, which give the slope beyond the last knot.
 _FITTED_PAIRS = 50_000  # The logistic weights see this many of the highest non-matches, and as many of the others.
 _STRONGEST_EVIDENCE = 100  # A greater value would only unsettle the logistic regression.
-# These keep the squares of scores, a score times a slope, and a sum of values as float32, from overflowing.
-_LARGEST_FITTED = 1e150
-_LARGEST_SCORE = 1e200
-_LARGEST_VALUE = 1e30
+_MEAN_TAIL_VALUE = 1.0  # The share above a non-match is uniform, so minus its logarithm has this mean.
+_LARGEST_FITTED = 1e150  # The square of a greater score might overflow.
+_LARGEST_MAPPED = 1e200  # So might a greater score times a slope,
+_LARGEST_VALUE = 1e30  # and a sum of greater values, as float32.
 
 
 @dataclass(frozen=True)
@@ -38,16 +38,21 @@ class Matcher:
 
     def mapped(self, scores: np.ndarray) -> np.ndarray:
         """Failure codes must have been made NaN."""
-        scores = np.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE)
-        below = np.minimum(scores - self.scores[0], 0)
-        above = np.maximum(scores - self.scores[-1], 0)
-        values = np.interp(scores, self.scores, self.values) + self.slopes[0] * below + self.slopes[1] * above
-        return np.where(np.isnan(scores), self.if_missing, np.clip(values, -_LARGEST_VALUE, _LARGEST_VALUE))
+        scores = np.clip(scores, -_LARGEST_MAPPED, _LARGEST_MAPPED)
+        slope_below, slope_above = self.slopes
+        below_first_knot = np.minimum(scores - self.scores[0], 0)
+        above_last_knot = np.maximum(scores - self.scores[-1], 0)
+        values = np.interp(scores, self.scores, self.values)
+        values += slope_below * below_first_knot
+        values += slope_above * above_last_knot
+        values = np.clip(values, -_LARGEST_VALUE, _LARGEST_VALUE)
+        return np.where(np.isnan(scores), self.if_missing, values)
 
 
 def in_order(non_matches: np.ndarray) -> np.ndarray:
     """Those that a map can be fitted to, rising."""
-    return np.sort(non_matches[np.abs(non_matches) < _LARGEST_FITTED])
+    is_usable = np.abs(non_matches) < _LARGEST_FITTED  # NaN is not.
+    return np.sort(non_matches[is_usable])
 
 
 def fitted(matcher: Matcher, ordered: np.ndarray, method: str) -> Matcher:
@@ -55,49 +60,74 @@ def fitted(matcher: Matcher, ordered: np.ndarray, method: str) -> Matcher:
     if not len(ordered) or ordered[0] == ordered[-1]:
         raise InputError(f"The non-match scores of {matcher.name} are all equal, or missing. Leave it out.")
     if method == "z":
-        slope = 1 / float(ordered.std())
-        return replace(matcher, scores=(float(ordered.mean()),), values=(0.0,), slopes=(slope, slope))
-    ranks = np.geomspace(1, len(ordered), _KNOTS).round().astype(int)
-    knots = np.unique(ordered[-ranks])
+        return _with_z_map(matcher, ordered)
+    return _with_tail_map(matcher, ordered)
+
+
+def _with_z_map(matcher: Matcher, non_matches: np.ndarray) -> Matcher:
+    """``value = (score − mean) / deviation``, which is a line through one knot."""
+    mean = float(non_matches.mean())
+    slope = 1 / float(non_matches.std())
+    return replace(matcher, scores=(mean,), values=(0.0,), slopes=(slope, slope))
+
+
+def _with_tail_map(matcher: Matcher, ordered: np.ndarray) -> Matcher:
+    """``value = −log(share of the non-matches above the score)``"""
+    places_from_top = np.geomspace(1, len(ordered), _KNOTS).round().astype(int)
+    knots = np.unique(ordered[-places_from_top])
     return replace(
         matcher,
         scores=tuple(knots.tolist()),
         values=tuple(tail_values(ordered, knots).tolist()),
         slopes=(0.0, _last_slope(ordered)),
-        if_missing=1.0,
+        if_missing=_MEAN_TAIL_VALUE,
     )
 
 
 def tail_values(ordered: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Minus the logarithm of the share of non-matches above each score, with ties counting half."""
-    reaching = len(ordered) - np.searchsorted(ordered, scores, "left")
+    at_or_above = len(ordered) - np.searchsorted(ordered, scores, "left")
     above = len(ordered) - np.searchsorted(ordered, scores, "right")
-    return -np.log((reaching + above) / 2 / len(ordered))
+    share_above = (at_or_above + above) / 2 / len(ordered)
+    return -np.log(share_above)
 
 
 def _last_slope(ordered: np.ndarray) -> float:
-    """Beyond the highest, non-matches are taken to thin out exponentially, as the best few do."""
-    best = min(_SLOPE_COUNT, 1 + len(ordered) // 4)
-    runner_up = ordered[ordered < ordered[-1]][-1]  # The best few may all be tied.
-    start = min(ordered[-best - 1], runner_up)
-    return float(np.log(2) / np.median(ordered[ordered > start] - start))
+    """Beyond the highest, non-matches are taken to thin out exponentially, as the best few do.
+
+    The rate of an exponential law is ``log 2 / median``.
+    """
+    best_count = min(_SLOPE_COUNT, 1 + len(ordered) // 4)
+    just_below_best = ordered[-best_count - 1]
+    second_distinct_score = ordered[ordered < ordered[-1]][-1]  # The best few may all be tied.
+    tail_start = min(just_below_best, second_distinct_score)
+    excesses = ordered[ordered > tail_start] - tail_start
+    return float(np.log(2) / np.median(excesses))
 
 
 def logistic_weights(mated: np.ndarray, non_matches: np.ndarray) -> np.ndarray:
     """From mapped scores, with a column for each matcher. They average 1, so that all folds share one scale."""
     from sklearn.linear_model import LogisticRegression  # It is slow to import.
 
-    matchers = mated.shape[1]
-    if len(mated) < 2 * matchers or not len(non_matches):
+    matcher_count = mated.shape[1]
+    if len(mated) < 2 * matcher_count or not len(non_matches):
         raise InputError("There are too few mated probes to fit logistic weights. Use --method tail.")
+
     # Every high non-match is kept. The others are thinned, and each one that is left stands for several.
-    order = np.argsort(-non_matches.sum(axis=1), kind="stable")
-    step = 1 + len(order) // _FITTED_PAIRS
-    high = non_matches[order[:_FITTED_PAIRS]]
-    low = non_matches[order[_FITTED_PAIRS::step]]
-    pairs = np.minimum(np.vstack([mated, high, low]), _STRONGEST_EVIDENCE)
-    counts = [len(mated), len(high), len(low)]
-    model = LogisticRegression(solver="newton-cholesky")
-    model.fit(pairs, np.repeat([1, 0, 0], counts), sample_weight=np.repeat([1, 1, step], counts))
-    weights = np.maximum(model.coef_[0], 0)
-    return weights / weights.mean() if weights.any() else np.ones(matchers)
+    highest_first = np.argsort(-non_matches.sum(axis=1), kind="stable")
+    stride = 1 + len(highest_first) // _FITTED_PAIRS
+    high_non_matches = non_matches[highest_first[:_FITTED_PAIRS]]
+    thinned_non_matches = non_matches[highest_first[_FITTED_PAIRS::stride]]
+
+    groups = [mated, high_non_matches, thinned_non_matches]
+    group_sizes = [len(group) for group in groups]
+    evidence = np.minimum(np.vstack(groups), _STRONGEST_EVIDENCE)
+    is_mated = np.repeat([1, 0, 0], group_sizes)
+    pairs_stood_for = np.repeat([1, 1, stride], group_sizes)
+    regression = LogisticRegression(solver="newton-cholesky")
+    regression.fit(evidence, is_mated, sample_weight=pairs_stood_for)
+
+    weights = np.maximum(regression.coef_[0], 0)
+    if not weights.any():
+        return np.ones(matcher_count)
+    return weights / weights.mean()

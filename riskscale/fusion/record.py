@@ -27,8 +27,10 @@ class Fusion(Document):
 
 
 def recorded(store: PathLike, inputs: int) -> Fusion:
+    """The fusion that made this store, which must be of as many matchers as there are ``inputs``."""
     try:
-        fusion = msgspec.convert(open_store(Location.of(store)).attributes.get(ATTRIBUTE), Fusion)
+        stored_record = open_store(Location.of(store)).attributes.get(ATTRIBUTE)
+        fusion = msgspec.convert(stored_record, Fusion)
     except msgspec.ValidationError:
         raise InputError(f"--mapping {store} holds no mapping. Name a store that 'riskscale fuse' wrote.") from None
     if len(fusion.matchers) != inputs:
