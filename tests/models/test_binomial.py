@@ -16,7 +16,8 @@ HISTOGRAM = Histogram(np.array([1.0, 2, 3]), np.array([0, 60, 0, 30, 0, 10, 0.0]
 
 @pytest.mark.parametrize(("size", "rank"), [(2, 1), (5, 1), (4, 2), (7, 3), (8, 4)])
 def test_the_baseline_takes_each_risk_from_the_pooled_scores(size, rank):
-    none, weights = np.zeros(4, int), np.array([1, 2, 3, 0.5])
+    none = np.zeros(4, int)
+    weights = np.array([1, 2, 3, 0.5])
     searches = Searches.of(np.array([2.0, 9, 3, 2]), none, none, NonMatches(None, none + 25, HISTOGRAM))
     expected = np.average(stats.binom.cdf(rank - 1, size - 1, [0.25, 0, 0.05, 0.25]), weights=weights)
     assert Binomial.fit(searches.weighted(weights)).rate(size, rank) == pytest.approx(expected)

@@ -23,7 +23,8 @@ def normal_rate(mean, deviation, size):
 
 @pytest.mark.parametrize(("mean", "deviation"), [(-2.5, 0.7), (1, 0.3), (4, 1), (8, 0.8)])
 def test_the_grid_integrates_a_normal_law(mean, deviation):
-    shares, sizes = grid_shares(mean, deviation), np.array([2, 3, 100, 10**6])
+    shares = grid_shares(mean, deviation)
+    sizes = np.array([2, 3, 100, 10**6])
     misses = [1 - normal_rate(mean, deviation, size) for size in sizes]
     assert shares.sum() == pytest.approx(1)
     assert 1 - grid_hits(sizes) @ shares == pytest.approx(misses, rel=0.005, abs=1e-12)

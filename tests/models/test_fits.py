@@ -39,9 +39,11 @@ def test_a_fit_finds_the_law_that_made_the_risks(model):
 def test_a_fit_is_the_least_squares_on_the_points(model, most_tied):
     law, start = LAWS[model]
     rng = np.random.default_rng(1)
-    above, tied = rng.binomial(500, special.ndtr(-rng.normal(3, 0.8, 400))), rng.integers(0, most_tied + 1, 400)
+    above = rng.binomial(500, special.ndtr(-rng.normal(3, 0.8, 400)))
+    tied = rng.integers(0, most_tied + 1, 400)
     counts = above + tied / 2
-    risk, share = (np.unique(counts) + 0.5) / 501, (counts <= np.unique(counts)[:, None]).mean(axis=1)
+    risk = (np.unique(counts) + 0.5) / 501
+    share = (counts <= np.unique(counts)[:, None]).mean(axis=1)
     best = optimize.minimize(
         lambda logs: ((law(*np.exp(logs)).cdf(risk) - share) ** 2).sum(), np.log(start), method="Nelder-Mead"
     )

@@ -55,11 +55,13 @@ def test_leads_ignore_how_scores_are_scaled(rescale):
 def test_relatives_and_near_copies_that_few_probes_have_met_are_foreseen():
     """A probe meets its twin in a thirtieth of the gallery one time in thirty."""
     people = Population(30_000, 128, seed=0, noise=0.8, families=0.5, near_copies=1)
-    probes, gallery = people.probes(np.arange(2000)), people.templates(np.arange(30_000))
+    probes = people.probes(np.arange(2000))
+    gallery = people.templates(np.arange(30_000))
     scores = probes @ (gallery / np.linalg.norm(gallery, axis=1, keepdims=True)).T
     scores /= np.linalg.norm(probes, axis=1, keepdims=True)
     scores = scores.astype(float)
-    mated, truth = scores.diagonal(), np.mean(scores.argmax(axis=1) == np.arange(2000))
+    mated = scores.diagonal()
+    truth = np.mean(scores.argmax(axis=1) == np.arange(2000))
     searches = searches_of(mated, scores[:, np.random.default_rng(0).permutation(np.arange(2000, 30_000))[:1000]])
     error = {name: MODELS[name](searches).rate(30_000, 1) - truth for name in ("lead", "recommended", "tail")}
     assert abs(error["lead"]) < 0.04 and error["recommended"] < 0.06 and error["tail"] > 0.09
@@ -68,9 +70,12 @@ def test_relatives_and_near_copies_that_few_probes_have_met_are_foreseen():
 @given(st.integers(0, 2**32), st.floats(0, 12), st.sampled_from([6, 40, 400]), st.sampled_from([None, 0, 1]))
 def test_recommended_is_continuous_monotone_and_never_certain(seed, strength, testers, digits):
     rng = np.random.default_rng(seed)
-    mated, scores = strength + rng.normal(size=150), rng.standard_t(8, (150, testers))
+    mated = strength + rng.normal(size=150)
+    scores = rng.standard_t(8, (150, testers))
     searches = searches_of(*(x if digits is None else x.round(digits) for x in (mated, scores)))
-    model, measured, ranks = MODELS["recommended"](searches), testers + 1, [1, 2, 3, 5]
+    model = MODELS["recommended"](searches)
+    measured = testers + 1
+    ranks = [1, 2, 3, 5]
     sizes = [measured - 1, measured, measured + 1, 2 * measured, 10**4, 10**6, 10**12]
     rates = np.array([[model.rate(size, rank) for rank in ranks] for size in sizes])
     assert rates[1].tolist() == [searches.rate(measured, rank) for rank in ranks]
@@ -91,7 +96,8 @@ def test_a_weight_of_two_is_the_probe_twice(name):
 
 
 def test_a_count_is_one_point_though_some_probes_met_one_tester_more():
-    above, none = np.array([0, 0, 0, 1, 1, 5]), np.zeros(6, int)
+    above = np.array([0, 0, 0, 1, 1, 5])
+    none = np.zeros(6, int)
     searches = Searches.of(none, above, none, NonMatches(None, np.array([99, 99, 100, 99, 100, 99]), None))
     risk, share = risk_points(searches)
     assert (risk.tolist(), share) == ([0.005, 0.015, 0.055], pytest.approx([3 / 6, 5 / 6, 1]))

@@ -108,7 +108,8 @@ def test_a_poor_fit_is_tried_again_from_elsewhere_and_the_better_one_is_kept():
     def with_a_plateau(risk, first, second):
         return line(risk, -first, second) if first < 0 < second else np.full(len(risk), 0.55)
 
-    searches, bounds = counted(np.arange(10), 9), ((-9, -9), (9, 9))
+    searches = counted(np.arange(10), 9)
+    bounds = ((-9, -9), (9, 9))
     assert regress(searches, with_a_plateau, lambda *_: [5, 5], bounds) == pytest.approx((-1, 0.05, 1), abs=1e-4)
 
 

@@ -32,7 +32,9 @@ def test_known_risks_are_binomial(rank):
 
 @pytest.mark.parametrize(("size", "rank"), [(2, 1), (40, 1), (40, 3), (900, 12)])
 def test_a_small_gallery_drawn_from_a_vast_one(size, rank):
-    testers, above, tied = 10**8, np.array([0, 1, 50, 10**5, 3 * 10**6, 10**8 - 9]), np.array([7, 0, 1000, 0, 3, 9])
+    testers = 10**8
+    above = np.array([0, 1, 50, 10**5, 3 * 10**6, 10**8 - 9])
+    tied = np.array([7, 0, 1000, 0, 3, 9])
     expected = [
         stats.binom.cdf(rank - 1, size - 1, np.arange(a, a + t + 1) / testers).mean()
         for a, t in zip(above, tied, strict=True)

@@ -86,7 +86,8 @@ def test_scales_are_shrunk_as_far_as_their_noise_warrants(spread):
 @pytest.mark.parametrize("shape", [-0.4, 0, 0.4])
 def test_the_share_of_testers_beyond_a_lead_is_the_normal_laws(shape):
     spacings = _Spacings.of(lists_of(best_normals(5, 1000), 1000))
-    last, rises = spacings.expected[-1], np.array([0, 0.3, 2, 5])
+    last = spacings.expected[-1]
+    rises = np.array([0, 0.3, 2, 5])
     expected = stats.norm.logsf(last + rises) - stats.norm.logsf(last)
     assert spacings.log_tail(bent(rises, shape), shape) == pytest.approx(expected)
 
@@ -122,7 +123,8 @@ def test_the_rate_is_each_hits_chance_of_outlasting_the_new_testers(testers):
 
 
 def test_a_hit_with_a_short_list_fares_as_the_others_do():
-    best, mated = best_normals(100, 500), 4.5 + normal_quantiles(100)
+    best = best_normals(100, 500)
+    mated = 4.5 + normal_quantiles(100)
     whole = searches_with(mated, best, 500)
     short = np.where(np.arange(16) < 2, best[:50], np.nan)
     mixed = searches_with(np.r_[mated, np.full(50, 99)], np.vstack([best, short]), 500)

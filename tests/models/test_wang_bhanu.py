@@ -11,8 +11,10 @@ NORMAL = normal_quantiles(400)
 
 
 def test_a_mixture_adds_its_normal_laws():
-    shares, laws = np.array([0.3, 0.7]), stats.norm([1, 5], [0.5, 3])
-    mixture, scores = _Mixture(shares, laws.mean(), laws.std()), np.array([-2.5, 1.2, 9])
+    shares = np.array([0.3, 0.7])
+    laws = stats.norm([1, 5], [0.5, 3])
+    mixture = _Mixture(shares, laws.mean(), laws.std())
+    scores = np.array([-2.5, 1.2, 9])
     assert mixture.densities(scores) / np.sqrt(2 * np.pi) == pytest.approx(shares * laws.pdf(scores[:, None]))
     assert mixture.above(scores) == pytest.approx(laws.sf(scores[:, None]) @ shares)
 
@@ -65,7 +67,8 @@ def test_nearly_all_scores_equal_or_many_infinite_are_refused(outlier):
 @pytest.mark.parametrize("size", [2, 1000])
 def test_the_rate_is_the_binomial_over_both_laws(size):
     """The mated scores come in no order, and one kind of them counts three times."""
-    mated, weights = np.r_[30 + 2 * NORMAL, 14 + 3 * NORMAL], np.repeat([1.0, 3], 400)
+    mated = np.r_[30 + 2 * NORMAL, 14 + 3 * NORMAL]
+    weights = np.repeat([1.0, 3], 400)
     histogram = histogram_of(5 + 2 * normal_quantiles(20_000), np.linspace(-4, 14, 400))
     none = np.zeros(800, int)
     searches = Searches.of(mated, none, none, NonMatches(None, none + 25, histogram)).weighted(weights)
