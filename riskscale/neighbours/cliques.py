@@ -14,8 +14,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-SMALLEST = 3  # Two records are an ordinary pair.
-LARGEST = 64  # A larger set is taken for a kind of people, and not for one person.
+SMALLEST_CLIQUE = 3  # Two records are an ordinary pair.
+LARGEST_CLIQUE = 64  # A larger set is taken for a kind of people, and not for one person.
 NONE = -1  # The neighbour in an empty place, the place in a list that lacks the record, and the clique of a loner.
 _MARGIN = 3  # In spacings. Real galleries have loose families of look-alikes, which chance alone would not give.
 _UNCAPPED = 0.9  # Duplicates widen some spacings, so each is capped at this quantile of those at its place.
@@ -52,16 +52,16 @@ class Cliques(NamedTuple):
 def find_cliques(graph: Graph) -> Cliques:
     record_count, list_length = graph.neighbour.shape
     comparable = int(np.count_nonzero(graph.neighbour[:, 0] != NONE))
-    largest = min(LARGEST, comparable // 2)  # A set can stand out only from a greater number.
+    largest = min(LARGEST_CLIQUE, comparable // 2)  # A set can stand out only from a greater number.
     spacing = usual_spacing(graph.gap)
 
     # Each record keeps the gaps of the last set, and so the widest, in which it stood out.
     inside = np.full(record_count, np.nan)
     outside = np.full(record_count, np.nan)
-    for depth in range(SMALLEST - 1, list_length + 1):
+    for depth in range(SMALLEST_CLIQUE - 1, list_length + 1):
         set_number = mutual_sets(graph, depth)
         set_size = _set_sizes(set_number)
-        rows = np.flatnonzero((set_size >= SMALLEST) & (set_size <= largest))
+        rows = np.flatnonzero((set_size >= SMALLEST_CLIQUE) & (set_size <= largest))
         if not len(rows):
             continue
         gap_to_members, gap_to_strangers = inside_and_outside(graph, set_number, rows)
@@ -119,7 +119,7 @@ def with_followers(graph: Graph, set_number: np.ndarray) -> np.ndarray:
     It may be a poor capture, which lists its person's records and is listed late. So it is not counted as a stranger.
     """
     best_neighbour, second_neighbour = graph.neighbour[:, :2].T
-    is_in_no_set = _set_sizes(set_number) < SMALLEST
+    is_in_no_set = _set_sizes(set_number) < SMALLEST_CLIQUE
     best_two_agree = (second_neighbour != NONE) & (set_number[best_neighbour] == set_number[second_neighbour])
     return np.where(is_in_no_set & best_two_agree, set_number[best_neighbour], set_number)
 
@@ -160,7 +160,7 @@ def settle(graph: Graph, inside: np.ndarray, outside: np.ndarray, largest: int) 
 
     members = np.flatnonzero(host != NONE)
     clique_size = _set_sizes(core_number[host[members]])
-    members = members[(clique_size >= SMALLEST) & (clique_size <= largest)]
+    members = members[(clique_size >= SMALLEST_CLIQUE) & (clique_size <= largest)]
     _, clique_number = np.unique(core_number[host[members]], return_inverse=True)
 
     record_count = len(inside)
@@ -185,7 +185,7 @@ def _cores(graph: Graph, widest_gap: np.ndarray) -> np.ndarray:
 
 def _hosts(graph: Graph, core_number: np.ndarray, widest_gap: np.ndarray) -> np.ndarray:
     """For each record that belongs to a core, the first member of it in the record's list. NONE for the others."""
-    is_in_core = _set_sizes(core_number) >= SMALLEST
+    is_in_core = _set_sizes(core_number) >= SMALLEST_CLIQUE
     neighbour_is_in_core = is_in_core[graph.neighbour] & (graph.neighbour != NONE)
     host = np.full(len(core_number), NONE)
     for rows in _in_parts(np.flatnonzero(neighbour_is_in_core.any(axis=1))):
@@ -193,7 +193,7 @@ def _hosts(graph: Graph, core_number: np.ndarray, widest_gap: np.ndarray) -> np.
         first_core = core_number[first_in_core, None]
         is_member = neighbour_is_in_core[rows] & (core_number[graph.neighbour[rows]] == first_core)
         is_near_to_most = _median_where(is_member, graph.gap[rows]) <= widest_gap[first_in_core]
-        lists_enough_members = is_member.sum(axis=1) >= SMALLEST - 1
+        lists_enough_members = is_member.sum(axis=1) >= SMALLEST_CLIQUE - 1
         host[rows] = np.where(is_near_to_most & lists_enough_members, first_in_core, NONE)
     return host
 
