@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from riskscale.fusion.codes import Limits
-from riskscale.inputs import ids
 from riskscale.scan.binning import pilot_scores
-from riskscale.scan.index import Index, Probes, Testers
+from riskscale.scan.index import NO_MATE, Index, Probes, Testers
 from riskscale.scan.sources import TileSource
 
 _TEMPLATES_AT_ONCE = 2048  # With a block's probes, a few million scores.
@@ -16,7 +15,7 @@ _TEMPLATES_AT_ONCE = 2048  # With a block's probes, a few million scores.
 @dataclass(frozen=True)
 class Block:
     source: TileSource
-    probes: Probes  # Each one's mate is a position among these testers, or ids.ABSENT.
+    probes: Probes  # Each one's mate is a position among these testers, or NO_MATE.
     testers: Testers
 
     def read(self) -> tuple[np.ndarray, np.ndarray]:
@@ -43,7 +42,7 @@ class Block:
         subject_of_template = np.repeat(np.arange(len(testers)), np.diff(testers.starts))
         single_templates = replace(testers, starts=np.arange(len(subject_of_template) + 1))
         # No score is then set apart as a mate's.
-        probes_without_mates = replace(self.probes, mate=np.full(len(self.probes), ids.ABSENT))
+        probes_without_mates = replace(self.probes, mate=np.full(len(self.probes), NO_MATE))
 
         best_by_subject = np.full((len(testers), len(self.probes)), np.nan)
         for first, stop in single_templates.cuts(_TEMPLATES_AT_ONCE):
@@ -58,7 +57,7 @@ def blocks_of(sources: list[TileSource], indexes: list[Index], rows: np.ndarray,
     """The same block of each matcher. The indexes must be lined up, and ``subjects`` must rise."""
     mate_in_gallery = indexes[0].probes.mate[rows]
     is_in_block = np.isin(mate_in_gallery, subjects)
-    mate_in_block = np.where(is_in_block, np.searchsorted(subjects, mate_in_gallery), ids.ABSENT)
+    mate_in_block = np.where(is_in_block, np.searchsorted(subjects, mate_in_gallery), NO_MATE)
     blocks = []
     for source, index in zip(sources, indexes, strict=True):
         probes = replace(index.probes.take(rows), mate=mate_in_block)

@@ -11,7 +11,7 @@ from riskscale.fusion.blocks import Block
 from riskscale.fusion.codes import Limits, limits_of
 from riskscale.fusion.mapping import Matcher, fitted, in_order, logistic_weights
 from riskscale.inputs import ids
-from riskscale.scan.index import Index
+from riskscale.scan.index import NO_MATE, Index
 
 SAMPLED_PROBES = 2048  # With the subjects below, a few million scores, which one task holds.
 SAMPLED_SUBJECTS = 2048  # The sampled probes' owners are added to these.
@@ -37,7 +37,7 @@ def chosen(index: Index) -> tuple[np.ndarray, np.ndarray]:
     probes = np.sort(_in_order_of_hash(probe_keys)[:SAMPLED_PROBES])
     drawn_subjects = _in_order_of_hash(index.tester_id)[:SAMPLED_SUBJECTS]
     mates = index.probes.mate[probes]
-    subjects = np.union1d(drawn_subjects, mates[mates != ids.ABSENT])
+    subjects = np.union1d(drawn_subjects, mates[mates != NO_MATE])
     return probes, subjects
 
 
