@@ -6,11 +6,9 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from importlib import import_module
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Any
 
 import riskscale
 from riskscale.cli.commands import COMMANDS
@@ -18,70 +16,123 @@ from riskscale.cli.parser import parse
 from riskscale.cli.progress import show_progress
 from riskscale.errors import InputError
 from riskscale.options import flag_of
+from riskscale.result import Result
 from riskscale.text.tables import as_text
 
 log = logging.getLogger("riskscale")
-DONE, FAILED, BAD_INPUT, GATE_FAILED = 0, 1, 2, 3
-_TLS = {"tls_ca_file": "ca-file", "tls_cert": "client.cert", "tls_key": "client.key"}
+
+# The exit statuses.
+DONE = 0
+FAILED = 1
+BAD_INPUT = 2
+GATE_FAILED = 3
+
+_DASK_SETTING_OF_TLS_FLAG = {
+    "tls_ca_file": "distributed.comm.tls.ca-file",
+    "tls_cert": "distributed.comm.tls.client.cert",
+    "tls_key": "distributed.comm.tls.client.key",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         name, options = parse(sys.argv[1:] if arguments is None else arguments)
-        command, as_json = COMMANDS[name], options.pop("json", False)
+        command = COMMANDS[name]
+        as_json = options.pop("json", False)
         if name == "history":
-            options.setdefault("figure", f"{options['folder'].rstrip('/')}/history.png")
+            folder = str(options["folder"]).rstrip("/")
+            options.setdefault("figure", f"{folder}/history.png")
         with _stopping_on_sigterm(), show_progress(), _dask_settings(options):
-            returned = getattr(riskscale, command.function)(**options)
-    except (InputError, OSError) as error:
-        print(f"riskscale: error: {getattr(error, 'with_flags', error)}", file=sys.stderr)
-        return BAD_INPUT if isinstance(error, InputError) else FAILED
+            function = getattr(riskscale, command.function)
+            returned = function(**options)
+    except InputError as error:
+        print(f"riskscale: error: {error.with_flags}", file=sys.stderr)
+        return BAD_INPUT
+    except OSError as error:
+        print(f"riskscale: error: {error}", file=sys.stderr)
+        return FAILED
     except KeyboardInterrupt:
         print("riskscale: stopped. An audit resumes if the same command is run again.", file=sys.stderr)
         return FAILED
+    if as_json:
+        _print(returned.to_json().rstrip())
+    else:
+        _print(as_text(command.show(returned, command.struct(**options))))
+    failed_a_gate = isinstance(returned, Result) and not returned.passed
+    return GATE_FAILED if failed_a_gate else DONE
+
+
+def _print(text: str) -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For a locale that lacks some id's letters.
-    output = returned.to_json().rstrip() if as_json else as_text(command.show(returned, command.struct(**options)))
     with suppress(BrokenPipeError):
-        print(output, flush=True)
-    return DONE if getattr(returned, "passed", True) else GATE_FAILED
+        print(text, flush=True)
 
 
-def _dask_settings(options: dict[str, Any]) -> Any:
+def _dask_settings(options: dict[str, object]) -> AbstractContextManager[object]:
     """Take out of the options the flags that are Dask's settings, and return a context in which they hold."""
-    settings: dict[str, Any] = {}
-    if "wait" in options:
-        if not 0 <= options["wait"] < math.inf:
-            raise InputError("--wait takes a number of seconds, of at least 0.")
-        settings["riskscale.wait"] = options.pop("wait")
-    if "scheduler_file" in options:
-        if "scheduler" in options:
-            raise InputError("--scheduler and --scheduler-file both name a scheduler. Give only one of them.")
-        options["scheduler"] = str(Path(options.pop("scheduler_file")).absolute())
-    for name in sorted(_TLS.keys() & options.keys()):
-        path = options.pop(name)
+    settings = _pop_wait(options)
+    _pop_scheduler_file(options)
+    settings |= _pop_tls_flags(options)
+    if not settings:
+        return nullcontext()
+    import dask  # It is slow to import, and the commands that read finished audits need none of it.
+
+    return dask.config.set(settings)
+
+
+def _pop_wait(options: dict[str, object]) -> dict[str, object]:
+    if "wait" not in options:
+        return {}
+    seconds = options.pop("wait")
+    if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
+        raise InputError("--wait takes a number of seconds, of at least 0.")
+    return {"riskscale.wait": seconds}
+
+
+def _pop_scheduler_file(options: dict[str, object]) -> None:
+    """In Python, ``scheduler`` takes a file too."""
+    if "scheduler_file" not in options:
+        return
+    if "scheduler" in options:
+        raise InputError("--scheduler and --scheduler-file both name a scheduler. Give only one of them.")
+    path = Path(str(options.pop("scheduler_file")))
+    options["scheduler"] = str(path.absolute())
+
+
+def _pop_tls_flags(options: dict[str, object]) -> dict[str, object]:
+    settings: dict[str, object] = {}
+    for name, setting in _DASK_SETTING_OF_TLS_FLAG.items():
+        if name not in options:
+            continue
+        path = str(options.pop(name))
         if not _joins_a_scheduler(options):
             log.warning("%s has no effect: the job runs on this machine. See --scheduler.", flag_of(name))
         elif Path(path).is_file():
-            settings |= {f"distributed.comm.tls.{_TLS[name]}": path, "distributed.comm.require-encryption": True}
+            settings[setting] = path
+            settings["distributed.comm.require-encryption"] = True
         else:
             raise InputError(f"There is no file at {path}, for {flag_of(name)}. Check the path.")
-    return import_module("dask").config.set(settings) if settings else nullcontext()
+    return settings
 
 
-def _joins_a_scheduler(options: dict[str, Any]) -> bool:
+def _joins_a_scheduler(options: dict[str, object]) -> bool:
     from riskscale.runtime.cluster import scheduler_to_join  # Dask is slow to import, and --help needs none of it.
 
-    return scheduler_to_join(options.get("workers"), options.get("scheduler")) is not None
+    if "workers" in options:  # They make a local cluster.
+        return False
+    scheduler = str(options["scheduler"]) if "scheduler" in options else None
+    return scheduler_to_join(workers=None, scheduler=scheduler) is not None
 
 
 @contextmanager
 def _stopping_on_sigterm() -> Iterator[None]:
+    """Make SIGTERM raise ``KeyboardInterrupt``, as Ctrl-C does. Only the main thread may set a handler."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, earlier_handler)

@@ -6,7 +6,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
 
 _SECONDS_BETWEEN_LINES = 10
 # These log a lost connection with tracebacks, and the command's own error says the same in a line.
@@ -16,53 +19,65 @@ _SILENCED = ("distributed.client", "distributed.batched")
 class _Display(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self.bars: Any = None
-        self._bar: int | None = None
-        self._began = self._last_line = 0.0
+        self._bars: Progress | None = None
+        self._current_bar: TaskID | None = None
+        self._stage_began = 0.0
+        self._last_line_printed = 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name == "riskscale.progress":
-            arguments: Any = record.args
-            (self._draw if sys.stderr.isatty() else self._line)(*arguments)
-        else:
+        if record.name != "riskscale.progress":
             prefix = "warning: " if record.levelno >= logging.WARNING else ""
             print(prefix + record.getMessage(), file=sys.stderr)
+            return
+        stage, done, total = cast(tuple[str, int, int], record.args)  # As ``runtime.tasks`` logs them.
+        if sys.stderr.isatty():
+            self._draw_bar(stage, done, total)
+        else:
+            self._print_line(stage, done, total)
 
-    def _draw(self, stage: str, done: int, total: int) -> None:
-        if self.bars is None:
+    def stop_bars(self) -> None:
+        if self._bars is not None:
+            self._bars.stop()
+
+    def _draw_bar(self, stage: str, done: int, total: int) -> None:
+        if self._bars is None:
             from rich.console import Console  # It is slow to import, and most commands draw no bar.
             from rich.progress import Progress
 
-            self.bars = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-        if self._bar is None or not done:
-            self.bars.start()
-            self._bar = self.bars.add_task(stage, total=total)
-        self.bars.update(self._bar, completed=done)
+            self._bars = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+        is_new_stage = done == 0
+        if self._current_bar is None or is_new_stage:
+            self._bars.start()
+            self._current_bar = self._bars.add_task(stage, total=total)
+        self._bars.update(self._current_bar, completed=done)
 
-    def _line(self, stage: str, done: int, total: int) -> None:
+    def _print_line(self, stage: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if not done:
-            self._began = self._last_line = now
-        elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self._last_line, rate = now, done / (now - self._began)
-            left = timedelta(seconds=round((total - done) / rate))
-            print(f"{stage}: {done:,} of {total:,} tasks, about {left} left", file=sys.stderr)
+        is_new_stage = done == 0
+        if is_new_stage:
+            self._stage_began = now
+            self._last_line_printed = now
+        elif now - self._last_line_printed >= _SECONDS_BETWEEN_LINES:
+            self._last_line_printed = now
+            tasks_a_second = done / (now - self._stage_began)
+            time_left = timedelta(seconds=round((total - done) / tasks_a_second))
+            print(f"{stage}: {done:,} of {total:,} tasks, about {time_left} left", file=sys.stderr)
 
 
 @contextmanager
 def show_progress() -> Iterator[None]:
-    logger, display = logging.getLogger("riskscale"), _Display()
-    level = logger.level
+    logger = logging.getLogger("riskscale")
+    earlier_level = logger.level
     logger.setLevel(logging.INFO)
     for name in _SILENCED:
         logging.getLogger(name).disabled = True
+    display = _Display()
     logger.addHandler(display)
     try:
         yield
     finally:
-        if display.bars:
-            display.bars.stop()
+        display.stop_bars()
         logger.removeHandler(display)
-        logger.setLevel(level)
+        logger.setLevel(earlier_level)
         for name in _SILENCED:
             logging.getLogger(name).disabled = False

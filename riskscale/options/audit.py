@@ -2,69 +2,79 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import Any
 
 import msgspec
 
 from riskscale.errors import InputError, whole_number
 from riskscale.options import (
-    Names,
-    Numbers,
     OnCluster,
     Options,
-    PathLike,
     Reads,
     Seeded,
-    Sources,
     Writes,
     an_input,
     an_output,
     argument,
-    one_of,
     option,
-    several,
-    sources,
-    whole,
+    options_of,
 )
+from riskscale.options.accepted import Kind, LabelledSource, Names, PathLike, Source
+from riskscale.options.checks import one_of, several, sources, whole
 from riskscale.options.gates import MAX_RANK, MAX_SIZE, Gates
 
 METRICS = ("cosine", "euclidean", "dot")
-_MAX_VALUES, _MAX_THRESHOLDS, _MAX_TARGETS = 200, 32, 8
+# How many values one option takes. docs/audit.md lists these limits.
+_MAX_SIZES_OR_RANKS = 200
+_MAX_THRESHOLDS = 32
+_MAX_TARGETS = 8
 
 
-def _whole_numbers(least: int, most: int) -> Callable[[Any, str], tuple[int, ...]]:
-    def check(values: Any, flag: str) -> tuple[int, ...]:
-        numbers = tuple(sorted({whole_number(value, f"Each of {flag}", least, most) for value in several(values)}))
-        if not 1 <= len(numbers) <= _MAX_VALUES:
-            raise InputError(f"{flag} takes from 1 to {_MAX_VALUES} values, not {len(numbers)}.")
-        return numbers
+def _whole_numbers(least: int, most: int) -> Callable[[object, str], tuple[int, ...]]:
+    def check(values: object, flag: str) -> tuple[int, ...]:
+        numbers = {whole_number(value, f"Each of {flag}", least, most) for value in several(values)}
+        if not 1 <= len(numbers) <= _MAX_SIZES_OR_RANKS:
+            raise InputError(f"{flag} takes from 1 to {_MAX_SIZES_OR_RANKS} values, not {len(numbers)}.")
+        return tuple(sorted(numbers))
 
     return check
 
 
-def _fractions(values: Any, flag: str) -> tuple[float, ...]:
-    values = several(values)
-    if len(values) > _MAX_TARGETS or not all(isinstance(value, Real) and 0 < float(value) < 1 for value in values):
+_sizes = _whole_numbers(2, MAX_SIZE)
+_ranks = _whole_numbers(1, MAX_RANK)
+
+
+def _fractions(values: object, flag: str) -> tuple[float, ...]:
+    given = several(values)
+    fractions = [float(value) for value in given if isinstance(value, Real) and 0 < float(value) < 1]
+    all_are_fractions = len(fractions) == len(given)
+    if len(given) > _MAX_TARGETS or not all_are_fractions:
         raise InputError(f"{flag} takes up to {_MAX_TARGETS} fractions between 0 and 1, such as 0.01 for 1%.")
-    return tuple(sorted(set(map(float, values)), reverse=True))
+    return tuple(sorted(set(fractions), reverse=True))
 
 
-def _fraction(value: Any, flag: str) -> float:
+def _fraction(value: object, flag: str) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise InputError(f"{flag} takes a fraction between 0 and 1, such as 0.01 for 1%.")
     return float(value)
 
 
-def check_thresholds(values: Any, flag: str = "--thresholds") -> tuple[float, ...]:
-    values = several(values)
-    if len(values) > _MAX_THRESHOLDS or not all(isinstance(value, Real) and math.isfinite(value) for value in values):
+def check_thresholds(values: object, flag: str = "--thresholds") -> tuple[float, ...]:
+    given = several(values)
+    finite = [float(value) for value in given if isinstance(value, Real) and math.isfinite(value)]
+    all_are_finite = len(finite) == len(given)
+    if len(given) > _MAX_THRESHOLDS or not all_are_finite:
         raise InputError(f"{flag} takes at most {_MAX_THRESHOLDS} finite numbers.")
-    return tuple(sorted(set(map(float, values))))
+    return tuple(sorted(set(finite)))
 
 
-def model_names(asked: Any, _: str = "") -> tuple[str, ...]:
+def _threshold(value: object, flag: str) -> float:
+    [threshold] = check_thresholds([value], flag)
+    return threshold
+
+
+def _models(asked: object, flag: str) -> tuple[str, ...]:
     from riskscale.models import MODELS  # Only now, since it needs SciPy.
 
     names = {str(name).strip().lower() for name in several(asked)}
@@ -73,17 +83,40 @@ def model_names(asked: Any, _: str = "") -> tuple[str, ...]:
     return tuple(name for name in MODELS if name in names or "all" in names)
 
 
-_SIZES, _RANKS = _whole_numbers(2, MAX_SIZE), _whole_numbers(1, MAX_RANK)
-_AT_THRESHOLDS, _CAPACITY = "give FPIR and FNIR at these scores", "find the largest galleries that keep these rates"
+def _labels(given: object, flag: str) -> tuple[str, ...]:
+    return tuple(sorted({str(label) for label in several(given)}))
+
+
+def _without_repeats(names: Names, flag: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(several(names)))
+
+
+def leave_out_option() -> tuple[str, ...]:
+    help = "leave out every sample with these labels, such as -1"
+    return option(help, "LABEL,...", (), check=_labels, kind=Kind.LABELS)
+
+
+def as_distractors_option() -> tuple[str, ...]:
+    return option("enrol each sample with these labels as a stranger", "LABEL,...", (), check=_labels, kind=Kind.LABELS)
+
+
+_THRESHOLDS_HELP = "give FPIR and FNIR at these scores"
+_TARGET_RATES_HELP = "find the largest galleries that keep these rates"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ThresholdQuestions(Options):
     """What can be asked even of a gallery without labels."""
 
-    sizes: Numbers = option("gallery sizes (default: measured, and three powers of ten)", "M,...", check=_SIZES)
-    thresholds: Numbers = option(f"{_AT_THRESHOLDS} (default: the audit's own)", "T,...", check=check_thresholds)
-    target_fpirs: Numbers = option("give FNIR at these FPIRs (default: 0.1,0.01,0.003)", "F,...", (), check=_fractions)
+    sizes: tuple[int, ...] | None = option(
+        "gallery sizes (default: measured, and three powers of ten)", "M,...", check=_sizes
+    )
+    thresholds: tuple[float, ...] | None = option(
+        f"{_THRESHOLDS_HELP} (default: the audit's own)", "T,...", check=check_thresholds
+    )
+    target_fpirs: tuple[float, ...] = option(
+        "give FNIR at these FPIRs (default: 0.1,0.01,0.003)", "F,...", (), check=_fractions
+    )
     searches: int | None = option("give the false alarms from this many searches without a mate", "N", check=whole(1))
     enrol_from: int | None = option(
         "give the false alarms from growing a gallery of this size", "M0", check=whole(0, MAX_SIZE - 1)
@@ -104,45 +137,45 @@ class ThresholdQuestions(Options):
 class Questions(ThresholdQuestions):
     """What ``audit`` and ``predict`` can both be asked."""
 
-    ranks: Numbers = option("count a mate as found within these ranks", "N,...", (1,), check=_RANKS)
-    target_fnirs: Numbers = option("find the largest galleries that keep these FNIRs", "R,...", (), check=_fractions)
-    target_rates: Numbers = option(_CAPACITY, "R,...", (), check=_fractions)
-    models: Names = option(
+    ranks: tuple[int, ...] = option("count a mate as found within these ranks", "N,...", (1,), check=_ranks)
+    target_fnirs: tuple[float, ...] = option(
+        "find the largest galleries that keep these FNIRs", "R,...", (), check=_fractions
+    )
+    target_rates: tuple[float, ...] = option(_TARGET_RATES_HELP, "R,...", (), check=_fractions)
+    models: tuple[str, ...] = option(
         "also show: all, exact, beta, latent, lead, probit, tail, johnson, grother-phillips, wang-bhanu, classexreg",
         "NAME,...",
         (),
-        check=model_names,
+        check=_models,
     )
-
-
-def _labels(given: Any, _: str) -> tuple[str, ...]:
-    return tuple(sorted({str(label) for label in several(given)}))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Selection(Reads):
     """Which samples are searched, and against which."""
 
-    probes: Any = option("features to search with; every sample of the input is then enrolled", "FILE", recorded=False)
-    distractors: Sources = option(
+    probes: LabelledSource | None = option(
+        "features to search with; every sample of the input is then enrolled", "FILE", recorded=False
+    )
+    distractors: list[Source] = option(
         "features of other people, to enrol too; they need no labels", "FILE", (), check=sources, recorded=False
     )
     ignore_same: str | None = option("a probe does not meet its own templates that share this attribute", "ATTRIBUTE")
-    leave_out: Names = option("leave out every sample with these labels, such as -1", "LABEL,...", (), check=_labels)
-    as_distractors: Names = option("enrol each sample with these labels as a stranger", "LABEL,...", (), check=_labels)
+    leave_out: tuple[str, ...] = leave_out_option()
+    as_distractors: tuple[str, ...] = as_distractors_option()
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Audits(Writes, Seeded):
     """What ``audit`` and ``duplicates`` share."""
 
-    by: Names = option(
+    by: tuple[str, ...] = option(
         "give rates for each group of probes; sex+age crosses two attributes",
         "ATTRIBUTE,...",
         (),
-        check=lambda by, _: tuple(dict.fromkeys(several(by))),
+        check=_without_repeats,
     )
-    gates: Any = option("conditions that the audit must meet: the table [gates] of a job file", file_only=True)
+    gates: Gates = option("conditions that the audit must meet: the table [gates] of a job file", kind=Kind.GATES)
     matcher: str | None = option("the name of the matcher, for the report (default: the input's name)", "NAME")
     redact: bool | None = option("leave all subject ids out of the report", default=False)
     metric: str | None = option(
@@ -158,13 +191,13 @@ class _Audits(Writes, Seeded):
 
 @dataclass(frozen=True)
 class DuplicatesOptions(_Audits, Reads, ThresholdQuestions):
-    input: Any = argument("features, with no need of labels: a Zarr store, a file or, in Python, an array", "INPUT")
+    input: Source = argument("features, with no need of labels: a Zarr store, a file or, in Python, an array", "INPUT")
     out: PathLike = an_output("the folder for the results", "DIR")
     _: KW_ONLY
     since: PathLike | None = option("update this earlier search, or the latest in this folder", "OLD_DIR")
     pairs: int = option("how many of the strongest pairs to list", "N", 1000, check=whole(1, 10**6))
-    thresholds: Numbers = option("give FPIR at these scores", "T,...", (), check=check_thresholds)
-    target_fpirs: Numbers = option(
+    thresholds: tuple[float, ...] = option("give FPIR at these scores", "T,...", (), check=check_thresholds)
+    target_fpirs: tuple[float, ...] = option(
         "find the thresholds for these (default: 0.1,0.01,0.003)", "F,...", (), check=_fractions
     )
 
@@ -178,17 +211,17 @@ class DuplicatesOptions(_Audits, Reads, ThresholdQuestions):
 
 @dataclass(frozen=True)
 class AuditOptions(_Audits, Selection, Questions):
-    input: Any = an_input()
+    input: LabelledSource = an_input()
     out: PathLike = an_output("the folder for the audit", "DIR")
     _: KW_ONLY
-    ranks: Numbers = option("count a mate as found within these ranks", "N,...", (1, 10), check=_RANKS)
-    thresholds: Numbers = option(_AT_THRESHOLDS, "T,...", (), check=check_thresholds)
-    target_rates: Numbers = option(_CAPACITY, "R,...", (0.99, 0.95, 0.9), check=_fractions)
+    ranks: tuple[int, ...] = option("count a mate as found within these ranks", "N,...", (1, 10), check=_ranks)
+    thresholds: tuple[float, ...] = option(_THRESHOLDS_HELP, "T,...", (), check=check_thresholds)
+    target_rates: tuple[float, ...] = option(_TARGET_RATES_HELP, "R,...", (0.99, 0.95, 0.9), check=_fractions)
     previous: PathLike | None = option("fail on a significant drop since this audit, or the best in this folder", "DIR")
     baseline: PathLike | None = option("accept this audit's rate, and ignore the audits before it", "DIR")
     higher_is_better: bool | None = option("whether the scores are similarities, and not distances")
     transform: PathLike | None = option("audit through a model from 'tbt train', by Euclidean distance", "MODEL")
-    normalise: Any = option("normalise scores by a cohort: features of other people, unlabelled", "COHORT")
+    normalise: Source | None = option("normalise scores by a cohort: features of other people, unlabelled", "COHORT")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -213,14 +246,18 @@ class ReportOptions(Options):
 class CompareOptions(Options):
     old: PathLike = argument("the earlier audit", "OLD_DIR")
     new: PathLike = argument("the later audit", "NEW_DIR")
-    more: Sources = option(
+    more: list[PathLike] = option(
         "further audits, to rank them all", "DIR", (), check=sources, positional=True, takes_the_rest=True
     )
     _: KW_ONLY
-    sizes: Numbers = option("gallery sizes (default: the largest that both measured)", "M,...", check=_SIZES)
-    ranks: Numbers = option("count a mate as found within these ranks", "N,...", (1,), check=_RANKS)
-    target_fpirs: Numbers = option("compare FNIR at these FPIRs (default: 0.01)", "F,...", (), check=_fractions)
-    thresholds: Numbers = option(
+    sizes: tuple[int, ...] | None = option(
+        "gallery sizes (default: the largest that both measured)", "M,...", check=_sizes
+    )
+    ranks: tuple[int, ...] = option("count a mate as found within these ranks", "N,...", (1,), check=_ranks)
+    target_fpirs: tuple[float, ...] = option(
+        "compare FNIR at these FPIRs (default: 0.01)", "F,...", (), check=_fractions
+    )
+    thresholds: tuple[float, ...] | None = option(
         "compare FPIR at these scores (default: the audits' own)", "T,...", check=check_thresholds
     )
     figure: PathLike | None = option("draw the curves to a new PNG file", "FILE")
@@ -230,21 +267,15 @@ class CompareOptions(Options):
 class HistoryOptions(Options):
     folder: PathLike = argument("the folder above the audits", "DIR")
     _: KW_ONLY
-    size: float | None = option(
-        "a gallery size (default: the largest that all measured)", "M", check=whole(2, MAX_SIZE)
-    )
+    size: int | None = option("a gallery size (default: the largest that all measured)", "M", check=whole(2, MAX_SIZE))
     target_fpir: float | None = option("follow FNIR at this FPIR (default: 0.01)", "F", check=_fraction)
-    threshold: float | None = option(
-        "follow FPIR at this score (default: the audits' own)",
-        "T",
-        check=lambda x, flag: check_thresholds([x], flag)[0],
-    )
+    threshold: float | None = option("follow FPIR at this score (default: the audits' own)", "T", check=_threshold)
     figure: PathLike | None = option("draw the trend to this PNG file (the command's default: DIR/history.png)", "FILE")
 
 
 @dataclass(frozen=True)
 class PlanOptions(Selection):
-    input: Any = an_input()
+    input: LabelledSource = an_input()
     _: KW_ONLY
     cores: int | None = option(
         "cores in the whole cluster (default: this machine's)", "N", check=whole(1, 10**6), alias="--workers"
@@ -266,17 +297,26 @@ class SampleSizeOptions(Options):
         super().__post_init__()
         if (self.fpir is None) == (self.fnir is None):
             raise InputError("Give the rate to be shown as one of --fpir and --fnir.")
-        if not isinstance(self.expected, Real) or not 0 <= self.expected < (self.fpir or self.fnir or 0):
+        if not isinstance(self.expected, Real) or not 0 <= self.expected < self.limit:
             raise InputError("--expected must be at least 0, and below the rate to be shown.")
 
+    @property
+    def limit(self) -> float:
+        """The rate to be shown."""
+        limit = self.fnir if self.fpir is None else self.fpir
+        assert limit is not None
+        return limit
 
-def as_recorded(settings: Mapping[str, Any], struct: Any) -> dict[str, Any]:
+
+def as_recorded(settings: Mapping[str, object], struct: type[Options]) -> dict[str, object]:
     """Those of an audit's options that can change its result, as they are in JSON."""
-    passing = {each.name for each in fields(struct) if not each.metadata.get("recorded", True)}
-    return msgspec.json.decode(msgspec.json.encode({name: settings[name] for name in settings if name not in passing}))
+    unrecorded = {option.name for option in options_of(struct) if not option.recorded}
+    recorded = {name: value for name, value in settings.items() if name not in unrecorded}
+    return msgspec.json.decode(msgspec.json.encode(recorded))
 
 
-def with_later_defaults(recorded: Mapping[str, Any], struct: Any) -> dict[str, Any]:
+def with_later_defaults(recorded: Mapping[str, object], struct: type[Options]) -> dict[str, object]:
     """An option or a gate that came after an audit was recorded counts as having been at its default."""
-    defaults = {each.name: each.default for each in fields(struct)}
-    return as_recorded({**defaults, **recorded, "gates": msgspec.convert(recorded["gates"], Gates)}, struct)
+    defaults = {option.name: option.default for option in options_of(struct)}
+    every_gate = msgspec.convert(recorded["gates"], Gates)
+    return as_recorded({**defaults, **recorded, "gates": every_gate}, struct)

@@ -6,24 +6,11 @@ import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, MISSING, dataclass
 from numbers import Real
-from typing import Annotated, Any, TypeAlias
 
 from riskscale.errors import ImportOptionError, InputError
-from riskscale.options import (
-    ImageSize,
-    OnCluster,
-    Options,
-    PathLike,
-    Reads,
-    Seeded,
-    Writes,
-    argument,
-    flag_of,
-    one_of,
-    option,
-    whole,
-    width_and_height,
-)
+from riskscale.options import OnCluster, Options, Reads, Seeded, Writes, argument, flag_of, option
+from riskscale.options.accepted import Kind, PathLike
+from riskscale.options.checks import one_of, whole, width_and_height
 
 log = logging.getLogger("riskscale")
 LIST_ROLES = ("probe", "gallery", "score", "probe_subject", "gallery_subject", "mated")
@@ -31,8 +18,8 @@ SAMPLE_ROLES = ("subject", "sample_id", "enrolled")
 SIDE_FILES = ("labels", "probe_labels", "gallery_labels", "subjects", "mates", "mask", "attributes")
 FORMATS = ("list", "candidates", "bob", "pyeer", "kaldi", "csu", "frte", "matrix", "embeddings", "openbr", "images")
 _ROLES = (*LIST_ROLES, *SAMPLE_ROLES, "features")
-
-Roles: TypeAlias = Annotated[Any, "roles"]
+_MAX_INT32 = 2**31 - 1
+_MAX_FEATURES = 16384
 
 
 def _roles(columns: Mapping[str, str], flag: str) -> dict[str, str]:
@@ -41,7 +28,7 @@ def _roles(columns: Mapping[str, str], flag: str) -> dict[str, str]:
     return dict(columns)
 
 
-def _share(value: Any, flag: str) -> float:
+def _share(value: object, flag: str) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise InputError(f"{flag} takes a share from 0 to 1, such as 0.1 for 10%.")
     return float(value)
@@ -53,8 +40,8 @@ def _noise(value: float, flag: str) -> float:
     return float(value)
 
 
-def _side_file(help: str) -> Any:
-    return option(help, "FILE", check=lambda path, _: os.fspath(path))
+def _side_file(help: str) -> str | None:
+    return option(help, "FILE", check=lambda path, flag: os.fspath(path), kind=Kind.PATH)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,21 +49,23 @@ class FileOptions(Options):
     """What the user can say about a file. In a file of arrays, labels and masks may name an array of that file."""
 
     higher_is_better: bool | None = option("whether the scores are similarities, and not distances")
-    columns: Roles = option(f"the column for each role: {', '.join(_ROLES)}", "ROLE=NAME,...", check=_roles)
+    columns: dict[str, str] = option(
+        f"the column for each role: {', '.join(_ROLES)}", "ROLE=NAME,...", check=_roles, kind=Kind.ROLES
+    )
     key: str | None = option("the matrix, in a file of several arrays", "NAME")
-    labels: Any = _side_file("each row's subject, one per line; or the name of an array")
-    probe_labels: Any = _side_file("the subject of each row of a matrix, one per line")
-    gallery_labels: Any = _side_file(
+    labels: str | None = _side_file("each row's subject, one per line; or the name of an array")
+    probe_labels: str | None = _side_file("the subject of each row of a matrix, one per line")
+    gallery_labels: str | None = _side_file(
         "the subject of each column of a matrix; or every enrolled id, for candidate lists"
     )
-    subjects: Any = _side_file("a table of ids and their subjects, or an .srt")
-    mates: Any = _side_file("lines of a probe and its mate, or Kaldi's trials")
-    mask: Any = _side_file("the pairs of a matrix that count")
-    attributes: Any = _side_file("a table of attributes, by subject or by sample id")
+    subjects: str | None = _side_file("a table of ids and their subjects, or an .srt")
+    mates: str | None = _side_file("lines of a probe and its mate, or Kaldi's trials")
+    mask: str | None = _side_file("the pairs of a matrix that count")
+    attributes: str | None = _side_file("a table of attributes, by subject or by sample id")
     all_against_all: bool | None = option("whether a probe and a template with the same id are the same sample")
     symmetric: bool = option("each row of a list also gives the reverse pair", default=False)
     unlabelled: bool = option("accept embeddings that have no subject ids, such as distractors", default=False)
-    resize: ImageSize = option("resize images to this width and height", "WxH", check=width_and_height)
+    resize: tuple[int, int] | None = option("resize images to this width and height", "WxH", check=width_and_height)
     delimiter: str | None = option("the separator in text: a character, 'tab' or 'space' (default: recognised)", "CHAR")
     decimal: str | None = option("the decimal mark in text (default: recognised)", ".|,")
     encoding: str = option("the encoding of text files", "NAME", "utf-8")
@@ -87,7 +76,8 @@ class FileOptions(Options):
 
     def given(self) -> dict[str, str]:
         """The flag of each option that is not at its default, and of each role in ``columns``."""
-        flags = {name: flag_of(name) for name, usual in vars(FileOptions()).items() if getattr(self, name) != usual}
+        defaults = vars(FileOptions())
+        flags = {name: flag_of(name) for name, default in defaults.items() if getattr(self, name) != default}
         if self.higher_is_better is False:
             flags["higher_is_better"] = "--lower-is-better"
         if self.all_against_all is False:
@@ -100,8 +90,9 @@ class FileOptions(Options):
 
         An option that would have no effect is a sign that the file is not being read as the user expects.
         """
-        if flags := [flag for name, flag in self.given().items() if name in names]:
-            raise ImportOptionError(f"{flags[0]} would have no effect: {because}. Remove it, or see --format.")
+        for name, flag in self.given().items():
+            if name in names:
+                raise ImportOptionError(f"{flag} would have no effect: {because}. Remove it, or see --format.")
 
     def warn(self, *names: str, because: str) -> None:
         """Warn of each of these options that was given, where the import is sound without it."""
@@ -122,9 +113,9 @@ class ImportOptions(Writes, FileOptions):
 class SimulateOptions(Writes, Seeded):
     store: PathLike = argument("the Zarr store to write", "STORE")
     _: KW_ONLY
-    subjects: int = option("enrolled subjects, each with one template", "N", MISSING, check=whole(2, 2**31 - 1))
-    probes: int = option("probes in all, dealt to the subjects in turn", "P", MISSING, check=whole(1, 2**31 - 1))
-    dim: int = option("features in a sample", "D", MISSING, check=whole(2, 16384))
+    subjects: int = option("enrolled subjects, each with one template", "N", MISSING, check=whole(2, _MAX_INT32))
+    probes: int = option("probes in all, dealt to the subjects in turn", "P", MISSING, check=whole(1, _MAX_INT32))
+    dim: int = option("features in a sample", "D", MISSING, check=whole(2, _MAX_FEATURES))
     scores: bool = option("write cosine scores in place of features", default=False)
     noise: float = option("multiplies the scatter of samples: below 1, the matcher is stronger", "X", 1.0, check=_noise)
     chunk_rows: int | None = option("rows in a chunk (default: about 4 MiB)", "R", check=whole(1))

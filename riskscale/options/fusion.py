@@ -1,23 +1,24 @@
 """The options of ``fuse``."""
 
-from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
-from typing import Any
+from dataclasses import KW_ONLY, MISSING, dataclass
 
 from riskscale.errors import InputError
-from riskscale.options import Names, PathLike, Reads, Sources, Writes, an_output, one_of, option, several, sources
-from riskscale.options.audit import METRICS, Selection
+from riskscale.options import Reads, Writes, an_output, option
+from riskscale.options.accepted import LabelledSource, PathLike
+from riskscale.options.audit import METRICS, as_distractors_option, leave_out_option
+from riskscale.options.checks import one_of, several, sources
 
 _MAX_MATCHERS = 16
 
 
-def _as_in_audit(name: str) -> Any:
-    [declared] = [found for found in fields(Selection) if found.name == name]
-    return field(default=declared.default, metadata=declared.metadata)
+def _metrics(names: object, flag: str) -> tuple[str, ...]:
+    check_metric = one_of(*METRICS)
+    return tuple(check_metric(name, flag) for name in several(names))
 
 
 @dataclass(frozen=True)
 class FuseOptions(Writes, Reads):
-    inputs: Sources = option(
+    inputs: list[LabelledSource] = option(
         "the scores or features of two or more matchers", "INPUT", MISSING, check=sources, positional=True
     )
     out: PathLike = an_output("the store of fused scores to write", "STORE")
@@ -26,15 +27,15 @@ class FuseOptions(Writes, Reads):
     mapping: PathLike | None = option(
         "apply the mapping of this earlier fusion, to the same matchers in order", "STORE"
     )
-    metric: Names = option(
+    metric: tuple[str, ...] = option(
         "cosine (the default), euclidean or dot: one for all the inputs of features, or one for each",
         "NAME,...",
         (),
-        check=lambda names, flag: tuple(one_of(*METRICS)(name, flag) for name in several(names)),
+        check=_metrics,
     )
     higher_is_better: bool | None = option("whether scores that do not state their direction are similarities")
-    leave_out: Names = _as_in_audit("leave_out")
-    as_distractors: Names = _as_in_audit("as_distractors")
+    leave_out: tuple[str, ...] = leave_out_option()
+    as_distractors: tuple[str, ...] = as_distractors_option()
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,47 +1,57 @@
 """The gates of an audit, as they are written in a job file. ``analysis.gates`` judges them."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import msgspec
 
 from riskscale.errors import InputError, known_key
 
-MAX_SIZE, MAX_RANK = 10**12, 1000
+MAX_SIZE = 10**12
+MAX_RANK = 1000
+# msgspec takes only finite bounds. This one is near the largest float, and keeps out NaN and the infinities.
+_MAX_SCORE = 1e308
+
 _Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
-
-
 _Size = Annotated[int, msgspec.Meta(ge=2, le=MAX_SIZE)]
+_Rank = Annotated[int, msgspec.Meta(ge=1, le=MAX_RANK)]
+_Score = Annotated[float, msgspec.Meta(ge=-_MAX_SCORE, le=_MAX_SCORE)]
 
 
 class LeastRate(msgspec.Struct, frozen=True):
     rate: _Fraction
     size: _Size
-    rank: Annotated[int, msgspec.Meta(ge=1, le=MAX_RANK)] = 1
+    rank: _Rank = 1
 
 
 class GreatestFpir(msgspec.Struct, frozen=True):
     fpir: _Fraction
     size: _Size
-    threshold: Annotated[float, msgspec.Meta(ge=-1e308, le=1e308)]
+    threshold: _Score
 
 
 class GreatestFnir(msgspec.Struct, frozen=True):
     fnir: _Fraction
     size: _Size
     fpir: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None
-    threshold: Annotated[float, msgspec.Meta(ge=-1e308, le=1e308)] | None = None
-    rank: Annotated[int, msgspec.Meta(ge=1, le=MAX_RANK)] = 1
+    threshold: _Score | None = None
+    rank: _Rank = 1
 
     def __post_init__(self) -> None:
         if (self.fpir is None) == (self.threshold is None):
             raise ValueError("it needs either fpir or threshold")
 
 
-def _keys(table: Any, kind: type[msgspec.Struct], where: str) -> dict[str, Any]:
+# The gates that may be given several times, as a list of tables.
+_REPEATABLE = {"least_rate": LeastRate, "greatest_fpir": GreatestFpir, "greatest_fnir": GreatestFnir}
+
+
+def _with_known_keys(table: object, struct: type[msgspec.Struct], where: str) -> dict[str, object]:
+    """The table, with each key spelled as the struct's field is."""
+    valid_keys = struct.__struct_fields__
     if not isinstance(table, Mapping):
-        raise InputError(f"{where} must be a table with the keys: {', '.join(kind.__struct_fields__)}.")
-    return {known_key(key, kind.__struct_fields__, where): value for key, value in table.items()}
+        raise InputError(f"{where} must be a table with the keys: {', '.join(valid_keys)}.")
+    return {known_key(key, valid_keys, where): value for key, value in table.items()}
 
 
 class Gates(msgspec.Struct, frozen=True):
@@ -52,14 +62,14 @@ class Gates(msgspec.Struct, frozen=True):
     no_drop: bool = False
 
     @classmethod
-    def of(cls, table: Mapping[str, Any] | None) -> Self:
-        fields = _keys({} if table is None else table, cls, "gates")
-        for name, kind in (("least_rate", LeastRate), ("greatest_fpir", GreatestFpir), ("greatest_fnir", GreatestFnir)):
-            given = fields.get(name, [])
-            fields[name] = [
-                _keys(one, kind, f"gates.{name}") for one in (given if isinstance(given, list | tuple) else [given])
-            ]
+    def of(cls, table: object) -> Self:
+        """Check the table ``[gates]`` of a job file, or the dict that stands for it. None means no gates."""
+        gates = _with_known_keys({} if table is None else table, cls, "gates")
+        for name, struct in _REPEATABLE.items():
+            given = gates.get(name, [])
+            conditions = given if isinstance(given, list | tuple) else [given]
+            gates[name] = [_with_known_keys(condition, struct, f"gates.{name}") for condition in conditions]
         try:
-            return msgspec.convert(fields, cls, strict=False)
+            return msgspec.convert(gates, cls, strict=False)
         except msgspec.ValidationError as error:
             raise InputError(f"A gate is not valid: {error}. Rates are fractions, such as 0.95.") from None

@@ -3,53 +3,50 @@
 import re
 from dataclasses import KW_ONLY, MISSING, dataclass
 from numbers import Real
-from typing import Any
+from typing import cast
 
 from riskscale.errors import InputError
-from riskscale.options import (
-    ImageSize,
-    Names,
-    PathLike,
-    Reads,
-    Seeded,
-    Writes,
-    an_input,
-    an_output,
-    argument,
-    one_of,
-    option,
-    several,
-    whole,
-    width_and_height,
-)
+from riskscale.options import Reads, Seeded, Writes, an_input, an_output, argument, option
+from riskscale.options.accepted import LabelledSource, Names, PathLike
+from riskscale.options.checks import one_of, several, whole, width_and_height
 
 METHODS = ("eigenfaces", "pca-lda", "s-tbt", "tbt", "damped-tbt")
-DEFAULT_METHOD, DEFAULT_ROUNDS = "damped-tbt", 5
-_METHODS = "eigenfaces, pca-lda, s-tbt, tbt (as published) or damped-tbt"
+DEFAULT_METHOD = "damped-tbt"
+DEFAULT_ROUNDS = 5
+_METHOD_HELP = "eigenfaces, pca-lda, s-tbt, tbt (as published) or damped-tbt"
+
+_method = one_of(*METHODS)
 
 
-def _methods(names: Any, flag: str) -> tuple[str, ...]:
-    if not (names := several(names)):
+def _methods(given: object, flag: str) -> tuple[str, ...]:
+    names = several(given)
+    if not names:
         raise InputError(f"{flag} is empty. Choose from: {', '.join(METHODS)}.")
-    return tuple(one_of(*METHODS)(name, flag) for name in names)
+    return tuple(_method(name, flag) for name in names)
 
 
-def _configurations(texts: Any, _: str) -> tuple[str, ...]:
-    for text in (texts := several(texts)):
+def _configurations(given: Names, flag: str) -> tuple[str, ...]:
+    texts = several(given)
+    for text in texts:
         if not re.fullmatch(r"P\d+\s*L\d+", str(text).strip(), re.IGNORECASE):
             raise InputError(f"The configuration {text!r} is not of the form P80L39: the PCA and the final dimension.")
     return texts
 
 
-def _dimension(value: Any, _: str) -> Any:
-    """Turn ``4.0`` or a NumPy integer into an int. The range depends on the samples, so training checks it."""
-    return int(float(value)) if isinstance(value, Real) and not isinstance(value, int) and value % 1 == 0 else value
+def _dimension(value: object, flag: str) -> int:
+    """Turn ``4.0`` or a NumPy integer into an int."""
+    if isinstance(value, Real) and not isinstance(value, int) and value % 1 == 0:
+        return int(float(value))
+    # Training refuses what is not an int, since its message gives the range, which depends on the samples.
+    return cast(int, value)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Trains(Seeded):
     rounds: int = option("the most rounds of TBT as published", "R", DEFAULT_ROUNDS, check=whole(1, 1000))
-    resize: ImageSize = option("first resize images to this width and height", "WxH", check=width_and_height)
+    resize: tuple[int, int] | None = option(
+        "first resize images to this width and height", "WxH", check=width_and_height
+    )
     equalise: bool | None = option("equalise each sample's histogram (default: for images only)")
 
 
@@ -57,7 +54,7 @@ class _Trains(Seeded):
 class FitOptions(_Trains):
     """The options that decide what model is learned. They are also the parameters of the class ``TBT``."""
 
-    method: str = option(_METHODS, "NAME", DEFAULT_METHOD, check=one_of(*METHODS))
+    method: str = option(_METHOD_HELP, "NAME", DEFAULT_METHOD, check=_method)
     pca: int | None = option("principal components to keep (default: chosen)", "P", check=_dimension)
     dim: int | None = option("features in the output (default: chosen)", "L", check=_dimension)
 
@@ -73,27 +70,27 @@ class FitOptions(_Trains):
 
 @dataclass(frozen=True)
 class TrainOptions(Writes, Reads, FitOptions):
-    input: Any = an_input()
+    input: LabelledSource = an_input()
     out: PathLike = an_output("the store for the model", "MODEL")
 
 
 @dataclass(frozen=True)
 class ApplyOptions(Writes, Reads):
     model: PathLike = argument("a model from 'tbt train'", "MODEL")
-    input: Any = an_input()
+    input: LabelledSource = an_input()
     store: PathLike = argument("the features store to write", "STORE")
 
 
 @dataclass(frozen=True)
 class EvaluateOptions(Writes, Reads, _Trains):
-    input: Any = an_input()
+    input: LabelledSource = an_input()
     out: PathLike = an_output("the folder for the table and the pictures", "DIR")
     _: KW_ONLY
     train_per_subject: int = option("samples of each subject to train on; the others are probes", "N", MISSING)
-    configurations: Names = option(
+    configurations: tuple[str, ...] = option(
         "PCA and final dimensions, such as P80L39 (default: the largest)", "PmLn,...", (), check=_configurations
     )
-    methods: Names = option("the methods to compare", "NAME,...", METHODS, check=_methods)
+    methods: tuple[str, ...] = option("the methods to compare", "NAME,...", METHODS, check=_methods)
     splits: int = option("random splits into training samples and probes", "K", 10, check=whole(1, 1000))
     enrol: str = option("enrol one training sample, or their mean", "one|mean", "one", check=one_of("one", "mean"))
     hold_out_subjects: int = option("test on this many subjects, who are never trained on", "N", 0)

@@ -1,14 +1,16 @@
 """``TBT``: the transform as a scikit-learn estimator, for samples that are in memory. It needs no cluster."""
 
 import logging
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+import numpy.typing as npt
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from riskscale.errors import in_python
-from riskscale.options import PathLike
+from riskscale.options.accepted import ImageSize, Number, PathLike
 from riskscale.options.tbt import DEFAULT_METHOD, DEFAULT_ROUNDS, FitOptions
 from riskscale.tbt.claims import distances
 from riskscale.tbt.model import Model, Preprocessing
@@ -59,17 +61,22 @@ class TBT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self,
         method: str = DEFAULT_METHOD,
         *,
-        pca: int | None = None,
-        dim: int | None = None,
-        rounds: int = DEFAULT_ROUNDS,
-        resize: tuple[int, int] | None = None,
+        pca: Number | None = None,
+        dim: Number | None = None,
+        rounds: Number = DEFAULT_ROUNDS,
+        resize: ImageSize | None = None,
         equalise: bool | None = None,
-        seed: int = 0,
+        seed: Number = 0,
     ) -> None:
-        self.method, self.pca, self.dim, self.rounds = method, pca, dim, rounds
-        self.resize, self.equalise, self.seed = resize, equalise, seed
+        self.method = method
+        self.pca = pca
+        self.dim = dim
+        self.rounds = rounds
+        self.resize = resize
+        self.equalise = equalise
+        self.seed = seed
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: npt.ArrayLike, y: npt.ArrayLike) -> Self:
         """Learn the transform and its threshold.
 
         Parameters
@@ -98,11 +105,13 @@ class TBT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         options = FitOptions(**self.get_params())
         for warning in options.without_effect():
             log.warning(in_python(warning))
-        X, y = validate_data(self, X, y, allow_nd=True)
-        labels = np.unique(y, return_inverse=True)[1]
-        return self._holding(*train([options], X, Preprocessing.of(X.shape[1:], options), labels))
+        samples, subjects = validate_data(self, X, y, allow_nd=True)
+        _, labels = np.unique(subjects, return_inverse=True)
+        preprocessing = Preprocessing.of(samples.shape[1:], options)
+        [model] = train([options], samples, preprocessing, labels)
+        return self._holding(model)
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: npt.ArrayLike) -> np.ndarray:
         """Map samples to features that are compared by Euclidean distance.
 
         Parameters
@@ -125,9 +134,10 @@ class TBT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         >>> features = tbt.transform(probes)
         """
         check_is_fitted(self)
-        return self.model_.transform(validate_data(self, X, allow_nd=True, reset=False))
+        samples = validate_data(self, X, allow_nd=True, reset=False)
+        return self.model_.transform(samples)
 
-    def verify(self, probes: Any, enrolled: Any) -> np.ndarray:
+    def verify(self, probes: npt.ArrayLike, enrolled: npt.ArrayLike) -> np.ndarray:
         """Decide whether each probe is the person whose samples are ``enrolled`` (the paper's equation 2).
 
         Parameters
@@ -151,7 +161,8 @@ class TBT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         --------
         >>> accepted = tbt.verify(probes, samples[subjects == "ada"])
         """
-        return distances(self.transform(probes), self.transform(enrolled)).min(axis=1) < self.threshold_
+        to_nearest_enrolled = distances(self.transform(probes), self.transform(enrolled)).min(axis=1)
+        return to_nearest_enrolled < self.threshold_
 
     def save(self, store: PathLike, *, overwrite: bool = False) -> None:
         """Write the model to a store, which ``load``, ``apply_tbt`` and ``run_audit(transform=...)`` can read.
@@ -199,17 +210,27 @@ class TBT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         >>> riskscale.TBT.load("model.zarr").transform(probes)
         """
         model = Model.load(store)
-        recipe, prepare = model.record.recipe, model.record.preprocessing
-        sizes = {"pca": recipe.pca, "dim": recipe.dim, "rounds": recipe.rounds or DEFAULT_ROUNDS}
-        loaded = cls(recipe.method, resize=prepare.resize, equalise=prepare.equalise, seed=model.record.seed, **sizes)
+        record = model.record
+        loaded = cls(
+            record.recipe.method,
+            pca=record.recipe.pca,
+            dim=record.recipe.dim,
+            rounds=record.recipe.rounds or DEFAULT_ROUNDS,
+            resize=record.preprocessing.resize,
+            equalise=record.preprocessing.equalise,
+            seed=record.seed,
+        )
         return loaded._holding(model)
 
     def _holding(self, model: Model) -> Self:
-        self.model_, self.components_, self.threshold_ = model, model.matrix.T, model.threshold
+        self.model_ = model
+        self.components_ = model.matrix.T
+        self.threshold_ = model.threshold
         self._n_features_out = model.matrix.shape[1]
         return self
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.required = tags.input_tags.three_d_array = True
+        tags.target_tags.required = True
+        tags.input_tags.three_d_array = True
         return tags

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
-from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, get_args, get_origin, get_type_hints
 
 from riskscale.errors import InputError
 
@@ -14,42 +14,69 @@ if TYPE_CHECKING:
 
 def list_path(kind: type, name: str) -> str:
     """The whole path of the list that goes by this name in a kind of document."""
-    lists = dict(_lists_in(kind))
-    found = [name] if name in lists else [path for path in lists if path.endswith(f".{name}")]
-    if len(found) != 1:
-        raise InputError(f"{name!r} is not the name of one list of rows. Choose from: {', '.join(found or lists)}.")
-    return found[0]
+    paths = [path for path, _ in _lists_in(kind)]
+    if name in paths:
+        return name
+    matches = [path for path in paths if path.endswith(f".{name}")]
+    if len(matches) != 1:
+        raise InputError(f"{name!r} is not the name of one list of rows. Choose from: {', '.join(matches or paths)}.")
+    return matches[0]
 
 
 def data_frame(document: object, path: str) -> pd.DataFrame:
-    import pandas as pd
+    import pandas as pd  # It is slow to import, and no command needs it.
 
-    rows: list[tuple[dict[str, Any], Any]] = [({}, document)]  # Each value, with the columns of the rows that hold it.
-    for step in path.split("."):
-        rows = [(outer, getattr(value, step)) for outer, value in rows if value is not None]
-        if rows and isinstance(rows[0][1], tuple):
-            rows = [(outer | _columns(row), row) for outer, value in rows for row in value]
-    empty = [each.name for each in fields(dict(_lists_in(type(document)))[path])]
-    return pd.DataFrame([columns for columns, _ in rows], columns=None if rows else empty)
+    rows = list(_rows_at(document, path.split("."), outer_columns={}))
+    if rows:
+        return pd.DataFrame(rows)
+    row_types = dict(_lists_in(type(document)))
+    return pd.DataFrame([], columns=[field.name for field in fields(row_types[path])])
+
+
+def _rows_at(holder: object, steps: list[str], outer_columns: dict[str, object]) -> Iterator[dict[str, object]]:
+    """Follow the attributes in ``steps``. Each row at the end begins with the columns of the rows that hold it."""
+    if not steps:
+        yield outer_columns
+        return
+    step, *later_steps = steps
+    value = getattr(holder, step)
+    if isinstance(value, tuple):
+        for row in value:
+            yield from _rows_at(row, later_steps, outer_columns | _columns(row))
+    elif value is not None:
+        yield from _rows_at(value, later_steps, outer_columns)
 
 
 def _lists_in(kind: type, prefix: str = "") -> Iterator[tuple[str, type]]:
     """The path of each list of rows in a dataclass, and the type of its rows."""
     for name, hint in get_type_hints(kind).items():
-        inner = next(iter(get_args(hint)), hint)
-        if is_dataclass(inner) and isinstance(inner, type):
-            if get_origin(hint) is tuple:
-                yield prefix + name, inner
-            yield from _lists_in(inner, f"{prefix}{name}.")
+        inner_type = _dataclass_in(hint)
+        if inner_type is None:
+            continue
+        if get_origin(hint) is tuple:
+            yield prefix + name, inner_type
+        yield from _lists_in(inner_type, f"{prefix}{name}.")
 
 
-def _columns(row: Any) -> dict[str, Any]:
-    """The fields of a single row within this one get dotted names, such as an operating point's ``rates.fnir``."""
+def _columns(row: object) -> dict[str, object]:
+    """The fields of a single row within this one get dotted names, such as an operating point's ``rates.fnir``.
+
+    A list of rows within it is left out.
+    """
     columns = {}
     for name, hint in get_type_hints(type(row)).items():
-        value, inner = getattr(row, name), next(filter(is_dataclass, get_args(hint)), None)
-        if inner is None:
+        value = getattr(row, name)
+        inner_type = _dataclass_in(hint)
+        if inner_type is None:
             columns[name] = value
         elif get_origin(hint) is not tuple:
-            columns |= {f"{name}.{each.name}": getattr(value, each.name, None) for each in fields(inner)}
+            for field in fields(inner_type):
+                columns[f"{name}.{field.name}"] = getattr(value, field.name, None)
     return columns
+
+
+def _dataclass_in(hint: object) -> type | None:
+    """``Row``, if the hint is ``Row``, ``Row | None`` or ``tuple[Row, ...]``."""
+    arguments = get_args(hint)
+    inner = arguments[0] if arguments else hint
+    return inner if isinstance(inner, type) and is_dataclass(inner) else None

@@ -1,13 +1,29 @@
 """Results as tables, each written once for the terminal, the report and a notebook."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
+from riskscale.findings import (
+    AtRisk,
+    Cohorts,
+    Counts,
+    Difference,
+    Disparity,
+    DuplicateSearch,
+    Entry,
+    Fits,
+    ForecastFields,
+    HistoryFields,
+    Measured,
+    OpenSetRates,
+    Prediction,
+    Ranked,
+    Verdict,
+    Workload,
+)
 from riskscale.text.wording import (
     FIGURES,
     bound,
@@ -15,6 +31,7 @@ from riskscale.text.wording import (
     count,
     decimals_for,
     figure_of,
+    given_percent,
     interval,
     percent,
     points,
@@ -22,20 +39,15 @@ from riskscale.text.wording import (
     score,
 )
 
-if TYPE_CHECKING:
-    from riskscale.result import (
-        AtRisk,
-        Cohorts,
-        Comparison,
-        Difference,
-        DuplicateSearch,
-        Entry,
-        Forecasts,
-        History,
-        OpenSetRates,
-        OperatingPoint,
-        Result,
-    )
+# The warnings that put every figure in doubt. They are shown before any figure.
+DOUBTS = ("worse-than-chance", "no-better-than-chance", "copied-probes", "junk-label", "similar-ids")
+# A table with a column for each group is left out if it would be wider than this.
+_MOST_COLUMNS = 12
+# The same level as that of the 95% intervals.
+_SIGNIFICANCE = 0.05
+# Matches " (1% to 3%)" or " (guess 2%)" at the end of a cell.
+_CLOSING_INTERVAL = re.compile(r" \(([^()]+ to [^()]+|guess [^()]+)\)$")
+_OUT_OF_REACH = "out of reach"
 
 
 @dataclass(frozen=True)
@@ -46,33 +58,22 @@ class Table:
     note: str = ""  # For the report, whose reader may not know the words.
 
 
-_MOST_COLUMNS = 12
 Block: TypeAlias = Table | str
-# The warnings that put every figure in doubt. They are shown before any figure.
-DOUBTS = ("worse-than-chance", "no-better-than-chance", "copied-probes", "junk-label", "similar-ids")
 
 
 def as_text(blocks: Iterable[Block]) -> str:
-    def text(table: Table) -> str:
-        lines = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join([table.title, *("  ".join(map(str.rjust, line, widths)).rstrip() for line in lines)])
-
-    return "\n\n".join(block if isinstance(block, str) else text(block).lstrip("\n") for block in blocks)
+    return "\n\n".join(block if isinstance(block, str) else _aligned(block) for block in blocks)
 
 
-def as_html(block: Block) -> str:
-    """Everything is escaped. An interval in brackets at the end of a cell is set smaller."""
-
-    def row(cells: Sequence[str], tag: str) -> str:
-        marked = (
-            re.sub(r" \(([^()]+ to [^()]+|guess [^()]+)\)$", r" <small>\1</small>", escape(cell)) for cell in cells
-        )
-        return "<tr>" + "".join(f"<{tag}>{cell}</{tag}>" for cell in marked) + "</tr>"
-
-    if isinstance(block, str):
-        return f"<p>{escape(block)}</p>"
-    return f"<table><thead>{row(block.header, 'th')}</thead>{''.join(row(cells, 'td') for cells in block.rows)}</table>"
+def _aligned(table: Table) -> str:
+    """The title, and under it the columns, aligned to the right."""
+    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
+    lines = [table.title]
+    for row in rows:
+        padded = [cell.rjust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  ".join(padded).rstrip())
+    return "\n".join(lines).lstrip("\n")
 
 
 def printable(text: str) -> str:
@@ -80,320 +81,472 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def doubts(found: Forecasts) -> list[str]:
-    return [f"CHECK THE INPUT: {notice.message}" for notice in found.warnings if notice.code in DOUBTS]
+def as_html(block: Block) -> str:
+    """Everything is escaped. An interval in brackets at the end of a cell is set smaller."""
+    if isinstance(block, str):
+        return f"<p>{escape(block)}</p>"
+    head = _html_row(block.header, "th")
+    body = "".join(_html_row(row, "td") for row in block.rows)
+    return f"<table><thead>{head}</thead>{body}</table>"
 
 
-def headline(result: Result) -> str:
-    if found := result.duplicates:
-        new = "" if found.new_likely_pairs is None else f", {found.new_likely_pairs:,} new"
-        return (
-            f"{found.records:,} records: {found.crowded:,} near to too many others, "
-            f"{found.not_comparable:,} not comparable\n"
-            f"{found.likely_pairs:,} pairs are likely duplicates ({found.copies:,} copies{new}); "
-            f"the strongest {found.pairs:,} pairs are listed"
-        )
-    counts, first = result.counts, result.measured.cmc[0]
-    ties = f" (ties: {percent(first.worst)} to {percent(first.best)})" if first.worst < first.best else ""
-    fits = [f"{name.title()} R² {fit.r2:.3f}" for name, fit in vars(result.fits).items() if fit]
-    return (
+def _html_row(cells: Sequence[str], tag: str) -> str:
+    contents = [_CLOSING_INTERVAL.sub(r" <small>\1</small>", escape(cell)) for cell in cells]
+    return "<tr>" + "".join(f"<{tag}>{content}</{tag}>" for content in contents) + "</tr>"
+
+
+def _basis(is_measured: bool) -> str:
+    return "measured" if is_measured else "forecast"
+
+
+def _rate_cell(prediction: Prediction) -> str:
+    return interval(prediction.rate, prediction.low, prediction.high, prediction.untested)
+
+
+def _threshold_cell(rates: OpenSetRates | None) -> str:
+    return score(rates.threshold) if rates else _OUT_OF_REACH
+
+
+def _fpir_cell(rates: OpenSetRates | None) -> str:
+    if rates is None:
+        return "-"
+    if rates.false_alarms_seen == 0 and rates.fpir_high is not None:
+        return f"none seen; {bound(rates.fpir_high)}"
+    return interval(rates.fpir, rates.fpir_low, rates.fpir_high, rates.untested)
+
+
+def _strangers_fpir_cell(rates: OpenSetRates | None) -> str:
+    if rates is None:
+        return "-"
+    return interval(rates.fpir_non_mated, rates.fpir_non_mated_low, rates.fpir_non_mated_high, rates.untested)
+
+
+def _fnir_cell(rates: OpenSetRates | None) -> str:
+    if rates is None:
+        return "-"
+    return interval(rates.fnir, rates.fnir_low, rates.fnir_high, rates.untested)
+
+
+def _capacity_cell(gallery_size: int | None) -> str:
+    return f"{gallery_size:,}" if gallery_size else "none"
+
+
+def doubts(forecasts: ForecastFields) -> list[str]:
+    return [f"CHECK THE INPUT: {notice.message}" for notice in forecasts.warnings if notice.code in DOUBTS]
+
+
+def audit_headline(counts: Counts, measured: Measured, fits: Fits) -> str:
+    searched = (
         f"{counts.mated_probes:,} mated probes of {counts.owners:,} owners ({counts.failed_probes:,} failed), "
-        f"{counts.non_mated_probes:,} non-mated; gallery of {counts.gallery_size:,}\n"
-    ) + "; ".join(
-        [
-            f"Measured: rank 1 {rounded(first.rate, first.low, first.high)}{ties}",
-            f"EER {percent(result.measured.eer)}",
-            *fits,
-        ]
+        f"{counts.non_mated_probes:,} non-mated; gallery of {counts.gallery_size:,}"
+    )
+    rank1 = measured.cmc[0]
+    ties = f" (ties: {percent(rank1.worst)} to {percent(rank1.best)})" if rank1.worst < rank1.best else ""
+    figures = [f"rank 1 {rounded(rank1.rate, rank1.low, rank1.high)}{ties}", f"EER {percent(measured.eer)}"]
+    figures += [f"{model.title()} R² {fit.r2:.3f}" for model, fit in vars(fits).items() if fit]
+    return f"{searched}\nMeasured: {'; '.join(figures)}"
+
+
+def duplicates_headline(search: DuplicateSearch) -> str:
+    new = "" if search.new_likely_pairs is None else f", {search.new_likely_pairs:,} new"
+    return (
+        f"{search.records:,} records: {search.crowded:,} near to too many others, "
+        f"{search.not_comparable:,} not comparable\n"
+        f"{search.likely_pairs:,} pairs are likely duplicates ({search.copies:,} copies{new}); "
+        f"the strongest {search.pairs:,} pairs are listed"
     )
 
 
-def gates(result: Result) -> list[str]:
-    return [f"Gate {'passed' if verdict.passed else 'FAILED'}: {verdict.message}" for verdict in result.gates]
+def gates(verdicts: Iterable[Verdict]) -> list[str]:
+    return [f"Gate {'passed' if verdict.passed else 'FAILED'}: {verdict.message}" for verdict in verdicts]
 
 
-def answers(found: Forecasts, asked: Iterable[str] = ()) -> list[Table]:
+def answers(forecasts: ForecastFields, asked_models: Iterable[str] = ()) -> list[Table]:
     """Every table that has rows. A new question's table goes in this list, and so appears in all three places."""
-    if not found.predictions:
-        return [
-            table for table in (*_without_labels(found), _workloads(found), _open_set_backtests(found)) if table.rows
+    if forecasts.has_mates:
+        models = list(dict.fromkeys(["recommended", "weibull", "binomial", *asked_models]))
+        tables = [
+            _overview(forecasts),
+            *_open_set(forecasts),
+            _workloads(forecasts),
+            _open_set_capacities(forecasts),
+            _capacities(forecasts),
+            _rates_by_model(forecasts, models),
+            _backtests(forecasts, models),
+            _open_set_backtests(forecasts),
         ]
-    models = list(dict.fromkeys(["recommended", "weibull", "binomial", *asked]))
-    tables = [
-        overview(found),
-        *_open_set(found),
-        _workloads(found),
-        _open_set_capacities(found),
-        _capacities(found),
-        rates(found, models),
-        _backtests(found, models),
-        _open_set_backtests(found),
-    ]
+    else:
+        tables = [
+            _thresholds_without_labels(forecasts),
+            _false_alarms_without_labels(forecasts),
+            _workloads(forecasts),
+            _open_set_backtests(forecasts),
+        ]
     return [table for table in tables if table.rows]
 
 
-def overview(found: Forecasts) -> Table:
+def _overview(forecasts: ForecastFields) -> Table:
     """FNIR at each target FPIR beside the identification rate, at the first rank that was asked for."""
-    rank, measured = found.predictions[0].rank, {p.size for p in found.predictions if p.model == "exact"}
-    fnir = {(p.target_fpir, p.size): p.rates for p in found.operating_points if p.rank == rank}
-    targets, rows = list(dict.fromkeys(target for target, _ in fnir)), []
-    for p in found.predictions:
-        if (p.model, p.rank) == ("recommended", rank):
-            misses = [_errors(row)[1] if (row := fnir[target, p.size]) else "-" for target in targets]
-            basis = "measured" if p.size in measured else "forecast"
-            rows.append([f"{p.size:,}", basis, *misses, interval(p.rate, p.low, p.high, p.untested)])
-    header = ["gallery", "", *(f"FNIR at FPIR {100 * target:g}%" for target in targets), f"found at rank {rank}"]
+    rank = forecasts.predictions[0].rank
+    measured_sizes = {prediction.size for prediction in forecasts.predictions if prediction.model == "exact"}
+    operating_points = [point for point in forecasts.operating_points if point.rank == rank]
+    rates_at = {(point.target_fpir, point.size): point.rates for point in operating_points}
+    target_fpirs = list(dict.fromkeys(point.target_fpir for point in operating_points))
+    rows = []
+    for prediction in forecasts.predictions:
+        if prediction.model == "recommended" and prediction.rank == rank:
+            size = prediction.size
+            fnirs = [_fnir_cell(rates_at[target, size]) for target in target_fpirs]
+            rows.append([f"{size:,}", _basis(size in measured_sizes), *fnirs, _rate_cell(prediction)])
+    fnir_headings = [f"FNIR at FPIR {given_percent(target)}" for target in target_fpirs]
+    header = ["gallery", "", *fnir_headings, f"found at rank {rank}"]
     note = (
         "FPIR is the share of searches for a stranger that return someone: false alarms. "
         "FNIR is the share of searches for an enrolled person that do not return them: misses."
     )
-    return Table(header, rows, "Misses at a fixed rate of false alarms, with 95% intervals", note)
+    return Table(header, rows, title="Misses at a fixed rate of false alarms, with 95% intervals", note=note)
 
 
-def rates(found: Forecasts, models: list[str]) -> Table:
-    by_case, rows = {(p.rank, p.size, p.model): p for p in found.predictions}, []
-    for rank, size in sorted({key[:2] for key in by_case}):
-        first, others = by_case[rank, size, models[0]], [by_case.get((rank, size, model)) for model in models[1:]]
-        basis = "measured" if (rank, size, "exact") in by_case else "forecast"
-        cells = [
-            interval(first.rate, first.low, first.high, first.untested),
-            *(percent(p.rate if p else None) for p in others),
-        ]
-        rows.append([f"{size:,}", str(rank), basis, *cells])
-    return Table(
-        ["gallery", "rank", "", f"{models[0]} (95% interval)", *models[1:]], rows, "Identification rates, by model"
-    )
+def _rates_by_model(forecasts: ForecastFields, models: list[str]) -> Table:
+    """Only the first model's rate has its interval."""
+    main_model, *other_models = models
+    predictions = {(row.rank, row.size, row.model): row for row in forecasts.predictions}
+    ranks_and_sizes = sorted({(row.rank, row.size) for row in forecasts.predictions})
+    rows = []
+    for rank, size in ranks_and_sizes:
+        is_measured = (rank, size, "exact") in predictions
+        cells = [f"{size:,}", str(rank), _basis(is_measured), _rate_cell(predictions[rank, size, main_model])]
+        for model in other_models:
+            prediction = predictions.get((rank, size, model))
+            cells.append(percent(prediction.rate if prediction else None))
+        rows.append(cells)
+    header = ["gallery", "rank", "", f"{main_model} (95% interval)", *other_models]
+    return Table(header, rows, title="Identification rates, by model")
 
 
-def _errors(row: OpenSetRates) -> list[str]:
-    fpir = interval(row.fpir, row.fpir_low, row.fpir_high, row.untested)
-    if row.false_alarms_seen == 0 and row.fpir_high is not None:
-        fpir = f"none seen; {bound(row.fpir_high)}"
-    return [fpir, interval(row.fnir, row.fnir_low, row.fnir_high, row.untested)]
-
-
-def _open_set(found: Forecasts) -> Iterator[Table]:
-    every_row = [*found.open_set, *(point.rates for point in found.operating_points if point.rates)]
-    has_strangers = any(row.fpir_non_mated_high is not None for row in every_row)
-    header = ["gallery", "rank", "threshold", "FPIR", "FNIR"]
-    if any(notice.code == "strangers-differ" for notice in found.warnings):
-        header[3] = "FPIR of strangers"
-    elif has_strangers:
+def _open_set(forecasts: ForecastFields) -> Iterator[Table]:
+    """FPIR and FNIR at the threshold for each target FPIR, and then at each given threshold."""
+    all_rates = [*forecasts.open_set, *(point.rates for point in forecasts.operating_points if point.rates)]
+    has_strangers = any(rates.fpir_non_mated_high is not None for rates in all_rates)
+    strangers_differ = any(notice.code == "strangers-differ" for notice in forecasts.warnings)
+    # Where strangers differ, FPIR is already theirs alone.
+    shows_strangers_apart = has_strangers and not strangers_differ
+    header = ["gallery", "rank", "threshold", "FPIR of strangers" if strangers_differ else "FPIR", "FNIR"]
+    if shows_strangers_apart:
         header.append("FPIR of strangers alone")
 
-    def cells(case: OperatingPoint | OpenSetRates, row: OpenSetRates | None) -> list[str]:
-        figures = ["out of reach", "-", "-", "-"]
-        if row:
-            strangers = interval(row.fpir_non_mated, row.fpir_non_mated_low, row.fpir_non_mated_high, row.untested)
-            figures = [score(row.threshold), *_errors(row), strangers]
-        return [f"{case.size:,}", str(case.rank), *figures][: len(header)]
+    def cells(size: int, rank: int, rates: OpenSetRates | None) -> list[str]:
+        row = [f"{size:,}", str(rank), _threshold_cell(rates), _fpir_cell(rates), _fnir_cell(rates)]
+        if shows_strangers_apart:
+            row.append(_strangers_fpir_cell(rates))
+        return row
 
-    rank = found.predictions[0].rank
-    rows = [[f"{100 * p.target_fpir:g}%", *cells(p, p.rates)] for p in found.operating_points if p.rank == rank]
+    first_rank = forecasts.predictions[0].rank
+    at_targets = [
+        [given_percent(point.target_fpir), *cells(point.size, point.rank, point.rates)]
+        for point in forecasts.operating_points
+        if point.rank == first_rank
+    ]
     note = "Where the audit saw no false alarm, its counts give only a bound, and the threshold is extrapolated."
-    yield Table(["target FPIR", *header], rows, "Thresholds for those rates of false alarms", note)
-    rows = [[row.model, *cells(row, row)] for row in found.open_set if row.model != "exact"]
-    yield Table(["model", *header], rows, "False alarms and misses at the given thresholds")
+    yield Table(["target FPIR", *header], at_targets, title="Thresholds for those rates of false alarms", note=note)
+
+    at_thresholds = [
+        [rates.model, *cells(rates.size, rates.rank, rates)] for rates in forecasts.open_set if rates.model != "exact"
+    ]
+    yield Table(["model", *header], at_thresholds, title="False alarms and misses at the given thresholds")
 
 
-def _without_labels(found: Forecasts) -> Iterator[Table]:
-    """Each figure beside the same one with the likely duplicates set aside."""
-
-    def cells(row: OpenSetRates | None) -> list[str]:
-        return [score(row.threshold), _errors(row)[0]] if row else ["out of reach", "-"]
-
-    aside = {(p.target_fpir, p.size): p.rates for p in found.operating_points_without_duplicates}
+def _thresholds_without_labels(forecasts: ForecastFields) -> Table:
+    without_duplicates = {
+        (point.target_fpir, point.size): point.rates for point in forecasts.operating_points_without_duplicates
+    }
+    header = ["target FPIR", "gallery", "threshold", "FPIR", "threshold without duplicates"]
     rows = [
-        [f"{100 * p.target_fpir:g}%", f"{p.size:,}", *cells(p.rates), cells(aside.get((p.target_fpir, p.size)))[0]]
-        for p in found.operating_points
+        [
+            given_percent(point.target_fpir),
+            f"{point.size:,}",
+            _threshold_cell(point.rates),
+            _fpir_cell(point.rates),
+            _threshold_cell(without_duplicates.get((point.target_fpir, point.size))),
+        ]
+        for point in forecasts.operating_points
     ]
     note = (
         "FPIR is the share of searches for a stranger that return someone. Where none was seen, only a bound is given."
     )
-    header = ["target FPIR", "gallery", "threshold", "FPIR", "threshold without duplicates"]
-    yield Table(header, rows, "Thresholds for a rate of false alarms", note)
-    others = {(row.threshold, row.size): row for row in found.open_set_without_duplicates}
-    rows = [
-        [f"{row.size:,}", *cells(row), cells(others.get((row.threshold, row.size)))[1]]
-        for row in found.open_set
-        if row.model == "recommended"
-    ]
-    yield Table(
-        ["gallery", "threshold", "FPIR", "FPIR without duplicates"], rows, "False alarms at the given thresholds"
-    )
+    return Table(header, rows, title="Thresholds for a rate of false alarms", note=note)
 
 
-def strongest_pairs(found: DuplicateSearch, most: int, redact: bool = False) -> Table:
-    rows = []
-    for pair in found.strongest[:most]:
-        names = ["(withheld)"] * 2 if redact else [pair.id_a, pair.id_b]
-        chance = "-" if pair.by_chance is None else count(pair.by_chance)
-        rows.append(
-            [*names, f"{pair.score:.6g}", f"{pair.strength:.3f}", str(pair.group), chance, "new" if pair.new else ""]
-        )
-    header = ["record", "record", "score", "strength", "group", "as strong by chance", ""]
-    note = "Strength is 1 for copies, and 0 for a pair that is no nearer than each record's next ten neighbours."
-    return Table(header, rows, "The strongest pairs", note)
-
-
-def _workloads(found: Forecasts) -> Table:
-    rows = []
-    for each in found.workloads:
-        work = f"{each.searches:,} {'searches' if each.kind == 'searches' else 'enrolments'}"
-        purpose = f"FPIR {100 * each.target_fpir:g}%" if each.target_fpir else ""
-        purpose = f"{each.review_budget:,} reviews" if each.review_budget else purpose
-        expected = "-" if each.false_alarms is None else count(each.false_alarms)
-        limits = "" if each.low is None or each.high is None else f" ({count(each.low)} to {count(each.high)})"
-        threshold = "out of reach" if each.threshold is None else score(each.threshold)
-        rows.append([work, f"{each.size:,}", threshold, purpose, expected + limits])
-    return Table(["work", "gallery", "threshold", "chosen for", "false alarms"], rows, "Workload")
-
-
-def _open_set_capacities(found: Forecasts) -> Table:
+def _false_alarms_without_labels(forecasts: ForecastFields) -> Table:
+    without_duplicates = {(rates.threshold, rates.size): rates for rates in forecasts.open_set_without_duplicates}
+    header = ["gallery", "threshold", "FPIR", "FPIR without duplicates"]
     rows = [
         [
-            *(f"{100 * x:g}%" for x in (c.target_fnir, c.target_fpir)),
-            *(f"{n:,}" if n else "none" for n in (c.safe_size, c.size)),
+            f"{rates.size:,}",
+            _threshold_cell(rates),
+            _fpir_cell(rates),
+            _fpir_cell(without_duplicates.get((rates.threshold, rates.size))),
         ]
-        for c in found.open_set_capacities
+        for rates in forecasts.open_set
+        if rates.model == "recommended"
     ]
+    return Table(header, rows, title="False alarms at the given thresholds")
+
+
+def strongest_pairs(search: DuplicateSearch, most: int, redact: bool = False) -> Table:
+    header = ["record", "record", "score", "strength", "group", "as strong by chance", ""]
+    rows = []
+    for pair in search.strongest[:most]:
+        ids = ["(withheld)", "(withheld)"] if redact else [pair.id_a, pair.id_b]
+        by_chance = "-" if pair.by_chance is None else count(pair.by_chance)
+        remark = "new" if pair.new else ""
+        rows.append([*ids, f"{pair.score:.6g}", f"{pair.strength:.3f}", str(pair.group), by_chance, remark])
+    note = "Strength is 1 for copies, and 0 for a pair that is no nearer than each record's next ten neighbours."
+    return Table(header, rows, title="The strongest pairs", note=note)
+
+
+def _workloads(forecasts: ForecastFields) -> Table:
+    header = ["work", "gallery", "threshold", "chosen for", "false alarms"]
+    rows = []
+    for workload in forecasts.workloads:
+        unit = "searches" if workload.kind == "searches" else "enrolments"
+        work = f"{workload.searches:,} {unit}"
+        threshold = _OUT_OF_REACH if workload.threshold is None else score(workload.threshold)
+        rows.append([work, f"{workload.size:,}", threshold, _chosen_for(workload), _false_alarms_cell(workload)])
+    return Table(header, rows, title="Workload")
+
+
+def _chosen_for(workload: Workload) -> str:
+    """What its threshold was chosen for, or nothing if the threshold was given."""
+    if workload.review_budget:
+        return f"{workload.review_budget:,} reviews"
+    if workload.target_fpir:
+        return f"FPIR {given_percent(workload.target_fpir)}"
+    return ""
+
+
+def _false_alarms_cell(workload: Workload) -> str:
+    expected = "-" if workload.false_alarms is None else count(workload.false_alarms)
+    if workload.low is None or workload.high is None:
+        return expected
+    return f"{expected} ({count(workload.low)} to {count(workload.high)})"
+
+
+def _open_set_capacities(forecasts: ForecastFields) -> Table:
     header = ["target FNIR", "at FPIR", "largest safe gallery", "best estimate"]
-    return Table(header, rows, "Capacity at a fixed rate of false alarms")
-
-
-def _open_set_backtests(found: Forecasts) -> Table:
-    rows, header = [], ["from", "FPIR", "forecast", *["FNIR", "forecast"] * bool(found.predictions)]
-    for test in found.open_set_backtests:
-        figures = (percent(each, 1) for each in (test.fpir, test.forecast, test.fnir, test.fnir_forecast))
-        rows.append([f"{test.testers:,} testers", *figures][: len(header)])
-    return Table(header, rows, "Backtest: measured error rates, and their mean forecasts")
-
-
-def _capacities(found: Forecasts) -> Table:
     rows = [
-        [f"{100 * c.target_rate:g}%", str(c.rank), *(f"{n:,}" if n else "none" for n in (c.safe_size, c.size))]
-        for c in found.capacities
+        [
+            given_percent(capacity.target_fnir),
+            given_percent(capacity.target_fpir),
+            _capacity_cell(capacity.safe_size),
+            _capacity_cell(capacity.size),
+        ]
+        for capacity in forecasts.open_set_capacities
     ]
-    return Table(["target rate", "rank", "largest safe gallery", "best estimate"], rows, "Capacity by rank")
+    return Table(header, rows, title="Capacity at a fixed rate of false alarms")
 
 
-def _backtests(found: Forecasts, models: list[str]) -> Table:
-    bias = {(test.testers, test.model): test.bias for test in found.backtests}
-    models = [model for model in models if model != "exact"]
+def _capacities(forecasts: ForecastFields) -> Table:
+    header = ["target rate", "rank", "largest safe gallery", "best estimate"]
     rows = [
-        [f"{testers:,} testers", *(points(bias[testers, model]) for model in models)]
-        for testers in dict.fromkeys(test.testers for test in found.backtests)
+        [
+            given_percent(capacity.target_rate),
+            str(capacity.rank),
+            _capacity_cell(capacity.safe_size),
+            _capacity_cell(capacity.size),
+        ]
+        for capacity in forecasts.capacities
     ]
-    return Table(["from", *models], rows, "Backtest: mean error in points when the measured rank-1 rate is forecast")
+    return Table(header, rows, title="Capacity by rank")
+
+
+def _open_set_backtests(forecasts: ForecastFields) -> Table:
+    header = ["from", "FPIR", "forecast"]
+    if forecasts.has_mates:
+        header += ["FNIR", "forecast"]
+    rows = []
+    for test in forecasts.open_set_backtests:
+        rates: list[float | None] = [test.fpir, test.forecast]
+        if forecasts.has_mates:
+            rates += [test.fnir, test.fnir_forecast]
+        rows.append([f"{test.testers:,} testers", *(percent(rate, decimals=1) for rate in rates)])
+    return Table(header, rows, title="Backtest: measured error rates, and their mean forecasts")
+
+
+def _backtests(forecasts: ForecastFields, models: list[str]) -> Table:
+    bias = {(test.testers, test.model): test.bias for test in forecasts.backtests}
+    tester_counts = dict.fromkeys(test.testers for test in forecasts.backtests)
+    forecasting_models = [model for model in models if model != "exact"]
+    rows = []
+    for testers in tester_counts:
+        biases = [points(bias[testers, model]) for model in forecasting_models]
+        rows.append([f"{testers:,} testers", *biases])
+    title = "Backtest: mean error in points when the measured rank-1 rate is forecast"
+    return Table(["from", *forecasting_models], rows, title=title)
 
 
 def groups(cohorts: Cohorts) -> Table:
-    if not cohorts.groups[0].predictions:  # A gallery without labels.
-        rows = [[g.name, f"{g.owners:,}", *(_errors(row)[0] for row in g.open_set)] for g in cohorts.groups]
-        header = [f"FPIR at {score(row.threshold)} among {row.size:,}" for row in cohorts.groups[0].open_set]
-        return Table([cohorts.attribute, "records", *header], rows)
-    sizes, rows = sorted({cohorts.size, cohorts.groups[0].predictions[-1].size}), []
+    return _groups_with_mates(cohorts) if cohorts.has_mates else _groups_without_labels(cohorts)
+
+
+def _groups_with_mates(cohorts: Cohorts) -> Table:
+    """Each group's rank-1 rate at the measured and the largest size, and its FPIR and FNIR at the measured size."""
+    largest_size = cohorts.groups[0].predictions[-1].size
+    sizes = sorted({cohorts.size, largest_size})
+    rows = []
     for group in cohorts.groups:
-        found = [
-            interval(p.rate, p.low, p.high, p.untested) for p in group.predictions if p.rank == 1 and p.size in sizes
+        rank1_rates = [
+            _rate_cell(prediction)
+            for prediction in group.predictions
+            if prediction.rank == 1 and prediction.size in sizes
         ]
-        errors = [cell for row in group.open_set if row.size == cohorts.size for cell in _errors(row)]
-        note = "too small to judge" if group.too_small else ""
-        rows.append([group.name, f"{group.owners:,}", *found, *(errors or "--"), note])
-    fpir = "FPIR" if cohorts.threshold is None else f"FPIR at {score(cohorts.threshold)}"
-    return Table([cohorts.attribute, "owners", *(f"rank 1 at {size:,}" for size in sizes), fpir, "FNIR", ""], rows)
+        error_rates = []
+        for rates in group.open_set:
+            if rates.size == cohorts.size:
+                error_rates += [_fpir_cell(rates), _fnir_cell(rates)]
+        if not error_rates:
+            error_rates = ["-", "-"]
+        remark = "too small to judge" if group.too_small else ""
+        rows.append([group.name, f"{group.owners:,}", *rank1_rates, *error_rates, remark])
+    rank1_headings = [f"rank 1 at {size:,}" for size in sizes]
+    fpir_heading = "FPIR" if cohorts.threshold is None else f"FPIR at {score(cohorts.threshold)}"
+    return Table([cohorts.attribute, "owners", *rank1_headings, fpir_heading, "FNIR", ""], rows)
+
+
+def _groups_without_labels(cohorts: Cohorts) -> Table:
+    fpir_headings = [f"FPIR at {score(rates.threshold)} among {rates.size:,}" for rates in cohorts.groups[0].open_set]
+    rows = []
+    for group in cohorts.groups:
+        fpirs = [_fpir_cell(rates) for rates in group.open_set]
+        rows.append([group.name, f"{group.owners:,}", *fpirs])
+    return Table([cohorts.attribute, "records", *fpir_headings], rows)
 
 
 def disparities(cohorts: Cohorts) -> Table:
-    def times(ratio: float | None) -> str:
-        return "-" if ratio is None else f"{ratio:.2f}"
-
-    rows, sizes = [], (cohorts.size, max((d.size for d in cohorts.disparities), default=0))
-    for d in (d for d in cohorts.disparities if d.size in sizes):
-        most = "any" if d.over_best_high is None else times(d.over_best_high)
-        over_best = "-" if d.best_group is None else f"{times(d.over_best)} ({times(d.over_best_low)} to {most})"
-        spread = [over_best, *map(times, (d.ratio, d.over_geometric_mean, d.gini))]
-        rows.append([FIGURES[d.figure].removeprefix("the "), f"{d.size:,}", d.group, d.best_group or "-", *spread])
+    """At the measured size and the largest."""
+    largest_size = max((disparity.size for disparity in cohorts.disparities), default=0)
     header = ["", "gallery", "worst", "best", "worst / best", "/ overall", "/ geometric mean", "Gini"]
+    rows = [
+        [
+            FIGURES[disparity.figure].removeprefix("the "),
+            f"{disparity.size:,}",
+            disparity.group,
+            disparity.best_group or "-",
+            _worst_over_best_cell(disparity),
+            _ratio_cell(disparity.ratio),
+            _ratio_cell(disparity.over_geometric_mean),
+            _ratio_cell(disparity.gini),
+        ]
+        for disparity in cohorts.disparities
+        if disparity.size in (cohorts.size, largest_size)
+    ]
     note = "The range of worst / best allows for the number of groups. If it starts at 1, the gap may be chance."
-    return Table(header, rows, "How far apart the groups are", note)
+    return Table(header, rows, title="How far apart the groups are", note=note)
+
+
+def _ratio_cell(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.2f}"
+
+
+def _worst_over_best_cell(disparity: Disparity) -> str:
+    if disparity.best_group is None:
+        return "-"
+    low = _ratio_cell(disparity.over_best_low)
+    high = "any" if disparity.over_best_high is None else _ratio_cell(disparity.over_best_high)
+    return f"{_ratio_cell(disparity.over_best)} ({low} to {high})"
 
 
 def false_candidates(cohorts: Cohorts) -> Table:
-    rows: dict[str, list[str]] = {}
+    false_alarms_of: dict[str, list[str]] = {}
     for cell in cohorts.false_candidates:
-        rows.setdefault(cell.probe_group, [cell.probe_group]).append(f"{cell.false_alarms:,}")
-    columns = dict.fromkeys(cell.candidate_group for cell in cohorts.false_candidates)
+        false_alarms_of.setdefault(cell.probe_group, []).append(f"{cell.false_alarms:,}")
+    rows = [[probe_group, *false_alarms] for probe_group, false_alarms in false_alarms_of.items()]
+    candidate_groups = dict.fromkeys(cell.candidate_group for cell in cohorts.false_candidates)
+    if len(candidate_groups) > _MOST_COLUMNS:
+        rows = []
     title = "False alarms, by the probe's group (rows) and the false candidate's (columns)"
-    return Table([cohorts.attribute, *columns], list(rows.values()) if len(columns) <= _MOST_COLUMNS else [], title)
+    return Table([cohorts.attribute, *candidate_groups], rows, title=title)
 
 
-def owners_differ(people: AtRisk) -> str:
-    if people.owner_p_value is None:
+def owners_differ(at_risk: AtRisk) -> str:
+    p_value = at_risk.owner_p_value
+    if p_value is None:
         return (
             "The data cannot tell whether some owners are missed more than others: that takes several probes of each."
         )
-    verdict = "Some owners are" if people.owner_p_value <= 0.05 else "There is no clear sign that some owners are"
-    return f"{verdict} missed more often than chance would explain (p = {people.owner_p_value:.2g})."
+    verdict = "Some owners are" if p_value <= _SIGNIFICANCE else "There is no clear sign that some owners are"
+    return f"{verdict} missed more often than chance would explain (p = {p_value:.2g})."
 
 
-def _change(change: Difference | None) -> list[str]:
+def _change_cells(change: Difference | None) -> list[str]:
     return ["", ""] if change is None else [change_in_points(change), change.verdict]
 
 
-def differences(found: Comparison) -> Table:
+def differences(changes: Iterable[Difference]) -> Table:
+    header = ["gallery", "", "", "old", "new", "change in points (95% interval)", ""]
     rows = []
-    for d in (*found.open_set_differences, *found.differences):
-        rates = [percent(rate, decimals_for(d.low, d.high)) for rate in (d.old, d.new)]
-        rows.append(
-            [
-                f"{d.size:,}",
-                figure_of(d).removeprefix("the "),
-                "measured" if d.measured else "forecast",
-                *rates,
-                *_change(d),
-            ]
-        )
-    return Table(["gallery", "", "", "old", "new", "change in points (95% interval)", ""], rows)
+    for change in changes:
+        figure = figure_of(change).removeprefix("the ")
+        decimals = decimals_for(change.low, change.high)
+        old = percent(change.old, decimals)
+        new = percent(change.new, decimals)
+        rows.append([f"{change.size:,}", figure, _basis(change.measured), old, new, *_change_cells(change)])
+    return Table(header, rows)
 
 
-def ranking(found: Comparison) -> Table:
+def ranking(places: Iterable[Ranked]) -> Table:
+    header = ["gallery", "", "audit", "", "value (95% interval)", "significantly better than"]
     rows = [
         [
-            f"{r.size:,}",
-            figure_of(r).removeprefix("the "),
-            r.audit,
-            "measured" if r.measured else "forecast",
-            interval(r.value, r.low, r.high, r.untested),
-            ", ".join(r.better_than) or "-",
+            f"{place.size:,}",
+            figure_of(place).removeprefix("the "),
+            place.audit,
+            _basis(place.measured),
+            interval(place.value, place.low, place.high, place.untested),
+            ", ".join(place.better_than) or "-",
         ]
-        for r in found.ranking
+        for place in places
     ]
-    return Table(
-        ["gallery", "", "audit", "", "value (95% interval)", "significantly better than"], rows, "The best first"
-    )
+    return Table(header, rows, title="The best first")
 
 
-def trends(found: History) -> Iterator[Table]:
+def trends(history: HistoryFields) -> Iterator[Table]:
     """A table for each figure that is followed."""
+    if history.target_fpir is not None:
+        fnirs = [interval(audit.fnir, audit.fnir_low, audit.fnir_high) for audit in history.audits]
+        yield _trend(history, f"FNIR at FPIR {given_percent(history.target_fpir)} and", fnirs, figure="fnir")
+    for threshold in history.thresholds:
+        fpirs = [_fpir_at(audit, threshold) for audit in history.audits]
+        yield _trend(history, f"FPIR at threshold {score(threshold)} and", fpirs, figure="fpir", threshold=threshold)
+    follows_only_fpir = history.target_fpir is None and history.threshold is not None
+    if not follows_only_fpir or any(audit.rate for audit in history.audits):
+        rank1_rates = [interval(audit.rate, audit.low, audit.high) for audit in history.audits]
+        yield _trend(history, "rank 1", rank1_rates, figure="rate")
 
-    def table(name: str, intervals: list[str], figure: str, threshold: float | None = None) -> Table:
-        rows = []
-        for audit, estimate in zip(found.audits, intervals, strict=True):
-            changes = filter(None, (audit.change, *audit.open_set_changes))
-            change = next((row for row in changes if (row.figure, row.threshold) == (figure, threshold)), None)
-            facts = [audit.name, audit.finished[:10], f"{audit.gallery_size:,}"]
-            rows.append([*facts, estimate, *_change(change), "" if audit.passed else "failed a gate"])
-        return Table(["audit", "finished", "gallery", f"{name} at {found.size:,}", "change in points", "", ""], rows)
 
-    def fpir(audit: Entry, threshold: float) -> str:
-        return next((interval(row.fpir, row.low, row.high) for row in audit.fpirs if row.threshold == threshold), "-")
+def _trend(
+    history: HistoryFields, heading: str, estimates: list[str], *, figure: str, threshold: float | None = None
+) -> Table:
+    """A row for each audit, with its estimate of one figure and the change in that figure."""
+    header = ["audit", "finished", "gallery", f"{heading} at {history.size:,}", "change in points", "", ""]
+    rows = []
+    for audit, estimate in zip(history.audits, estimates, strict=True):
+        date = audit.finished[: len("YYYY-MM-DD")]
+        change = _change_in(audit, figure, threshold)
+        remark = "" if audit.passed else "failed a gate"
+        rows.append([audit.name, date, f"{audit.gallery_size:,}", estimate, *_change_cells(change), remark])
+    return Table(header, rows)
 
-    if found.target_fpir is not None:
-        fnirs = [interval(audit.fnir, audit.fnir_low, audit.fnir_high) for audit in found.audits]
-        yield table(f"FNIR at FPIR {100 * found.target_fpir:g}% and", fnirs, "fnir")
-    for threshold in found.thresholds:
-        fpirs = [fpir(audit, threshold) for audit in found.audits]
-        yield table(f"FPIR at threshold {score(threshold)} and", fpirs, "fpir", threshold)
-    if found.target_fpir is not None or found.threshold is None or any(audit.rate for audit in found.audits):
-        yield table("rank 1", [interval(audit.rate, audit.low, audit.high) for audit in found.audits], "rate")
+
+def _fpir_at(audit: Entry, threshold: float) -> str:
+    for row in audit.fpirs:
+        if row.threshold == threshold:
+            return interval(row.fpir, row.low, row.high)
+    return "-"
+
+
+def _change_in(audit: Entry, figure: str, threshold: float | None) -> Difference | None:
+    for change in (audit.change, *audit.open_set_changes):
+        if change and change.figure == figure and change.threshold == threshold:
+            return change
+    return None
