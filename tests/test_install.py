@@ -44,6 +44,8 @@ def test_an_installed_copy_runs(source, tmp_path):
     elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     imported = run(sys.executable, "-c", "import riskscale; print(riskscale.__file__)", **elsewhere)
     assert Path(imported.strip()).is_relative_to(site)
+    assert (site / "riskscale" / "py.typed").is_file()
+    assert (site / "riskscale" / "__init__.pyi").is_file()
 
     np.savez(tmp_path / "input.npz", features=np.repeat(np.eye(6), 2, axis=0), subject=np.arange(12) // 2)
     assert "100.00%" in run(site / "bin" / "riskscale", "audit", "input.npz", "--out", "audit", **elsewhere)
