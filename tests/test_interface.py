@@ -114,3 +114,8 @@ def test_an_untested_forecast_leads_with_its_range(tmp_path):
     assert f"{ends} (guess {far.rate:.0%})" in repr(result) and ends in result.gates[0].message
     assert f"expect <b>{ends}</b>" in (tmp_path / "report.html").read_text("utf-8")
     assert "untested-growth" in repr(result)
+
+
+def test_attributes_may_be_named_in_a_numpy_array(tmp_path):
+    result = run_audit(DATA, tmp_path, sizes=80, by=np.array(["site"]))
+    assert result.provenance.settings["by"] == ["site"]

@@ -88,7 +88,8 @@ def _labels(given: object, flag: str) -> tuple[str, ...]:
 
 
 def _without_repeats(names: Names, flag: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(several(names)))
+    plain_names = [str(name) for name in several(names)]  # NumPy's own strings cannot be recorded as JSON.
+    return tuple(dict.fromkeys(plain_names))
 
 
 def leave_out_option() -> tuple[str, ...]:
