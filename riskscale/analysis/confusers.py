@@ -18,12 +18,12 @@ NO_TESTER = -1  # In place of a position in ``tester_id``, as in the summary's `
 
 # How many of a probe's best non-match scores are used to judge its suspects.
 _LEAST_DEPTH = 2  # A suspect, and one other to set it against.
-_MOST_DEPTH = 16
+_MOST_DEPTH = 16  # As many as the model of the score tail uses.
 _DEPTH_FOR_TWO_SUSPECTS = 8  # With fewer, a second suspect would leave too few gaps to give the tail's scale.
 
 _LEAST_FAR = 3.0  # In units of the tail's scale: the smallest lead that ever counts as far above the rest.
 _MATE_LIKE = 0.6  # A suspect is at least this much of the way from the other testers up to the mated score.
-_LARGEST_SCORE = 1e308  # Stands in for an infinite score, which JSON cannot hold.
+_LARGEST_IN_JSON = 1e308  # Stands in for an infinite score, which JSON cannot hold.
 
 
 def nearest_confusers(probes: ProbeSet, owner: np.ndarray) -> np.ndarray:
@@ -42,7 +42,7 @@ def nearest_confusers(probes: ProbeSet, owner: np.ndarray) -> np.ndarray:
 
 def _pairs_best_first(probes: ProbeSet, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each owner and tester that meet among a probe's best scores, once: by owner, and then by their best score."""
-    summary = probes.summary
+    summary = probes.summary_with_mates
     testers = summary.best_tester[summary.has_mate, :_CONFUSERS_PER_OWNER]
     is_listed = testers != NO_TESTER
     owners = np.broadcast_to(owner[:, None], testers.shape)[is_listed]
@@ -93,11 +93,12 @@ def suspected_duplicates(analysis: Analysis) -> list[Duplicate]:
     clear probes: those in which the mate, or some tester, is far above the rest.
     """
     probes = analysis.probes
+    summary = probes.summary_with_mates
     depth, has_enough_scores = searchable(probes.searches.non_matches)
     rows = np.flatnonzero(probes.usable)[has_enough_scores]
     if len(rows) == 0:
         return []
-    evidence = _evidence(probes.summary.best_score[rows, :depth], probes.summary.mated_score[rows, None])
+    evidence = _evidence(summary.best_score[rows, :depth], summary.mated_score[rows, None])
     clear_probes_per_owner = np.bincount(probes.owner[rows], weights=evidence.is_clear)
     sightings = _sightings_strongest_first(probes, rows, evidence)
     pairs = _pair_key(sightings.owner, sightings.tester)
@@ -147,7 +148,7 @@ def _tail_scale(scaled_gaps: np.ndarray, suspects: int) -> np.ndarray:
 
 def _sightings_strongest_first(probes: ProbeSet, rows: np.ndarray, evidence: _Evidence) -> _Sightings:
     """Equal leads are settled by ids and then by scores, so that the order of the probes does not matter."""
-    summary = probes.summary
+    summary = probes.summary_with_mates
     probe, place = np.nonzero(evidence.is_suspect)
     row = rows[probe]
     owner = probes.owner[row]
@@ -159,11 +160,11 @@ def _sightings_strongest_first(probes: ProbeSet, rows: np.ndarray, evidence: _Ev
 
 
 def _duplicate(probes: ProbeSet, sightings: _Sightings, strongest: int, times_suspect: int) -> Duplicate:
-    summary = probes.summary
+    summary = probes.summary_with_mates
 
     def finite_in_user_units(score: float) -> float:
         user_score = summary.settings.direction.to_user(float(score))
-        return float(np.clip(user_score, -_LARGEST_SCORE, _LARGEST_SCORE))
+        return float(np.clip(user_score, -_LARGEST_IN_JSON, _LARGEST_IN_JSON))
 
     row = sightings.row[strongest]
     return Duplicate(

@@ -9,7 +9,7 @@ from riskscale.analysis.probes import ProbeSet
 
 _SHUFFLES = 499  # With the order that was seen they make 500, so the p-value is a multiple of 0.002.
 _SHUFFLED_PROBES = 20_000  # At most this many take part, which bounds the cost.
-_ROUNDING_SLACK = 1e-9  # Values that differ by less than this count as equal.
+_TIE_TOLERANCE = 1e-9  # Values that differ by less than this count as equal.
 
 
 class OwnerEffect(NamedTuple):
@@ -27,7 +27,7 @@ class _MissesByOwner(NamedTuple):
 
 def owner_effect(analysis: Analysis) -> OwnerEffect:
     misses, starts, probes_per_owner = _misses_of_repeated_owners(analysis.probes)
-    if len(probes_per_owner) < 2 or np.ptp(misses) < _ROUNDING_SLACK:
+    if len(probes_per_owner) < 2 or np.ptp(misses) < _TIE_TOLERANCE:
         return OwnerEffect(correlation=None, p_value=None)
     centred_misses = misses - misses.mean()
     seed = analysis.probes.summary.settings.seed
@@ -83,6 +83,6 @@ def _p_value_by_shuffling(
     as_extreme = 0
     for _ in range(_SHUFFLES):
         shuffled = _squares_between_owners(rng.permutation(centred_misses), starts, probes_per_owner)
-        if shuffled >= observed - _ROUNDING_SLACK:
+        if shuffled >= observed - _TIE_TOLERANCE:
             as_extreme += 1
     return (1 + as_extreme) / (1 + _SHUFFLES)

@@ -44,7 +44,7 @@ def owners_csv(analysis: Analysis) -> bytes:
 
 def _heads_of_lists(analysis: Analysis, most_owners: int | None, most_duplicates: int | None) -> AtRisk:
     """None stands for the whole of a list."""
-    tester_id = analysis.probes.summary.tester_id
+    tester_id = analysis.probes.summary_with_mates.tester_id
     duplicates = analysis.once(suspected_duplicates)
     table = analysis.once(_owner_table)
     effect = analysis.once(owner_effect)
@@ -90,7 +90,7 @@ def _frequent_confusers(confusers: np.ndarray, tester_id: np.ndarray, most: int 
 
 def _owner_table(analysis: Analysis) -> _OwnerTable:
     probes = analysis.probes
-    summary = probes.summary
+    summary = probes.summary_with_mates
     duplicates = analysis.once(suspected_duplicates)
     _, first_probe, owner = np.unique(probes.owner[summary.has_mate], return_index=True, return_inverse=True)
     owner_ids = summary.probe_subject[summary.has_mate][first_probe]
@@ -112,7 +112,7 @@ def _counts_and_rates(probes: ProbeSet, owner: np.ndarray) -> dict[str, np.ndarr
 
     ``owner`` numbers the mated probes' owners from 0.
     """
-    summary = probes.summary
+    summary = probes.summary_with_mates
     probes_per_owner = np.bincount(owner)
     owners = len(probes_per_owner)
     owner_of_usable = owner[probes.usable[summary.has_mate]]

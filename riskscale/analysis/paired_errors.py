@@ -83,7 +83,7 @@ def parts_of_rate_error(analysis: Analysis, size: int, rank: int) -> np.ndarray:
 
 def parts_of_fpir_error(analysis: Analysis, size: int, threshold: float) -> np.ndarray:
     """For each subject, up to the measured size. The threshold is in the summary's units."""
-    alarm_chances, _ = analysis.open_set.alarms.chances(threshold, size)
+    alarm_chances = analysis.open_set.alarms.chances(threshold, size).least
     return _parts_of_error_in_mean(analysis.probes, analysis.probes.for_fpir, alarm_chances)
 
 

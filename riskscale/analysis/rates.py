@@ -36,7 +36,7 @@ def measured(analysis: Analysis) -> Measured:
 
 
 def _equal_error_rate(probes: ProbeSet) -> float | None:
-    summary = probes.summary
+    summary = probes.summary_with_mates
     if not summary.histogram.is_known:
         return None
     mated_scores = summary.mated_score[summary.has_mate]
