@@ -8,9 +8,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -25,9 +25,16 @@ from riskscale.storage.location import Location
 from riskscale.storage.stores import is_bare_array, open_bare_array, open_store
 from riskscale.storage.variables import axis_order
 
-NPY, ZIP, MATLAB, HDF5 = b"\x93NUMPY", b"PK\x03\x04", b"MATLAB", b"\x89HDF\r\n\x1a\n"
-MAX_LOADED = 1 << 28
-_SLAB_VALUES = 1 << 23
+if TYPE_CHECKING:
+    import h5py
+
+Region: TypeAlias = tuple[slice, ...]
+NPY = b"\x93NUMPY"  # The first bytes of each type of file.
+ZIP = b"PK\x03\x04"
+MATLAB = b"MATLAB"
+HDF5 = b"\x89HDF\r\n\x1a\n"
+MAX_LOADED = 1 << 28  # The most values that are held in memory as one array or one row.
+_SLAB_VALUES = 1 << 23  # About so many values are read at once from an array that is streamed.
 _NETCDF_FILL = 9.969209968386869e36  # What netCDF writes for a masked float, if no other value is declared.
 _VECS = {".fvecs": "<f4", ".bvecs": "u1"}
 
@@ -37,7 +44,7 @@ class Array:
     name: str
     shape: tuple[int, ...]
     is_text: bool
-    read: Callable[[tuple[slice, ...]], np.ndarray]
+    read: Callable[[Region], np.ndarray]
     can_decode: bool = True  # If not, ``read`` says why. Such an array is left out unless it is needed.
 
     def whole(self) -> np.ndarray:
@@ -46,7 +53,7 @@ class Array:
         return self.read((slice(None),) * len(self.shape))
 
     def transposed(self) -> "Array":
-        return replace(self, shape=self.shape[::-1], read=lambda at: self.read(at[::-1]).T)
+        return replace(self, shape=self.shape[::-1], read=lambda region: self.read(region[::-1]).T)
 
     @property
     def is_vector(self) -> bool:
@@ -64,11 +71,13 @@ class Array:
 
     def slabs(self) -> Iterator[np.ndarray]:
         """All the rows in order, as many at a time as fit easily in memory."""
-        if (width := math.prod(self.shape[1:])) > MAX_LOADED:
+        width = math.prod(self.shape[1:])
+        if width > MAX_LOADED:
             raise InputError(f"'{self.name}' has {width:,} values in a row, and the limit is {MAX_LOADED:,}. Split it.")
-        step = max(1, _SLAB_VALUES // max(1, width))
-        for first in range(0, self.shape[0], step):
-            yield self.read((slice(first, first + step), *[slice(None)] * (len(self.shape) - 1)))
+        slab_rows = max(1, _SLAB_VALUES // max(1, width))
+        whole_row = [slice(None)] * (len(self.shape) - 1)
+        for first in range(0, self.shape[0], slab_rows):
+            yield self.read((slice(first, first + slab_rows), *whole_row))
 
 
 def left_out(arrays: Mapping[str, Array]) -> list[str]:
@@ -103,20 +112,30 @@ def open_container(path: Path) -> Iterator[dict[str, Array]]:
 
             yield _hdf5(opened.enter_context(h5py.File(path, "r")), matlab=start.startswith(MATLAB))
         elif start.startswith(ZIP):
-            if not (found := npz_arrays(path)[0].items()):
-                raise InputError(f"{path} is a spreadsheet or a zip archive. Save it as CSV, or unpack it.")
-            yield {name: Array(name, a.shape, a.dtype.kind in "OSU", a.slicer(opened)) for name, a in found}
+            yield _npz(path, opened)
         elif start.startswith(NPY):
             yield _npy(path)
+        elif start.startswith(MATLAB):
+            yield _matlab(path)
         else:
-            yield _matlab(path) if start.startswith(MATLAB) else _zarr(path)
+            yield _zarr(path)
 
 
-def _of(name: str, values: Any) -> Array:
-    def read(at: tuple[slice, ...]) -> np.ndarray:
-        return values.read(*at) if isinstance(values, StoredArray) else np.asarray(values[at])
+def _of(name: str, values: "np.ndarray | StoredArray | h5py.Dataset") -> Array:
+    def read(region: Region) -> np.ndarray:
+        return values.read(*region) if isinstance(values, StoredArray) else np.asarray(values[region])
 
-    return Array(name, values.shape, values.dtype.kind in "OSUT", read)
+    return Array(name, values.shape, is_text=values.dtype.kind in "OSUT", read=read)
+
+
+def _npz(path: Path, opened: ExitStack) -> dict[str, Array]:
+    members, _ = npz_arrays(path)
+    if not members:
+        raise InputError(f"{path} is a spreadsheet or a zip archive. Save it as CSV, or unpack it.")
+    return {
+        name: Array(name, member.shape, is_text=member.dtype.kind in "OSU", read=member.slicer(opened))
+        for name, member in members.items()
+    }
 
 
 def _npy(path: Path) -> dict[str, Array]:
@@ -139,17 +158,19 @@ def _holds_objects(npy: Path) -> bool:
 
 def _vecs(path: Path) -> Array:
     """As in faiss and the TEXMEX corpora: each row is its length as an int32, then its values."""
-    width, dtype = int.from_bytes(magic(path, 4), "little"), np.dtype(_VECS[path.suffix.lower()])
-    if not width or path.stat().st_size % (4 + width * dtype.itemsize):
+    width = int.from_bytes(magic(path, 4), "little")
+    dtype = np.dtype(_VECS[path.suffix.lower()])
+    row_bytes = 4 + width * dtype.itemsize
+    if not width or path.stat().st_size % row_bytes:
         raise ValueError(f"it is not whole rows of {width:,} values")
     rows = np.memmap(path, [("width", "<i4"), ("values", dtype, (width,))], "r")
 
-    def read(at: tuple[slice, ...]) -> np.ndarray:
-        if (rows["width"][at[0]] != width).any():
+    def read(region: Region) -> np.ndarray:
+        if (rows["width"][region[0]] != width).any():
             raise ValueError("its rows differ in length")
-        return np.asarray(rows["values"][at])
+        return np.asarray(rows["values"][region])
 
-    return Array("features", (len(rows), width), False, read)
+    return Array("features", (len(rows), width), is_text=False, read=read)
 
 
 def _zarr(path: Path) -> dict[str, Array]:
@@ -165,56 +186,69 @@ def _zarr(path: Path) -> dict[str, Array]:
     return arrays | _stated(attributes)
 
 
+def _unreadable(name: str, shape: tuple[int, ...], problem: str, *, is_text: bool = False) -> Array:
+    """An array that is an error only if it is read."""
+
+    def refuse(_: Region) -> np.ndarray:
+        raise InputError(problem)
+
+    return Array(name, shape, is_text=is_text, read=refuse)
+
+
 def _undecodable(name: str, shape: tuple[int, ...], problem: str) -> Array:
-    return Array(name, shape, False, partial(_refuse, problem), can_decode=False)
+    return replace(_unreadable(name, shape, problem), can_decode=False)
 
 
-def _stated(attributes: Mapping[str, Any]) -> dict[str, Array]:
+def _stated(attributes: Mapping[str, object]) -> dict[str, Array]:
     """The attribute ``higher_is_better`` of an HDF5 or Zarr group, if it has one, as though it were an array."""
     name = "higher_is_better"
     if name not in attributes:
         return {}
     stated = np.array(attributes[name])
-    if stated.dtype.kind in "SU" and (word := str(stated.astype(str)).lower()) in ("true", "false"):
-        stated = np.array(word == "true")
+    if stated.dtype.kind in "SU":
+        word = str(stated.astype(str)).lower()
+        if word in ("true", "false"):
+            stated = np.array(word == "true")
     return {name: _of(name, stated)}
 
 
 def _matlab(path: Path) -> dict[str, Array]:
     """Before version 7.3, an array can only be read whole. The field ``fea`` of a struct ``s`` is called ``s/fea``."""
-    from scipy.io import loadmat, whosmat
     from scipy.io.matlab import MatReadError, varmats_from_mat
-
-    @cache
-    def load(name: str, stream: IO[bytes]) -> np.ndarray:
-        return loadmat(stream)[name]
-
-    def read(name: str, stream: IO[bytes], at: tuple[slice, ...]) -> np.ndarray:
-        return _plain(load(name, stream)[at])
 
     try:
         with path.open("rb") as file:
             variables = varmats_from_mat(file)  # One by one, since SciPy cannot list a file that holds an object.
     except MatReadError as error:
         raise ValueError(error) from None
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for name, stream in variables:
-        if name == "None":  # SciPy's name for any object. Its own is in the first field.
-            name = load(name, stream)[0][0].decode("latin-1")
-            arrays[name] = _object(name, path)
-        elif name:  # The nameless one holds the contents of the objects.
-            _, shape, kind = whosmat(stream)[0]
-            if np.prod(shape, dtype=float) > MAX_LOADED:
-                raise InputError(
-                    f"'{name}' in {path} has over {MAX_LOADED:,} values. Save it with -v7.3, which streams."
-                )
-            if kind == "struct":
-                arrays |= _fields(name, load(name, stream), path)
-            elif kind == "opaque":
-                arrays[name] = _object(name, path)
-            elif kind not in ("sparse", "object", "function"):
-                arrays[name] = Array(name, shape, kind in ("cell", "char"), partial(read, name, stream))
+        if name:  # The nameless one holds the contents of the objects.
+            arrays |= _matlab_variable(name, stream, path)
     return arrays
+
+
+def _matlab_variable(name: str, stream: IO[bytes], path: Path) -> dict[str, Array]:
+    """The arrays in one variable: itself, its fields if it is a struct, or none if it is of no use to an import."""
+    from scipy.io import loadmat, whosmat
+
+    @cache
+    def load() -> np.ndarray:
+        return loadmat(stream)[name]
+
+    if name == "None":  # SciPy's name for any object. Its own is in the first field.
+        own_name = load()[0][0].decode("latin-1")
+        return {own_name: _object(own_name, path)}
+    _, shape, kind = whosmat(stream)[0]
+    if np.prod(shape, dtype=float) > MAX_LOADED:
+        raise InputError(f"'{name}' in {path} has over {MAX_LOADED:,} values. Save it with -v7.3, which streams.")
+    if kind == "struct":
+        return _fields(name, load(), path)
+    if kind == "opaque":
+        return {name: _object(name, path)}
+    if kind in ("sparse", "object", "function"):
+        return {}
+    return {name: Array(name, shape, is_text=kind in ("cell", "char"), read=lambda region: _plain(load()[region]))}
 
 
 def _plain(values: np.ndarray) -> np.ndarray:
@@ -228,69 +262,101 @@ def _fields(prefix: str, struct: np.ndarray, path: Path) -> dict[str, Array]:
     """The fields of a struct. In an array of structs, each element gives a row."""
     from scipy.io.matlab import MatlabOpaque
 
+    if not struct.size or not struct.dtype.names:
+        return {}
     arrays = {}
-    for field in struct.dtype.names or () if struct.size else ():
-        name, cells = f"{prefix}/{field}", list(struct[field].ravel("F"))
+    for field in struct.dtype.names:
+        name = f"{prefix}/{field}"
+        cells = list(struct[field].ravel("F"))
         if isinstance(cells[0], MatlabOpaque):
             arrays[name] = _object(name, path)
         elif not all(type(cell) is np.ndarray for cell in cells):
             continue
-        elif cells[0].dtype.names:
-            arrays |= _fields(name, cells[0], path) if len(cells) == 1 else {}
-        elif len({cell.size for cell in cells}) > 1:
-            size, problem = cells[0].size, f"'{name}' in {path} differs in size between elements. Make them agree."
-            arrays[name] = Array(name, (len(cells), size) if size > 1 else (1,), False, partial(_refuse, problem))
-        else:
-            values = _of(name, cells[0] if len(cells) == 1 else np.array([cell.ravel("F") for cell in cells]))
-            arrays[name] = replace(values, read=partial(lambda read, at: _plain(read(at)), values.read))
+        elif not cells[0].dtype.names:
+            arrays[name] = _stacked(name, cells, path)
+        elif len(cells) == 1:  # A struct within a struct.
+            arrays |= _fields(name, cells[0], path)
     return arrays
+
+
+def _stacked(name: str, cells: list[np.ndarray], path: Path) -> Array:
+    """One field, given its value in each element of an array of structs."""
+    if len({cell.size for cell in cells}) > 1:
+        shape = (len(cells), cells[0].size) if cells[0].size > 1 else (1,)
+        return _unreadable(name, shape, f"'{name}' in {path} differs in size between elements. Make them agree.")
+    values = cells[0] if len(cells) == 1 else np.array([cell.ravel("F") for cell in cells])
+    array = _of(name, values)
+    return replace(array, read=lambda region: _plain(array.read(region)))
 
 
 def _object(name: str, path: object) -> Array:
     """A string, a table or another object, whose layout MathWorks does not publish. It fails only if it is needed."""
     problem = f"'{name}' in {path} is a MATLAB object, such as a string array. Save it as cellstr(...), or as numbers."
-    return Array(name, (1,), True, partial(_refuse, problem))
+    return _unreadable(name, (1,), problem, is_text=True)
 
 
-def _refuse(problem: str, _: object) -> np.ndarray:
-    raise InputError(problem)
-
-
-def _hdf5(file: Any, *, matlab: bool) -> dict[str, Array]:
+def _hdf5(file: "h5py.File", *, matlab: bool) -> dict[str, Array]:
     import h5py
 
     arrays = _stated(file.attrs)
 
-    def visit(name: str, node: Any) -> None:
-        if not isinstance(node, h5py.Dataset) or name.startswith("#") or node.shape is None:
+    def visit(name: str, node: "h5py.Group | h5py.Dataset") -> None:
+        is_matlab_internal = name.startswith("#")
+        if not isinstance(node, h5py.Dataset) or is_matlab_internal or node.shape is None:
             return
-        if bytes(np.bytes_(node.attrs.get("NAME", b""))).startswith(b"This is a netCDF dimension but not"):
-            return
-        if problem := _why_undecodable(node, f"'{name}' in {file.filename}"):
-            arrays[name] = _undecodable(name, node.shape[::-1] if matlab else node.shape, problem)
-            return
-        written = node.id.get_num_chunks() if node.chunks else bool(node.id.get_storage_size())
-        if node.size and written < np.prod(np.ceil(np.divide(node.shape, node.chunks or node.shape))):
-            problem = f"Part of '{name}' in {file.filename} was never written, and would read as the fill value."
-            arrays[name] = Array(name, node.shape, False, partial(_refuse, f"{problem} Write it again."))
-        elif matlab and "MATLAB_object_decode" in node.attrs:
-            arrays[name] = _object(name, file.filename)
-        elif matlab and h5py.check_ref_dtype(node.dtype):  # A cell array: each cell refers to a dataset.
-            arrays[name] = Array(
-                name, node.shape, True, lambda at: np.vectorize(lambda ref: _word(file[ref][()]))(node[at])
-            )
-        elif matlab and node.attrs.get("MATLAB_class") == b"char":
-            arrays[name] = Array(name, node.shape[1:], True, lambda at: np.array([*map(_word, node[()].T)])[at])
-        else:
-            array = _decoded(name, node)
-            dims = tuple(dim[0].name.split("/")[-1] if len(dim) else None for dim in node.dims)  # As netCDF names them.
-            arrays[name] = array.transposed() if matlab or axis_order(name.split("/")[-1], dims) == (1, 0) else array
+        netcdf_name = bytes(np.bytes_(node.attrs.get("NAME", b"")))
+        if not netcdf_name.startswith(b"This is a netCDF dimension but not"):
+            arrays[name] = _hdf5_array(file, name, node, matlab=matlab)
 
     file.visititems(visit)
     return arrays
 
 
-def _why_undecodable(node: Any, where: str) -> str | None:
+def _hdf5_array(file: "h5py.File", name: str, node: "h5py.Dataset", *, matlab: bool) -> Array:
+    where = f"'{name}' in {file.filename}"
+    if problem := _why_undecodable(node, where):
+        return _undecodable(name, node.shape[::-1] if matlab else node.shape, problem)
+    if _is_partly_unwritten(node):
+        problem = f"Part of {where} was never written, and would read as the fill value. Write it again."
+        return _unreadable(name, node.shape, problem)
+    if matlab:
+        return _matlab_hdf5_array(file, name, node)
+    array = _decoded(name, node)
+    netcdf_dims = tuple(dim[0].name.split("/")[-1] if len(dim) else None for dim in node.dims)
+    is_transposed = axis_order(name.split("/")[-1], netcdf_dims) == (1, 0)
+    return array.transposed() if is_transposed else array
+
+
+def _is_partly_unwritten(node: "h5py.Dataset") -> bool:
+    if not node.size:
+        return False
+    if not node.chunks:
+        return not node.id.get_storage_size()
+    chunks_along_axes = np.ceil(np.divide(node.shape, node.chunks))
+    return bool(node.id.get_num_chunks() < np.prod(chunks_along_axes))
+
+
+def _matlab_hdf5_array(file: "h5py.File", name: str, node: "h5py.Dataset") -> Array:
+    """A variable of a file saved with -v7.3, which holds each array transposed."""
+    import h5py
+
+    def read_cells(region: Region) -> np.ndarray:
+        """Each cell refers to a dataset."""
+        return np.vectorize(lambda reference: _word(file[reference][()]))(node[region])
+
+    def read_characters(region: Region) -> np.ndarray:
+        return np.array([_word(codes) for codes in node[()].T])[region]
+
+    if "MATLAB_object_decode" in node.attrs:
+        return _object(name, file.filename)
+    if h5py.check_ref_dtype(node.dtype):
+        return Array(name, node.shape, is_text=True, read=read_cells)
+    if node.attrs.get("MATLAB_class") == b"char":
+        return Array(name, node.shape[1:], is_text=True, read=read_characters)
+    return _decoded(name, node).transposed()
+
+
+def _why_undecodable(node: "h5py.Dataset", where: str) -> str | None:
     """Why a sound HDF5 dataset cannot be read, if it cannot."""
     import h5py
 
@@ -306,18 +372,21 @@ def _why_undecodable(node: Any, where: str) -> str | None:
     return None
 
 
-def _decoded(name: str, node: Any) -> Array:
+def _decoded(name: str, node: "h5py.Dataset") -> Array:
     """An HDF5 dataset, with its missing values as NaN and its packed values unpacked."""
-    array, attributes = _of(name, node), {key: node.attrs[key] for key in CODING_KEYS if key in node.attrs}
+    array = _of(name, node)
+    attributes = {key: node.attrs[key] for key in CODING_KEYS if key in node.attrs}
     if node.dtype.kind == "f" and float(node.fillvalue) == _NETCDF_FILL:
         attributes.setdefault("_FillValue", node.fillvalue)
     try:
         coding = Coding.of(attributes, node.dtype, name)
     except InputError as error:  # It is raised again if the array is read.
         return _undecodable(name, node.shape, error.with_flags)
-    return replace(array, read=lambda at: coding.decode(array.read(at))) if coding else array
+    return replace(array, read=lambda region: coding.decode(array.read(region))) if coding else array
 
 
 def _word(codes: np.ndarray) -> str:
     """The text in a MATLAB cell, which holds UTF-16 codes or one number."""
-    return codes.astype("<u2").tobytes().decode("utf-16-le").rstrip() if codes.dtype == np.uint16 else str(codes.item())
+    if codes.dtype == np.uint16:
+        return codes.astype("<u2").tobytes().decode("utf-16-le").rstrip()
+    return str(codes.item())

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import numpy as np
@@ -19,9 +19,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.errors import ImportOptionError, InputError
-from riskscale.importing import identities, recognise
+from riskscale.importing import recognise, side_files
 from riskscale.importing.pairs import write_pairs
-from riskscale.importing.rows import TEMPLATE_ID, Column, Pairs
+from riskscale.importing.rows import TEMPLATE_ID, Column, Pairs, Rows
 from riskscale.inputs import ids, names
 from riskscale.inputs.in_place import locations
 from riskscale.inputs.schema import Input, as_flags, check_feature_count
@@ -33,7 +33,8 @@ from riskscale.storage.stores import StoreWriter, replacing_store
 from riskscale.storage.variables import VARIABLES
 
 log = logging.getLogger("riskscale")
-_HELD_VALUES = 1 << 24
+_HELD_VALUES = 1 << 24  # A band of whole rows is held before it is written. This bounds its size for a matrix.
+_LONGEST_NAME = 64  # Of a user's column, once it is stored as an array.
 
 
 @dataclass(frozen=True)
@@ -50,61 +51,87 @@ class Imported:
     notes: tuple[str, ...]  # What was left out, and what was decided.
 
     def __str__(self) -> str:
-        direction = f"{'Higher' if self.higher_is_better else 'Lower'} scores are better."
-        if self.higher_is_better is None:
-            direction = "The score direction is not stated: the audit will need a flag for it."
         lines = [
             f"Format {self.format}: {self.probes:,} probes, {self.mated_probes:,} with a mate; "
-            f"{self.subjects:,} enrolled subjects.",
-            *([direction] if self.kind != "features" else []),
-            *([f"Attributes: {', '.join(self.attributes)}."] if self.attributes else []),
-            *self.notes,
+            f"{self.subjects:,} enrolled subjects."
         ]
-        return "\n".join(lines)
+        if self.kind != "features":
+            if self.higher_is_better is None:
+                lines.append("The score direction is not stated: the audit will need a flag for it.")
+            else:
+                lines.append(f"{'Higher' if self.higher_is_better else 'Lower'} scores are better.")
+        if self.attributes:
+            lines.append(f"Attributes: {', '.join(self.attributes)}.")
+        return "\n".join([*lines, *self.notes])
+
+
+class _Counts(NamedTuple):
+    probes: int
+    mated_probes: int
+    subjects: int  # Enrolled.
 
 
 def convert(options: ImportOptions, *, is_whole_job: bool) -> Imported:
     """Do the import. As a step of another job it is handed that job's options, and does not warn that they are idle."""
-    origin, target = Location.of(options.source), Location.of(options.store)
+    origin = Location.of(options.source)
+    target = Location.of(options.store)
     inputs = locations(options.source, *(getattr(options, name) for name in SIDE_FILES))
     with (
         replacing_store(target, "input", inputs, overwrite=options.overwrite) as (draft, scratch),
         ExitStack() as opened,
     ):
         options = _with_local_side_files(options, opened)
-        format, parsed = recognise.read(opened.enter_context(origin.on_disk()), options.format, options, opened)
-        direction = parsed.higher_is_better if options.higher_is_better is None else options.higher_is_better
+        local_source = opened.enter_context(origin.on_disk())
+        format, parsed = recognise.read(local_source, options.format, options, opened)
         writer = StoreWriter(draft, "input")
         if is_whole_job:
             _warn_of_idle_cluster(options, origin, format, is_list=isinstance(parsed, Pairs))
+
         if isinstance(parsed, Pairs):
             # A remote source has been downloaded, and only this machine has the copy.
             scheduler = HERE if not origin.is_local and options.workers is None else options.scheduler
             with connect(options.workers, scheduler) as client:
                 variables, direction = write_pairs(client, parsed, options, writer, scratch)
         else:
-            _write_rows(writer, parsed.main, parsed.slabs)
-            if parsed.compared:
-                _write_rows(writer, "compared", parsed.compared)
-            variables = parsed.variables()
-            variables = _from_label_files(parsed.main, variables, options) | variables
-        _add_side_files(
-            variables, options, parsed.notes, of_samples=bool({"features", "images"} & writer.arrays.keys())
-        )
+            variables = _copy_rows(parsed, options, writer)
+            direction = parsed.higher_is_better if options.higher_is_better is None else options.higher_is_better
+        _add_side_files(variables, options, parsed.notes, of_samples=_holds_samples(writer))
         data = _write_variables(writer, variables, options)
-        probes, mated_probes, subjects = _counts(data, variables)
+
+        counts = _counts(data, variables)
         if data.kind == "features" and "subject" not in variables:
             parsed.notes.append("There are no subject ids: each sample is counted as a subject.")
         elif is_whole_job:
             options.warn("unlabelled", because="the samples have subject ids, and keep them")
-        if data.kind != "features" and not mated_probes:
+        if data.kind != "features" and not counts.mated_probes:
             raise ImportOptionError(
                 f"No probe in {origin} has a mate, when it is read in the format {format}. "
                 "Check that the two sides have the same subject ids, or see --subjects and --format."
             )
         writer.finish({} if direction is None else {"higher_is_better": direction})
-    attributes = tuple(name for name in data.variables if name not in VARIABLES)
-    return Imported(format, data.kind, probes, mated_probes, subjects, direction, attributes, tuple(parsed.notes))
+    return Imported(
+        format=format,
+        kind=data.kind,
+        probes=counts.probes,
+        mated_probes=counts.mated_probes,
+        subjects=counts.subjects,
+        higher_is_better=direction,
+        attributes=tuple(name for name in data.variables if name not in VARIABLES),
+        notes=tuple(parsed.notes),
+    )
+
+
+def _holds_samples(writer: StoreWriter) -> bool:
+    return "features" in writer.arrays or "images" in writer.arrays
+
+
+def _copy_rows(rows: Rows, options: FileOptions, writer: StoreWriter) -> dict[str, Column]:
+    """Write the large variables, and return the ids and attributes."""
+    _write_rows(writer, rows.main, rows.slabs)
+    if rows.compared:
+        _write_rows(writer, "compared", rows.compared)
+    variables = rows.variables()
+    return _from_label_files(rows.main, variables, options) | variables
 
 
 def _warn_of_idle_cluster(options: ImportOptions, origin: Location, format: str, *, is_list: bool) -> None:
@@ -127,9 +154,10 @@ def _warn_of_idle_cluster(options: ImportOptions, origin: Location, format: str,
 
 def _with_local_side_files(options: ImportOptions, opened: ExitStack) -> ImportOptions:
     """Download each side file that is a URL. An empty path goes to ``Location`` too, which refuses it."""
-    copies: dict[str, Any] = {}
+    copies: dict[str, Any] = {}  # ``replace`` cannot be checked against names that are known only when it runs.
     for name in SIDE_FILES:
-        if (path := getattr(options, name)) is not None and ("://" in path or not path):
+        path = getattr(options, name)
+        if path is not None and ("://" in path or not path):
             copies[name] = str(opened.enter_context(Location.of(path).on_disk()))
     return replace(options, **copies)
 
@@ -142,55 +170,68 @@ def _ids(variables: dict[str, Column], name: str) -> pa.Array | None:
 def _from_label_files(main: str, variables: dict[str, Column], options: FileOptions) -> dict[str, Column]:
     """What the files of labels hold besides the labels."""
     if main != "scores":
-        return identities.label_variables(options.labels, options, _ids(variables, "sample_id"))
-    of_probe, of_gallery = (
-        identities.label_attributes(path or options.labels, options)
-        for path in (options.probe_labels, options.gallery_labels)
-    )
-    found = {names.attribute(name): column for name, column in of_probe.items()}
-    return found | {names.of_gallery(name): column for name, column in of_gallery.items()}
+        return side_files.label_variables(options.labels, options, _ids(variables, "sample_id"))
+    of_probes = side_files.label_attributes(options.probe_labels or options.labels, options)
+    of_gallery = side_files.label_attributes(options.gallery_labels or options.labels, options)
+    attributes = {names.attribute(name): column for name, column in of_probes.items()}
+    return attributes | {names.of_gallery(name): column for name, column in of_gallery.items()}
 
 
 def _add_side_files(variables: dict[str, Column], options: FileOptions, notes: list[str], *, of_samples: bool) -> None:
     """Add what ``--subjects`` and ``--attributes`` give."""
-    sample, templates = _ids(variables, "sample_id" if of_samples else "probe_id"), variables.pop(TEMPLATE_ID, None)
+    row_ids = _ids(variables, "sample_id" if of_samples else "probe_id")
+    template_ids = variables.pop(TEMPLATE_ID, None)
     if of_samples and options.subjects:
-        if sample is None:
+        if row_ids is None:
             raise ImportOptionError(
                 "--subjects needs sample ids to look up. Pass --columns sample_id=NAME, or use --labels."
             )
-        table = identities.read_subjects(options.subjects, options)
-        variables["subject"] = identities.look_up(sample, *table, options.subjects)
+        samples, subjects = side_files.read_subjects(options.subjects, options)
+        variables["subject"] = side_files.look_up(row_ids, samples, subjects, options.subjects)
     if not options.attributes:
         return
-    read = partial(identities.read_attributes, options.attributes, options)
-    variables |= read(sample, variables.get("subject" if of_samples else "probe_subject"))
+    read_attributes = partial(side_files.read_attributes, options.attributes, options)
+    variables |= read_attributes(row_ids, variables.get("subject" if of_samples else "probe_subject"))
     if "gallery_subject" in variables:
         try:
-            found = read(templates or _ids(variables, "gallery_id"), variables["gallery_subject"])
-            variables |= {names.of_gallery(name): column for name, column in found.items()}
+            of_gallery = read_attributes(template_ids or _ids(variables, "gallery_id"), variables["gallery_subject"])
+            variables |= {names.of_gallery(name): column for name, column in of_gallery.items()}
         except InputError as error:  # A table may well describe only the probes.
             notes.append(f"The gallery gets no attributes from --attributes: {error}")
 
 
 def _write_variables(writer: StoreWriter, variables: dict[str, Column], options: FileOptions) -> Input:
     """Write the ids and attributes, and check that all the variables fit together."""
-    dim = "sample" if {"features", "images"} & writer.arrays.keys() else "probe"
-    enrolled = (
-        writer.arrays["scores"].shape[1] if "scores" in writer.arrays else len(variables.get("gallery_subject", ()))
-    )
+    row_dim = "sample" if _holds_samples(writer) else "probe"
+    if "scores" in writer.arrays:
+        templates = writer.arrays["scores"].shape[1]
+    else:
+        templates = len(variables.get("gallery_subject", ()))
     for name, column in variables.items():
         values = _as_stored(column, name)
-        safe = name if name in VARIABLES else re.sub(r"\W+", "_", name.strip().lower()).lstrip("_")[:64] or "column"
-        while safe != name and (safe in VARIABLES or safe in variables or safe in writer.arrays):
-            safe += "_"
-        along = "gallery" if safe.startswith("gallery_") and len(values) == enrolled else dim
-        writer.put(safe, VARIABLES.get(name, ((along,),))[0], values)
-    data = Input("The source", writer.arrays, {}, "", unlabelled=options.unlabelled)
+        if name in VARIABLES:
+            dims, _ = VARIABLES[name]
+            writer.put(name, dims, values)
+        else:
+            stored_name = _safe_name(name, taken={*VARIABLES, *variables, *writer.arrays})
+            is_of_gallery = stored_name.startswith("gallery_") and len(values) == templates
+            writer.put(stored_name, ("gallery" if is_of_gallery else row_dim,), values)
+    data = Input("The source", writer.arrays, attributes={}, fingerprint="", unlabelled=options.unlabelled)
     for name, array in writer.arrays.items():
-        if name not in VARIABLES and array.shape[0] != (rows := data.sizes[array.dims[0]]):
-            raise InputError(f"'{name}' has {array.shape[0]:,} values for {rows:,} rows. They must match.")
+        if name not in VARIABLES:
+            rows = data.sizes[array.dims[0]]
+            if array.shape[0] != rows:
+                raise InputError(f"'{name}' has {array.shape[0]:,} values for {rows:,} rows. They must match.")
     return data
+
+
+def _safe_name(name: str, taken: set[str]) -> str:
+    """A user's name for a column, changed if need be to suit a folder. A changed name avoids those ``taken``."""
+    safe = re.sub(r"\W+", "_", name.strip().lower())
+    safe = safe.lstrip("_")[:_LONGEST_NAME] or "column"
+    while safe != name and safe in taken:
+        safe += "_"
+    return safe
 
 
 def _as_stored(column: Column, name: str) -> np.ndarray:
@@ -201,60 +242,84 @@ def _as_stored(column: Column, name: str) -> np.ndarray:
     return ids.to_numpy(ids.as_text(column, name)) if column.dtype.kind in "SO" else column
 
 
-def _counts(data: Input, variables: dict[str, Column]) -> tuple[int, int, int]:
-    """How many probes, probes with a mate, and enrolled subjects there are."""
+def _counts(data: Input, variables: dict[str, Column]) -> _Counts:
     if data.kind == "owner-tester":
-        return data.sizes["probe"], data.sizes["probe"], data.sizes["gallery"]
-    if data.kind == "features":
-        if "subject" not in variables:
-            return 0, 0, data.sizes["sample"]
-        subject: pa.Array = variables["subject"]
-        enrolled = np.zeros(len(subject), bool)  # By default, each subject's first sample.
-        enrolled[np.unique(ids.number(subject)[0], return_index=True)[1]] = True
-        enrolled = as_flags(np.asarray(variables.get("enrolled", enrolled)), "enrolled")
-        probes, gallery = subject.filter(~enrolled), subject.filter(enrolled)
+        return _Counts(probes=data.sizes["probe"], mated_probes=data.sizes["probe"], subjects=data.sizes["gallery"])
+    if data.kind != "features":
+        probe_subjects = variables["probe_subject"]
+        template_subjects = variables["gallery_subject"]
+    elif "subject" in variables:
+        subjects: pa.Array = variables["subject"]
+        is_enrolled = _is_enrolled(variables)
+        probe_subjects = subjects.filter(~is_enrolled)
+        template_subjects = subjects.filter(is_enrolled)
     else:
-        probes, gallery = variables["probe_subject"], variables["gallery_subject"]
-    mates = ids.count(probes, gallery)
+        return _Counts(probes=0, mated_probes=0, subjects=data.sizes["sample"])
+    mates = ids.count(probe_subjects, template_subjects)
     if "gallery_id" in variables and "probe_id" in variables:
-        own, others = (ids.as_text(np.asarray(variables[name]), name) for name in ("probe_id", "gallery_id"))
-        mates -= np.asarray(pc.is_in(own, others))  # A sample is not its own mate.
-    return len(probes), int((mates > 0).sum()), len(pc.unique(gallery))
+        probe_ids = ids.as_text(np.asarray(variables["probe_id"]), "probe_id")
+        template_ids = ids.as_text(np.asarray(variables["gallery_id"]), "gallery_id")
+        mates -= np.asarray(pc.is_in(probe_ids, template_ids))  # A sample is not its own mate.
+    return _Counts(
+        probes=len(probe_subjects), mated_probes=int((mates > 0).sum()), subjects=len(pc.unique(template_subjects))
+    )
+
+
+def _is_enrolled(variables: dict[str, Column]) -> np.ndarray:
+    """By default, each subject's first sample is."""
+    if "enrolled" in variables:
+        return as_flags(np.asarray(variables["enrolled"]), "enrolled")
+    subject_numbers, _ = ids.number(variables["subject"])
+    _, first_samples = np.unique(subject_numbers, return_index=True)
+    is_first = np.zeros(len(subject_numbers), bool)
+    is_first[first_samples] = True
+    return is_first
 
 
 def _write_rows(writer: StoreWriter, name: str, slabs: Iterable[np.ndarray]) -> None:
     """Append slabs to a new variable. The array grows as they come, since a text file does not say how long it is."""
-    first = next(slabs := iter(slabs), None)
+    slabs = iter(slabs)
+    first = next(slabs, None)
     if first is None or not first.size:
         raise InputError(f"There are no {name} in the file. Check it.")
     if first.dtype.kind not in "fiub" or first.dtype.itemsize > 8:
         raise InputError(f"The {name} have the type {first.dtype}. Convert them to real numbers.")
-    dims, width = VARIABLES[name][0], first[0].size
+    dims, _ = VARIABLES[name]
+    width = first[0].size
     if dims[0] == "probe":
         chunks: tuple[int, ...] = score_chunks(max(1, _HELD_VALUES // width), width)
     else:
         check_feature_count(width)
         chunks = (rows_per_chunk(first.shape, first.dtype), *first.shape[1:])
-    array, count = None, 0
+    array = None
+    rows_written = 0
     for band in _bands(chain([first], slabs), chunks[0]):
-        array = array or writer.create(name, dims, band.shape, band.dtype, chunks)
-        array = array.resized((count + len(band), *band.shape[1:]))
-        write_region(array, (count, *[0] * (band.ndim - 1)), band)
-        count += len(band)
+        if array is None:
+            array = writer.create(name, dims, band.shape, band.dtype, chunks)
+        array = array.resized((rows_written + len(band), *band.shape[1:]))
+        corner = (rows_written, *[0] * (band.ndim - 1))
+        write_region(array, corner, band)
+        rows_written += len(band)
     assert array
     writer.save_shape(array)
 
 
-def _bands(slabs: Iterator[np.ndarray], rows: int) -> Iterator[np.ndarray]:
-    """Regroup slabs so that each, but for the last, is a whole number of chunks of ``rows`` rows."""
-    held, count, shape = [], 0, None
+def _bands(slabs: Iterator[np.ndarray], chunk_rows: int) -> Iterator[np.ndarray]:
+    """Regroup slabs so that each, but for the last, is a whole number of chunks of ``chunk_rows`` rows."""
+    held = []
+    held_rows = 0
+    row_shape = None
     for slab in slabs:
-        if slab.shape[1:] != (shape := shape or slab.shape[1:]):
-            raise InputError(f"Some rows have {slab[0].size:,} values, and earlier ones have {np.prod(shape):,}.")
+        row_shape = row_shape or slab.shape[1:]
+        if slab.shape[1:] != row_shape:
+            raise InputError(f"Some rows have {slab[0].size:,} values, and earlier ones have {np.prod(row_shape):,}.")
         held.append(slab)
-        if (count := count + len(slab)) >= rows:
-            joined, whole = np.concatenate(held), count - count % rows
-            yield joined[:whole]
-            held, count = [joined[whole:]], count % rows
-    if count:
+        held_rows += len(slab)
+        if held_rows >= chunk_rows:
+            joined = np.concatenate(held)
+            in_whole_chunks = held_rows - held_rows % chunk_rows
+            yield joined[:in_whole_chunks]
+            held = [joined[in_whole_chunks:]]
+            held_rows -= in_whole_chunks
+    if held_rows:
         yield np.concatenate(held)

@@ -13,13 +13,13 @@ import pyarrow as pa
 from pyarrow import json
 
 from riskscale.errors import InputError
-from riskscale.importing.tables import Batch, Table, numbers_of, words_of
+from riskscale.importing.tables import Batch, TableFile, numbers_of, words_of
 from riskscale.importing.text import TextFile
 from riskscale.storage.damage import reporting_damage
 
 
 @dataclass(frozen=True)
-class JsonTable(Table):
+class JsonTable(TableFile):
     file: TextFile
     keys: list[str]  # Each column's full name, such as 'payload.subject'.
     text_keys: pa.Schema  # Left to itself, Arrow would read text that looks like a date as one.
@@ -27,14 +27,20 @@ class JsonTable(Table):
     @classmethod
     def of(cls, file: TextFile) -> Self:
         """The columns are the keys of the first block of lines."""
-        rows = _parse(file, next(file.blocks())[1], None)
-        text_keys, schema = pa.schema(_text_fields(rows.schema)), _flat(rows).schema
-        short = [key.split(".")[-1] for key in schema.names]
-        counts, columns = Counter(short), list(range(len(short)))
-        header = [name if counts[name] == 1 else key for name, key in zip(short, schema.names, strict=True)]
-        numeric = [pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in schema.types]
-        lists = [n for n in columns if pa.types.is_nested(schema.types[n])]
-        return cls(file.path, header, numeric, columns, lists, [], file, schema.names, text_keys)
+        _, first_block = next(file.blocks())
+        rows = _parse(file, first_block, None)
+        schema = _flat(rows).schema
+        return cls(
+            path=file.path,
+            header=_short_names(schema.names),
+            numeric=[pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in schema.types],
+            used=list(range(len(schema))),
+            lists=[column for column, kind in enumerate(schema.types) if pa.types.is_nested(kind)],
+            notes=[],
+            file=file,
+            keys=schema.names,
+            text_keys=pa.schema(_dates_as_text(rows.schema)),
+        )
 
     def parts(self) -> Sequence[Self]:
         return [self]
@@ -43,17 +49,26 @@ class JsonTable(Table):
         for place, block in self.file.blocks():
             if not block.strip():
                 continue
-            rows, where = _flat(_parse(self.file, block, self.text_keys)), partial(self._where, place, block)
-            held = {key: rows[key].combine_chunks() for key in rows.column_names if rows[key].type != pa.null()}
-            column = {n: held.get(self.keys[n], pa.nulls(len(rows), pa.string())) for n in (*text, *numbers)}
+            rows = _flat(_parse(self.file, block, self.text_keys))
+            by_key = {key: rows[key].combine_chunks() for key in rows.column_names if rows[key].type != pa.null()}
+            all_missing = pa.nulls(len(rows), pa.string())
+            cells = {column: by_key.get(self.keys[column], all_missing) for column in (*text, *numbers)}
+            where = partial(self._where, place, block)
             with reporting_damage((pa.ArrowException,), f"{self.path} has a value of the wrong type", "Repair it."):
-                words = {n: words_of(column[n]) for n in text}
-                values = {n: numbers_of(column[n], where) for n in numbers}
-            yield Batch(len(rows), words, values, where)
+                words = {column: words_of(cells[column]) for column in text}
+                values = {column: numbers_of(cells[column], where) for column in numbers}
+            yield Batch(rows=len(rows), text=words, numbers=values, where=where)
 
     def _where(self, place: int, block: bytes, row: int) -> str:
-        lines = [n for n, line in enumerate(block.splitlines()) if line.strip()]
-        return self.file.where(place, lines[min(row, len(lines) - 1)])
+        filled_lines = [number for number, line in enumerate(block.splitlines()) if line.strip()]
+        return self.file.where(place, filled_lines[min(row, len(filled_lines) - 1)])
+
+
+def _short_names(keys: list[str]) -> list[str]:
+    """The last part of each key, or the whole key where that part would not tell it from another."""
+    last_parts = [key.split(".")[-1] for key in keys]
+    counts = Counter(last_parts)
+    return [last if counts[last] == 1 else key for last, key in zip(last_parts, keys, strict=True)]
 
 
 def _parse(file: TextFile, block: bytes, schema: pa.Schema | None) -> pa.Table:
@@ -67,12 +82,17 @@ def _parse(file: TextFile, block: bytes, schema: pa.Schema | None) -> pa.Table:
 
 
 def _flat(rows: pa.Table) -> pa.Table:
-    return _flat(rows.flatten()) if any(map(pa.types.is_struct, rows.schema.types)) else rows
+    while any(map(pa.types.is_struct, rows.schema.types)):
+        rows = rows.flatten()
+    return rows
 
 
-def _text_fields(fields: Iterable[pa.Field]) -> list[pa.Field]:
-    return [
-        field.with_type(pa.struct(_text_fields(field.type)) if pa.types.is_struct(field.type) else pa.string())
-        for field in fields
-        if pa.types.is_struct(field.type) or pa.types.is_timestamp(field.type)
-    ]
+def _dates_as_text(fields: Iterable[pa.Field]) -> list[pa.Field]:
+    """The fields that were taken for dates, at any depth, with the type of text."""
+    retyped = []
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            retyped.append(field.with_type(pa.struct(_dates_as_text(field.type))))
+        elif pa.types.is_timestamp(field.type):
+            retyped.append(field.with_type(pa.string()))
+    return retyped

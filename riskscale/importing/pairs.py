@@ -4,7 +4,8 @@
 a misleading audit, such as each search's best matches passed off as a matrix.
 """
 
-from dataclasses import replace
+from collections import Counter
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +13,22 @@ import pyarrow.compute as pc
 from distributed import Client
 
 from riskscale.errors import ImportOptionError, InputError, NoSubjectsInFileError
-from riskscale.importing import identities
+from riskscale.importing import identities, side_files
 from riskscale.importing.direction import checked_direction
-from riskscale.importing.identities import Side
-from riskscale.importing.rows import SEPARATOR, Column, PairColumns, Pairs, key_part, read_pairs
+from riskscale.importing.identities import Identities
+from riskscale.importing.rows import (
+    FIRST_ATTRIBUTE_PART,
+    ID_PART,
+    SEPARATOR,
+    SUBJECT_PART,
+    Column,
+    PairColumns,
+    Pairs,
+    key_part,
+    read_pairs,
+)
 from riskscale.importing.shuffle import (
+    Cells,
     ConflictingScoresError,
     Spill,
     Spilled,
@@ -31,7 +43,8 @@ from riskscale.runtime.tasks import run_all
 from riskscale.storage.location import Location
 from riskscale.storage.stores import StoreWriter
 
-_SPARSEST, _SMALL = 20, 1 << 22  # A matrix of more than _SMALL cells needs at least 1 pair in _SPARSEST.
+_SMALL = 1 << 22  # A matrix of up to so many cells may lack any number of pairs.
+_SPARSEST = 20  # A larger one needs at least one pair in so many.
 _NOTES = {
     "missing": "pairs are missing. Each probe counts only the templates that it met",
     "repeated": "rows repeat a pair and its score, and count once",
@@ -44,14 +57,57 @@ _BEST_MATCHES = (
 )
 
 
+@dataclass(frozen=True)
+class _Axes:
+    """Who is in each row and in each column of the store."""
+
+    probe_keys: pa.Array
+    template_keys: pa.Array
+    probes: Identities
+    gallery: Identities
+
+    def cells(self, spill: Spill) -> Cells:
+        return spill.load(self.probe_keys, self.template_keys)
+
+
 def write_pairs(
     client: Client, pairs: Pairs, options: FileOptions, writer: StoreWriter, scratch: Location
 ) -> tuple[dict[str, Column], bool | None]:
     """Write the scores. Returns the other variables, and whether higher is better. Adds to ``pairs.notes``."""
     if not options.subjects and not options.mates:
         options = replace(options, subjects=pairs.subjects)
-    has_columns = pairs.sources[0].probe_subject is not None or pairs.sources[-1].mated is not None
-    if not (has_columns or options.subjects or options.mates):
+    _check_side_files_are_given(pairs, options)
+    tasks = task_sources(pairs.sources)
+    spilled = spill_all(client, tasks, options.symmetric, scratch)
+    scored = [spill for spill in spilled.spills if spill.is_score]
+    if not scored:
+        raise InputError(f"{pairs.sources[0].table.path} has no rows of scores. Check the file.")
+    axes = _axes(pairs, spilled, options)
+    variables = _ids_and_attributes(axes, pairs, options)
+    keys = (axes.probe_keys, axes.template_keys)
+    subjects = (axes.probes.subject, axes.gallery.subject)
+    direction = checked_direction(pairs, options.higher_is_better, keys, subjects)
+    try:
+        if pairs.are_candidates:
+            return variables | _candidates(scored, axes, repeats=pairs.subjects_repeat), direction
+        _refuse_sparse(scored, axes)
+        counts = write_matrix(client, spilled.spills, axes.probe_keys, axes.template_keys, writer, scratch)
+    except ConflictingScoresError as conflict:
+        row, column = conflict.args
+        probe = axes.probe_keys[row].as_py()
+        template = axes.template_keys[column].as_py()
+        raise _trace_conflict(client, tasks, probe, template, options.symmetric) from None
+    if not counts["missing"]:
+        writer.remove("compared")
+    elif options.all_against_all is None and not options.symmetric:
+        _refuse_best_matches(pairs, scored, axes, counts["missing"])
+    pairs.notes.extend(_notes(counts, options.symmetric))
+    return variables, direction
+
+
+def _check_side_files_are_given(pairs: Pairs, options: FileOptions) -> None:
+    columns_tell_mates = pairs.sources[0].probe_subject is not None or pairs.sources[-1].mated is not None
+    if not (columns_tell_mates or options.subjects or options.mates):
         raise NoSubjectsInFileError(
             f"{pairs.sources[0].table.path} does not say who is who. Pass --subjects (a table of ids) or --mates, or "
             "name the columns of subjects with --columns probe_subject=NAME,gallery_subject=NAME."
@@ -60,55 +116,51 @@ def write_pairs(
         raise ImportOptionError(
             "Candidate lists do not show the gallery's size. Pass --gallery-labels, a file of every enrolled id."
         )
-    tasks = task_sources(pairs.sources)
-    spilled = spill_all(client, tasks, options.symmetric, scratch)
-    if not any(spill.is_score for spill in spilled.spills):
-        raise InputError(f"{pairs.sources[0].table.path} has no rows of scores. Check the file.")
-    probe_keys, template_keys = spilled.probes.sort(), spilled.templates.sort()
+
+
+def _axes(pairs: Pairs, spilled: Spilled, options: FileOptions) -> _Axes:
+    """Put the probes in the order of their keys, and the templates in the order of their subjects."""
+    probe_keys = spilled.probes.sort()
+    template_keys = spilled.templates.sort()
     if pairs.are_candidates:
         template_keys = _enrolled(template_keys, pairs, options)
-    probes, gallery = _sides(probe_keys, template_keys, pairs, spilled, options)
-    order = pc.sort_indices(gallery.subject).to_numpy()
-    gallery, template_keys = gallery.take(order), template_keys.take(order)
-    variables = {name: key_part(probe_keys, 2 + n) for n, name in enumerate(pairs.attribute_names)}
-    variables |= {name: key_part(template_keys, 2 + n) for n, name in enumerate(pairs.gallery_attribute_names)}
+    probes, gallery = _identities(probe_keys, template_keys, pairs, spilled, options)
+    by_subject = pc.sort_indices(gallery.subject).to_numpy()
+    return _Axes(
+        probe_keys=probe_keys,
+        template_keys=template_keys.take(by_subject),
+        probes=probes,
+        gallery=gallery.take(by_subject),
+    )
+
+
+def _ids_and_attributes(axes: _Axes, pairs: Pairs, options: FileOptions) -> dict[str, Column]:
+    variables = _attributes_in(axes.probe_keys, pairs.attribute_names)
+    variables |= _attributes_in(axes.template_keys, pairs.gallery_attribute_names)
     if pairs.are_candidates:
-        variables |= _enrolled_attributes(gallery, pairs, options)
-    variables |= identities.id_variables(probes, gallery, options, pairs.notes, shared=pairs.has_sample_ids)
+        variables |= _enrolled_attributes(axes.gallery, pairs, options)
+    variables |= identities.id_variables(axes.probes, axes.gallery, options, pairs.notes, shared=pairs.has_sample_ids)
     if pairs.are_candidates and "gallery_id" in variables:
         raise ImportOptionError(
             "Some searches are also in the gallery, and would find themselves. Search with other samples, or pass "
             "--no-all-against-all if they only have the same ids."
         )
-    subjects = probes.subject, gallery.subject
-    direction = checked_direction(pairs, options.higher_is_better, (probe_keys, template_keys), subjects)
-    scored = [spill for spill in spilled.spills if spill.is_score]
-    rows = sum(spill.rows for spill in scored)
-    try:
-        if pairs.are_candidates:
-            lists = _candidates(scored, probe_keys, template_keys, gallery.subject, repeats=pairs.subjects_repeat)
-            return variables | lists, direction
-        _refuse_sparse(rows, len(probe_keys) * len(template_keys))
-        counts = write_matrix(client, spilled.spills, probe_keys, template_keys, writer, scratch)
-    except ConflictingScoresError as conflict:
-        row, column = conflict.args
-        probe, template = probe_keys[row].as_py(), template_keys[column].as_py()
-        raise _trace_conflict(client, tasks, probe, template, options.symmetric) from None
+    return variables
 
-    if not (missing := counts["missing"]):
-        writer.remove("compared")
-    elif options.all_against_all is None and not options.symmetric and missing > len(probe_keys):
-        if pairs.is_ranked:
-            raise ImportOptionError(f"The list has a column of ranks, and lacks {missing:,} pairs. {_BEST_MATCHES}")
-        if rows % len(probe_keys) == 0:
-            _refuse_best_matches(scored, probe_keys, template_keys, probes, gallery)
-    if options.symmetric:
+
+def _attributes_in(keys: pa.Array, attribute_names: tuple[str, ...]) -> dict[str, Column]:
+    return {name: key_part(keys, part) for part, name in enumerate(attribute_names, FIRST_ATTRIBUTE_PART)}
+
+
+def _notes(counts: Counter[str], symmetric: bool) -> list[str]:
+    if symmetric:
         del counts["repeated"]  # We added those repeats ourselves.
-    pairs.notes.extend(f"{counts[name]:,} {note}." for name, note in _NOTES.items() if counts[name])
-    return variables, direction
+    return [f"{counts[name]:,} {note}." for name, note in _NOTES.items() if counts[name]]
 
 
-def _refuse_sparse(rows: int, cells: int) -> None:
+def _refuse_sparse(scored: list[Spill], axes: _Axes) -> None:
+    rows = sum(spill.rows for spill in scored)
+    cells = len(axes.probe_keys) * len(axes.template_keys)
     if cells > max(_SMALL, _SPARSEST * rows):
         raise ImportOptionError(
             f"{cells - rows:,} of the {cells:,} pairs are missing. An audit needs each probe compared with most of the "
@@ -116,123 +168,167 @@ def _refuse_sparse(rows: int, cells: int) -> None:
         )
 
 
-def _enrolled(seen: pa.Array, pairs: Pairs, options: FileOptions) -> pa.Array:
+def _enrolled(returned_keys: pa.Array, pairs: Pairs, options: FileOptions) -> pa.Array:
     """Keys for the whole gallery: those in the lists, and those that no search returned."""
     assert options.gallery_labels
-    seen = seen.filter(pc.not_equal(seen, ""))
-    listed = pc.unique(identities.read_labels(options.gallery_labels, options))
-    by_subject = pairs.sources[0].gallery_subject is not None
-    named = key_part(seen, 0 if by_subject else 1)
-    identities.look_up(named, listed, listed, options.gallery_labels)
-    unseen = listed.filter(pc.invert(pc.is_in(listed, named))).to_pylist()
-    return pa.concat_arrays([seen, pa.array([f"{name * by_subject}{SEPARATOR}{name}" for name in unseen], seen.type)])
+    returned_keys = returned_keys.filter(pc.not_equal(returned_keys, ""))
+    enrolled = pc.unique(side_files.read_labels(options.gallery_labels, options))
+    labels_are_subjects = pairs.sources[0].gallery_subject is not None
+    returned = key_part(returned_keys, SUBJECT_PART if labels_are_subjects else ID_PART)
+    side_files.look_up(returned, enrolled, enrolled, options.gallery_labels)  # Raises if one is not enrolled.
+    never_returned = enrolled.filter(pc.invert(pc.is_in(enrolled, returned))).to_pylist()
+    other_keys = [f"{name if labels_are_subjects else ''}{SEPARATOR}{name}" for name in never_returned]
+    return pa.concat_arrays([returned_keys, pa.array(other_keys, returned_keys.type)])
 
 
-def _enrolled_attributes(gallery: Side, pairs: Pairs, options: FileOptions) -> dict[str, Column]:
+def _enrolled_attributes(gallery: Identities, pairs: Pairs, options: FileOptions) -> dict[str, Column]:
     """The further columns of the file of enrolled ids."""
-    path, found = options.gallery_labels, {}
+    path = options.gallery_labels
+    assert path
+    attributes = {}
     wanted = gallery.id if pairs.sources[0].gallery_subject is None else gallery.subject
-    for name, column in identities.label_attributes(path, options).items():
-        listed = identities.read_labels(path, options)
+    for name, column in side_files.label_attributes(path, options).items():
+        listed = side_files.read_labels(path, options)
         try:
-            found[names.of_gallery(name)] = identities.look_up(wanted, listed, column, path)
+            attributes[names.of_gallery(name)] = side_files.look_up(wanted, listed, column, path)
         except InputError:
             pairs.notes.append(f"Left out the column {name!r} of {path}, which gives one subject two values.")
-    return found
+    return attributes
 
 
-def _sides(
+def _identities(
     probe_keys: pa.Array, template_keys: pa.Array, pairs: Pairs, spilled: Spilled, options: FileOptions
-) -> tuple[Side, Side]:
+) -> tuple[Identities, Identities]:
     """The id and subject of every probe and template, from the list's own columns or from a side file."""
-    probes, gallery = (Side(key_part(keys, 1), key_part(keys, 0)) for keys in (probe_keys, template_keys))
-    described = ("probe", probes, pairs.attribute_names), ("template", gallery, pairs.gallery_attribute_names)
-    for kind, side, columns in described:
-        if columns and len(twice := np.flatnonzero(np.diff(ids.number(side.full_id)[0]) == 0)):
-            raise InputError(
-                f"The {kind} {side.id[twice[0]].as_py()!r} has two values in one of its columns "
-                f"({', '.join(columns)}). Make them agree, or rename the column so that it is left out."
-            )
+    probes = _identities_in(probe_keys, "probe", pairs.attribute_names)
+    gallery = _identities_in(template_keys, "template", pairs.gallery_attribute_names)
     if pairs.sources[0].probe_subject is not None:
         return probes, gallery
     if pairs.sources[-1].mated is not None and not options.subjects:
-        keys = pc.unique(pa.chunked_array(spilled.mates))
-        mates = key_part(keys, 0), key_part(keys, 1)
+        mated_pairs = pc.unique(pa.chunked_array(spilled.mates))
+        mates = key_part(mated_pairs, 0), key_part(mated_pairs, 1)
         return identities.from_mates(probes.id, gallery.id, mates, options, pairs.notes, shared=pairs.has_sample_ids)
     sides = identities.from_side_files(probes.id, gallery.id, options, pairs.notes, shared=pairs.has_sample_ids)
     assert sides
     return sides
 
 
-def _candidates(
-    spills: list[Spill], probes: pa.Array, templates: pa.Array, subjects: pa.Array, *, repeats: bool
-) -> dict[str, Column]:
-    """Each search's candidates as a row, padded to the longest list. This is done in memory, hence the limit.
+def _identities_in(sorted_keys: pa.Array, kind: str, attribute_names: tuple[str, ...]) -> Identities:
+    """Split the keys. A sample has two of them, which is an error, if its rows disagree on an attribute."""
+    samples = Identities(id=key_part(sorted_keys, ID_PART), subject=key_part(sorted_keys, SUBJECT_PART))
+    if attribute_names:
+        sample_numbers, _ = ids.number(samples.full_id)
+        repeats = np.flatnonzero(np.diff(sample_numbers) == 0)
+        if len(repeats):
+            raise InputError(
+                f"The {kind} {samples.id[repeats[0]].as_py()!r} has two values in one of its columns "
+                f"({', '.join(attribute_names)}). Make them agree, or rename the column so that it is left out."
+            )
+    return samples
+
+
+def _candidates(spills: list[Spill], axes: _Axes, *, repeats: bool) -> dict[str, Column]:
+    """Each search's candidates as a row, padded to the longest list. This is done in memory, hence the limit."""
+    if sum(spill.rows for spill in spills) > MAX_CANDIDATES:
+        raise InputError(f"The lists hold over {MAX_CANDIDATES:,} candidates. Use fewer or shorter lists.")
+    row, column, score = _distinct_cells(spills, axes, repeats=repeats)
+    place_in_list = np.arange(len(row)) - np.searchsorted(row, row)
+    searches = len(axes.probe_keys)
+    longest = int(place_in_list.max()) + 1
+    if searches * longest > MAX_CANDIDATES:
+        raise InputError(f"One list has {longest:,} candidates, too many for {searches:,} searches. Cut it short.")
+    scores = np.full((searches, longest), np.nan)
+    scores[row, place_in_list] = score
+    templates = np.full((searches, longest), ids.ABSENT)
+    templates[row, place_in_list] = column
+    subject_of_template = np.append(ids.to_numpy(axes.gallery.subject), "")  # As an index, ABSENT picks the "".
+    return {"candidate_score": scores, "candidate_subject": subject_of_template[templates]}
+
+
+def _distinct_cells(spills: list[Spill], axes: _Axes, *, repeats: bool) -> Cells:
+    """All the pairs, by row and then by column, with a repeated one only once.
 
     With ``repeats``, two scores for one pair are of two templates. Both are kept, and the audit counts the better.
     """
-    if sum(spill.rows for spill in spills) > MAX_CANDIDATES:
-        raise InputError(f"The lists hold over {MAX_CANDIDATES:,} candidates. Use fewer or shorter lists.")
-    row, column, score = map(np.concatenate, zip(*(spill.load(probes, templates) for spill in spills), strict=True))
-    order = np.lexsort((score, column, row))
-    row, column, score = row[order], column[order], score[order]
-    again = np.append(False, (np.diff(row) == 0) & (np.diff(column) == 0) & (column[1:] >= 0))
+    cells = Cells(*(np.concatenate(field) for field in zip(*map(axes.cells, spills), strict=True)))
+    cells = cells.take(np.lexsort((cells.score, cells.column, cells.row)))
+    is_repeat = np.append(False, (np.diff(cells.row) == 0) & (np.diff(cells.column) == 0))
+    is_repeat &= cells.column != ids.ABSENT
+    has_previous_score = cells.score == np.roll(cells.score, 1)
     if repeats:
-        again &= score == np.roll(score, 1)
-    for at in np.flatnonzero(again & (score != np.roll(score, 1)) & ~np.isnan(np.roll(score, 1))):
-        raise ConflictingScoresError(row[at], column[at])
-    row, column, score = row[~again], column[~again], score[~again]
-    place = np.arange(len(row)) - np.searchsorted(row, row)
-    if len(probes) * (length := int(place.max()) + 1) > MAX_CANDIDATES:
-        raise InputError(f"One list has {length:,} candidates, too many for {len(probes):,} searches. Cut it short.")
-    scores, chosen = np.full((len(probes), length), np.nan), np.full((len(probes), length), -1)
-    scores[row, place], chosen[row, place] = score, column
-    return {"candidate_score": scores, "candidate_subject": np.append(ids.to_numpy(subjects), "")[chosen]}
+        is_repeat &= has_previous_score
+    follows_nan = np.roll(np.isnan(cells.score), 1)  # NaN sorts last, so this score is NaN too.
+    conflicts = np.flatnonzero(is_repeat & ~has_previous_score & ~follows_nan)
+    if len(conflicts):
+        raise ConflictingScoresError(cells.row[conflicts[0]], cells.column[conflicts[0]])
+    return cells.take(~is_repeat)
 
 
-def _refuse_best_matches(
-    spills: list[Spill], probe_keys: pa.Array, template_keys: pa.Array, probes: Side, gallery: Side
-) -> None:
+def _refuse_best_matches(pairs: Pairs, scored: list[Spill], axes: _Axes, missing: int) -> None:
     """Refuse a list that looks like the top L matches of each search.
 
     Read as a matrix, a search that missed its mate would seem never to have been compared with it, and the miss would
     not count. The signs are that all probes have equally many scores, and some lack their mate or most of the gallery.
     """
-    subject, distinct = ids.number(gallery.subject)
-    own, rows, met = ids.find(probes.subject, distinct), np.zeros(len(probe_keys), int), np.zeros(len(probe_keys), bool)
-    for row, column, _ in (spill.load(probe_keys, template_keys) for spill in spills):
-        rows += np.bincount(row, minlength=len(rows))
-        met[row[own[row] == subject[column]]] = True
-    lacking = (~met & (own >= 0)).sum()
-    if rows.min() == rows.max() and (lacking or 2 * rows[0] < len(template_keys)):
+    probes = len(axes.probe_keys)
+    templates = len(axes.template_keys)
+    if missing <= probes:  # No more is missing than each sample's comparison with itself.
+        return
+    if pairs.is_ranked:
+        raise ImportOptionError(f"The list has a column of ranks, and lacks {missing:,} pairs. {_BEST_MATCHES}")
+    if sum(spill.rows for spill in scored) % probes:
+        return
+    scores_of_probe, lacking = _count_scores_and_lacking_mates(scored, axes)
+    length = scores_of_probe[0]
+    if (scores_of_probe == length).all() and (lacking or 2 * length < templates):
         raise ImportOptionError(
-            f"Every probe has {rows[0]:,} scores of {len(template_keys):,}, and {lacking:,} lack their mate. "
-            + _BEST_MATCHES
+            f"Every probe has {length:,} scores of {templates:,}, and {lacking:,} lack their mate. {_BEST_MATCHES}"
         )
+
+
+def _count_scores_and_lacking_mates(scored: list[Spill], axes: _Axes) -> tuple[np.ndarray, int]:
+    """How many scores each probe has, and how many probes have an enrolled mate but no score with it."""
+    subject_of_template, subjects = ids.number(axes.gallery.subject)
+    subject_of_probe = ids.find(axes.probes.subject, subjects)
+    scores_of_probe = np.zeros(len(subject_of_probe), int)
+    met_mate = np.zeros(len(subject_of_probe), bool)
+    for spill in scored:
+        row, column, _ = axes.cells(spill)
+        scores_of_probe += np.bincount(row, minlength=len(scores_of_probe))
+        is_mated_pair = subject_of_probe[row] == subject_of_template[column]
+        met_mate[row[is_mated_pair]] = True
+    has_mate = subject_of_probe != ids.ABSENT
+    return scores_of_probe, int((has_mate & ~met_mate).sum())
 
 
 def _trace_conflict(
     client: Client, tasks: list[list[PairColumns]], probe: str, template: str, symmetric: bool
 ) -> InputError:
     """Read the list again to find the two rows that disagree, since spills do not keep line numbers."""
-    found: dict[str, str] = {}
-    for rows in run_all(client, "Tracing a repeat", _rows_of, [(task, probe, template, symmetric) for task in tasks]):
-        found = rows | found
-    (first, here), (second, there), *_ = found.items()
-    names = [key.split(SEPARATOR)[1] for key in (probe, template)]
+    calls = [(task, probe, template, symmetric) for task in tasks]
+    place_of_score: dict[str, str] = {}
+    for places in run_all(client, "Tracing a repeat", _places_of_scores, calls):
+        place_of_score = places | place_of_score
+    first, second = [f"{score} ({place})" for score, place in place_of_score.items()][:2]
+    probe_id = probe.split(SEPARATOR)[ID_PART]
+    template_id = template.split(SEPARATOR)[ID_PART]
     return InputError(
-        f"The probe {names[0]!r} and the template {names[1]!r} have two scores: {first} ({here}) and {second} "
-        f"({there}). Give each sample an id of its own. A verification list, whose probes have none, cannot be audited."
+        f"The probe {probe_id!r} and the template {template_id!r} have two scores: {first} and {second}. "
+        "Give each sample an id of its own. A verification list, whose probes have none, cannot be audited."
     )
 
 
-def _rows_of(sources: list[PairColumns], probe: str, template: str, symmetric: bool) -> dict[str, str]:
+def _places_of_scores(sources: list[PairColumns], probe: str, template: str, symmetric: bool) -> dict[str, str]:
     """The pair's first two distinct scores, each with the file and line where it appears."""
-    found: dict[str, str] = {}
-    for source in (source for source in sources if source.score is not None):
+    place_of_score: dict[str, str] = {}
+    for source in sources:
+        if source.score is None:
+            continue
         for rows, batch in read_pairs(source, symmetric):
-            for row in np.flatnonzero(pc.and_(pc.equal(rows["probe"], probe), pc.equal(rows["gallery"], template))):
-                score = repr(rows["score"][row].as_py() + 0)  # Adding 0 turns -0.0 into 0.0.
-                if len(found) < 2 and score not in found:
-                    found[score] = batch.where(int(row))
-    return found
+            is_the_pair = pc.and_(pc.equal(rows["probe"], probe), pc.equal(rows["gallery"], template))
+            for row in np.flatnonzero(is_the_pair):
+                score = rows["score"][row].as_py()
+                written = "0.0" if score == 0 else repr(score)  # -0.0 is the same score.
+                if len(place_of_score) < 2 and written not in place_of_score:
+                    place_of_score[written] = batch.where(int(row))
+    return place_of_score

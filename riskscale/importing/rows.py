@@ -7,15 +7,19 @@ read. ``Pairs`` are for a list with a row for each comparison, which has to be r
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskscale.importing.tables import Batch, Table
+from riskscale.importing.tables import Batch, TableFile
+from riskscale.inputs import ids
 
 SEPARATOR = "\x1f"  # A probe or a template is known by a key: its subject, id and any attributes, joined by this.
+SUBJECT_PART = 0  # The positions in a key.
+ID_PART = 1
+FIRST_ATTRIBUTE_PART = 2
 TEMPLATE_ID = "\0id"  # Among the variables that a reader returns: ids for side files to refer to. They are not stored.
 Column: TypeAlias = pa.Array | np.ndarray
 
@@ -36,11 +40,16 @@ class Rows:
     notes: list[str] = field(default_factory=list)
 
 
+class StatusColumns(NamedTuple):
+    return_code: int  # Of the search: 0 if it succeeded.
+    is_assigned: int  # Whether the row holds a candidate.
+
+
 @dataclass(frozen=True)
 class PairColumns:
     """A table with a row for each comparison, and the position of each role in it."""
 
-    table: Table
+    table: TableFile
     probe: int | str  # A column, or the probe's id if the whole table is of one probe.
     gallery: int
     score: int | None  # None if the table only lists the pairs that count, as Kaldi's trials do.
@@ -50,8 +59,14 @@ class PairColumns:
     attributes: tuple[int, ...] = ()  # Columns that describe the probe.
     gallery_attributes: tuple[int, ...] = ()
     rank: int | None = None
-    status: tuple[int, int] | None = None  # A search's return code, and whether the row holds a candidate.
+    status: StatusColumns | None = None
     may_be_empty: bool = False  # Whether a row with no score stands for a search that returned nothing.
+
+    @property
+    def text_columns(self) -> list[int]:
+        roles = (self.probe, self.gallery, self.probe_subject, self.gallery_subject, self.mated)
+        columns = (*roles, *self.attributes, *self.gallery_attributes, *(self.status or ()))
+        return sorted({column for column in columns if isinstance(column, int)})
 
 
 @dataclass(frozen=True)
@@ -87,40 +102,47 @@ def read_pairs(source: PairColumns, symmetric: bool, *, ranks: bool = False) -> 
     The columns are the keys ``probe`` and ``gallery``, ``score``, and ``mated`` if the source has it. In the row of a
     search that found no candidate, ``gallery`` is empty. With ``ranks``, the batch has the column of ranks too.
     """
-    roles = [
-        source.probe,
-        source.gallery,
-        source.probe_subject,
-        source.gallery_subject,
-        source.mated,
-        *source.gallery_attributes,
-    ]
-    text = sorted({n for n in (*roles, *source.attributes, *(source.status or ())) if isinstance(n, int)})
-    numbers = [n for n in (source.score, source.rank if ranks else None) if n is not None]
-    for batch in source.table.batches(text, numbers):
-        score, filled = np.zeros(batch.rows) if source.score is None else batch.numbers[source.score], None
-        if source.status:
-            filled = _succeeded(batch, source.status[0]) & batch.flags(source.status[1])
-            score = np.where(filled, score, np.nan)
-        elif source.may_be_empty:
-            score = np.where(is_float_limit(np.abs(score)), np.nan, score)  # As faiss pads a short list.
-            filled = ~np.isnan(score)
-        if isinstance(source.probe, str):
-            probe = pa.DictionaryArray.from_arrays(np.zeros(batch.rows, np.int32), [source.probe])
-        else:
-            probe = batch.ids(source.probe)
-        left = _keys(batch, probe, source.probe_subject, source.attributes)
-        right = _keys(
-            batch, batch.ids(source.gallery, filled), source.gallery_subject, source.gallery_attributes, filled
-        )
-        if filled is not None:
-            right = pc.if_else(filled, right.dictionary_decode(), pa.scalar("", pa.large_string())).dictionary_encode()
+    wanted_numbers = (source.score, source.rank) if ranks else (source.score,)
+    number_columns = [column for column in wanted_numbers if column is not None]
+    for batch in source.table.batches(source.text_columns, number_columns):
+        score, has_template = _scores(source, batch)
+        probes = _probe_keys(source, batch)
+        templates = _template_keys(source, batch, has_template)
         values = {"score": score.astype(np.float64, copy=False)}
         if source.mated is not None:
             values["mated"] = batch.flags(source.mated)
-        yield pa.table({"probe": left, "gallery": right, **values}), batch
+        yield pa.table({"probe": probes, "gallery": templates, **values}), batch
         if symmetric:
-            yield pa.table({"probe": right, "gallery": left, **values}), batch
+            yield pa.table({"probe": templates, "gallery": probes, **values}), batch
+
+
+def _scores(source: PairColumns, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each row's score, and whether it names a template. The latter is None if every row must."""
+    score = np.zeros(batch.rows) if source.score is None else batch.numbers[source.score]
+    if source.status:
+        has_template = _succeeded(batch, source.status.return_code) & batch.flags(source.status.is_assigned)
+        return np.where(has_template, score, np.nan), has_template
+    if source.may_be_empty:
+        score = np.where(is_float_limit(np.abs(score)), np.nan, score)  # As faiss pads a short list.
+        return score, ~np.isnan(score)
+    return score, None
+
+
+def _probe_keys(source: PairColumns, batch: Batch) -> pa.DictionaryArray:
+    if isinstance(source.probe, str):
+        probe_ids = pa.DictionaryArray.from_arrays(np.zeros(batch.rows, np.int32), [source.probe])
+    else:
+        probe_ids = batch.ids(source.probe)
+    return _keys(batch, probe_ids, source.probe_subject, source.attributes)
+
+
+def _template_keys(source: PairColumns, batch: Batch, has_template: np.ndarray | None) -> pa.DictionaryArray:
+    template_ids = batch.ids(source.gallery, has_template)
+    keys = _keys(batch, template_ids, source.gallery_subject, source.gallery_attributes, has_template)
+    if has_template is None:
+        return keys
+    no_key = pa.scalar("", pa.large_string())
+    return pc.if_else(has_template, keys.dictionary_decode(), no_key).dictionary_encode()
 
 
 def is_float_limit(values: np.ndarray) -> np.ndarray:
@@ -129,36 +151,59 @@ def is_float_limit(values: np.ndarray) -> np.ndarray:
 
 
 def _succeeded(batch: Batch, column: int) -> np.ndarray:
-    codes, rows = batch.text[column].dictionary, batch.text[column].indices.to_numpy()
-    is_code, is_zero = (np.asarray(pc.match_substring_regex(codes, rf"^-?{d}+(\.0)?$"))[rows] for d in (r"\d", "0"))
-    batch.refuse(~is_code, f"column {column + 1} is not a return code. Write 0 for a search that succeeded")
-    return is_zero
+    codes = batch.text[column].dictionary
+    code_of_row = batch.text[column].indices.to_numpy()
+    is_integer = np.asarray(pc.match_substring_regex(codes, r"^-?\d+(\.0)?$"))
+    is_zero = np.asarray(pc.match_substring_regex(codes, r"^-?0+(\.0)?$"))
+    batch.refuse(
+        ~is_integer[code_of_row], f"column {column + 1} is not a return code. Write 0 for a search that succeeded"
+    )
+    return is_zero[code_of_row]
 
 
 def _keys(
     batch: Batch,
-    named: pa.DictionaryArray,
+    sample_ids: pa.DictionaryArray,
     subject: int | None,
     attributes: tuple[int, ...],
     needed: np.ndarray | None = None,
 ) -> pa.DictionaryArray:
     """The key of each row. Text is joined once for each distinct id rather than for each row, which is far quicker."""
-    codes, parts = named.indices.to_numpy(), [named.dictionary]
-    for column in ([] if subject is None else [batch.ids(subject, needed)]) + [batch.text[n] for n in attributes]:
-        own, of_key = column.indices.to_numpy(), np.zeros(len(parts[0]), np.int32)
-        of_key[codes] = own
-        if (of_key[codes] != own).any():  # One id has several values in this column, so it needs a key for each.
-            pairs, codes = np.unique(codes.astype(np.int64) << 32 | own, return_inverse=True)
-            parts, of_key = [part.take(pairs >> 32) for part in parts], pairs & 0xFFFFFFFF
-        parts.append(column.dictionary.take(of_key))
+    subjects = [] if subject is None else [batch.ids(subject, needed)]
+    key_of_row, parts = _distinct_rows(sample_ids, subjects + [batch.text[column] for column in attributes])
     for part in parts:
-        if (odd := np.asarray(pc.match_substring(part, SEPARATOR))).any():
-            batch.refuse(odd[codes], "an id holds a control character. Remove it")
-    ordered = [parts[1], parts[0], *parts[2:]] if subject is not None else ["", *parts]
-    keys = pc.binary_join_element_wise(*ordered, SEPARATOR).cast(pa.large_string())
-    return pa.DictionaryArray.from_arrays(codes.astype(np.int32, copy=False), keys, safe=False)
+        has_separator = np.asarray(pc.match_substring(part, SEPARATOR))
+        if has_separator.any():
+            batch.refuse(has_separator[key_of_row], "an id holds a control character. Remove it")
+    id_part, *other_parts = parts
+    subject_part = "" if subject is None else other_parts.pop(0)
+    keys = pc.binary_join_element_wise(subject_part, id_part, *other_parts, SEPARATOR).cast(pa.large_string())
+    return pa.DictionaryArray.from_arrays(key_of_row.astype(np.int32, copy=False), keys, safe=False)
+
+
+def _distinct_rows(first: pa.DictionaryArray, others: list[pa.DictionaryArray]) -> tuple[np.ndarray, list[pa.Array]]:
+    """Number the distinct rows of some columns. Returns each row's number, and each column's word for each number."""
+    number_of_row = first.indices.to_numpy()
+    words = [first.dictionary]
+    for column in others:
+        code_of_row = column.indices.to_numpy()
+        code_of_number = np.zeros(len(words[0]), np.int32)
+        code_of_number[number_of_row] = code_of_row
+        if (code_of_number[number_of_row] != code_of_row).any():  # This column tells apart rows that were alike.
+            packed, number_of_row = np.unique(number_of_row.astype(np.int64) << 32 | code_of_row, return_inverse=True)
+            former_number = packed >> 32
+            code_of_number = packed & 0xFFFFFFFF
+            words = [earlier.take(former_number) for earlier in words]
+        words.append(column.dictionary.take(code_of_number))
+    return number_of_row, words
 
 
 def key_part(keys: pa.Array, place: int) -> pa.Array:
-    """One part of each key: 0 is the subject, 1 the id, and the attributes follow."""
+    """One part of each key, such as ``SUBJECT_PART``."""
     return pc.list_element(pc.split_pattern(keys, SEPARATOR), place)
+
+
+def key_positions(keys: pa.DictionaryArray, among: pa.Array) -> np.ndarray:
+    """The position of each row's key, or ``ids.ABSENT``."""
+    position_of_key = ids.find(keys.dictionary, among).astype(np.int32)
+    return position_of_key[keys.indices.to_numpy()]

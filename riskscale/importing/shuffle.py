@@ -22,18 +22,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from distributed import Client
 
-from riskscale.importing.rows import SEPARATOR, PairColumns, key_part, read_pairs
-from riskscale.inputs import ids
+from riskscale.importing.rows import ID_PART, SEPARATOR, PairColumns, key_part, key_positions, read_pairs
 from riskscale.runtime.tasks import run_all, run_tasks
 from riskscale.storage.arrays import StoredArray, score_chunks, write_region
 from riskscale.storage.location import Location
 from riskscale.storage.stores import StoreWriter
 
-SPILL_ROWS = 1 << 22
-BLOCK_CHUNKS = 8
-_SMALL_FILE, _FILES_A_TASK = 1 << 20, 64
+SPILL_ROWS = 1 << 22  # A task holds about so many rows before it saves them.
+BLOCK_CHUNKS = 8  # The chunks of the matrix that one task holds and writes.
+_SMALL_FILE = 1 << 20  # In bytes. A smaller file is not worth a task of its own.
+_FILES_A_TASK = 64  # So many small files share a task.
 _RECORD = np.dtype([("cell", "<u4"), ("score", "<f8")])  # ``cell`` is a position in a flattened block.
 _NO_KEYS = pa.array([], pa.large_string())
+
+
+class Cells(NamedTuple):
+    """Pairs, as places in the matrix and their scores."""
+
+    row: np.ndarray
+    column: np.ndarray  # ``ids.ABSENT`` for a search that found no candidate.
+    score: np.ndarray
+
+    def take(self, chosen: np.ndarray) -> "Cells":
+        return Cells(self.row[chosen], self.column[chosen], self.score[chosen])
 
 
 @dataclass(frozen=True)
@@ -43,12 +54,10 @@ class Spill:
     is_score: bool  # If not, its rows only say which pairs count, as Kaldi's trials do.
     is_float32: bool  # Whether its scores lose nothing as float32.
 
-    def load(self, probes: pa.Array, templates: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each pair: its probe's position among these keys, its template's (or -1), and its score."""
+    def load(self, probes: pa.Array, templates: pa.Array) -> Cells:
+        """The pairs, given the keys in the order of the rows and of the columns."""
         probe, gallery, score = (column.chunk(0) for column in _load(self.file).columns)
-        row = ids.find(probe.dictionary, probes).astype(np.int32)[probe.indices.to_numpy()]
-        column = ids.find(gallery.dictionary, templates).astype(np.int32)[gallery.indices.to_numpy()]
-        return row, column, score.to_numpy()
+        return Cells(row=key_positions(probe, probes), column=key_positions(gallery, templates), score=score.to_numpy())
 
     @property
     def sorted_file(self) -> Location:
@@ -67,10 +76,12 @@ class Spilled:
     def __add__(self, other: "Spilled") -> "Spilled":
         probes = pc.unique(pa.chunked_array([self.probes, other.probes]))
         templates = pc.unique(pa.chunked_array([self.templates, other.templates]))
-        return Spilled(self.spills + other.spills, probes, templates, self.mates + other.mates)
+        return Spilled(
+            spills=self.spills + other.spills, probes=probes, templates=templates, mates=self.mates + other.mates
+        )
 
 
-_NOTHING = Spilled([], _NO_KEYS, _NO_KEYS, [_NO_KEYS])
+_NOTHING = Spilled(spills=[], probes=_NO_KEYS, templates=_NO_KEYS, mates=[_NO_KEYS])
 
 
 class ConflictingScoresError(Exception):
@@ -78,11 +89,16 @@ class ConflictingScoresError(Exception):
 
 
 def task_sources(sources: list[PairColumns]) -> list[list[PairColumns]]:
-    """Large files are split, and small ones go together."""
-    small = [s for s in sources if s.score is not None and s.table.path.stat().st_size < _SMALL_FILE]
-    large = [s for s in sources if s.score is None or s.table.path.stat().st_size >= _SMALL_FILE]
+    """Large files are split, and small ones go together. Trials never share a task with scores."""
+    small = []
+    parts = []
+    for source in sources:
+        if source.score is not None and source.table.path.stat().st_size < _SMALL_FILE:
+            small.append(source)
+        else:
+            parts += [replace(source, table=part) for part in source.table.parts()]
     groups = [small[first : first + _FILES_A_TASK] for first in range(0, len(small), _FILES_A_TASK)]
-    return groups + [[replace(source, table=part)] for source in large for part in source.table.parts()]
+    return groups + [[part] for part in parts]
 
 
 def spill_all(client: Client, tasks: list[list[PairColumns]], symmetric: bool, scratch: Location) -> Spilled:
@@ -93,13 +109,17 @@ def spill_all(client: Client, tasks: list[list[PairColumns]], symmetric: bool, s
 def _spill(sources: list[PairColumns], symmetric: bool, stem: Location) -> Spilled:
     spilled = _NOTHING
     for number, rows in enumerate(_gathered(sources, symmetric)):
-        _save(file := Location(f"{stem}-{number}"), rows.select(["probe", "gallery", "score"]))
+        file = Location(f"{stem}-{number}")
+        _save(file, rows.select(["probe", "gallery", "score"]))
         score = rows["score"].to_numpy()
         with np.errstate(over="ignore"):
             is_float32 = np.array_equal(score, score.astype(np.float32), equal_nan=True)
-        spill = Spill(file, len(rows), sources[0].score is not None, is_float32)
-        mates = [_mates(rows)] if "mated" in rows.column_names else []
-        spilled += Spilled([spill], rows["probe"].chunk(0).dictionary, rows["gallery"].chunk(0).dictionary, mates)
+        spilled += Spilled(
+            spills=[Spill(file=file, rows=len(rows), is_score=sources[0].score is not None, is_float32=is_float32)],
+            probes=rows["probe"].chunk(0).dictionary,
+            templates=rows["gallery"].chunk(0).dictionary,
+            mates=[_mates(rows)] if "mated" in rows.column_names else [],
+        )
     return spilled
 
 
@@ -110,7 +130,8 @@ def _gathered(sources: list[PairColumns], symmetric: bool) -> Iterator[pa.Table]
         for rows, _ in read_pairs(source, symmetric):
             held.append(rows)
             if sum(map(len, held)) >= SPILL_ROWS:
-                joined, held = pa.concat_tables(held).combine_chunks(), []
+                joined = pa.concat_tables(held).combine_chunks()
+                held = []  # Freed before the caller works on the copy.
                 yield joined
     if held:
         yield pa.concat_tables(held).combine_chunks()
@@ -118,12 +139,14 @@ def _gathered(sources: list[PairColumns], symmetric: bool) -> Iterator[pa.Table]
 
 def _mates(rows: pa.Table) -> pa.Array:
     mated = rows.filter(rows["mated"])
-    both = (key_part(mated[side].combine_chunks().dictionary_decode(), 1) for side in ("probe", "gallery"))
-    return pc.unique(pc.binary_join_element_wise(*both, pa.scalar(SEPARATOR, pa.large_string())))
+    probe_ids = key_part(mated["probe"].combine_chunks().dictionary_decode(), ID_PART)
+    template_ids = key_part(mated["gallery"].combine_chunks().dictionary_decode(), ID_PART)
+    return pc.unique(pc.binary_join_element_wise(probe_ids, template_ids, pa.scalar(SEPARATOR, pa.large_string())))
 
 
 def _save(file: Location, table: pa.Table) -> None:
-    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     file.write(memoryview(sink.getvalue()))
 
@@ -143,14 +166,20 @@ class Grid:
 
     @classmethod
     def of(cls, matrix: StoredArray) -> Self:
-        (rows, columns), (chunk_rows, chunk_columns) = matrix.shape, matrix.chunks
+        rows, columns = matrix.shape
+        chunk_rows, chunk_columns = matrix.chunks
         chunks_across = min(BLOCK_CHUNKS, math.ceil(columns / chunk_columns))
         height = min(rows, chunk_rows * (BLOCK_CHUNKS // chunks_across))
         width = min(columns, chunk_columns * chunks_across)
-        return cls(height, width, math.ceil(rows / height), math.ceil(columns / width))
+        return cls(height=height, width=width, down=math.ceil(rows / height), across=math.ceil(columns / width))
 
     def __len__(self) -> int:
         return self.down * self.across
+
+    def corner(self, block: int) -> tuple[int, int]:
+        """The row and the column of a block's first cell."""
+        block_row, block_column = divmod(block, self.across)
+        return block_row * self.height, block_column * self.width
 
 
 class Run(NamedTuple):
@@ -174,65 +203,90 @@ def write_matrix(
     Returns how many pairs are ``missing``, ``repeated``, ``unlisted`` (scored, but not among the trials) and
     ``unscored`` (the reverse).
     """
-    shape, dims = (len(probes), len(templates)), ("probe", "gallery")
+    shape = (len(probes), len(templates))
+    dims = ("probe", "gallery")
     dtype = "f4" if all(spill.is_float32 for spill in spills) else "f8"
     scores = writer.create("scores", dims, shape, dtype, score_chunks(*shape))
     compared = writer.create("compared", dims, shape, bool, scores.chunks)
-    grid, has_trials = Grid.of(scores), not all(spill.is_score for spill in spills)
+    grid = Grid.of(scores)
+    has_trials = not all(spill.is_score for spill in spills)
     for name, keys in (("probes", probes), ("templates", templates)):
         _save(scratch / name, pa.table([keys], ["key"]))
     offsets = np.array(run_all(client, "Sorting", _sort, [(spill, grid, scratch) for spill in spills]))
     calls = []
     for block, (starts, stops) in enumerate(pairwise(offsets.T)):
-        runs = [Run(spills[n], int(starts[n]), int(stops[n])) for n in np.flatnonzero(stops > starts)]
+        with_records = np.flatnonzero(stops > starts)
+        runs = [Run(spills[number], int(starts[number]), int(stops[number])) for number in with_records]
         calls.append((runs, grid, block, scores, compared, has_trials))
     counts: Counter[str] = Counter()
-    for found in run_all(client, "Writing", _fill, calls):
-        if isinstance(found, ConflictingScoresError):
-            raise found
-        counts += found
+    for outcome in run_all(client, "Writing", _fill, calls):
+        if isinstance(outcome, ConflictingScoresError):
+            raise outcome
+        counts += outcome
     return counts
+
+
+def _load_keys(file: Location) -> pa.Array:
+    return _load(file)["key"].chunk(0)
 
 
 def _sort(spill: Spill, grid: Grid, scratch: Location) -> np.ndarray:
     """Write the sorted spill. Returns where each block's records begin in it, and where the last one's end."""
-    row, column, score = spill.load(*(_load(scratch / name)["key"].chunk(0) for name in ("probes", "templates")))
-    down, across = row // grid.height, column // grid.width
-    cell = (row - down * grid.height) * grid.width + (column - across * grid.width)
-    block = (down * grid.across + across).astype(np.min_scalar_type(len(grid)))  # Narrow integers sort far faster.
-    order, records = np.argsort(block, kind="stable"), np.empty(len(score), _RECORD)
-    records["cell"], records["score"] = cell[order], score[order]
+    row, column, score = spill.load(_load_keys(scratch / "probes"), _load_keys(scratch / "templates"))
+    block_row = row // grid.height
+    block_column = column // grid.width
+    cell_in_block = (row - block_row * grid.height) * grid.width + (column - block_column * grid.width)
+    narrowest_type = np.min_scalar_type(len(grid))  # Narrow integers sort far faster.
+    block = (block_row * grid.across + block_column).astype(narrowest_type)
+    order = np.argsort(block, kind="stable")
+    records = np.empty(len(score), _RECORD)
+    records["cell"] = cell_in_block[order]
+    records["score"] = score[order]
     spill.sorted_file.write(records.view(np.uint8).data)
-    return np.append(0, np.cumsum(np.bincount(block, minlength=len(grid))))
+    records_in_block = np.bincount(block, minlength=len(grid))
+    return np.append(0, np.cumsum(records_in_block))
 
 
 def _fill(
     runs: list[Run], grid: Grid, block: int, scores: StoredArray, compared: StoredArray, has_trials: bool
 ) -> Counter[str] | ConflictingScoresError:
-    top, left = block // grid.across * grid.height, block % grid.across * grid.width
+    """Write one block of the matrix, and count as ``write_matrix`` does."""
+    top, left = grid.corner(block)
     values = np.full((grid.height, grid.width), np.nan, scores.dtype)
-    scored, trials = np.zeros((2, *values.shape), bool)
+    is_scored = np.zeros(values.shape, bool)
+    is_trial = np.zeros(values.shape, bool)
     for run in runs:
-        cells, found = run.read()
+        cells, run_scores = run.read()
         if run.spill.is_score:
-            scored.ravel()[cells] = True
-            values.ravel()[cells] = found
+            is_scored.ravel()[cells] = True
+            values.ravel()[cells] = run_scores
         else:
-            trials.ravel()[cells] = True
-    runs = [run for run in runs if run.spill.is_score]
-    counts = Counter(repeated=sum(run.stop - run.start for run in runs) - int(np.count_nonzero(scored)))
-    if counts["repeated"]:  # Read again, to see whether each repeat agrees with the score that was kept.
-        for cells, found in map(Run.read, runs):
-            kept = values.ravel()[cells]
-            if len(differ := np.flatnonzero((kept != found) & ~(np.isnan(kept) & np.isnan(found)))):
-                row, column = divmod(int(cells[differ[0]]), grid.width)
-                return ConflictingScoresError(top + row, left + column)
+            is_trial.ravel()[cells] = True
+
+    scored_runs = [run for run in runs if run.spill.is_score]
+    repeated = sum(run.stop - run.start for run in scored_runs) - int(np.count_nonzero(is_scored))
+    conflict = _conflicting_cell(scored_runs, values) if repeated else None
+    if conflict is not None:
+        row, column = divmod(conflict, grid.width)
+        return ConflictingScoresError(top + row, left + column)
+
     inside = np.s_[: scores.shape[0] - top, : scores.shape[1] - left]  # A block at the edge overhangs the matrix.
-    mask = (trials if has_trials else scored)[inside]
+    is_compared = (is_trial if has_trials else is_scored)[inside]
     write_region(scores, (top, left), values[inside])
-    write_region(compared, (top, left), mask)
-    counts["missing"] = mask.size - int(np.count_nonzero(mask))
+    write_region(compared, (top, left), is_compared)
+    counts = Counter(repeated=repeated, missing=is_compared.size - int(np.count_nonzero(is_compared)))
     if has_trials:
-        counts["unlisted"] = int(np.count_nonzero(scored & ~trials))
-        counts["unscored"] = int(np.count_nonzero(trials & ~scored))
+        counts["unlisted"] = int(np.count_nonzero(is_scored & ~is_trial))
+        counts["unscored"] = int(np.count_nonzero(is_trial & ~is_scored))
     return counts
+
+
+def _conflicting_cell(runs: list[Run], block: np.ndarray) -> int | None:
+    """Read the runs again, to find a cell whose repeat does not agree with the score that was kept."""
+    for run in runs:
+        cells, scores = run.read()
+        kept = block.ravel()[cells]
+        differs = (kept != scores) & ~(np.isnan(kept) & np.isnan(scores))
+        if differs.any():
+            return int(cells[differs.argmax()])
+    return None

@@ -1,6 +1,6 @@
 """The interface that format readers use for any table, and its implementation for Parquet.
 
-A ``Table`` is read as ``Batch``es of rows, so it may be larger than memory. ``text.py`` has the implementation for
+A ``TableFile`` is read as ``Batch``es of rows, so it may be larger than memory. ``text.py`` has the implementation for
 text files, and ``layout.open_table`` opens either kind.
 """
 
@@ -21,7 +21,11 @@ from pyarrow import parquet
 from riskscale.errors import InputError
 from riskscale.storage.damage import reporting_damage
 
-PART_ROWS = 1 << 22
+PART_ROWS = 1 << 22  # About so many rows of a Parquet file go to one task.
+NEITHER = -1  # The meaning of a word that is neither true nor false.
+_BATCH_VALUES = 1 << 20  # About so many numbers of a Parquet file are held at once.
+_LEAST_BATCH_ROWS = 16
+_VALUES_IN_A_CELL = 512  # A guess, for a column of lists or of text, whose width is not known until it is read.
 _TRUTHS = {
     **dict.fromkeys(["1", "1.0", "true", "t", "yes", "y", "target", "genuine", "mated", "mate", "match", "same"], True),
     **dict.fromkeys(["0", "0.0", "-1", "false", "f", "no", "n", "nontarget", "impostor", "imposter"], False),
@@ -39,22 +43,24 @@ class Batch:
     def ids(self, column: int, needed: np.ndarray | None = None) -> pa.DictionaryArray:
         """A text column that may have no empty cell, or none in the rows marked ``needed``."""
         values = self.text[column]
-        if pc.any(pc.equal(values.dictionary, "")).as_py():
-            blank = np.asarray(pc.equal(values.dictionary, ""))[values.indices.to_numpy()]
-            self.refuse(blank if needed is None else blank & needed, f"column {column + 1} has no id. Fill it in")
+        is_blank_word = pc.equal(values.dictionary, "")
+        if pc.any(is_blank_word).as_py():
+            is_blank = np.asarray(is_blank_word)[values.indices.to_numpy()]
+            self.refuse(is_blank if needed is None else is_blank & needed, f"column {column + 1} has no id. Fill it in")
         return values
 
     def flags(self, column: int) -> np.ndarray:
         """A text column of words such as 'yes', '0' or 'impostor', as booleans."""
         meanings = self.meanings(column)
-        self.refuse(meanings < 0, f"column {column + 1} is neither true nor false. Write 1 or 0")
-        return meanings > 0
+        self.refuse(meanings == NEITHER, f"column {column + 1} is neither true nor false. Write 1 or 0")
+        return meanings == 1
 
     def meanings(self, column: int) -> np.ndarray:
-        """1 for a word that means true, 0 for false, and -1 for any other."""
+        """1 for a word that means true, 0 for false, and ``NEITHER`` for any other."""
         values = self.text[column]
         words = [re.sub(r"(?<=\w)[-_ ]", "", word.lower()) for word in values.dictionary.to_pylist()]
-        return np.array([_TRUTHS.get(word, -1) for word in words], np.int8)[values.indices.to_numpy()]
+        meaning_of_word = np.array([_TRUTHS.get(word, NEITHER) for word in words], np.int8)
+        return meaning_of_word[values.indices.to_numpy()]
 
     def refuse(self, bad: np.ndarray, cause: str) -> None:
         """Raise an error that names the first row marked ``bad``, if there is one."""
@@ -63,7 +69,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Table(ABC):
+class TableFile(ABC):
     """An open table. Columns are known by their positions, since names may be absent or repeated."""
 
     path: Path
@@ -72,6 +78,10 @@ class Table(ABC):
     used: list[int]  # The columns that hold anything.
     lists: list[int]  # The columns that hold a list in each row.
     notes: list[str]  # What to tell the user about how the file was read.
+
+    def first_batch(self, text: Sequence[int], numbers: Sequence[int]) -> Batch | None:
+        """None if the table has no rows."""
+        return next(self.batches(text, numbers), None)
 
     @abstractmethod
     def parts(self) -> Sequence[Self]:
@@ -83,38 +93,65 @@ class Table(ABC):
 
 
 @dataclass(frozen=True)
-class ParquetTable(Table):
+class ParquetTable(TableFile):
     groups: range
     starts: Sequence[int]  # The first row of each group of the file, and the number of rows.
 
     @classmethod
     def of(cls, path: Path) -> Self:
         with _parquet_file(path) as file:
-            sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
-            schema, starts = file.schema_arrow, np.cumsum([0, *sizes]).tolist()
-            index = (schema.pandas_metadata or {}).get("index_columns", [])
-        numeric = [pa.types.is_floating(t) or pa.types.is_integer(t) or pa.types.is_decimal(t) for t in schema.types]
+            group_rows = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+            schema = file.schema_arrow
+            index_names = (schema.pandas_metadata or {}).get("index_columns", [])
+        header = schema.names
+        types = schema.types
+        numeric = [
+            pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind) for kind in types
+        ]
         # pandas saves its index last. As in its CSV files, that comes first here, unless it only numbers the rows.
-        ordered = sorted(range(len(numeric)), key=lambda n: schema.names[n] not in index)
-        used = [n for n in ordered if not (numeric[n] and schema.names[n].startswith("__index_level"))]
-        lists = [n for n in used if pa.types.is_nested(schema.types[n])]
+        index_first = sorted(range(len(header)), key=lambda column: header[column] not in index_names)
+        used = [
+            column for column in index_first if not (numeric[column] and header[column].startswith("__index_level"))
+        ]
         if not used:
             raise InputError(f"{path} has no columns. Check the file.")
-        return cls(path, schema.names, numeric, used, lists, [], range(len(sizes)), starts)
+        return cls(
+            path=path,
+            header=header,
+            numeric=numeric,
+            used=used,
+            lists=[column for column in used if pa.types.is_nested(types[column])],
+            notes=[],
+            groups=range(len(group_rows)),
+            starts=np.cumsum([0, *group_rows]).tolist(),
+        )
 
     def parts(self) -> Sequence[Self]:
-        step = max(1, len(self.groups) * PART_ROWS // max(1, self.starts[-1]))
-        return [replace(self, groups=self.groups[first : first + step]) for first in range(0, len(self.groups), step)]
+        total_rows = max(1, self.starts[-1])
+        groups_in_part = max(1, len(self.groups) * PART_ROWS // total_rows)
+        firsts = range(0, len(self.groups), groups_in_part)
+        return [replace(self, groups=self.groups[first : first + groups_in_part]) for first in firsts]
 
     def batches(self, text: Sequence[int], numbers: Sequence[int]) -> Iterator[Batch]:
-        names, first = [self.header[n] for n in {*text, *numbers}], self.starts[self.groups.start]
+        names = [self.header[column] for column in {*text, *numbers}]
+        first_row = self.starts[self.groups.start]
         with _parquet_file(self.path) as file:
-            row_values = max(1, len(numbers)) * (1 if numbers and all(self.numeric[n] for n in numbers) else 512)
-            for rows in file.iter_batches(max(16, 2**20 // row_values), self.groups, names, use_threads=False):
-                where = partial(self._where, first)
-                words = {n: words_of(rows[self.header[n]]) for n in text}
-                yield Batch(len(rows), words, {n: numbers_of(rows[self.header[n]], where) for n in numbers}, where)
-                first += len(rows)
+            for rows in file.iter_batches(self._batch_rows(numbers), self.groups, names, use_threads=False):
+                where = partial(self._where, first_row)
+                yield Batch(
+                    rows=len(rows),
+                    text={column: words_of(rows[self.header[column]]) for column in text},
+                    numbers={column: numbers_of(rows[self.header[column]], where) for column in numbers},
+                    where=where,
+                )
+                first_row += len(rows)
+
+    def _batch_rows(self, numbers: Sequence[int]) -> int:
+        if numbers and all(self.numeric[column] for column in numbers):
+            values_in_row = len(numbers)
+        else:
+            values_in_row = max(1, len(numbers)) * _VALUES_IN_A_CELL
+        return max(_LEAST_BATCH_ROWS, _BATCH_VALUES // values_in_row)
 
     def _where(self, first: int, row: int) -> str:
         return f"{self.path}, row {first + row + 1}"
@@ -127,18 +164,25 @@ def words_of(column: pa.Array) -> pa.DictionaryArray:
     words = encoded.dictionary
     if pa.types.is_floating(words.type):  # As pandas holds integers of which some are missing.
         words = pc.if_else(pc.is_nan(words), None, words)
-        whole = pc.all(pc.and_(pc.equal(pc.floor(words), words), pc.less(pc.abs(words), 2.0**53))).as_py()
-        words = words.cast(pa.int64()) if whole else words
-    (words := words.cast(pa.string()).fill_null("")).validate(full=True)
+        is_whole = pc.equal(pc.floor(words), words)
+        is_exact = pc.less(pc.abs(words), 2.0**53)  # Above this, a float64 cannot hold every integer.
+        if pc.all(pc.and_(is_whole, is_exact)).as_py():
+            words = words.cast(pa.int64())
+    words = words.cast(pa.string()).fill_null("")
+    words.validate(full=True)
     return pa.DictionaryArray.from_arrays(encoded.indices, pc.utf8_trim_whitespace(words))
 
 
 def numbers_of(column: pa.Array, where: Callable[[int], str]) -> np.ndarray:
+    """An Arrow column as floats. A column of lists, which must be equally long, gives a matrix."""
     if not pa.types.is_nested(column.type):
-        return column.cast(pa.float32() if column.type == pa.float32() else pa.float64()).to_numpy(zero_copy_only=False)
+        float_type = pa.float32() if column.type == pa.float32() else pa.float64()
+        return column.cast(float_type).to_numpy(zero_copy_only=False)
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-    if len(odd := np.flatnonzero(lengths != lengths.max())):
-        raise InputError(f"{where(odd[0])} has {lengths[odd[0]]} features, and others have {lengths.max()}. Repair it.")
+    short_rows = np.flatnonzero(lengths != lengths.max())
+    if len(short_rows):
+        row = short_rows[0]
+        raise InputError(f"{where(row)} has {lengths[row]} features, and others have {lengths.max()}. Repair it.")
     return numbers_of(column.flatten(), where).reshape(len(column), -1)
 
 

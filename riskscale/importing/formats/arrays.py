@@ -10,10 +10,11 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from riskscale.errors import ImportOptionError, InputError, NoSubjectsInFileError
-from riskscale.importing import identities
+from riskscale.importing import side_files
 from riskscale.importing.containers import Array, left_out, open_container
 from riskscale.importing.formats.matrices import CORNER, matrix_ids
 from riskscale.importing.formats.sides import by_side, subject_array
@@ -26,102 +27,192 @@ from riskscale.storage.variables import VARIABLES
 _OF_SCORES = {"higher_is_better", "all_against_all", "mask", "mates"}
 
 
+class _Unclaimed:
+    """The arrays beside the main one that have no role yet, by their short names. Claiming an array removes it."""
+
+    def __init__(self, path: Path, in_file: dict[str, Array], main: Array, options: FileOptions) -> None:
+        self.path = path
+        self.arrays = _beside(main, in_file)
+        self._in_file = in_file
+        self._options = options
+        of_gallery, of_probes = by_side(in_file)
+        self._side_of_role = {"gallery_subject": of_gallery, "probe_subject": of_probes}
+
+    def remove(self, array: Array | None) -> None:
+        self.arrays = {name: other for name, other in self.arrays.items() if other is not array}
+
+    def claim(self, role: str, given: str | None = None) -> Array | None:
+        """The array that an option names or, without the option, the one with a familiar name for the role."""
+        array = self._in_file.get(given.strip("/")) if given else self._familiar(role)
+        self.remove(array)
+        return array
+
+    def claim_labels(self, role: str, given: str | None) -> pa.Array | None:
+        """The ids for a role. ``given`` may name a side file in place of an array."""
+        if given:
+            self._options.refuse(role, because=f"{given} gives those ids")
+        if array := self.claim(role, given):
+            return ids.as_text(array.vector(), array.name)
+        return side_files.read_labels(given, self._options) if given else None
+
+    def _familiar(self, role: str) -> Array | None:
+        short_names = list(self.arrays)
+        position = names.find(role, short_names, self._options.columns, self.path)
+        if position is not None:
+            return self.arrays[short_names[position]]
+        if role in self._side_of_role and not self._options.labels:
+            return subject_array(self._side_of_role[role], self.path)
+        return None
+
+
 def read(path: Path, arrays: dict[str, Array], options: FileOptions, kind: str | None, opened: ExitStack) -> Rows:
     """``kind`` is "matrix" or "embeddings", or None to go by the names and the flags."""
     main = _main(path, arrays, options.key)
     if "candidate_score" in arrays:
         raise InputError(f"{path} already has the variables of an input. Audit it as it is.")
-    others, name = _beside(main, arrays), names.plain(_last(main.name))
-    notes: list[str] = []
-
-    sides = dict(zip(("gallery_subject", "probe_subject"), by_side(arrays), strict=True))
-
-    def take(given: str | None, role: str) -> Array | None:
-        """Claim the array that an option names or, without the option, the one with a familiar name for the role."""
-        at = None if given else names.find(role, list(others), options.columns, path)
-        array = arrays.get(given.strip("/")) if given else None if at is None else list(others.values())[at]
-        if not array and not given and role in sides and not options.labels:
-            array = subject_array(sides[role], path)
-        for key in [key for key, other in others.items() if other is array]:
-            del others[key]
-        return array
-
-    def labels(given: str | None, role: str) -> pa.Array | None:
-        if given:
-            options.refuse(role, because=f"{given} gives those ids")
-        if array := take(given, role):
-            return ids.as_text(array.vector(), array.name)
-        return identities.read_labels(given, options) if given else None
-
-    probes, gallery = labels(options.probe_labels, "probe_subject"), labels(options.gallery_labels, "gallery_subject")
+    others = _Unclaimed(path, arrays, main, options)
+    probes = others.claim_labels("probe_subject", options.probe_labels)
+    gallery = others.claim_labels("gallery_subject", options.gallery_labels)
     if probes is not None and gallery is not None:
         options.warn("labels", "subject", because="both the rows and the columns have labels of their own")
-        samples = None
+        subjects = None
     else:
-        samples = labels(options.labels, "subject")
-    is_matrix = name in names.NAMES["score"] or "mated_scores" in others or probes is not None or gallery is not None
-    is_matrix |= name not in names.NAMES["features"] and bool(options.given().keys() & _OF_SCORES)
-    if kind == "embeddings" or (kind is None and not is_matrix):
-        if options.subjects:
-            options.warn("subject", because="--subjects says who is who")
-        for role in {"sample_id", "enrolled"} & options.columns.keys():
-            others |= {role: array} if (array := take(None, role)) else {}
-        if samples is None and not (options.subjects and "sample_id" in others) and not options.unlabelled:
-            raise NoSubjectsInFileError(
-                f"{path} has no subject ids. For embeddings, pass --labels; for a matrix of scores, pass "
-                "--probe-labels and --gallery-labels. Each is a file of ids, or the name of an array."
-            )
-        if (
-            kind is None
-            and not options.unlabelled
-            and main.shape == (main.shape[0],) * 2
-            and name not in names.NAMES["features"]
-        ):
-            raise ImportOptionError(
-                f"'{main.name}' is square, so it could be either. Pass --format embeddings or matrix."
-            )
-        named = math.prod(others["sample_id"].shape) if "sample_id" in others else main.shape[0]
-        count = named if samples is None else len(samples)
-        main = _upright(main, count, None, notes)
-        check_feature_count(math.prod(main.shape[1:]))
-        variables = _attributes(others, count, ("sample",), notes) | ({} if samples is None else {"subject": samples})
-        return Rows("features" if len(main.shape) == 2 else "images", main.slabs(), lambda: variables, notes=notes)
+        subjects = others.claim_labels("subject", options.labels)
 
-    probes, gallery = (samples if side is None else side for side in (probes, gallery))
-    if len(main.shape) != 2 or ("mated_scores" not in others and (probes is None or gallery is None)):
+    has_sides = probes is not None or gallery is not None or "mated_scores" in others.arrays
+    has_option_of_scores = bool(options.given().keys() & _OF_SCORES)
+    seems_matrix = has_sides or _is_named(main, "score") or (has_option_of_scores and not _is_named(main, "features"))
+    if kind == "embeddings" or (kind is None and not seems_matrix):
+        return _embeddings(main, others, subjects, options, is_guess=kind is None)
+    row_labels = subjects if probes is None else probes
+    column_labels = subjects if gallery is None else gallery
+    return _matrix(main, others, row_labels, column_labels, options, opened)
+
+
+def _is_named(array: Array, role: str) -> bool:
+    return names.plain(_last(array.name)) in names.NAMES[role]
+
+
+def _embeddings(
+    main: Array, others: _Unclaimed, subjects: pa.Array | None, options: FileOptions, *, is_guess: bool
+) -> Rows:
+    if options.subjects:
+        options.warn("subject", because="--subjects says who is who")
+    for role in ("sample_id", "enrolled"):
+        chosen = others.claim(role) if role in options.columns else None
+        if chosen:
+            others.arrays[role] = chosen  # Under our name for it, it is stored with the attributes.
+    sample_ids = others.arrays.get("sample_id")
+    can_look_up_subjects = options.subjects and sample_ids
+    if subjects is None and not can_look_up_subjects and not options.unlabelled:
+        raise NoSubjectsInFileError(
+            f"{others.path} has no subject ids. For embeddings, pass --labels; for a matrix of scores, pass "
+            "--probe-labels and --gallery-labels. Each is a file of ids, or the name of an array."
+        )
+    is_square = len(main.shape) == 2 and main.shape[0] == main.shape[1]
+    if is_guess and is_square and not options.unlabelled and not _is_named(main, "features"):
+        raise ImportOptionError(f"'{main.name}' is square, so it could be either. Pass --format embeddings or matrix.")
+
+    if subjects is not None:
+        samples = len(subjects)
+    elif sample_ids:
+        samples = math.prod(sample_ids.shape)
+    else:
+        samples = main.shape[0]
+    notes: list[str] = []
+    main = _upright(main, samples, None, notes)
+    check_feature_count(math.prod(main.shape[1:]))
+    variables = _attributes(others.arrays, samples, ("sample",), notes)
+    if subjects is not None:
+        variables["subject"] = subjects
+    stored_as = "features" if len(main.shape) == 2 else "images"
+    return Rows(main=stored_as, slabs=main.slabs(), variables=lambda: variables, notes=notes)
+
+
+def _matrix(
+    scores: Array,
+    others: _Unclaimed,
+    probes: pa.Array | None,
+    gallery: pa.Array | None,
+    options: FileOptions,
+    opened: ExitStack,
+) -> Rows:
+    path = others.path
+    lacks_labels = probes is None or gallery is None
+    if len(scores.shape) != 2 or (lacks_labels and "mated_scores" not in others.arrays):
         raise ImportOptionError(
             f"A matrix of scores has two dimensions, and needs --probe-labels and --gallery-labels: {path}"
         )
-    if not all(main.shape):
-        raise InputError(f"'{main.name}' in {path} is empty. Check the file.")
-    mask = others.pop("compared", None)
-    if mask and options.mask and options.mask.strip("/") != mask.name:
-        notes.append(f"Left out the array {mask.name!r}, since --mask says which pairs count.")
-    if options.mask and not (mask := take(options.mask, "mask")):
-        mask = _main(Path(options.mask), opened.enter_context(open_container(Path(options.mask))), None)
-    if mask and mask.shape != main.shape:
-        raise InputError(f"The mask has the shape {mask.shape}, and the scores have {main.shape}. They must match.")
+    if not all(scores.shape):
+        raise InputError(f"'{scores.name}' in {path} is empty. Check the file.")
+    notes: list[str] = []
+    mask = _mask(others, scores.shape, options, opened, notes)
     if probes is not None and gallery is not None:
-        upright = _upright(main, len(probes), len(gallery), notes)
-        main, mask = upright, mask.transposed() if mask and upright is not main else mask
-    stated = others.pop("higher_is_better", None)
-    variables = {"gallery_id": others.pop("gallery_id").vector()} if "gallery_id" in others else {}
-    of_gallery, of_probes = by_side({array.name: array for array in others.values()})
-    for rest, array in of_gallery.items():
-        if array.name not in VARIABLES and array.is_attribute_of(main.shape[1]):
-            others = {key: other for key, other in others.items() if other is not array}
-            variables[names.of_gallery(rest)] = array.vector()
-            if rest in of_probes and rest not in VARIABLES:  # The two sides' names must agree, for --ignore-same.
-                others.setdefault(rest, of_probes[rest])
-    variables |= _attributes(others, main.shape[0], ("probe",), notes)
+        upright = _upright(scores, len(probes), len(gallery), notes)
+        if mask and upright is not scores:
+            mask = mask.transposed()
+        scores = upright
+
+    stated_direction = others.arrays.pop("higher_is_better", None)
+    variables = _claim_gallery_variables(others, scores.shape[1])
+    variables |= _attributes(others.arrays, scores.shape[0], ("probe",), notes)
     if "mated_scores" in variables or "gallery_id" in variables:
         options.refuse("subjects", "mates", "all_against_all", because=f"{path} says itself which pairs are mates")
-        variables |= {name: side for name, side in (("probe_subject", probes), ("gallery_subject", gallery)) if side}
+        if probes:
+            variables["probe_subject"] = probes
+        if gallery:
+            variables["gallery_subject"] = gallery
     else:
-        variables |= matrix_ids(probes, gallery, main.read((slice(CORNER),) * 2).astype(float), options, notes)
-    direction = bool(as_flags(stated.whole(), stated.name).all()) if stated else names.direction_of(name)
-    compared = (as_flags(slab, "mask") for slab in mask.slabs()) if mask else None
-    return Rows("scores", main.slabs(), lambda: variables, compared, direction, notes)
+        corner = scores.read(np.s_[:CORNER, :CORNER]).astype(float)
+        variables |= matrix_ids(probes, gallery, corner, options, notes)
+    return Rows(
+        main="scores",
+        slabs=scores.slabs(),
+        variables=lambda: variables,
+        compared=(as_flags(slab, "mask") for slab in mask.slabs()) if mask else None,
+        higher_is_better=_direction(scores, stated_direction),
+        notes=notes,
+    )
+
+
+def _direction(scores: Array, stated: Array | None) -> bool | None:
+    """Whether higher is better, by the file's own statement or else by the name of the scores."""
+    if stated:
+        return bool(as_flags(stated.whole(), stated.name).all())
+    return names.direction_of(_last(scores.name))
+
+
+def _mask(
+    others: _Unclaimed, shape: tuple[int, ...], options: FileOptions, opened: ExitStack, notes: list[str]
+) -> Array | None:
+    """Which pairs count: the array or the file that ``--mask`` names, or else the array ``compared``."""
+    mask = others.arrays.pop("compared", None)
+    if options.mask:
+        if mask and mask.name != options.mask.strip("/"):
+            notes.append(f"Left out the array {mask.name!r}, since --mask says which pairs count.")
+        mask = others.claim("mask", options.mask)
+        if mask is None:
+            mask_file = Path(options.mask)
+            mask = _main(mask_file, opened.enter_context(open_container(mask_file)), key=None)
+    if mask and mask.shape != shape:
+        raise InputError(f"The mask has the shape {mask.shape}, and the scores have {shape}. They must match.")
+    return mask
+
+
+def _claim_gallery_variables(others: _Unclaimed, templates: int) -> dict[str, Column]:
+    """The templates' ids and attributes. The probes' array of the same attribute is offered under the bare name."""
+    variables = {}
+    if "gallery_id" in others.arrays:
+        variables["gallery_id"] = others.arrays.pop("gallery_id").vector()
+    of_gallery, of_probes = by_side({array.name: array for array in others.arrays.values()})
+    for attribute, array in of_gallery.items():
+        if array.name in VARIABLES or not array.is_attribute_of(templates):
+            continue
+        others.remove(array)
+        variables[names.of_gallery(attribute)] = array.vector()
+        if attribute in of_probes and attribute not in VARIABLES:  # The two sides' names must agree, for --ignore-same.
+            others.arrays.setdefault(attribute, of_probes[attribute])
+    return variables
 
 
 def _last(name: str) -> str:
@@ -130,42 +221,55 @@ def _last(name: str) -> str:
 
 def _beside(main: Array, arrays: dict[str, Array]) -> dict[str, Array]:
     """The other arrays, by their short names. Of 'train/labels' and 'test/labels', only that of this group counts."""
-    group, counts = main.name.removesuffix(_last(main.name)), Counter(map(_last, arrays))
-    others = {name: array for name, array in arrays.items() if array is not main}
-    return {
-        _last(name): array for name, array in others.items() if counts[_last(name)] == 1 or name == group + _last(name)
-    }
+    main_group = main.name.removesuffix(_last(main.name))
+    counts = Counter(map(_last, arrays))
+    others = {}
+    for name, array in arrays.items():
+        short_name = _last(name)
+        if array is not main and (counts[short_name] == 1 or name == main_group + short_name):
+            others[short_name] = array
+    return others
 
 
 def _main(path: Path, arrays: dict[str, Array], key: str | None) -> Array:
     """The array named by ``key``, else the only one with a familiar name, else the only matrix of numbers."""
-    tables = [name for name, array in arrays.items() if len(array.shape) in (2, 3) and not array.is_text]
-    wanted = (*names.NAMES["score"], *names.NAMES["features"], "images")
-    found = [name for name in tables if names.plain(_last(name)) in wanted]
-    found = [name for name in tables if name == key.strip("/")] if key else found
-    found = found or ([] if key else [name for name in tables if not arrays[name].is_vector])
-    if len(found) != 1:
+    numeric = [name for name, array in arrays.items() if len(array.shape) in (2, 3) and not array.is_text]
+    if key:
+        matches = [name for name in numeric if name == key.strip("/")]
+    else:
+        familiar = (*names.NAMES["score"], *names.NAMES["features"], "images")
+        matches = [name for name in numeric if names.plain(_last(name)) in familiar]
+        matches = matches or [name for name in numeric if not arrays[name].is_vector]
+    if len(matches) != 1:
         held = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:20]) or "no arrays"
         raise ImportOptionError(f"Name the matrix of numbers in {path} with --key. It holds: {held}.")
-    return arrays[found[0]]
+    return arrays[matches[0]]
 
 
 def _upright(array: Array, rows: int, columns: int | None, notes: list[str]) -> Array:
     """The array or its transpose, whichever matches the number of labels."""
-    for turned in (array, array.transposed())[: 2 if len(array.shape) == 2 else 1]:
-        if turned.shape[0] == rows and columns in (None, turned.shape[1]):
-            notes.extend([f"'{array.name}' is read transposed, to match its labels."] * (turned is not array))
-            return turned
-    labels = f"{rows:,}" + ("" if columns is None else f" and {columns:,}")
+
+    def matches_labels(shape: tuple[int, ...]) -> bool:
+        return shape[0] == rows and (columns is None or shape[1] == columns)
+
+    if matches_labels(array.shape):
+        return array
+    if len(array.shape) == 2 and matches_labels(array.shape[::-1]):
+        notes.append(f"'{array.name}' is read transposed, to match its labels.")
+        return array.transposed()
+    labels = f"{rows:,}" if columns is None else f"{rows:,} and {columns:,}"
     raise InputError(f"'{array.name}' has the shape {array.shape}, but there are {labels} labels. They must match.")
 
 
 def _attributes(arrays: dict[str, Array], length: int, dims: tuple[str], notes: list[str]) -> dict[str, Column]:
     """The arrays that have a value for each row. The others are named in ``notes``."""
-    kept = {
-        name: array
-        for name, array in arrays.items()
-        if (VARIABLES[name][0] == dims and array.is_vector if name in VARIABLES else array.is_attribute_of(length))
-    }
+
+    def is_kept(name: str, array: Array) -> bool:
+        if name in VARIABLES:  # If its length is wrong, that is an error later on.
+            declared_dims, _ = VARIABLES[name]
+            return declared_dims == dims and array.is_vector
+        return array.is_attribute_of(length)
+
+    kept = {name: array for name, array in arrays.items() if is_kept(name, array)}
     notes += left_out({name: array for name, array in arrays.items() if name not in kept})
     return {name: array.vector() for name, array in kept.items()}

@@ -18,7 +18,7 @@ from riskscale.options.data import FileOptions
 from riskscale.storage.damage import reporting_damage
 
 SUFFIXES = (".pgm", ".ppm", ".pnm", ".png", ".jpg", ".jpeg")
-MAX_PIXELS = 1 << 26
+MAX_PIXELS = 1 << 26  # In an image that is to be resized.
 
 
 def read(source: Path, files: list[Path], options: FileOptions) -> Rows:
@@ -47,7 +47,7 @@ def read(source: Path, files: list[Path], options: FileOptions) -> Rows:
     notes = []
     if others:
         notes.append(f"Left out {len(others):,} files that are not a subject's images: {names.listing(others, 3)}.")
-    return Rows("images", slabs(), lambda: variables, notes=notes)
+    return Rows(main="images", slabs=slabs(), variables=lambda: variables, notes=notes)
 
 
 def _described(pixels: np.ndarray) -> str:
@@ -64,7 +64,9 @@ def _pixels(path: Path, size: tuple[int, int] | None) -> np.ndarray:
         warnings.catch_warnings(action="ignore"),
         Image.open(path, formats=["PPM", "PNG", "JPEG"]) as image,
     ):
-        if image.width * image.height > (limit := MAX_PIXELS if size else MAX_FEATURES):
+        limit = MAX_PIXELS if size else MAX_FEATURES
+        if image.width * image.height > limit:
             raise ImportOptionError(f"{path} has over {limit:,} pixels. Make it smaller, or pass --resize WxH.")
-        grey = ImageOps.exif_transpose(image).convert("F" if image.mode[0] in "IF" else "L")
+        has_over_8_bits = image.mode.startswith(("I", "F"))
+        grey = ImageOps.exif_transpose(image).convert("F" if has_over_8_bits else "L")
         return np.asarray(grey.resize(size, Image.Resampling.BILINEAR) if size else grey)

@@ -14,14 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.errors import ImportOptionError, InputError
-from riskscale.importing import identities
+from riskscale.importing import identities, side_files
 from riskscale.importing.layout import is_number, open_table
 from riskscale.importing.rows import Column, Rows, is_float_limit
-from riskscale.importing.tables import Table
+from riskscale.importing.tables import TableFile
 from riskscale.inputs import ids, names
 from riskscale.options.data import FileOptions
 
-CORNER = 64
+CORNER = 64  # So many rows and columns are examined to see whether a matrix is symmetric.
+_TINY = 4  # A matrix of so few rows may be symmetric without being all against all.
 _ID_NAMES = {name for role in ("probe", "probe_subject", "subject", "sample_id") for name in names.NAMES[role]} - {"y"}
 
 
@@ -34,31 +35,47 @@ def matrix_ids(
     first ``CORNER`` rows and columns.
     """
     if sides := identities.from_side_files(probes, gallery, options, notes, shared=True):
-        for side, kind in ((probes, "rows"), (gallery, "columns")):
-            if (counts := np.bincount((numbered := ids.number(side))[0])).max() > 1:
-                twice = numbered[1][counts.argmax()].as_py()
-                raise InputError(f"Two {kind} have the id {twice!r}. Give each sample an id of its own.")
+        _refuse_repeated_ids(probes, "rows")
+        _refuse_repeated_ids(gallery, "columns")
         return identities.id_variables(*sides, options, notes, shared=True)
-    square, repeat = probes.equals(gallery), len(pc.unique(probes)) < len(probes)
-    scale = np.abs(corner[np.isfinite(corner)]).max(initial=0)
-    symmetric = square and np.allclose(corner, corner.T, rtol=1e-4, atol=1e-6 * scale, equal_nan=True)
-    if options.all_against_all is None and square:
-        if symmetric and not repeat and len(probes) > 4:
-            raise ImportOptionError(
-                "The matrix is symmetric and no label repeats, so the only mate of a row would be its own sample. "
-                "Pass --subjects with each id's subject, or --no-all-against-all if rows and columns are other samples."
-            )
-        if repeat and not symmetric:
-            raise ImportOptionError(f"The rows and the columns have the same labels. {identities.AMBIGUOUS}")
-    if options.all_against_all or (options.all_against_all is None and symmetric and repeat):
-        if not square:
-            raise ImportOptionError(
-                "--all-against-all needs the same labels, in the same order, on the rows and the columns."
-            )
-        places = ids.as_text(np.arange(len(probes)), "row")
+    variables = {"probe_subject": probes, "gallery_subject": gallery}
+    if _is_all_against_all(probes, gallery, corner, options.all_against_all):
+        row_numbers = ids.as_text(np.arange(len(probes)), "row")
+        variables |= {"probe_id": row_numbers, "gallery_id": row_numbers}
         notes.append("The matrix is all against all: its diagonal is left out.")
-        return {"probe_subject": probes, "gallery_subject": gallery, "probe_id": places, "gallery_id": places}
-    return {"probe_subject": probes, "gallery_subject": gallery}
+    return variables
+
+
+def _refuse_repeated_ids(sample_ids: pa.Array, kind: str) -> None:
+    numbers, distinct = ids.number(sample_ids)
+    counts = np.bincount(numbers)
+    if counts.max() > 1:
+        commonest = distinct[counts.argmax()].as_py()
+        raise InputError(f"Two {kind} have the id {commonest!r}. Give each sample an id of its own.")
+
+
+def _is_all_against_all(probes: pa.Array, gallery: pa.Array, corner: np.ndarray, stated: bool | None) -> bool:
+    """As the user has ``stated``, or else as the labels and the scores show. If they leave a doubt, it raises."""
+    has_same_labels = probes.equals(gallery)
+    if stated and not has_same_labels:
+        raise ImportOptionError(
+            "--all-against-all needs the same labels, in the same order, on the rows and the columns."
+        )
+    if stated is not None:
+        return stated
+    if not has_same_labels:
+        return False
+    labels_repeat = len(pc.unique(probes)) < len(probes)
+    largest_score = np.abs(corner[np.isfinite(corner)]).max(initial=0)
+    is_symmetric = np.allclose(corner, corner.T, rtol=1e-4, atol=1e-6 * largest_score, equal_nan=True)
+    if is_symmetric and not labels_repeat and len(probes) > _TINY:
+        raise ImportOptionError(
+            "The matrix is symmetric and no label repeats, so the only mate of a row would be its own sample. "
+            "Pass --subjects with each id's subject, or --no-all-against-all if rows and columns are other samples."
+        )
+    if labels_repeat and not is_symmetric:
+        raise ImportOptionError(f"The rows and the columns have the same labels. {identities.AMBIGUOUS}")
+    return is_symmetric and labels_repeat
 
 
 def without_failures(
@@ -76,56 +93,88 @@ def without_failures(
 
 def read_table(path: Path, options: FileOptions) -> Rows:
     table = open_table(path, options)
-    labels: list[pa.Array] = []
+    probe_file = options.probe_labels or options.labels
+    gallery_file = options.gallery_labels or options.labels
+    given_gallery = side_files.read_labels(gallery_file, options) if gallery_file else None
+    id_columns, score_columns = _columns(table, probe_file is not None, given_gallery)
+    gallery = given_gallery or pa.array([table.header[column] for column in score_columns], pa.large_string())
+    notes = table.notes
+    # These are gathered while the scores are read.
+    row_ids: list[pa.Array] = []
     corner: list[np.ndarray] = []
-    lengths: list[int] = []
-    probe_labels, gallery_labels = options.probe_labels or options.labels, options.gallery_labels or options.labels
-    notes, given = table.notes, identities.read_labels(gallery_labels, options) if gallery_labels else None
-    columns, has_ids = _columns(table, probe_labels is not None, given)
-    gallery = given or pa.array([table.header[n] for n in columns[has_ids:]], pa.large_string())
+    slab_rows: list[int] = []
 
     def slabs() -> Iterator[np.ndarray]:
-        for batch in table.batches(columns[:has_ids], columns[has_ids:]):
-            labels.extend(batch.ids(n).dictionary_decode().cast(pa.large_string()) for n in columns[:has_ids])
+        for batch in table.batches(id_columns, score_columns):
+            row_ids.extend(batch.ids(column).dictionary_decode().cast(pa.large_string()) for column in id_columns)
             slab = np.column_stack(list(batch.numbers.values()))
             corner.extend(slab[: CORNER - len(corner), :CORNER].copy())
-            lengths.append(len(slab))
+            slab_rows.append(len(slab))
             yield slab
 
     def variables() -> dict[str, Column]:
-        probes = identities.read_labels(probe_labels, options) if probe_labels else pa.concat_arrays(labels)
+        probes = side_files.read_labels(probe_file, options) if probe_file else pa.concat_arrays(row_ids)
         names.refuse_totals(probes[-1].as_py(), path)
-        if len(probes) != sum(lengths):
-            raise InputError(f"{path} has {sum(lengths):,} rows, for {len(probes):,} probe ids. They must match.")
+        if len(probes) != sum(slab_rows):
+            raise InputError(f"{path} has {sum(slab_rows):,} rows, for {len(probes):,} probe ids. They must match.")
         return matrix_ids(probes, gallery, np.array(corner), options, notes)
 
-    return Rows("scores", without_failures(slabs(), notes), variables, notes=notes)
+    return Rows(main="scores", slabs=without_failures(slabs(), notes), variables=variables, notes=notes)
 
 
-def _columns(table: Table, rows_are_labelled: bool, gallery: pa.Array | None) -> tuple[list[int], bool]:
-    """The columns to read, and whether the first of them holds ids, not scores."""
-    columns, header, path = table.used, table.header, table.path
-    if not header:
-        if gallery is None:
-            raise ImportOptionError(f"{path} has no header of gallery ids. Add one, or pass --gallery-labels.")
-        has_ids = not rows_are_labelled or not table.numeric[columns[0]]
+def _columns(table: TableFile, rows_are_labelled: bool, gallery: pa.Array | None) -> tuple[list[int], list[int]]:
+    """The column of probe ids, in a list that is empty if there is none, and the columns of scores."""
+    if table.header:
+        columns = _with_ids_first(table)
+        has_ids = _first_holds_ids(table, columns, rows_are_labelled, gallery)
+    elif gallery is None:
+        raise ImportOptionError(f"{table.path} has no header of gallery ids. Add one, or pass --gallery-labels.")
     else:
-        named = [n for n in columns if names.plain(header[n]) in _ID_NAMES and n in (*columns[:2], columns[-1])]
-        if named and table.numeric[columns[0]]:  # The ids may follow row numbers, or come last.
-            columns = [named[0], *(n for n in columns[names.is_unnamed(header[columns[0]]) :] if n != named[0])]
-        corner = header[columns[0]]
-        has_ids = names.is_unnamed(corner) or names.plain(corner) in _ID_NAMES or not table.numeric[columns[0]]
-        if not has_ids and not rows_are_labelled and is_number(corner):
+        columns = table.used
+        has_ids = not rows_are_labelled or not table.numeric[columns[0]]
+    id_columns = columns[:1] if has_ids else []
+    score_columns = columns[len(id_columns) :]
+    if gallery is None:
+        _check_headings_are_gallery_ids(table, score_columns, leading=columns[:2])
+    if not score_columns or (gallery is not None and len(score_columns) != len(gallery)):
+        raise InputError(
+            f"{table.path} has {len(score_columns):,} columns of scores, for {len(gallery or ()):,} gallery ids. "
+            "Check both."
+        )
+    return id_columns, score_columns
+
+
+def _with_ids_first(table: TableFile) -> list[int]:
+    """The columns to read. The ids may follow row numbers, which are then dropped, or come last."""
+    columns = table.used
+    outer_columns = (*columns[:2], columns[-1])
+    named_as_ids = [column for column in outer_columns if names.plain(table.header[column]) in _ID_NAMES]
+    if not named_as_ids or not table.numeric[columns[0]]:
+        return columns
+    id_column = named_as_ids[0]
+    has_row_numbers = names.is_unnamed(table.header[columns[0]])
+    others = columns[1:] if has_row_numbers else columns
+    return [id_column, *(column for column in others if column != id_column)]
+
+
+def _first_holds_ids(table: TableFile, columns: list[int], rows_are_labelled: bool, gallery: pa.Array | None) -> bool:
+    heading = table.header[columns[0]]
+    if names.is_unnamed(heading) or names.plain(heading) in _ID_NAMES or not table.numeric[columns[0]]:
+        return True
+    if rows_are_labelled:
+        return gallery is not None and len(columns) == len(gallery) + 1
+    if is_number(heading):
+        raise ImportOptionError(
+            f"{table.path} has no first column of probe ids. Add one with a name, or pass --probe-labels."
+        )
+    return True
+
+
+def _check_headings_are_gallery_ids(table: TableFile, score_columns: list[int], leading: list[int]) -> None:
+    for column in score_columns:
+        heading = table.header[column]
+        if names.is_unnamed(heading) or (column in leading and names.plain(heading) in _ID_NAMES):
             raise ImportOptionError(
-                f"{path} has no first column of probe ids. Add one with a name, or pass --probe-labels."
+                f"Column {column + 1} of {table.path} is headed {heading!r}, which is not a gallery id. "
+                "Keep one column of probe ids, and give their subjects with --subjects."
             )
-        has_ids |= not rows_are_labelled or (gallery is not None and len(columns) == len(gallery) + 1)
-        for n in columns[has_ids:] if gallery is None else ():
-            if names.is_unnamed(header[n]) or (n in columns[:2] and names.plain(header[n]) in _ID_NAMES):
-                raise ImportOptionError(
-                    f"Column {n + 1} of {path} is headed {header[n]!r}, which is not a gallery id. Keep one column of "
-                    "probe ids, and give their subjects with --subjects."
-                )
-    if (count := len(columns) - has_ids) < 1 or (gallery is not None and count != len(gallery)):
-        raise InputError(f"{path} has {count:,} columns of scores, for {len(gallery or ()):,} gallery ids. Check both.")
-    return columns, has_ids

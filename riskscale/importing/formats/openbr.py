@@ -7,8 +7,10 @@ score -FLT_MAX.
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing.containers import Array
@@ -19,8 +21,21 @@ from riskscale.importing.tables import magic
 from riskscale.inputs import ids
 from riskscale.options.data import FileOptions
 
-_HEADER = re.compile(rb"([SD])2\r?\n.*\n.*\nM([FB]) (\d{1,10}) (\d{1,10}) (\x78\x56\x34\x12|\x12\x34\x56\x78)\r?\n")
-_MATE, _NON_MATE = 0xFF, 0x7F
+_LITTLE_ENDIAN = b"\x78\x56\x34\x12"  # The header ends in the number 0x12345678, which shows the order of bytes.
+_HEADER = re.compile(
+    rb"(?P<direction>[SD])2\r?\n.*\n.*\n"
+    rb"M(?P<content>[FB]) (?P<rows>\d{1,10}) (?P<columns>\d{1,10}) (?P<order>\x78\x56\x34\x12|\x12\x34\x56\x78)\r?\n"
+)
+_LONGEST_HEADER = 1 << 16
+_MATE = 0xFF
+_NON_MATE = 0x7F
+_IGNORED = 0
+
+
+class _MaskContent(NamedTuple):
+    mates: np.ndarray  # The row and the column of each mated pair.
+    ignores_diagonal: bool  # Of a square matrix, and all of it.
+    ignores_any: bool
 
 
 def is_openbr(path: Path) -> bool:
@@ -29,57 +44,93 @@ def is_openbr(path: Path) -> bool:
 
 def _open(path: Path, content: bytes) -> tuple[Array, bool]:
     """The values, and whether the header calls them similarities. ``content`` is F for scores or B for a mask."""
-    header = _HEADER.match(magic(path, 1 << 16))
-    if not header or header[2] != content:
-        what = "scores" if content == b"F" else "mask"
+    is_mask = content == b"B"
+    header = _HEADER.match(magic(path, _LONGEST_HEADER))
+    if not header or header["content"] != content:
+        what = "mask" if is_mask else "scores"
         raise InputError(f"{path} does not begin as an OpenBR {what} file does. Check the path, or copy it again.")
-    dtype = np.dtype("u1" if content == b"B" else "<f4" if header[5][0] == 0x78 else ">f4")
-    shape, held = (int(header[3]), int(header[4])), path.stat().st_size - header.end()
-    if not held or shape[0] * shape[1] * dtype.itemsize != held:
+    score_type = "<f4" if header["order"] == _LITTLE_ENDIAN else ">f4"
+    dtype = np.dtype("u1" if is_mask else score_type)
+    rows = int(header["rows"])
+    columns = int(header["columns"])
+    held_bytes = path.stat().st_size - header.end()
+    if not held_bytes or rows * columns * dtype.itemsize != held_bytes:
         raise InputError(
-            f"{path} declares {shape[0]:,} × {shape[1]:,} values, but holds {held:,} bytes. Copy it again."
+            f"{path} declares {rows:,} × {columns:,} values, but holds {held_bytes:,} bytes. Copy it again."
         )
-    values = np.memmap(path, dtype, "r", header.end(), shape)
-    return Array(path.name, shape, False, lambda at: np.array(values[at])), header[1] == b"S"
+    values = np.memmap(path, dtype, mode="r", offset=header.end(), shape=(rows, columns))
+    array = Array(path.name, values.shape, is_text=False, read=lambda region: np.array(values[region]))
+    return array, header["direction"] == b"S"
 
 
 def read(path: Path, options: FileOptions) -> Rows:
     scores, higher_is_better = _open(path, b"F")
-    if not (mask_path := Path(options.mask or path.with_suffix(".mask"))).is_file():
+    mask_path = Path(options.mask or path.with_suffix(".mask"))
+    if not mask_path.is_file():
         raise ImportOptionError(
             f"There is no mask at {mask_path}, and only that says which pairs are mates. Pass --mask."
         )
-    mask, mates, others = _open(mask_path, b"B")[0], [], False
+    mask, _ = _open(mask_path, b"B")
     if mask.shape != scores.shape:
         raise InputError(f"{mask_path} has the shape {mask.shape}, and {path} has {scores.shape}. They must match.")
-    first, selves = 0, scores.shape[0] == scores.shape[1]
+    content = _read_mask(mask, mask_path)
+
+    probe_ids = ids.as_text(np.arange(scores.shape[0]), "row")
+    template_ids = ids.as_text(np.arange(scores.shape[1]), "row")
+    mated_rows, mated_columns = content.mates.T
+    if content.ignores_diagonal:  # Link each sample with itself, or a subject with two samples would be split in two.
+        mated_rows = np.concatenate([mated_rows, np.arange(len(probe_ids))])
+        mated_columns = np.concatenate([mated_columns, np.arange(len(probe_ids))])
+    probe_subjects, template_subjects = subjects_of_mates(probe_ids, template_ids, mated_rows, mated_columns)
+    _check_non_mates(mask, mask_path, probe_subjects, template_subjects)
+
+    variables: dict[str, Column] = {
+        "probe_subject": probe_subjects,
+        "gallery_subject": template_subjects,
+        "probe_id": probe_ids,
+    }
+    notes = []
+    if content.ignores_diagonal:
+        variables["gallery_id"] = template_ids
+        notes.append("The mask leaves out the diagonal, so the matrix is taken to be all against all.")
+    return Rows(
+        main="scores",
+        slabs=without_failures(scores.slabs(), notes, both_signs=not higher_is_better),
+        variables=lambda: variables,
+        compared=(slab != _IGNORED for slab in mask.slabs()) if content.ignores_any else None,
+        higher_is_better=higher_is_better,
+        notes=notes,
+    )
+
+
+def _read_mask(mask: Array, path: Path) -> _MaskContent:
+    mates = []
+    ignores_diagonal = mask.shape[0] == mask.shape[1]
+    ignores_any = False
+    first_row = 0
     for slab in mask.slabs():
-        if not np.isin(slab, (0, _MATE, _NON_MATE)).all():
-            raise InputError(f"{mask_path} holds a byte other than 0x00, 0x7F and 0xFF. Copy it again.")
-        mates.append(np.argwhere(slab == _MATE) + np.array([first, 0]))
-        selves = selves and not slab.diagonal(first).any()
-        first, others = first + len(slab), others or not slab.all()
-    probes, templates = (ids.as_text(np.arange(length), "row") for length in scores.shape)
-    if selves:  # Link each sample with itself, or a subject with two samples would be split in two.
-        mates.append(np.arange(len(probes)).repeat(2).reshape(-1, 2))
-    subjects = subjects_of_mates(probes, templates, *np.concatenate(mates).T)
-    (probe, gallery), first = (ids.find(side, ids.number(subjects[1])[1]) for side in subjects), 0
+        if not np.isin(slab, (_IGNORED, _MATE, _NON_MATE)).all():
+            raise InputError(f"{path} holds a byte other than 0x00, 0x7F and 0xFF. Copy it again.")
+        mates.append(np.argwhere(slab == _MATE) + np.array([first_row, 0]))
+        if (slab.diagonal(first_row) != _IGNORED).any():
+            ignores_diagonal = False
+        if (slab == _IGNORED).any():
+            ignores_any = True
+        first_row += len(slab)
+    return _MaskContent(mates=np.concatenate(mates), ignores_diagonal=ignores_diagonal, ignores_any=ignores_any)
+
+
+def _check_non_mates(mask: Array, path: Path, probe_subjects: pa.Array, template_subjects: pa.Array) -> None:
+    subject_of_column, subjects = ids.number(template_subjects)
+    subject_of_row = ids.find(probe_subjects, subjects)
+    first_row = 0
     for slab in mask.slabs():
-        if len(clash := np.argwhere((slab == _NON_MATE) & (probe[first : first + len(slab), None] == gallery))):
+        is_same_subject = subject_of_row[first_row : first_row + len(slab), None] == subject_of_column
+        clashes = np.argwhere((slab == _NON_MATE) & is_same_subject)
+        if len(clashes):
+            row, column = clashes[0]
             raise InputError(
-                f"{mask_path} calls row {first + clash[0, 0]} and column {clash[0, 1]} (from 0) non-mates, though "
+                f"{path} calls row {first_row + row} and column {column} (from 0) non-mates, though "
                 "they share other mates. Make the mask agree with one subject for each sample."
             )
-        first += len(slab)
-    variables: dict[str, Column] = {"probe_subject": subjects[0], "gallery_subject": subjects[1], "probe_id": probes}
-    notes = ["The mask leaves out the diagonal, so the matrix is taken to be all against all."] if selves else []
-    variables |= {"gallery_id": templates} if selves else {}
-    compared = (slab != 0 for slab in mask.slabs()) if others else None
-    return Rows(
-        "scores",
-        without_failures(scores.slabs(), notes, both_signs=not higher_is_better),
-        lambda: variables,
-        compared,
-        higher_is_better,
-        notes,
-    )
+        first_row += len(slab)
