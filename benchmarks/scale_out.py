@@ -26,12 +26,13 @@ def estimate(folder: Path) -> None:
     source, scratch = Embeddings(gallery, (gallery,), COSINE), Location("s3://bucket/audit/.riskscale-work")
     bounds = np.linspace(0, SUBJECTS, 257).astype(np.int64)
     testers = Gallery(Site(), [(scratch / f"index/gallery/{n}",) for n in range(256)], bounds, bounds)
-    job = parts.Job(source, scratch / "probes", scratch / "job")
+    job = parts.Scan(source, scratch / "probes", scratch / "job")
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=0, **options) as cluster, Client(cluster) as client:
         began = time.perf_counter()
         plan = plan_tasks(source, PROBES, testers)
-        calls, (levels, tops) = parts.scan_calls(job, plan, testers), parts.merge_levels(job, plan)
+        calls = list(parts.scan_calls(job, plan, testers).values())
+        levels, tops = parts.merge_levels(job, plan)
         futures = tasks.submit(client, parts.scan_part, calls)
         while len(cluster.scheduler.tasks) < len(futures):
             time.sleep(0.05)

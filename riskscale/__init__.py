@@ -19,7 +19,7 @@ _NAMES_IN = {
     "commands.import_data": ["import_data"],
     "commands.simulate": ["simulate"],
     "commands.verify": ["verify"],
-    "fusion.job": ["fuse"],
+    "commands.fuse": ["fuse"],
     "result": ["Result"],
     "tbt.estimator": ["TBT"],
     "commands.evaluate_tbt": ["evaluate_tbt"],

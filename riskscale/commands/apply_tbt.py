@@ -2,7 +2,7 @@
 
 import logging
 
-from riskscale.inputs.door import opened_input
+from riskscale.inputs.door import Door
 from riskscale.inputs.in_place import locations
 from riskscale.options import takes
 from riskscale.options.tbt import ApplyOptions
@@ -38,8 +38,9 @@ def apply_tbt(options: ApplyOptions) -> None:
     inputs = locations(options.input, options.model)
     with (
         replacing_store(Location.of(options.store), "input", inputs, overwrite=options.overwrite) as (draft, scratch),
-        opened_input(options.input, scratch, options.allow_missing_chunks, options.workers, options.scheduler) as data,
+        Door(scratch, options.allow_missing_chunks, options.workers, options.scheduler) as door,
     ):
+        data = door.open(options.input)
         left_out = apply_on_cluster(options, data, draft, scratch)
     for variable in left_out:
         log.warning("Left out %s", variable)

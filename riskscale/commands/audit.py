@@ -1,46 +1,40 @@
-"""Run an audit: open the input, scan it on a cluster, answer the questions, and publish the folder."""
+"""``run_audit``: scan an input, answer the questions, and write the folder of an audit."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from datetime import UTC, datetime
-from functools import cache, partial
-from typing import Any
+from dataclasses import fields, replace
+from functools import partial
+from typing import NamedTuple
 
-import numpy as np
+from distributed import Client
 
 from riskscale.analysis.base import Analysis, Grouping
 from riskscale.analysis.owners import owners_csv
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.questions import answers
 from riskscale.commands.finished import announced
-from riskscale.commands.folder import OWNERS, REPORT, AuditFolder, earlier_audits
+from riskscale.commands.folder import OWNERS, AuditFolder, earlier_audits
 from riskscale.commands.groups import probe_grouping, with_gallery
+from riskscale.commands.life_cycle import check_unchanged, run_job
+from riskscale.commands.result_job import ResultJob
 from riskscale.commands.unused import about_audit
-from riskscale.errors import InputError, NoSubjectsError
-from riskscale.inputs.door import opened_input
-from riskscale.inputs.in_place import Source, locations, open_input
-from riskscale.inputs.joined import join
+from riskscale.inputs.door import Door
+from riskscale.inputs.in_place import locations
 from riskscale.inputs.schema import Input
 from riskscale.models import ALWAYS
 from riskscale.options import takes
 from riskscale.options.audit import AuditOptions, Selection, as_recorded
-from riskscale.report.ahead import page_later
 from riskscale.result import Provenance, Result
+from riskscale.runtime.checkpoint import Step
 from riskscale.runtime.pieces import Site
-from riskscale.runtime.scratch import cluster_for, once, repair, resumable
+from riskscale.runtime.scratch import Cluster
 from riskscale.scan.graph import scan
-from riskscale.scan.index import NO_LABELS, build_index, note_training
+from riskscale.scan.index import build_index, note_training
 from riskscale.scan.normalise import check_cohort
 from riskscale.scan.plan import scan_settings
-from riskscale.storage.location import DamagedScratchError, Location
+from riskscale.storage.location import Location
 from riskscale.summary import ScanSettings, ScanSummary
 from riskscale.tbt.graph import sample_shape, write_transformed
 from riskscale.tbt.model import Model
 from riskscale.version import __version__
-
-log = logging.getLogger("riskscale")
 
 
 @takes(AuditOptions)
@@ -67,81 +61,91 @@ def run_audit(options: AuditOptions) -> Result:
     >>> result.rate(1e6)
     """
     folder = AuditFolder(Location.of(options.out))
-    folder.output.check_place()
-    with folder.output.leaving_no_empty_folder():
-        folder.output.finish_copying()
-        how = {"workers": options.workers, "scheduler": options.scheduler, "higher_is_better": options.higher_is_better}
-        with ExitStack() as opened:
-            data, cohort = opened.enter_context(opened_inputs(options.input, options, folder.scratch, **how)), None
-            if options.normalise is not None:
-                reading = folder.scratch, options.allow_missing_chunks, options.workers, options.scheduler
-                check_cohort(
-                    data, cohort := opened.enter_context(opened_input(options.normalise, *reading, unlabelled=True))
-                )
-            return announced(_audit(data, cohort, folder, options))
+    result = run_job(folder.output, options, partial(_Audit, options, folder))
+    return announced(result)
 
 
-def _audit(data: Input, cohort: Input | None, folder: AuditFolder, options: AuditOptions) -> Result:
-    settings, provenance = _settle(data, cohort, options)
-    scratch = folder.checkpoint(provenance, settings)
-    if recorded := folder.recorded(provenance, overwrite=options.overwrite):
-        log.info("%s already holds this audit.", folder.location)
-        folder.tidy(only=scratch)  # The run that finished it may have been killed before it could.
-        return recorded
+class _Scanned(NamedTuple):
+    summary: ScanSummary
+    groupings: list[Grouping]
+    earlier: list[Location]  # The audits that the gate no_drop compares with.
 
-    folder.replaceable_files(
-        inputs := locations(options.input, options.probes, *options.distractors, options.transform, options.normalise)
-    )
-    earlier = earlier_audits(folder.location, options.previous, options.baseline) if options.gates.no_drop else []
-    try:
-        summary, groupings = _scan(data, cohort, settings, scratch, options)
-    except (InputError, FileNotFoundError, DamagedScratchError):
-        # Another run may have finished first, and cleared away the files that this one was using.
-        if options.overwrite or not folder.is_finished:
-            raise
-        folder.tidy(only=scratch)
-        return folder.recorded(provenance, overwrite=False) or folder.result()
-    try:
-        loaders = [(each.name, AuditFolder(each).analysis_if_kept) for each in earlier]
+
+class _Audit(ResultJob[_Scanned]):
+    noun = "audit"
+
+    def __init__(self, options: AuditOptions, folder: AuditFolder, door: Door) -> None:
+        self.options = options
+        self.data = door.open_joined(options.input, options.probes, options.distractors, options.higher_is_better)
+        self.cohort = None
+        if options.normalise is not None:
+            self.cohort = door.open(options.normalise, unlabelled=True)
+            check_cohort(self.data, self.cohort)
+        self.model_store = None if options.transform is None else Location.of(options.transform)
+        self.settings, provenance = _settle(self.data, self.cohort, options)
+        sources = locations(options.input, options.probes, *options.distractors, options.transform, options.normalise)
+        super().__init__(folder, provenance, sources, overwrite=options.overwrite, redact=bool(options.redact))
+
+    def identity(self) -> object:
+        names = ["transform", *(option.name for option in fields(Selection))]
+        return self.data.fingerprint, self.settings, [self.provenance.settings.get(name) for name in names]
+
+    def shared_files(self) -> list[Location]:
+        of_model = [self.model_store / "zarr.json"] if self.model_store else []
+        return self.data.shared_files + of_model
+
+    def scan(self, checkpoint: Location, cluster: Cluster) -> _Scanned:
+        options = self.options
+        earlier = []
+        if options.gates.no_drop:  # Before the scan, so that a wrong --previous is refused at once.
+            earlier = earlier_audits(self.folder.location, options.previous, options.baseline)
+
+        index = build_index(self.data, options, self.settings.seed, Site(checkpoint / "index", cluster.client))
+        of_probes = {name: probe_grouping(self.data, index, name) for name in options.by}
+        unused = about_audit(self.data, self.cohort, index, of_probes.values(), self.settings, options)
+        index = index.with_notices(*unused)
+
+        client = cluster.client()
+        data = self._transformed(client, self.data, checkpoint / "transformed")
+        cohort = None if self.cohort is None else self._transformed(client, self.cohort, checkpoint / "of-cohort")
+        summary = scan(client, data, note_training(index, data), self.settings, checkpoint, cohort)
+
+        groupings = []
+        for name, grouping in of_probes.items():
+            of_both_sides, notices = with_gallery(grouping, self.data, index.gallery, name, summary.tester_id)
+            groupings.append(of_both_sides)
+            summary = replace(summary, notices=(*summary.notices, *notices))
+        cluster.close()
+        check_unchanged([self.data])
+        return _Scanned(summary, groupings, earlier)
+
+    def _transformed(self, client: Client, data: Input, folder: Location) -> Input:
+        """The samples as they come out of the model, if there is one."""
+        model_store = self.model_store
+        if model_store is None:
+            return data
+        store = folder / "store"
+
+        def write() -> None:
+            write_transformed(client, model_store, data, store, folder, refuse_failures=False)
+
+        Step(folder).do(write)
+        with Door(folder) as door:
+            return replace(door.open(store.url, unlabelled=data.unlabelled), name=data.name)
+
+    def write(self, scanned: _Scanned, draft: Location, cluster: Cluster) -> Result:
         analysis = Analysis(
-            ProbeSet.of(summary), options, groupings, options.gates, loaders, transform=provenance.settings["transform"]
+            probes=ProbeSet.of(scanned.summary),
+            asked=self.options,
+            groupings=scanned.groupings,
+            gates=self.options.gates,
+            earlier=[(audit.name, AuditFolder(audit).analysis_if_kept) for audit in scanned.earlier],
+            transform=self.provenance.settings["transform"],
         )
-        now = datetime.now(UTC).isoformat(timespec="seconds")
-        result = answers(analysis, Result, provenance=replace(provenance, finished=now))
-        page, owners = page_later(result, redact=bool(options.redact)), owners_csv(analysis)
-
-        def write(draft: Location) -> None:
-            (draft / OWNERS).write(owners)
-            (draft / REPORT).write(page())
-
-        result = folder.publish(summary, write, result, inputs, overwrite=options.overwrite)
-    except InputError:  # The scan has nothing to measure, or another audit got there first.
-        folder.tidy(only=scratch)
-        raise
-    folder.tidy()
-    return result
-
-
-@contextmanager
-def opened_inputs(source: Source, rules: Selection, scratch: Location, **how: Any) -> Iterator[Input]:
-    """The input, joined with any probes and distractors. ``how`` is for ``opened_input``."""
-    with ExitStack() as opened:
-
-        def one(source: Source, unlabelled: bool = False) -> Input:
-            return opened.enter_context(
-                opened_input(source, scratch, rules.allow_missing_chunks, **how, unlabelled=unlabelled)
-            )
-
-        try:
-            data = one(source)
-        except InputError as error:
-            is_bare_matrix = isinstance(source, np.ndarray) and source.ndim == 2
-            if rules.probes is None and (isinstance(error, NoSubjectsError) or is_bare_matrix):
-                raise error.adding(NO_LABELS) from None
-            raise
-        probes = None if rules.probes is None else one(rules.probes)
-        distractors = [one(each, unlabelled=True) for each in rules.distractors]
-        yield join(data, distractors, probes) if probes or distractors else data
+        result = answers(analysis, Result, provenance=self.provenance_now())
+        with self.writing(draft, scanned.summary, result):
+            (draft / OWNERS).write(owners_csv(analysis))
+        return self.folder.linked(result)
 
 
 def _settle(data: Input, cohort: Input | None, options: AuditOptions) -> tuple[ScanSettings, Provenance]:
@@ -152,8 +156,8 @@ def _settle(data: Input, cohort: Input | None, options: AuditOptions) -> tuple[S
             model.record.preprocessing.check(sample_shape(samples))
     metric = options.metric or ("euclidean" if model else None)
     gates = (*options.gates.greatest_fpir, *options.gates.greatest_fnir)
-    counted = (*options.thresholds, *(gate.threshold for gate in gates if gate.threshold is not None))
-    settings = scan_settings(data, metric, options.higher_is_better, counted, options.seed)
+    counted_thresholds = (*options.thresholds, *(gate.threshold for gate in gates if gate.threshold is not None))
+    settings = scan_settings(data, metric, options.higher_is_better, counted_thresholds, options.seed)
     settings = replace(settings, cohort=cohort.fingerprint if cohort else None)
     resolved = {
         "normalise": settings.cohort,
@@ -161,53 +165,16 @@ def _settle(data: Input, cohort: Input | None, options: AuditOptions) -> tuple[S
         "higher_is_better": settings.higher_is_better,
         "sizes": options.sizes or (),
         "models": list(dict.fromkeys([*ALWAYS, *options.models])),
-        "transform": model and model.digest(),
+        "transform": model.digest() if model else None,
         "previous": options.previous and Location.of(options.previous).url,
         "baseline": options.baseline and Location.of(options.baseline).url,
     }
-    recorded = as_recorded(vars(options) | resolved, AuditOptions)
-    return settings, Provenance(data.name, data.kind, data.fingerprint, recorded, __version__, finished="")
-
-
-def _scan(
-    data: Input, cohort: Input | None, settings: ScanSettings, scratch: Location, options: AuditOptions
-) -> tuple[ScanSummary, list[Grouping]]:
-    model, scanned = None if options.transform is None else Location.of(options.transform), data
-    reads = data.shared_files + ([model / "zarr.json"] if model else [])
-    with resumable(scratch), ExitStack() as opened:
-        # A small input is indexed first, so that a fault in it is reported without waiting for a cluster.
-        cluster = cache(lambda: opened.enter_context(cluster_for(scratch, reads, options.workers, options.scheduler)))
-        index = build_index(data, options, settings.seed, Site(scratch / "index", cluster))
-        groupings = {name: probe_grouping(data, index, name) for name in options.by}
-        index = index.with_notices(*about_audit(data, cohort, index, groupings.values(), settings, options))
-        client = cluster()
-
-        def transformed(samples: Input, name: str, work: Location) -> Input:
-            assert model
-            write = partial(write_transformed, client, model, samples, scratch / name, work, refuse_failures=False)
-            once(scratch / f"{name}.done", write)
-            return replace(open_input((scratch / name).url, unlabelled=samples.unlabelled), name=samples.name)
-
-        if model:
-            scanned = transformed(data, "transformed", scratch)
-            cohort = cohort and transformed(cohort, "transformed-cohort", scratch / "of-cohort")
-        attempt = partial(scan, client, scanned, note_training(index, scanned), settings, scratch, cohort)
-        try:
-            summary = attempt()
-        except DamagedScratchError:  # A machine that loses power leaves many such files.
-            log.info("Some of the checkpoint is damaged, and will be done again.")
-            repair(client, scratch)
-            summary = attempt()
-        both_sides = []
-        for name, grouping in groupings.items():
-            with_groups, notices = with_gallery(grouping, data, index.gallery, name, summary.tester_id)
-            both_sides.append(with_groups)
-            summary = replace(summary, notices=(*summary.notices, *notices))
-    check_unchanged(data, scratch)
-    return summary, both_sides
-
-
-def check_unchanged(data: Input, scratch: Location) -> None:
-    if data.refingerprint and data.refingerprint() != data.fingerprint:
-        scratch.discard()
-        raise OSError(f"{data.name} changed while it was being scanned. Run the audit again once it is complete.")
+    provenance = Provenance(
+        input=data.name,
+        kind=data.kind,
+        fingerprint=data.fingerprint,
+        settings=as_recorded(vars(options) | resolved, AuditOptions),
+        version=__version__,
+        finished="",
+    )
+    return settings, provenance

@@ -1,48 +1,45 @@
 """Audit a gallery that has no labels: search it against itself, list the duplicates, and work out its false alarms."""
 
 import hashlib
-import logging
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from datetime import UTC, datetime
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from riskscale.analysis.base import Analysis, Grouping
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.questions import answers
-from riskscale.commands.audit import check_unchanged
 from riskscale.commands.finished import announced
-from riskscale.commands.folder import DUPLICATES, REPORT, UNUSUAL, AuditFolder, audits_under
+from riskscale.commands.folder import DUPLICATES, UNUSUAL, AuditFolder, audits_under
 from riskscale.commands.groups import crossed_attributes, groups
+from riskscale.commands.life_cycle import check_unchanged, run_job
+from riskscale.commands.result_job import ResultJob
 from riskscale.errors import InputError, Notice
-from riskscale.inputs import ids
-from riskscale.inputs.door import opened_input
+from riskscale.inputs.door import Door
 from riskscale.inputs.in_place import locations
 from riskscale.inputs.schema import Input
-from riskscale.neighbours import levels
-from riskscale.neighbours.chance import by_chance, least_likely, least_set_aside, within_found
-from riskscale.neighbours.pairs import Found, find_pairs
+from riskscale.neighbours.chance import by_chance, least_set_aside, within_found
+from riskscale.neighbours.listing import about_pairs, pair_table, sum_up
+from riskscale.neighbours.pairs import Found, find_pairs, write_unusual
 from riskscale.neighbours.records import NEIGHBOURS, Records, records_of
-from riskscale.neighbours.review import group_numbers
 from riskscale.neighbours.search import search_all
 from riskscale.neighbours.summarise import summarise
 from riskscale.neighbours.update import SPARE_STORE, update, write_stores
 from riskscale.options import PathLike, takes
 from riskscale.options.audit import DuplicatesOptions, Questions, ThresholdQuestions, as_recorded
-from riskscale.report.ahead import page_later
-from riskscale.result import DuplicatePair, DuplicateSearch, Provenance, Result
-from riskscale.runtime.scratch import cluster_for, repair, resumable
+from riskscale.result import DuplicateSearch, Provenance, Result
+from riskscale.runtime.scratch import Cluster
 from riskscale.scan.plan import scan_settings
 from riskscale.scan.selection import attribute
-from riskscale.storage.location import DamagedScratchError, Location
+from riskscale.storage.location import Location
 from riskscale.storage.stores import read_mark
 from riskscale.summary import ScanSettings
 from riskscale.text.spreadsheets import as_csv
 from riskscale.version import __version__
 
-log = logging.getLogger("riskscale")
-_SHOWN = 200  # Pairs in the result. duplicates.csv has them all.
+_RESULT_VERSION = 2  # A release that knows only version 1 would take the result for that of an audit.
 
 
 @takes(DuplicatesOptions)
@@ -69,78 +66,115 @@ def find_duplicates(options: DuplicatesOptions) -> Result:
     >>> result = riskscale.find_duplicates("gallery.npy", "june", since="may")
     >>> result.table("duplicates.strongest")
     """
-    folder, cluster = AuditFolder(Location.of(options.out)), (options.workers, options.scheduler)
-    folder.output.check_place()
-    with folder.output.leaving_no_empty_folder():
-        folder.output.finish_copying()
-        with opened_input(
-            options.input, folder.scratch, options.allow_missing_chunks, *cluster, unlabelled=True
-        ) as data:
-            if data.kind != "features":
-                raise InputError(
-                    f"{data.name} holds scores, and a search for duplicates needs features. Give it those."
-                )
-            return announced(_search(data, folder, options))
+    folder = AuditFolder(Location.of(options.out))
+    result = run_job(folder.output, options, partial(_Search, options, folder))
+    return announced(result)
 
 
-def _search(data: Input, folder: AuditFolder, options: DuplicatesOptions) -> Result:
+class _Searched(NamedTuple):
+    records: Records
+    found: Found
+    grouped_by: list[list[str]]  # For each --by, the attributes that it crosses.
+    was_updated: bool  # Whether the earlier search spared any work.
+
+
+class _Search(ResultJob[_Searched]):
+    noun = "search"
+
+    def __init__(self, options: DuplicatesOptions, folder: AuditFolder, door: Door) -> None:
+        self.options = options
+        self.data = door.open(options.input, unlabelled=True)
+        if self.data.kind != "features":
+            raise InputError(
+                f"{self.data.name} holds scores, and a search for duplicates needs features. Give it those."
+            )
+        self.settings, provenance = _settle(self.data, options)
+        sources = locations(options.input)
+        super().__init__(folder, provenance, sources, overwrite=options.overwrite, redact=bool(options.redact))
+
+    @cached_property
+    def earlier(self) -> AuditFolder | None:
+        """Looked for only if there is work to do, so a finished search does not need it."""
+        return _earlier_search(self.folder.location, self.options.since, self.settings)
+
+    def identity(self) -> object:
+        without_thresholds = replace(self.settings, thresholds=())  # They are applied to the lists afterwards.
+        return self.data.fingerprint, without_thresholds, self.options.allow_missing_chunks
+
+    def shared_files(self) -> list[Location]:
+        return self.data.shared_files
+
+    def replaceable_files(self) -> set[str]:
+        earlier = [self.earlier.location] if self.earlier else []
+        files = super().replaceable_files()
+        self.folder.output.check_inputs(files, earlier)
+        return files
+
+    def scan(self, checkpoint: Location, cluster: Cluster) -> _Searched:
+        grouped_by = [_attributes(self.data, asked) for asked in self.options.by]
+        attributes = sorted({name for names in grouped_by for name in names})
+        earlier = self.earlier
+        starting_point = earlier.result().provenance if earlier else None
+        label = hashlib.sha256(repr(starting_point).encode()).hexdigest()[:16]
+
+        client = cluster.client()
+        records = records_of(self.data, self.settings, attributes, checkpoint, label)
+        was_updated = earlier is not None and update(client, records, earlier.output.current(), self.settings.direction)
+        if not was_updated:
+            search_all(client, records)
+        found = find_pairs(client, records, self.options.pairs, is_update=earlier is not None)
+        check_unchanged([self.data])
+        return _Searched(records, found, grouped_by, was_updated)
+
+    def write(self, scanned: _Searched, draft: Location, cluster: Cluster) -> Result:
+        records, found, grouped_by, was_updated = scanned
+        options = self.options
+        is_update = self.earlier is not None
+        chance = within_found(found.reaching, by_chance(found.sample, found.comparable))
+        table = pair_table(records, found, chance, self.settings.direction, is_update)
+        listing = sum_up(records, found, chance, table, is_update)
+        groupings = [_grouping(records, found, names) for names in grouped_by]
+        notices = (
+            *about_pairs(listing, chance),
+            *_idle_options(options, listing, groupings, self.earlier, was_updated),
+        )
+        summary = summarise(records, found, self.settings, least_set_aside(found.reaching, chance), notices)
+
+        asked = Questions(**{option.name: getattr(options, option.name) for option in fields(ThresholdQuestions)})
+        analysis = Analysis(ProbeSet.of(summary), asked, groupings, options.gates)
+        result = answers(
+            analysis, Result, provenance=self.provenance_now(), duplicates=listing, format_version=_RESULT_VERSION
+        )
+        with self.writing(draft, summary, result):
+            write_stores(cluster.client(), records, draft, self.settings)
+            write_unusual(cluster.client(), records, draft / UNUSUAL)
+            (draft / DUPLICATES).write(as_csv(table))
+        return self.folder.linked(result)
+
+
+def _settle(data: Input, options: DuplicatesOptions) -> tuple[ScanSettings, Provenance]:
+    """Check the options against the input, and note all that makes this search differ from another."""
     thresholds = (*options.thresholds, *(gate.threshold for gate in options.gates.greatest_fpir))
     settings = scan_settings(data, options.metric, None, thresholds, options.seed)
-    resolved = {"metric": settings.metric, "since": options.since and Location.of(options.since).url}
-    recorded = as_recorded(
-        vars(options) | resolved | {"higher_is_better": settings.higher_is_better}, DuplicatesOptions
+    resolved = {
+        "metric": settings.metric,
+        "since": options.since and Location.of(options.since).url,
+        "higher_is_better": settings.higher_is_better,
+    }
+    provenance = Provenance(
+        input=data.name,
+        kind="gallery",
+        fingerprint=data.fingerprint,
+        settings=as_recorded(vars(options) | resolved, DuplicatesOptions),
+        version=__version__,
+        finished="",
     )
-    provenance = Provenance(data.name, "gallery", data.fingerprint, recorded, __version__, finished="")
-    scratch = folder.checkpoint(provenance, replace(settings, thresholds=()))
-    if finished := folder.recorded(provenance, overwrite=options.overwrite):
-        log.info("%s already holds this search.", folder.location)
-        folder.tidy(only=scratch)
-        return finished
+    return settings, provenance
 
-    old = _earlier_search(folder.location, options.since, settings)
-    folder.replaceable_files(inputs := [*locations(options.input), *([old.location] if old else [])])
-    by = [[attribute(data, part, "probe", "--by") for part in crossed_attributes(data, each)] for each in options.by]
-    label = hashlib.sha256(repr(old and old.result().provenance).encode()).hexdigest()[:16]
-    with resumable(scratch), cluster_for(scratch, data.shared_files, options.workers, options.scheduler) as client:
-        records = records_of(data, settings, sorted({name for names in by for name in names}), scratch, label)
 
-        def attempt() -> tuple[Found, bool]:
-            """What was found, and whether the earlier search spared any work."""
-            was_updated = old is not None and update(client, records, old.output.current(), settings.sign)
-            if not was_updated:
-                search_all(client, records)
-            return find_pairs(client, records, options.pairs, bool(old)), was_updated
-
-        try:
-            found, was_updated = attempt()
-        except DamagedScratchError:
-            log.info("Some of the checkpoint is damaged, and will be done again.")
-            repair(client, scratch)
-            found, was_updated = attempt()
-        check_unchanged(data, scratch)
-        chance = within_found(found.reaching, by_chance(found.sample, found.comparable))
-        table, listing = _listing(records, found, chance, settings.sign, bool(old))
-        groupings = [_grouping(records, found, names) for names in by]
-        notices = (*_notices(listing, chance), *_idle_options(options, listing, groupings, old, was_updated))
-        summary = summarise(records, found, settings, least_set_aside(found.reaching, chance), notices)
-        asked = Questions(**{each.name: getattr(options, each.name) for each in fields(ThresholdQuestions)})
-        analysis = Analysis(ProbeSet.of(summary), asked, groupings, options.gates)
-        now = datetime.now(UTC).isoformat(timespec="seconds")
-        result = answers(
-            analysis, Result, provenance=replace(provenance, finished=now), duplicates=listing, format_version=2
-        )
-
-        page = page_later(result, redact=bool(options.redact))
-
-        def write(draft: Location) -> None:
-            write_stores(client, records, draft, settings)
-            (records.folder / "unusual").copy_to(draft / UNUSUAL)
-            (draft / DUPLICATES).write(as_csv(table))
-            (draft / REPORT).write(page())
-
-        result = folder.publish(summary, write, result, inputs, overwrite=options.overwrite)
-    folder.tidy()
-    return result
+def _attributes(data: Input, asked: str) -> list[str]:
+    """The variables that one --by names."""
+    return [attribute(data, part, "probe", "--by") for part in crossed_attributes(data, asked)]
 
 
 def _earlier_search(out: Location, since: PathLike | None, settings: ScanSettings) -> AuditFolder | None:
@@ -149,76 +183,20 @@ def _earlier_search(out: Location, since: PathLike | None, settings: ScanSetting
         return None
     old = AuditFolder(Location.of(since))
     if not old.is_finished:
-        searches = [each for each, result in audits_under(old.location, but=out) if result.duplicates]
-        if not searches and old.location == out.parent:
+        searches = [search for search, result in audits_under(old.location, but=out) if not result.has_mates]
+        if searches:
+            old = AuditFolder(searches[-1])
+        elif old.location == out.parent:
             return None
-        old = AuditFolder(searches[-1]) if searches else old
-    if not (result := old.result()).duplicates or not read_mark(old.output.current() / SPARE_STORE):
+    result = old.result()
+    if result.has_mates or not read_mark(old.output.current() / SPARE_STORE):
         raise InputError(f"--since {old.location} is not a search for duplicates with its {SPARE_STORE}. Drop it.")
-    if (metric := result.provenance.settings["metric"]) != settings.metric:
+    metric = result.provenance.settings["metric"]
+    if metric != settings.metric:
         raise InputError(
             f"--since {old.location} was searched by the {metric} metric. Pass --metric {metric}, or drop it."
         )
     return old
-
-
-def _listing(
-    records: Records, found: Found, chance: np.ndarray, sign: int, is_update: bool
-) -> tuple[dict[str, np.ndarray], DuplicateSearch]:
-    """The columns of ``duplicates.csv``, and what the result says of the pairs, whether listed or not."""
-    pairs = found.pairs
-    likely_level = least_likely(found.reaching, chance)
-    table = {
-        "id_a": ids.to_numpy(records.ids(pairs.first)),
-        "id_b": ids.to_numpy(records.ids(pairs.second)),
-        "score": sign * pairs.score + 0,
-        "strength": pairs.strength,
-        "group": group_numbers(pairs),
-        "by_chance": chance[levels.of_strengths(pairs.strength)].round(2),
-        "new": pairs.is_new.astype(float) if is_update else np.full(len(pairs.first), np.nan),
-    }
-    head = [[None if x != x else x for x in column[:_SHOWN].tolist()] for column in table.values()]
-    head[-1] = [None if new is None else bool(new) for new in head[-1]]
-    return table, DuplicateSearch(
-        records=len(records),
-        not_comparable=len(records) - found.comparable,
-        crowded=found.crowded,
-        pairs=len(pairs.first),
-        copies=int(found.reaching[levels.COPIES]),
-        likely_pairs=int(found.reaching[likely_level]),
-        new_likely_pairs=int(found.new_reaching[likely_level]) if is_update else None,
-        strongest=tuple(map(DuplicatePair, *head)),
-    )
-
-
-def _notices(listing: DuplicateSearch, chance: np.ndarray) -> Iterator[Notice]:
-    yield Notice(
-        "duplicates-raise-fpir",
-        "A record that matches its own duplicate counts here as a false alarm, so FPIR is overstated. It is also given "
-        "with the likely duplicates and any crowded records set aside. That figure is too low if those pairs are "
-        "different people who are very alike, so review some of them before you rely on it.",
-    )
-    if listing.not_comparable:
-        message = f"{listing.not_comparable:,} records are not finite or, under cosine, are zero. See unusual.csv."
-        yield Notice("not-comparable", message)
-    if listing.crowded:
-        yield Notice(
-            "crowded-records",
-            f"{listing.crowded:,} records are near to far too many others, as blank captures and people enrolled over "
-            f"{NEIGHBOURS} times are, and are not paired. See unusual.csv.",
-        )
-    if listing.likely_pairs > listing.pairs:
-        yield Notice(
-            "more-duplicates",
-            f"duplicates.csv lists only {listing.pairs:,} of the {listing.likely_pairs:,} likely pairs. The counts "
-            "and rates take in all of them. To list more, raise --pairs.",
-        )
-    if np.isnan(chance).all():
-        yield Notice(
-            "no-chance-estimate",
-            "Too few records have ordinary neighbours to say how many pairs chance gives, so only copies count as "
-            "likely duplicates. Review duplicates.csv from the top.",
-        )
 
 
 def _idle_options(
@@ -259,10 +237,13 @@ def _idle_options(
 
 def _grouping(records: Records, found: Found, names: list[str]) -> Grouping:
     """Of the sampled records and their nearest neighbours. The gallery's shares are those in the sample."""
-    sample, nearest = found.sample.rows, np.unique(found.sample.neighbour[:, 0])
-    name, labels, numbers = groups({name: records.read(name, np.r_[sample, nearest]) for name in names})
-    of_probe, of_nearest = np.split(numbers, [len(sample)])
-    shares = dict(zip(labels, (np.bincount(of_probe, minlength=len(labels)) / len(sample)).tolist(), strict=True))
+    sample = found.sample.rows
+    nearest = np.unique(found.sample.neighbour[:, 0])
+    rows = np.concatenate([sample, nearest])
+    name, labels, group_of_row = groups({name: records.read(name, rows) for name in names})
+    of_probe, of_nearest = np.split(group_of_row, [len(sample)])
+    sizes = np.bincount(of_probe, minlength=len(labels))
+    shares = dict(zip(labels, (sizes / len(sample)).tolist(), strict=True))
 
     def of_testers(rows: np.ndarray) -> np.ndarray:
         return np.array(labels, object)[of_nearest[np.searchsorted(nearest, rows.astype(np.int64))]]

@@ -4,7 +4,7 @@ import logging
 from functools import partial
 
 from riskscale.errors import InputError
-from riskscale.inputs.door import opened_input
+from riskscale.inputs.door import Door
 from riskscale.inputs.in_place import locations
 from riskscale.options import takes
 from riskscale.options.tbt import EvaluateOptions
@@ -47,8 +47,9 @@ def evaluate_tbt(options: EvaluateOptions) -> Evaluation:
     output = Output(Location.of(options.out), MARKER)
     with (
         output.replacing(partial(_replaceable_files, output, options)) as (draft, scratch),
-        opened_input(options.input, scratch, options.allow_missing_chunks, options.workers, options.scheduler) as data,
+        Door(scratch, options.allow_missing_chunks, options.workers, options.scheduler) as door,
     ):
+        data = door.open(options.input)
         return evaluate(options, requests, data, draft, scratch)
 
 

@@ -107,7 +107,7 @@ def build_report(options: ReportOptions) -> str:
     from riskscale.report.page import page  # Matplotlib is slow to import, and most commands do without.
 
     audit = AuditFolder(Location.of(options.folder))
-    audit.output.finish_copying()
+    audit.output.finish_stopped_run()
     result = audit.result()
     own_report = audit.location / REPORT
     target = own_report if options.out is None else Location.of(options.out)

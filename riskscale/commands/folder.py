@@ -1,11 +1,7 @@
 """The folder of an audit. ``result.json`` is written last, and marks a finished one."""
 
-import hashlib
 import logging
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, fields
-from functools import partial
+from dataclasses import dataclass
 
 import msgspec
 
@@ -14,16 +10,20 @@ from riskscale.analysis.owners import whole_at_risk
 from riskscale.analysis.probes import ProbeSet
 from riskscale.errors import InputError, check_format_version
 from riskscale.options import PathLike
-from riskscale.options.audit import AuditOptions, DuplicatesOptions, Selection, with_later_defaults
+from riskscale.options.audit import AuditOptions, DuplicatesOptions, with_later_defaults
 from riskscale.result import FORMAT_VERSION, AtRisk, Provenance, Result
 from riskscale.storage.location import Location
-from riskscale.storage.output import DRAFTS, WORK, Output
+from riskscale.storage.output import Output
 from riskscale.storage.stores import read_mark, replaceable_files
-from riskscale.summary import ROLE, ScanSettings, Summary, read_summary
+from riskscale.summary import ROLE, Summary, read_summary
 
 log = logging.getLogger("riskscale")
-RESULT, SUMMARY, OWNERS, REPORT = "result.json", "scan.zarr", "owners.csv", "report.html"
-DUPLICATES, UNUSUAL = "duplicates.csv", "unusual.csv"
+RESULT = "result.json"
+SUMMARY = "scan.zarr"
+OWNERS = "owners.csv"
+REPORT = "report.html"
+DUPLICATES = "duplicates.csv"
+UNUSUAL = "unusual.csv"
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,6 @@ class AuditFolder:
     @property
     def output(self) -> Output:
         return Output(self.location, RESULT)
-
-    @property
-    def scratch(self) -> Location:
-        return self.location / WORK
 
     @property
     def is_finished(self) -> bool:
@@ -62,14 +58,16 @@ class AuditFolder:
             result = msgspec.convert(content, Result)
         except msgspec.MsgspecError as error:
             raise InputError(f"{path} is damaged, or is not a riskscale result ({error}). Move it away.") from None
-        return self._linked(result)
+        return self.linked(result)
 
-    def _linked(self, result: Result) -> Result:
-        vars(result)["_source"] = _Source(self, result.provenance)
+    def linked(self, result: Result) -> Result:
+        """Let the result work out from this folder what it does not hold."""
+        vars(result)["_source"] = _Source(self, result.provenance, result.has_mates)
         return result
 
     def summary(self) -> Summary:
-        before, summary = self.result(), read_summary(self.output.current() / SUMMARY)
+        before = self.result()
+        summary = read_summary(self.output.current() / SUMMARY)
         if self.result() != before:
             raise OSError(f"The audit in {self.location} was replaced while it was being read. Try again.")
         return summary
@@ -86,8 +84,9 @@ class AuditFolder:
         if overwrite or not self.is_finished:
             return None
         result = self.result()
-        struct = DuplicatesOptions if result.duplicates else AuditOptions
-        had, asked = with_later_defaults(result.provenance.settings, struct), wanted.settings
+        struct = AuditOptions if result.has_mates else DuplicatesOptions
+        had = with_later_defaults(result.provenance.settings, struct)
+        asked = wanted.settings
         changed = [name for name in had | asked if had.get(name) != asked.get(name)]
         if result.provenance.fingerprint == wanted.fingerprint and not changed:
             if result.provenance.version != wanted.version:
@@ -106,7 +105,8 @@ class AuditFolder:
 
     def replaceable_files(self, inputs: list[Location]) -> set[str]:
         """The files of the audit that is here. Raises if a new audit would replace an input, or someone's file."""
-        stores, files = {SUMMARY: ROLE}, [RESULT, OWNERS, REPORT]
+        stores = {SUMMARY: ROLE}
+        files = [RESULT, OWNERS, REPORT]
         if (read_mark(self.location / "neighbours.zarr") or {}).get("role") == "neighbours":  # A search for duplicates.
             stores |= dict.fromkeys(["neighbours.zarr", "spares.zarr"], "neighbours")
             files = [RESULT, DUPLICATES, UNUSUAL, REPORT]
@@ -121,36 +121,6 @@ class AuditFolder:
             raise InputError(f"{self.location / min(present)} is in the way, and riskscale did not write it. Move it.")
         return old | present
 
-    def checkpoint(self, audit: Provenance, settings: ScanSettings) -> Location:
-        """A folder for this very input and scan, so that no other's work is ever taken up."""
-        options = [audit.settings.get(name) for name in ("transform", *(each.name for each in fields(Selection)))]
-        facts = msgspec.json.encode([audit.fingerprint, audit.version, settings, options])
-        return self.scratch / hashlib.sha256(facts).hexdigest()[:24]
-
-    def tidy(self, only: Location | None = None) -> None:
-        """Remove every checkpoint, or only one."""
-        with suppress(OSError):
-            for name in [only.name] if only else set(self.scratch.folders()) - {DRAFTS}:
-                (self.scratch / name).discard()
-
-    def publish(
-        self,
-        summary: Summary,
-        write: Callable[[Location], None],
-        result: Result,
-        inputs: list[Location],
-        *,
-        overwrite: bool,
-    ) -> Result:
-        """Of two runs, one writes at a time, and the second finds the first one's result."""
-        with self.output.replacing(partial(self.replaceable_files, inputs)) as (draft, _):
-            if recorded := self.recorded(result.provenance, overwrite=overwrite):
-                return recorded
-            summary.write(draft / SUMMARY)
-            write(draft)
-            (draft / RESULT).write(result.to_json().encode())
-        return self._linked(result)
-
 
 @dataclass(frozen=True)
 class _Source:
@@ -158,11 +128,12 @@ class _Source:
 
     folder: AuditFolder
     audit: Provenance
+    has_mates: bool
 
     def rate(self, size: int, rank: int) -> float | None:
         if self.folder.result().provenance != self.audit:
             raise InputError(f"{self.folder.location} now holds another audit. Read it again with read_result.")
-        if self.audit.kind == "gallery":
+        if not self.has_mates:
             raise InputError(
                 "A search for duplicates has no mates, and so no identification rate. See operating_points."
             )
@@ -170,7 +141,7 @@ class _Source:
 
     def whole_at_risk(self) -> AtRisk | None:
         """None if there are no owners, or the folder no longer holds this audit's scan."""
-        if self.audit.kind == "gallery" or not self.folder.is_finished or self.folder.result().provenance != self.audit:
+        if not self.has_mates or not self.folder.is_finished or self.folder.result().provenance != self.audit:
             return None
         analysis = self.folder.analysis_if_kept()
         return whole_at_risk(analysis) if analysis else None
@@ -179,7 +150,7 @@ class _Source:
 def audits_under(folder: Location, *, but: Location | None = None) -> list[tuple[Location, Result]]:
     """The finished ones, the oldest first. A ``result.json`` from some other program is passed over."""
     found = [AuditFolder(folder / name) for name in folder.folders() if folder / name != but]
-    results = [(each.location, each.result()) for each in found if each.is_finished and each.is_audit]
+    results = [(audit.location, audit.result()) for audit in found if audit.is_finished and audit.is_audit]
     return sorted(results, key=lambda pair: (pair[1].provenance.finished, pair[0].name))
 
 
@@ -210,7 +181,7 @@ def _audits_named(out: Location, previous: PathLike | None) -> list[tuple[Locati
     named = AuditFolder(folder)
     if previous is not None and folder != out and named.is_finished and named.is_audit:
         return [(folder, _result_with_mates(folder, "--previous"))]
-    found = [(at, old) for at, old in audits_under(folder, but=out) if not old.duplicates]
+    found = [(at, old) for at, old in audits_under(folder, but=out) if old.has_mates]
     if not found and folder != out.parent:
         raise InputError(
             f"--previous {folder} holds no other finished audit with mates. Name one, or a folder of them."
@@ -220,6 +191,6 @@ def _audits_named(out: Location, previous: PathLike | None) -> list[tuple[Locati
 
 def _result_with_mates(folder: Location, flag: str) -> Result:
     result = AuditFolder(folder).result()
-    if result.duplicates:
+    if not result.has_mates:
         raise InputError(f"{flag} {folder} is a search for duplicates, which has no rates to drop from. Name an audit.")
     return result

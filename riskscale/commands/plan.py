@@ -5,25 +5,36 @@ import math
 import tempfile
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from dask.system import CPU_COUNT
 from threadpoolctl import threadpool_limits
 
-from riskscale.commands.audit import opened_inputs
 from riskscale.commands.unused import about_selection
+from riskscale.inputs.door import Door
+from riskscale.inputs.schema import Input
 from riskscale.options import takes
 from riskscale.options.audit import PlanOptions
 from riskscale.result import Document
 from riskscale.runtime.cluster import HERE
 from riskscale.runtime.pieces import Site
-from riskscale.scan.index import build_index
+from riskscale.scan.index import Index, build_index
 from riskscale.scan.plan import plan_tasks, scan_settings, tile_source
 from riskscale.storage.location import Location
 
 log = logging.getLogger("riskscale")
-# Rough figures, from the benchmarks: a worker at rest, reading a byte, scanning a score, and all that is central.
-_RESTING_BYTES, _READ, _SCAN, _FIXED, _PER_PROBE, _PER_TEMPLATE = 300e6, 0.7e-9, 1.5e-9, 5.0, 2e-5, 0.6e-6
+# Rough figures, from the benchmarks.
+_RESTING_BYTES = 300e6  # A process that has loaded the libraries.
+_TALLY_BYTES = 2000  # On a worker, for each probe of its block.
+_SUMMARY_BYTES = 1200  # On the client, for each probe.
+_SCORE_BYTES = 12  # On a worker, for each stored score that it holds at once.
+_FEATURE_BYTES = 20  # On a worker, for each feature of the probes and templates that it holds at once.
+_BYTE_SECONDS = 0.7e-9  # To read a byte.
+_SCORE_SECONDS = 1.5e-9  # To scan a score, once it is at hand.
+_TEMPLATE_SECONDS = 0.6e-6  # To index a template.
+_PROBE_SECONDS = 2e-5  # To analyse a probe, on the client.
+_FIXED_SECONDS = 5.0  # Imports, the cluster's start, the models and the report.
 
 
 @dataclass(frozen=True)
@@ -59,40 +70,87 @@ def plan(options: PlanOptions) -> Cost:
     >>> riskscale.plan("embeddings.zarr", cores=64).seconds
     """
     cores = options.cores or CPU_COUNT
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        opened_inputs(
-            options.input, options, Location.of(folder), workers=None, scheduler=HERE, read_large=False
-        ) as data,
-    ):
-        index = build_index(data, options, site=Site(Location.of(folder) / "index"), read_vectors=False)
-        for notice in (*index.notices, *about_selection(data, None, index, options)):
-            log.warning("%s [%s]", notice.message, notice.code)
-        main = data.variables[data.main]
-        probes, templates = len(index.probes), index.gallery.templates
-        size = math.prod(main.shape) * main.dtype.itemsize
-        comparisons, read, tasks, held, each = math.prod(main.shape), size, 0, 0.0, _SCAN
-        if data.kind != "candidates":
-            settings = scan_settings(data, None, None if data.kind == "features" else True, (), 0)
-            source = tile_source(data, settings, probes * templates, Location.of(folder))
-            split = plan_tasks(source, probes, index.gallery)
-            comparisons, tasks = probes * templates, len(split.blocks) * len(split.runs)
-            height, slab = split.blocks[0].stop, min(templates, source.slab_templates)
-            held = 2000 * height + 12 * min(height, source.gallery[0].chunks[0] * 8) * slab
-            if data.kind == "features":
-                read = (templates * len(split.blocks) + probes) * data.width * main.dtype.itemsize
-                held, each = 2000 * height + 20 * (height + slab) * data.width, _SCAN + product_seconds(data.width)
-    if options.cores and options.cores > max(1, tasks):
-        log.warning("--cores above %d saves no time, since the work is not cut into more tasks.", max(1, tasks))
-    seconds = (comparisons * each + read * _READ + _PER_TEMPLATE * templates) / max(1, min(cores, tasks))
-    seconds += _FIXED + _PER_PROBE * probes
-    memory = round(_RESTING_BYTES + held), round(_RESTING_BYTES + 1200 * probes)
-    return Cost(probes, len(index.gallery), comparisons, size, read, tasks, *memory, cores, round(seconds, 1))
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Location.of(folder)
+        with Door(scratch, options.allow_missing_chunks, scheduler=HERE, read_large=False) as door:
+            data = door.open_joined(options.input, options.probes, options.distractors)
+            index = build_index(data, options, site=Site(scratch / "index"), read_vectors=False)
+            for notice in (*index.notices, *about_selection(data, None, index, options)):
+                log.warning("%s [%s]", notice.message, notice.code)
+            work = _work_of_scan(data, index, scratch)
+
+    useful_cores = max(1, work.tasks)
+    if options.cores and options.cores > useful_cores:
+        log.warning("--cores above %d saves no time, since the work is not cut into more tasks.", useful_cores)
+    probes = len(index.probes)
+    core_seconds = (
+        work.comparisons * work.score_seconds
+        + work.bytes_read * _BYTE_SECONDS
+        + index.gallery.templates * _TEMPLATE_SECONDS
+    )
+    seconds = core_seconds / min(cores, useful_cores) + _FIXED_SECONDS + _PROBE_SECONDS * probes
+    return Cost(
+        probes=probes,
+        subjects=len(index.gallery),
+        comparisons=work.comparisons,
+        input_bytes=_input_bytes(data),
+        bytes_read=work.bytes_read,
+        tasks=work.tasks,
+        worker_bytes=round(_RESTING_BYTES + work.task_bytes),
+        client_bytes=round(_RESTING_BYTES + _SUMMARY_BYTES * probes),
+        cores=cores,
+        seconds=round(seconds, 1),
+    )
+
+
+class _Work(NamedTuple):
+    comparisons: int
+    bytes_read: int
+    tasks: int = 0
+    task_bytes: int = 0  # What one task holds in memory.
+    score_seconds: float = _SCORE_SECONDS
+
+
+def _input_bytes(data: Input) -> int:
+    main = data.variables[data.main]
+    return math.prod(main.shape) * main.dtype.itemsize
+
+
+def _work_of_scan(data: Input, index: Index, scratch: Location) -> _Work:
+    main = data.variables[data.main]
+    if data.kind == "candidates":  # The client reads the lists itself.
+        return _Work(comparisons=math.prod(main.shape), bytes_read=_input_bytes(data))
+
+    probes = len(index.probes)
+    templates = index.gallery.templates
+    any_direction = None if data.kind == "features" else True
+    settings = scan_settings(data, metric=None, higher_is_better=any_direction, thresholds=(), seed=0)
+    source = tile_source(data, settings, probes * templates, scratch)
+    split = plan_tasks(source, probes, index.gallery)
+    block_probes = split.blocks[0].stop
+    slab_templates = min(templates, source.slab_templates)
+    if data.kind == "features":
+        bytes_read = (templates * len(split.blocks) + probes) * data.width * main.dtype.itemsize
+        held_bytes = _FEATURE_BYTES * (block_probes + slab_templates) * data.width
+        score_seconds = _SCORE_SECONDS + product_seconds(data.width)
+    else:
+        bytes_read = _input_bytes(data)
+        held_rows = min(block_probes, source.gallery[0].chunks[0] * 8)
+        held_bytes = _SCORE_BYTES * held_rows * slab_templates
+        score_seconds = _SCORE_SECONDS
+    return _Work(
+        comparisons=probes * templates,
+        bytes_read=bytes_read,
+        tasks=len(split.blocks) * len(split.runs),
+        task_bytes=_TALLY_BYTES * block_probes + held_bytes,
+        score_seconds=score_seconds,
+    )
 
 
 def product_seconds(width: int) -> float:
     """For one score, on one core of this machine."""
-    vectors, times = np.ones((512, min(width, 2048)), np.float32), []
+    vectors = np.ones((512, min(width, 2048)), np.float32)
+    times = []
     with threadpool_limits(1):
         for _ in range(5):
             began = time.perf_counter()

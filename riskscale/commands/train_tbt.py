@@ -2,7 +2,7 @@
 
 import logging
 
-from riskscale.inputs.door import opened_input
+from riskscale.inputs.door import Door
 from riskscale.inputs.in_place import locations
 from riskscale.options import takes
 from riskscale.options.tbt import TrainOptions
@@ -44,8 +44,9 @@ def train_tbt(options: TrainOptions) -> Model:
     target = Location.of(options.out)
     with (
         replacing_store(target, ROLE, locations(options.input), overwrite=True) as (draft, scratch),
-        opened_input(options.input, scratch, options.allow_missing_chunks, options.workers, options.scheduler) as data,
+        Door(scratch, options.allow_missing_chunks, options.workers, options.scheduler) as door,
     ):
+        data = door.open(options.input)
         prepare = Preprocessing.of(sample_shape(data), options)
         stored = None if options.overwrite else already_trained(options, data, prepare)
         if stored is not None:

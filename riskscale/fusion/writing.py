@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 from distributed import Client
 
+from riskscale.direction import Direction
 from riskscale.errors import Notice
 from riskscale.fusion.blocks import Block, blocks_of
 from riskscale.fusion.mapping import Matcher
@@ -69,7 +70,7 @@ def write_scores(
         replace(matcher, missing=int(missing[number]), failure_codes=int(codes[number]))
         for number, matcher in enumerate(fusion.matchers)
     )
-    return Fusion(fusion.method, matchers, *shape, in_all)
+    return replace(fusion, matchers=matchers, probes=shape[0], subjects=shape[1], missing=in_all)
 
 
 def _stretches(count: int, step: int) -> list[np.ndarray]:
@@ -106,9 +107,9 @@ def code_notices(fusion: Fusion) -> Iterator[Notice]:
     for matcher in fusion.matchers:
         if not matcher.failure_codes:
             continue
-        low, high = matcher.limits
-        if not matcher.higher_is_better:
-            low, high = (None if limit is None else -limit for limit in (high, low))
+        direction = Direction(matcher.higher_is_better)
+        worst, best = (None if limit is None else direction.to_user(limit) for limit in matcher.limits)
+        low, high = (worst, best) if matcher.higher_is_better else (best, worst)
         sides = [f"{side} {limit:.4g}" for side, limit in (("up to", low), ("from", high)) if limit is not None]
         yield Notice(
             "failure-codes",

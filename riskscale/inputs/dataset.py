@@ -13,7 +13,7 @@ import dask
 import numpy as np
 import xarray as xr
 
-from riskscale.errors import InputError
+from riskscale.errors import InputError, NoSubjectsError
 from riskscale.inputs.names import as_features
 from riskscale.inputs.schema import Input
 from riskscale.runtime.scratch import cluster_for
@@ -73,7 +73,7 @@ def as_dataset(source: Any, *, unlabelled: bool = False) -> xr.Dataset:
             raise InputError(f"The subjects have the shape {labels.shape}, for {len(features):,} rows. Give each one.")
         variables["subject"] = ("sample", labels)
     elif not unlabelled:
-        raise InputError("An array of features does not say who is who. Pass the pair (features, subjects).")
+        raise NoSubjectsError("An array of features does not say who is who. Pass the pair (features, subjects).")
     return xr.Dataset(variables)
 
 

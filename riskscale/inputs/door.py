@@ -1,4 +1,7 @@
-"""Open the input of a command, importing it first if need be.
+"""The one door through which every command opens an input.
+
+    with Door(scratch) as door:
+        data = door.open("scores.csv")
 
 This is what lets ``riskscale audit scores.csv`` work without ``riskscale import``. A Zarr store, or an ``.npz`` that
 already has the variables of an input, is read where it lies. Any other file, and a lazy Dataset, is first copied to
@@ -8,93 +11,116 @@ scratch space.
 import hashlib
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
-from riskscale.errors import ImportOptionError
-from riskscale.inputs.in_place import Source, open_input, warn_if_no_chunk_may_be_missing
+from riskscale.errors import ImportOptionError, NoSubjectsError
+from riskscale.inputs.in_place import Source, open_in_place, warn_if_no_chunk_may_be_missing
+from riskscale.inputs.joined import join
 from riskscale.inputs.names import NAMES, plain, side_of
-from riskscale.inputs.npz import npz_arrays
+from riskscale.inputs.npz import npz_arrays, open_npz
 from riskscale.inputs.schema import Input
 from riskscale.options.data import ImportOptions
 from riskscale.storage.location import Location
 from riskscale.storage.variables import MAIN, VARIABLES
 
 log = logging.getLogger("riskscale")
-_HASHED_BYTES = 1 << 26
+NO_LABELS = "For a gallery with no labels or no probes, use 'riskscale duplicates'."
+_HASHED_BYTES = 1 << 26  # The most that is read just for a fingerprint. It takes a fraction of a second.
 
 
-@contextmanager
-def opened_input(
-    source: Source,
-    scratch: Location,
-    allow_missing_chunks: bool,
-    workers: int | None,
-    scheduler: str | None,
-    higher_is_better: bool | None = None,
-    *,
-    read_large: bool = True,
-    unlabelled: bool = False,
-) -> Iterator[Input]:
-    """Open any source. A copy that has to be made is kept in ``scratch`` until the block ends.
+class Door(ExitStack):
+    """Opens sources of any kind. The copies that it has to make are kept in ``scratch`` until it is closed.
 
-    With ``read_large=False``, a Dataset's large variables are not read and its fingerprint is empty. With
-    ``unlabelled``, features need no subjects; those that have them keep them.
+    With ``read_large=False``, a Dataset's large variables are not read, and its fingerprint is empty.
     """
-    with ExitStack() as opened:
-        copy = scratch / f"input-{uuid4().hex}"
-        if not isinstance(source, str | os.PathLike):
-            from riskscale.inputs.dataset import as_dataset, computed_once, open_dataset  # xarray is slow to import.
 
-            opened.callback(copy.discard)
-            dataset = as_dataset(source, unlabelled=unlabelled)
-            data = (
-                computed_once(dataset, copy, workers, scheduler, unlabelled=unlabelled)
-                if read_large
-                else open_dataset(dataset, read_large=False, unlabelled=unlabelled)
-            )
-        elif _is_store(location := Location.of(source)) and not _has_two_sides(location):
-            data = open_input(source, allow_missing_chunks=allow_missing_chunks, unlabelled=unlabelled)
-        elif _is_native_npz(path := opened.enter_context(location.on_disk())):
-            data = replace(open_input(path, unlabelled=unlabelled), name=location.url)
+    def __init__(
+        self,
+        scratch: Location,
+        allow_missing_chunks: bool = False,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        *,
+        read_large: bool = True,
+    ) -> None:
+        super().__init__()
+        self._scratch = scratch
+        self._allow_missing_chunks = allow_missing_chunks
+        self._workers = workers
+        self._scheduler = scheduler
+        self._read_large = read_large
+
+    def open(self, source: Source, *, higher_is_better: bool | None = None, unlabelled: bool = False) -> Input:
+        """``higher_is_better`` is for a file that must be imported. With ``unlabelled``, features need no subjects."""
+        if isinstance(source, str | os.PathLike):
+            data = self._open_path(Location.of(source), higher_is_better, unlabelled)
         else:
-            opened.close()  # The import downloads a remote file for itself.
-            opened.callback(copy.discard)
-            data = _imported(location, copy, higher_is_better, workers, scheduler, unlabelled)
-        if allow_missing_chunks:
+            data = self._open_dataset(source, unlabelled)
+        if self._allow_missing_chunks:
             warn_if_no_chunk_may_be_missing(data.name, data.variables.values())
-        yield data
+        return data
 
+    def open_joined(
+        self, source: Source, probes: Source | None, distractors: Iterable[Source], higher_is_better: bool | None = None
+    ) -> Input:
+        """The input of an audit, as one with its probes and distractors."""
+        try:
+            data = self.open(source, higher_is_better=higher_is_better)
+        except NoSubjectsError as error:
+            if probes is not None:
+                raise
+            raise error.adding(NO_LABELS) from None
+        searching = None if probes is None else self.open(probes, higher_is_better=higher_is_better)
+        others = [self.open(other, higher_is_better=higher_is_better, unlabelled=True) for other in distractors]
+        return join(data, others, searching) if searching or others else data
 
-def _imported(
-    source: Location,
-    store: Location,
-    higher_is_better: bool | None,
-    workers: int | None,
-    scheduler: str | None,
-    unlabelled: bool,
-) -> Input:
-    from riskscale.importing.importer import convert  # Only now, since most inputs need none of its readers.
+    def _open_path(self, location: Location, higher_is_better: bool | None, unlabelled: bool) -> Input:
+        if _is_store(location) and not _has_two_sides(location):
+            return open_in_place(location, allow_missing_chunks=self._allow_missing_chunks, unlabelled=unlabelled)
+        with ExitStack() as download:
+            path = download.enter_context(location.on_disk())
+            if _is_native_npz(path):
+                self.push(download.pop_all())
+                return replace(open_npz(path, unlabelled=unlabelled), name=location.url)
+        return self._imported(location, higher_is_better, unlabelled)  # It downloads a remote file for itself.
 
-    try:
+    def _open_dataset(self, source: Source, unlabelled: bool) -> Input:
+        from riskscale.inputs.dataset import as_dataset, computed_once, open_dataset  # xarray is slow to import.
+
+        dataset = as_dataset(source, unlabelled=unlabelled)
+        if not self._read_large:
+            return open_dataset(dataset, read_large=False, unlabelled=unlabelled)
+        return computed_once(dataset, self._folder_for_copy(), self._workers, self._scheduler, unlabelled=unlabelled)
+
+    def _imported(self, source: Location, higher_is_better: bool | None, unlabelled: bool) -> Input:
+        from riskscale.importing.importer import convert  # Only now, since most inputs need none of its readers.
+
+        store = self._folder_for_copy()
         options = ImportOptions(
             source.url,
             store.url,
             higher_is_better=higher_is_better,
             unlabelled=unlabelled,
-            workers=workers,
-            scheduler=scheduler,
+            workers=self._workers,
+            scheduler=self._scheduler,
         )
-        found = convert(options, is_whole_job=False)
-    except ImportOptionError as error:
-        raise error.adding("(Those are options of 'riskscale import'.)") from None
-    if not unlabelled:  # Otherwise it would speak of probes and mates, which are not wanted.
-        log.info("%s", found)
-    data = open_input(store.url, unlabelled=unlabelled)
-    return replace(data, name=source.url, fingerprint=_fingerprint(source), refingerprint=None)
+        try:
+            imported = convert(options, is_whole_job=False)
+        except ImportOptionError as error:
+            raise error.adding("(Those are options of 'riskscale import'.)") from None
+        if not unlabelled:  # Otherwise it would speak of probes and mates, which are not wanted.
+            log.info("%s", imported)
+        data = open_in_place(store, unlabelled=unlabelled)
+        return replace(data, name=source.url, fingerprint=_fingerprint(source), refingerprint=None)
+
+    def _folder_for_copy(self) -> Location:
+        folder = self._scratch / f"input-{uuid4().hex}"
+        self.callback(folder.discard)
+        return folder
 
 
 def _is_store(location: Location) -> bool:
@@ -130,8 +156,12 @@ def _fingerprint(location: Location) -> str:
         return hashlib.sha256(repr(location.stamp() or sorted(location.files().items())).encode()).hexdigest()
     from riskscale.importing.recognise import files_of
 
-    digest, source = hashlib.sha256(), Path(location.url)
-    files = files_of(source) + [mask for mask in [source.with_suffix(".mask")] if mask.is_file()]
+    source = Path(location.url)
+    files = files_of(source)
+    openbr_mask = source.with_suffix(".mask")
+    if openbr_mask.is_file():
+        files = [*files, openbr_mask]
+    digest = hashlib.sha256()
     small = sum(path.stat().st_size for path in files) <= _HASHED_BYTES
     for path in files:
         digest.update(os.fsencode(os.path.relpath(path, source)))

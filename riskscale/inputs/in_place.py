@@ -1,7 +1,4 @@
-"""Open a Zarr store, an ``.npz`` or an xarray Dataset as an ``Input``.
-
-Commands use ``importing.direct.opened_input``, which also takes files in other formats.
-"""
+"""Read a Zarr store or an ``.npz`` where it lies. Commands come here through the ``Door``."""
 
 import logging
 import os
@@ -29,6 +26,10 @@ Source: TypeAlias = "str | os.PathLike[str] | xr.Dataset | np.ndarray | tuple[np
 def locations(*sources: "Source | None") -> list[Location]:
     """The locations of the sources that are paths or URLs. Datasets, arrays and None are skipped."""
     return [Location.of(source) for source in sources if isinstance(source, str | os.PathLike)]
+
+
+def open_in_place(location: Location, *, allow_missing_chunks: bool = False, unlabelled: bool = False) -> Input:
+    return open_input(location.url, allow_missing_chunks=allow_missing_chunks, unlabelled=unlabelled)
 
 
 def open_input(source: Source, *, allow_missing_chunks: bool = False, unlabelled: bool = False) -> Input:

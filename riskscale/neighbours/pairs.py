@@ -19,6 +19,7 @@ from riskscale.neighbours.records import NEIGHBOURS, Records, gathered
 from riskscale.neighbours.search import FINAL
 from riskscale.runtime.tasks import run_all, run_tasks
 from riskscale.scan.kernels.vectors import COSINE, DOT, EUCLIDEAN
+from riskscale.storage.location import Location
 from riskscale.text.spreadsheets import as_csv
 
 SAMPLED_RECORDS = 100_000  # For error rates, and for the number of chance pairs.
@@ -200,7 +201,7 @@ def _judge_records(records: Records, is_update: bool) -> tuple[int, int]:
         # Such a group has too many pairs to list, and the lists do not hold them all.
         "one of a tight group": cliques.size > NEIGHBOURS,
     }
-    _write_unusual(records, reasons, listings, copies, cliques)
+    _save_unusual(records, reasons, listings, copies, cliques)
 
     is_crowded = np.any(list(reasons.values()), axis=0) & is_comparable
     facts = _Facts(
@@ -214,10 +215,10 @@ def _judge_records(records: Records, is_update: bool) -> tuple[int, int]:
         clique=cliques.number,
         gap_to_strangers=cliques.outside,
     )
-    records.file("facts").save_arrays(facts._asdict())
+    records.step("facts").save(facts._asdict())
     for block in records.blocks:
         is_mutual = graph.place_back[records.rows(block)] != NONE
-        records.file("mutual", block).save_arrays({"is_mutual": is_mutual})
+        records.step("mutual", block).save({"is_mutual": is_mutual})
     return int(is_comparable.sum()), int(is_crowded.sum())
 
 
@@ -240,11 +241,11 @@ def _is_new(records: Records, is_update: bool) -> np.ndarray:
     """Which records had no row in the last search. In a full search, none counts as new."""
     if not is_update:
         return np.zeros(len(records), bool)
-    old_row = records.file("match").load_arrays()["old_row"]
+    old_row = records.step("match").load()["old_row"]
     return old_row < 0
 
 
-def _write_unusual(
+def _save_unusual(
     records: Records, reasons: dict[str, np.ndarray], listings: np.ndarray, copies: np.ndarray, cliques: Cliques
 ) -> None:
     """The most listed records come first."""
@@ -264,12 +265,21 @@ def _write_unusual(
         "copies": copies[rows],
         "group": group,
     }
-    (records.folder / "unusual").write(as_csv(table))
+    records.step("unusual").save({"csv": np.frombuffer(as_csv(table), np.uint8)})
+
+
+def write_unusual(client: Client, records: Records, file: Location) -> None:
+    """Write ``unusual.csv``, after ``find_pairs``. A worker does it, since the table can grow with the gallery."""
+    run_all(client, "Writing", _write_unusual, [(records, file)])
+
+
+def _write_unusual(records: Records, file: Location) -> None:
+    file.write(records.step("unusual").load()["csv"].data)
 
 
 def _rank(records: Records, block: int, count: int) -> _RankedBlock:
     """One task, which gives a strength to every pair in the lists of a block, and keeps the strongest ``count``."""
-    facts = _Facts(**records.file("facts").load_arrays())
+    facts = _Facts(**records.step("facts").load())
     rows = records.rows(block)
     other, score = _final_lists(records, block)
     own = np.broadcast_to(rows[:, None], other.shape)
@@ -278,7 +288,7 @@ def _rank(records: Records, block: int, count: int) -> _RankedBlock:
     strength = _strengths(own, other, score, in_clique, facts, records.source.metric)
 
     # A pair that is in both of its records' lists is taken from that of the lesser.
-    is_mutual = records.file("mutual", block).load_arrays()["is_mutual"]
+    is_mutual = records.step("mutual", block).load()["is_mutual"]
     is_taken = ~np.isnan(strength) & ((own < other) | ~is_mutual)
     own_row = own[is_taken]
     other_row = other[is_taken]
@@ -312,7 +322,7 @@ def _rank(records: Records, block: int, count: int) -> _RankedBlock:
 
 def _is_drawn(records: Records, block: int) -> np.ndarray:
     """Draw about ``SAMPLED_RECORDS`` in all by a hash of the id, so that next month's sample has the same records."""
-    id_hash = records.file("keys", block).load_arrays()["name"]
+    id_hash = records.keys(block)["name"]
     sampled_share = SAMPLED_RECORDS / len(records)
     return id_hash / _HASH_RANGE <= sampled_share
 

@@ -1,19 +1,17 @@
-"""The gallery as blocks of records, and the scratch files that the tasks of its search exchange.
+"""The gallery as blocks of records, and the steps that the tasks of its search save for each other.
 
     keys-BLOCK          each record's subject, and a hash by which next month's search knows it
     lists-ROUND-BLOCK   each record's best neighbours after a round
     fresh-BLOCK         in an update, the records that must be compared with every other
     ROUND-TASK          the neighbours that one task found
 
-Each file is written whole, and a task whose file exists is skipped. So the files are also the checkpoint.
+A task whose step is done is skipped, so the steps are also the checkpoint.
 """
 
+import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
-from uuid import uuid4
 
 import dask
 import numpy as np
@@ -25,7 +23,7 @@ from riskscale.errors import InputError
 from riskscale.inputs import ids
 from riskscale.inputs.joined import as_labels, as_text_or_numbers
 from riskscale.inputs.schema import Input
-from riskscale.runtime.scratch import once
+from riskscale.runtime.checkpoint import Parts, Step, copy_for_workers
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.kernels.neighbours import Lists
 from riskscale.scan.kernels.vectors import norms
@@ -34,17 +32,22 @@ from riskscale.scan.sources.embeddings import Embeddings
 from riskscale.storage.arrays import StoredArray
 from riskscale.storage.location import Location
 from riskscale.storage.stores import StoreWriter
+from riskscale.storage.variables import Variable
 from riskscale.summary import ScanSettings
 
-NEIGHBOURS = 16
+NEIGHBOURS = 16  # In each record's list, as it is published.
 PLACES = 24  # The spare ones let an update remove records without searching again for everyone who lost a neighbour.
+_MOST_RECORDS = 2**31 - 1  # The lists hold rows as int32.
+_FEWEST_BLOCKS = 8  # Enough to keep a cluster busy.
+_LEAST_BLOCK = 2048  # Records. A smaller product would not repay its task.
+Round = int | str  # A round's number, or its name.
 
 
 @dataclass(frozen=True)
 class Records:
     source: Embeddings
     columns: dict[str, StoredArray]  # "sample_id" and "subject", if the input has them, and any attributes.
-    block: int
+    block: int  # Records in each block but the last.
     folder: Location
 
     def __len__(self) -> int:
@@ -52,80 +55,133 @@ class Records:
 
     @property
     def blocks(self) -> range:
-        return range(-(-len(self) // self.block))
+        return range(math.ceil(len(self) / self.block))
 
     def rows(self, block: int) -> np.ndarray:
-        return np.arange(block * self.block, min((block + 1) * self.block, len(self)), dtype=np.int32)
+        first = block * self.block
+        stop = min(first + self.block, len(self))
+        return np.arange(first, stop, dtype=np.int32)
 
-    def file(self, *name: object) -> Location:
-        return self.folder / "parts" / "-".join(map(str, name))
+    def step(self, *name: object) -> Step:
+        return Parts(self.folder).step(*name)
+
+    def keys(self, block: int) -> dict[str, np.ndarray]:
+        """What ``write_keys`` saved."""
+        return self.step("keys", block).load()
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         return self.source.vectors(self.source.samples, rows)
 
     def read(self, column: str, rows: np.ndarray) -> np.ndarray:
-        distinct, position = np.unique(rows, return_inverse=True)
-        return self.columns[column].read(distinct)[position] if len(rows) else np.empty(0, self.columns[column].dtype)
+        """The rows may be in any order, and may repeat."""
+        array = self.columns[column]
+        if not len(rows):
+            return np.empty(0, array.dtype)
+        distinct_rows, position = np.unique(rows, return_inverse=True)
+        return array.read(distinct_rows)[position]
 
     def ids(self, rows: np.ndarray) -> pa.Array:
         """A record without a ``sample_id`` goes by its row."""
-        return ids.as_text(self.read("sample_id", rows) if "sample_id" in self.columns else rows, "sample_id")
+        names = self.read("sample_id", rows) if "sample_id" in self.columns else rows
+        return ids.as_text(names, "sample_id")
 
-    def lists(self, round: object, block: int) -> tuple[Lists, np.ndarray]:
+    def lists(self, round: Round, block: int) -> tuple[Lists, np.ndarray]:
         """With each record's floor: its list is known to be complete only above that score."""
-        saved = self.file("lists", round, block).load_arrays()
-        return Lists(*(saved[name] for name in Lists._fields)), saved["floor"]
+        saved = self.step("lists", round, block).load()
+        lists = Lists(score=saved["score"], neighbour=saved["neighbour"], cutoff=saved["cutoff"])
+        return lists, saved["floor"]
 
-    def save_lists(self, round: object, block: int, lists: Lists, floor: np.ndarray) -> None:
-        self.file("lists", round, block).save_arrays({**lists._asdict(), "floor": floor})
+    def save_lists(self, round: Round, block: int, lists: Lists, floor: np.ndarray) -> None:
+        self.step("lists", round, block).save({**lists._asdict(), "floor": floor})
 
     def run(
-        self, client: Client, stage: str, task: Callable[..., Any], calls: Mapping[Location, tuple[Any, ...]]
+        self, client: Client, stage: str, task: Callable[..., None], calls: Mapping[Step, tuple[object, ...]]
     ) -> int:
-        """Run each call whose file is not yet written, and return how many were skipped."""
-        done = (self.folder / "parts").files()
-        left = [(self, *call) for file, call in calls.items() if file.name not in done]
-        run_all(client, stage, task, left)
-        return len(calls) - len(left)
+        """Run ``task(self, *call)`` for each step that is not yet done, and return how many were skipped."""
+        undone = Parts(self.folder).undone(calls)
+        run_all(client, stage, task, [(self, *call) for call in undone])
+        return len(calls) - len(undone)
 
 
 def records_of(
     data: Input, settings: ScanSettings, attributes: Iterable[str], scratch: Location, label: str
 ) -> Records:
     """An input that workers cannot read in pieces is first copied to scratch. ``label`` tells two searches apart."""
-    count, columns = data.sizes["sample"], {}
-    if not 2 <= count < 2**31:
-        raise InputError(f"{data.name} has {count:,} record(s). A search for duplicates takes from 2 to {2**31 - 1:,}.")
-    once(scratch / f"{data.main}.done", partial(data.variables[data.main].share, scratch / data.main))
-    for number, name in enumerate(name for name in ("sample_id", "subject", *attributes) if name in data.variables):
-        if not isinstance(column := data.variables[name], StoredArray):
-            values, writer = column.whole(), StoreWriter(scratch / f"columns-{uuid4().hex}", "input")
-            writer.put(str(number), ("sample",), as_text_or_numbers(values, name))
-            column = writer.arrays[str(number)]
-        columns[name] = column
-    source = tile_source(data, settings, count * count // 2, scratch)
+    count = data.sizes["sample"]
+    if not 2 <= count <= _MOST_RECORDS:
+        raise InputError(
+            f"{data.name} has {count:,} record(s). A search for duplicates takes from 2 to {_MOST_RECORDS:,}."
+        )
+    copy_for_workers(data.variables[data.main], scratch / data.main)
+    columns = {
+        name: _column_for_workers(name, data.variables[name], scratch / "columns")
+        for name in ("sample_id", "subject", *attributes)
+        if name in data.variables
+    }
+    pair_count = count * count // 2
+    source = tile_source(data, settings, pair_count, scratch)
     assert isinstance(source, Embeddings)
-    # Enough blocks to keep a cluster busy, each small enough to multiply in memory.
-    block = min(source.block_probes, max(2048, -(-count // 8)))
-    block = math.isqrt(dask.config.get("riskscale.task-comparisons", None) or block**2)
-    return Records(source, columns, block, scratch / f"{label}-{block}")
+    block = _records_in_block(source, count)
+    return Records(source, columns, block, folder=scratch / f"{label}-{block}")
+
+
+def _column_for_workers(name: str, column: Variable, folder: Location) -> StoredArray:
+    """The column where it is stored, or else a copy. Every run writes that anew, since its type needs its values."""
+    if isinstance(column, StoredArray):
+        return column
+    safe_name = hashlib.sha256(repr(name).encode()).hexdigest()[:16]  # The user's name for it may hold a slash.
+    writer = StoreWriter(folder, "input")
+    writer.put(safe_name, ("sample",), as_text_or_numbers(column.whole(), name))
+    return writer.arrays[safe_name]
+
+
+def _records_in_block(source: Embeddings, count: int) -> int:
+    """Enough blocks to keep a cluster busy, each small enough to multiply in memory."""
+    pairs_in_task = dask.config.get("riskscale.task-comparisons", None)
+    if pairs_in_task:
+        return math.isqrt(pairs_in_task)
+    wanted = max(_LEAST_BLOCK, math.ceil(count / _FEWEST_BLOCKS))
+    return min(wanted, source.block_probes)
+
+
+def read_keys(client: Client, records: Records) -> None:
+    calls = {records.step("keys", block): (block,) for block in records.blocks}
+    records.run(client, "Reading", write_keys, calls)
 
 
 def write_keys(records: Records, block: int) -> None:
-    vectors = records.vectors(rows := records.rows(block))
-    subject, words = ids.mix(rows.astype(np.uint64)), vectors.view(np.uint32)
-    key = content = ids.mix(np.einsum("ij,j->i", words, ids.mix(np.arange(1, words.shape[1] + 1, dtype=np.uint64)) | 1))
+    """Save each record's ``length``, and hashes of its ``subject``, its vector (``content``) and its id (``name``).
+
+    Its ``key`` joins the three hashes, and so changes if anything about the record does.
+    """
+    rows = records.rows(block)
+    vectors = records.vectors(rows)
+    content = _hash_of_vectors(vectors)
+    name = ids.hashes(records.ids(rows), seed=1)
+    subject = ids.mix(rows.astype(np.uint64))  # A record without a label is a subject of its own.
+    key = content
     if "subject" in records.columns:
         labels = ids.as_text(as_labels(records.read("subject", rows)), "subject")
-        hashed = ids.hashes(labels, 0)
-        subject, key = np.where(np.asarray(pc.equal(labels, "")), subject, hashed), ids.mix(key + hashed)
-    name = ids.hashes(records.ids(rows), 1)
-    key = ids.mix(key + name) if "sample_id" in records.columns else key  # A row number changes with the rows before.
+        label_hashes = ids.hashes(labels, seed=0)
+        is_unlabelled = np.asarray(pc.equal(labels, ""))
+        subject = np.where(is_unlabelled, subject, label_hashes)
+        key = ids.mix(key + label_hashes)
+    if "sample_id" in records.columns:  # A row number would not do: it changes with the rows before.
+        key = ids.mix(key + name)
     length = norms(vectors, records.source.metric)
-    keys = {"subject": subject, "key": key, "content": content, "name": name, "length": length}
-    records.file("keys", block).save_arrays(keys)
+    records.step("keys", block).save(
+        {"subject": subject, "key": key, "content": content, "name": name, "length": length}
+    )
+
+
+def _hash_of_vectors(vectors: np.ndarray) -> np.ndarray:
+    """mix(Σ wordⱼ × multiplierⱼ mod 2⁶⁴), over each vector's 32-bit words. An odd multiplier loses no bit of a word."""
+    words = vectors.view(np.uint32)
+    word_numbers = np.arange(1, words.shape[1] + 1, dtype=np.uint64)
+    odd_multipliers = ids.mix(word_numbers) | 1
+    return ids.mix(np.einsum("ij,j->i", words, odd_multipliers))
 
 
 def gathered(records: Records, name: str) -> np.ndarray:
     """One of the keys of every record. Only a worker may ask for this."""
-    return np.concatenate([records.file("keys", block).load_arrays()[name] for block in records.blocks])
+    return np.concatenate([records.keys(block)[name] for block in records.blocks])

@@ -6,20 +6,23 @@ lists are merged. Their last scores are the cutoffs of the next round, so few of
 """
 
 import logging
+import math
 from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
 from distributed import Client
 
-from riskscale.neighbours.records import PLACES, Records, write_keys
+from riskscale.neighbours.records import PLACES, Records, Round, read_keys
+from riskscale.runtime.checkpoint import Step
 from riskscale.scan.kernels.neighbours import Lists, Side, insert, search_tiles
+from riskscale.scan.kernels.tally import Units
 from riskscale.scan.sources.embeddings import Embeddings
-from riskscale.storage.location import Location
 
 log = logging.getLogger("riskscale")
 FINAL = "final"  # The name of the last round.
-_BAND, _SAMPLED = 2048, 1024
+_BAND = 2048  # Records. A block meets itself a band at a time, which spares most of the lower triangle.
+_SAMPLED = 1024  # Records of a block, from which its first cutoffs are worked out.
 
 
 def rounds(blocks: int) -> Iterator[range]:
@@ -36,91 +39,131 @@ def rounds(blocks: int) -> Iterator[range]:
 
 def meetings(blocks: int, steps: range) -> list[tuple[int, int]]:
     """Each block, and those that are these steps ahead of it in a circle. Opposite blocks meet from one side only."""
-    return [
-        (block, (block + step) % blocks)
-        for step, block in product(steps, range(blocks))
-        if 2 * step != blocks or block < step
-    ]
+    pairs = []
+    for step, block in product(steps, range(blocks)):
+        is_opposite = 2 * step == blocks
+        if not is_opposite or block < step:
+            pairs.append((block, (block + step) % blocks))
+    return pairs
 
 
 def search_all(client: Client, records: Records) -> None:
-    records.run(client, "Reading", write_keys, {records.file("keys", block): (block,) for block in records.blocks})
-    records.run(client, "Starting", _start, {records.file("lists", 0, block): (block,) for block in records.blocks})
+    read_keys(client, records)
+    records.run(client, "Starting", _start, {records.step("lists", 0, block): (block,) for block in records.blocks})
     plan = list(rounds(len(records.blocks)))
     skipped = 0
     for round, steps in enumerate(plan):
-        pairs = meetings(len(records.blocks), steps)
-        calls = {records.file(round, f"{a}-{b}"): (round, a, b) for a, b in pairs}
+        calls = {}
+        tasks_of_block: list[list[Step]] = [[] for _ in records.blocks]
+        for first, second in meetings(len(records.blocks), steps):
+            task = records.step(round, first, second)
+            calls[task] = (round, first, second)
+            for block in {first, second}:
+                tasks_of_block[block].append(task)
         skipped += records.run(client, f"Searching, round {round + 1} of {len(plan)}", _search_pair, calls)
-        parts: list[list[str]] = [[] for _ in records.blocks]
-        for a, b in pairs:
-            for block in {a, b}:
-                parts[block].append(f"{a}-{b}")
-        merge_round(client, records, round, FINAL if steps == plan[-1] else round + 1, parts)
+        next_round = FINAL if round == len(plan) - 1 else round + 1
+        merge_round(client, records, round, next_round, tasks_of_block)
     if skipped:
         log.info("Resuming: %d tasks were already done.", skipped)
 
 
-def merge_round(client: Client, records: Records, round: object, next_round: object, parts: list[list[str]]) -> None:
-    calls = {records.file("lists", next_round, b): (round, next_round, b, own) for b, own in enumerate(parts)}
+def merge_round(
+    client: Client, records: Records, round: Round, next_round: Round, tasks_of_block: list[list[Step]]
+) -> None:
+    """Make each block's lists for the next round, from its lists so far and what this round's tasks found for it."""
+    calls = {
+        records.step("lists", next_round, block): (round, next_round, block, tasks)
+        for block, tasks in enumerate(tasks_of_block)
+    }
     records.run(client, "Merging", _merge, calls)
 
 
 def first_cutoffs(records: Records, block: int, vectors: np.ndarray, chosen: np.ndarray | slice) -> np.ndarray:
     """For the chosen records of a block, scores that enough neighbours surely reach, from a rough look at a few."""
-    subject, some = (
-        records.file("keys", block).load_arrays()["subject"],
-        slice(None, None, -(-len(vectors) // _SAMPLED)),
-    )
-    own, source = subject[chosen], Embeddings(records.source.samples, records.source.gallery, records.source.metric)
-    cutoffs = np.full(len(own), -np.inf)
-    for tile in source.between(vectors[chosen], vectors[some]) if len(own) else ():
-        (height, width), (scale, offset, squared) = tile.screen.shape, tile.units
+    subjects = records.keys(block)["subject"]
+    chosen_subjects = subjects[chosen]
+    cutoffs = np.full(len(chosen_subjects), -np.inf)
+    if not len(cutoffs):
+        return cutoffs
+    sampled = slice(None, None, math.ceil(len(vectors) / _SAMPLED))
+    in_float32 = Embeddings(records.source.samples, records.source.gallery, records.source.metric)
+    for tile in in_float32.between(vectors[chosen], vectors[sampled]):
+        height, width = tile.screen.shape
+        if width <= PLACES:
+            continue
         rows = slice(tile.first_probe, tile.first_probe + height)
-        if width > PLACES:
-            unpaired = own[rows, None] == subject[some][tile.first_tester : tile.first_tester + width]
-            tile.screen[unpaired | np.isnan(tile.screen)] = -np.inf
-            low = (np.partition(tile.screen, -PLACES)[:, -PLACES] - 2 * tile.error) / scale
-            cutoffs[rows] = np.maximum(cutoffs[rows], -np.sqrt(np.abs(low)) if squared else low + offset)
+        columns = slice(tile.first_tester, tile.first_tester + width)
+        is_same_subject = chosen_subjects[rows, None] == subjects[sampled][columns]
+        tile.screen[is_same_subject | np.isnan(tile.screen)] = -np.inf
+        last_of_best = np.partition(tile.screen, -PLACES)[:, -PLACES]
+        surely_reached = _to_scores(last_of_best - 2 * tile.error, tile.units)
+        cutoffs[rows] = np.maximum(cutoffs[rows], surely_reached)
     return cutoffs
 
 
-def side_of(records: Records, round: object, block: int) -> Side:
-    cutoff = records.lists(round, block)[0].cutoff
-    return Side(records.rows(block), records.file("keys", block).load_arrays()["subject"], Lists.empty(cutoff, PLACES))
+def _to_scores(values: np.ndarray, units: Units) -> np.ndarray:
+    """From a tile's values. Squared ones are those of negated distances, and so give a negative root."""
+    unscaled = values / units.scale
+    if units.squared:
+        return -np.sqrt(np.abs(unscaled))
+    return unscaled + units.offset
 
 
-def save_found(file: Location, *sides: Side) -> None:
+def side_of(records: Records, round: Round, block: int) -> Side:
+    """A block, ready for a task of this round: with empty lists, and the cutoffs that it has reached so far."""
+    lists_so_far, _ = records.lists(round, block)
+    subjects = records.keys(block)["subject"]
+    return Side(records.rows(block), subjects, Lists.empty(lists_so_far.cutoff, PLACES))
+
+
+def save_found(task: Step, *sides: Side) -> None:
     """As a row for each neighbour, since most records gain none in a task."""
-    found = []
-    for rows, _, lists in sides:
-        filled = lists.neighbour >= 0
-        found.append((rows[filled.nonzero()[0]], lists.neighbour[filled], lists.score[filled]))
-    file.save_arrays(
-        dict(zip(("record", "neighbour", "score"), map(np.concatenate, zip(*found, strict=True)), strict=True))
+    record_rows = []
+    neighbours = []
+    scores = []
+    for side in sides:
+        record, place = np.nonzero(side.lists.neighbour >= 0)
+        record_rows.append(side.rows[record])
+        neighbours.append(side.lists.neighbour[record, place])
+        scores.append(side.lists.score[record, place])
+    task.save(
+        {
+            "record": np.concatenate(record_rows),
+            "neighbour": np.concatenate(neighbours),
+            "score": np.concatenate(scores),
+        }
     )
 
 
 def _start(records: Records, block: int) -> None:
-    cutoffs = first_cutoffs(records, block, records.vectors(records.rows(block)), slice(None))
-    records.save_lists(0, block, Lists.empty(cutoffs, PLACES), np.full(len(cutoffs), -np.inf))
+    """Save a block's lists for the first round: empty, but with cutoffs."""
+    vectors = records.vectors(records.rows(block))
+    cutoffs = first_cutoffs(records, block, vectors, chosen=slice(None))
+    no_floor = np.full(len(cutoffs), -np.inf)
+    records.save_lists(0, block, Lists.empty(cutoffs, PLACES), no_floor)
 
 
 def _search_pair(records: Records, round: int, first: int, second: int) -> None:
-    down, across = side_of(records, round, first), side_of(records, round, second)
+    """One task, which scores two blocks against each other, or one against itself."""
+    down = side_of(records, round, first)
+    across = side_of(records, round, second)
     vectors = records.vectors(down.rows)
     if first != second:
-        search_tiles(records.source.between(vectors, records.vectors(across.rows)), down, across)
+        tiles = records.source.between(vectors, records.vectors(across.rows))
+        search_tiles(tiles, down, across)
     else:
         for top in range(0, len(vectors), _BAND):  # Only the upper triangle, a band at a time.
-            search_tiles(records.source.between(vectors[top : top + _BAND], vectors[top:]), down, across, top)
-    save_found(records.file(round, f"{first}-{second}"), down, across)
+            tiles = records.source.between(vectors[top : top + _BAND], vectors[top:])
+            search_tiles(tiles, down, across, top)
+    save_found(records.step(round, first, second), down, across)
 
 
-def _merge(records: Records, round: object, next_round: object, block: int, parts: list[str]) -> None:
+def _merge(records: Records, round: Round, next_round: Round, block: int, tasks: list[Step]) -> None:
     lists, floor = records.lists(round, block)
-    for part in parts:
-        found = records.file(round, part).load_arrays()
-        own = found["record"] // records.block == block
-        insert(lists, found["record"][own] % records.block, found["neighbour"][own], found["score"][own])
-    records.save_lists(next_round, block, lists, np.maximum(floor, lists.score[:, -1]))
+    for task in tasks:
+        pairs = task.load()
+        block_of_record, row_in_block = np.divmod(pairs["record"], records.block)
+        is_own = block_of_record == block
+        insert(lists, row_in_block[is_own], pairs["neighbour"][is_own], pairs["score"][is_own])
+    last_score = lists.score[:, -1]
+    records.save_lists(next_round, block, lists, floor=np.maximum(floor, last_score))

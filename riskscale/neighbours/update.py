@@ -10,9 +10,11 @@ from itertools import product
 import numpy as np
 from distributed import Client
 
+from riskscale.direction import Direction
 from riskscale.inputs import ids
-from riskscale.neighbours.records import NEIGHBOURS, PLACES, Records, gathered, write_keys
+from riskscale.neighbours.records import NEIGHBOURS, PLACES, Records, gathered, read_keys
 from riskscale.neighbours.search import FINAL, first_cutoffs, merge_round, save_found, side_of
+from riskscale.runtime.checkpoint import Step
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.kernels.neighbours import Lists, Side, insert, search_tiles
 from riskscale.storage.arrays import StoredArray, write_region
@@ -21,109 +23,179 @@ from riskscale.storage.stores import StoreWriter, open_store
 from riskscale.summary import ScanSettings
 
 log = logging.getLogger("riskscale")
-ROLE, NEIGHBOUR_STORE, SPARE_STORE = "neighbours", "neighbours.zarr", "spares.zarr"
+ROLE = "neighbours"
+NEIGHBOUR_STORE = "neighbours.zarr"
+SPARE_STORE = "spares.zarr"
 _ROUND = "update"
+_NO_ROW = -1  # For a record that is in only one of the two galleries.
 
 
-def update(client: Client, records: Records, old: Location, sign: int) -> bool:
+def update(client: Client, records: Records, old: Location, direction: Direction) -> bool:
     """Returns False, having searched nothing, if a whole search would be less work."""
-    arrays = {**open_store(old / NEIGHBOUR_STORE).arrays, **open_store(old / SPARE_STORE).arrays}
-    records.run(client, "Reading", write_keys, {records.file("keys", block): (block,) for block in records.blocks})
-    records.run(client, "Matching", _match, {records.file("match"): (arrays["key"],)})
-    counts = run_all(client, "Updating", _carry_over, [(records, block, arrays, sign) for block in records.blocks])
-    log.info("%s of %s records are new or changed, or have lost neighbours.", f"{sum(counts):,}", f"{len(records):,}")
-    if sum(counts) > len(records) / 2:  # Each of them meets every record, where a whole search scores a pair once.
+    old_arrays = open_store(old / NEIGHBOUR_STORE).arrays | open_store(old / SPARE_STORE).arrays
+    read_keys(client, records)
+    records.run(client, "Matching", _match, {records.step("match"): (old_arrays["key"],)})
+    calls = [(records, block, old_arrays, direction) for block in records.blocks]
+    fresh_in_block = run_all(client, "Updating", _carry_over, calls)
+    fresh = sum(fresh_in_block)
+    log.info("%s of %s records are new or changed, or have lost neighbours.", f"{fresh:,}", f"{len(records):,}")
+    if fresh > len(records) / 2:  # Each of them meets every record, where a whole search scores a pair once.
         return False
-    # Gather the fresh records of several blocks, to make products of a good size.
-    number = np.cumsum(counts) // records.block
-    groups = [np.flatnonzero((number == each) & (np.array(counts) > 0)).tolist() for each in np.unique(number)]
-    groups = [group for group in groups if group]
-    pairs = list(product(range(len(groups)), records.blocks))
-    calls = {records.file(_ROUND, f"{group}-{block}"): (groups[group], group, block) for group, block in pairs}
-    records.run(client, "Searching", _search_fresh, calls)
-    parts = [[f"{group}-{b}" for group, b in pairs if b == block or block in groups[group]] for block in records.blocks]
-    merge_round(client, records, _ROUND, FINAL, parts)
+    _search_all_fresh(client, records, _groups_of_blocks(fresh_in_block, records.block))
     return True
 
 
-def _numbered(keys: np.ndarray) -> np.ndarray:
+def _groups_of_blocks(fresh_in_block: list[int], block_size: int) -> list[list[int]]:
+    """Group the blocks that have fresh records, so that each group has about enough of those to fill a block."""
+    groups: dict[int, list[int]] = {}
+    fresh_so_far = 0
+    for block, fresh in enumerate(fresh_in_block):
+        fresh_so_far += fresh
+        if fresh:
+            groups.setdefault(fresh_so_far // block_size, []).append(block)
+    return list(groups.values())
+
+
+def _search_all_fresh(client: Client, records: Records, groups: list[list[int]]) -> None:
+    """Search each group's fresh records against every block, and merge what is found into the final lists."""
+    calls = {}
+    tasks_of_block: list[list[Step]] = [[] for _ in records.blocks]
+    for (number, group), searched_block in product(enumerate(groups), records.blocks):
+        task = records.step(_ROUND, number, searched_block)
+        calls[task] = (group, searched_block, task)
+        for block in {*group, searched_block}:
+            tasks_of_block[block].append(task)
+    records.run(client, "Searching", _search_fresh, calls)
+    merge_round(client, records, _ROUND, FINAL, tasks_of_block)
+
+
+def _made_distinct(keys: np.ndarray) -> np.ndarray:
     """Make equal keys differ, so that the second copy of a record matches the second copy of last month."""
     order = np.argsort(keys, kind="stable")
-    turn = np.empty(len(keys), np.uint64)
-    turn[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    return ids.mix(keys + turn)
+    sorted_keys = keys[order]
+    first_with_key = np.searchsorted(sorted_keys, sorted_keys)
+    earlier_copies = np.empty(len(keys), np.uint64)
+    earlier_copies[order] = np.arange(len(keys)) - first_with_key
+    return ids.mix(keys + earlier_copies)
 
 
-def _match(records: Records, old_keys: StoredArray) -> None:
-    then, now = _numbered(old_keys.whole()), _numbered(gathered(records, "key"))
-    _, old_rows, new_rows = np.intersect1d(then, now, return_indices=True)
-    old_row, new_row = np.full(len(now), -1, np.int32), np.full(len(then) + 1, -1, np.int32)
-    old_row[new_rows], new_row[old_rows] = old_rows, new_rows
-    records.file("match").save_arrays({"old_row": old_row, "new_row": new_row})
+def _match(records: Records, old_key_array: StoredArray) -> None:
+    """One task, which saves each record's row in the old gallery, and each old record's row in this one."""
+    old_keys = _made_distinct(old_key_array.whole())
+    new_keys = _made_distinct(gathered(records, "key"))
+    _, matched_old, matched_new = np.intersect1d(old_keys, new_keys, return_indices=True)
+    old_row = np.full(len(new_keys), _NO_ROW, np.int32)
+    old_row[matched_new] = matched_old
+    new_row = np.full(len(old_keys) + 1, _NO_ROW, np.int32)  # An empty place in a list, -1, looks up the extra entry.
+    new_row[matched_old] = matched_new
+    records.step("match").save({"old_row": old_row, "new_row": new_row})
 
 
-def _carry_over(records: Records, block: int, old: dict[str, StoredArray], sign: int) -> int:
+def _carry_over(records: Records, block: int, old_arrays: dict[str, StoredArray], direction: Direction) -> int:
     """Start a block's lists from the old ones. Returns how many of its records are fresh, and must meet every other."""
-    rows, match, keys = (
-        records.rows(block),
-        records.file("match").load_arrays(),
-        records.file("keys", block).load_arrays(),
-    )
-    known = np.flatnonzero(match["old_row"][rows] >= 0)
-    known = known[np.argsort(match["old_row"][rows[known]])]
-    floor, fresh = np.full(len(rows), -np.inf), np.ones(len(rows), bool)
+    rows = records.rows(block)
+    match = records.step("match").load()
+    old_rows = match["old_row"][rows]
+    unchanged = np.flatnonzero(old_rows != _NO_ROW)
+    unchanged = unchanged[np.argsort(old_rows[unchanged])]  # A store reads rows in order.
+
+    floor = np.full(len(rows), -np.inf)
     lists = Lists.empty(floor, PLACES)
-    if len(known):
-        was = {name: array.read(match["old_row"][rows[known]]) for name, array in old.items() if name != "key"}
-        neighbour = match["new_row"][np.hstack([was["neighbour"], was["spare_neighbour"]])]
-        score = sign * np.hstack([was["score"], was["spare_score"]])
+    is_fresh = np.ones(len(rows), bool)
+    if len(unchanged):
+        neighbour, score, old_floor = _old_lists(old_arrays, old_rows[unchanged], match["new_row"], direction)
         # A record that ties with the last of a list may have been left off it, so only higher scores are certain.
-        certain = (neighbour >= 0) & (score > was["floor"][:, None])
-        enough = (certain.sum(axis=1) >= NEIGHBOURS) | (was["floor"] == -np.inf)
-        fresh[known], floor[known[enough]] = ~enough, was["floor"][enough]
-        certain &= enough[:, None]
-        insert(lists, known[certain.nonzero()[0]].astype(np.int32), neighbour[certain], score[certain])
+        is_certain = (neighbour != _NO_ROW) & (score > old_floor[:, None])
+        listed_everyone = old_floor == -np.inf
+        keeps_list = (is_certain.sum(axis=1) >= NEIGHBOURS) | listed_everyone
+        is_fresh[unchanged[keeps_list]] = False
+        floor[unchanged[keeps_list]] = old_floor[keeps_list]
+        record, place = np.nonzero(is_certain & keeps_list[:, None])
+        insert(lists, unchanged[record].astype(np.int32), neighbour[record, place], score[record, place])
     np.maximum(lists.cutoff, floor, out=lists.cutoff)
-    if fresh.any():
-        vectors = records.vectors(rows)
-        lists.cutoff[fresh] = first_cutoffs(records, block, vectors, fresh)
-        own = {"rows": rows, "subject": keys["subject"], "cutoff": lists.cutoff, "vectors": vectors}
-        records.file("fresh", block).save_arrays({name: values[fresh] for name, values in own.items()})
+
+    if is_fresh.any():
+        _start_fresh(records, block, is_fresh, lists)
     records.save_lists(_ROUND, block, lists, floor)
-    return int(fresh.sum())
+    return int(is_fresh.sum())
 
 
-def _search_fresh(records: Records, blocks: list[int], group: int, block: int) -> None:
-    saved = [records.file("fresh", each).load_arrays() for each in blocks]
-    fresh = {name: np.concatenate([each[name] for each in saved]) for name in saved[0]}
-    down = Side(fresh["rows"], fresh["subject"], Lists.empty(fresh["cutoff"], PLACES))
-    across = side_of(records, _ROUND, block)
-    search_tiles(records.source.between(fresh["vectors"], records.vectors(across.rows)), down, across)
-    save_found(records.file(_ROUND, f"{group}-{block}"), down, across)
+def _old_lists(
+    old_arrays: dict[str, StoredArray], old_rows: np.ndarray, new_row: np.ndarray, direction: Direction
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """These records' neighbours (by their new rows), scores and floors, with the spare places."""
+
+    def with_spares(name: str) -> np.ndarray:
+        return np.hstack([old_arrays[name].read(old_rows), old_arrays[f"spare_{name}"].read(old_rows)])
+
+    neighbour = new_row[with_spares("neighbour")]
+    score = direction.from_user(with_spares("score"))
+    return neighbour, score, old_arrays["floor"].read(old_rows)
+
+
+def _start_fresh(records: Records, block: int, is_fresh: np.ndarray, lists: Lists) -> None:
+    """Give a block's fresh records their first cutoffs, and save them for the tasks that search with them."""
+    rows = records.rows(block)
+    vectors = records.vectors(rows)
+    lists.cutoff[is_fresh] = first_cutoffs(records, block, vectors, is_fresh)
+    records.step("fresh", block).save(
+        {
+            "rows": rows[is_fresh],
+            "subject": records.keys(block)["subject"][is_fresh],
+            "cutoff": lists.cutoff[is_fresh],
+            "vectors": vectors[is_fresh],
+        }
+    )
+
+
+def _search_fresh(records: Records, group: list[int], searched_block: int, task: Step) -> None:
+    """One task, which scores the fresh records of a group of blocks against all the records of one block."""
+    fresh_by_block = [records.step("fresh", block).load() for block in group]
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([fresh[name] for fresh in fresh_by_block])
+
+    down = Side(joined("rows"), joined("subject"), Lists.empty(joined("cutoff"), PLACES))
+    across = side_of(records, _ROUND, searched_block)
+    tiles = records.source.between(joined("vectors"), records.vectors(across.rows))
+    search_tiles(tiles, down, across)
+    save_found(task, down, across)
 
 
 def write_stores(client: Client, records: Records, folder: Location, settings: ScanSettings) -> None:
     """``neighbours.zarr`` is the same however it was found. The spare places, for the next update, need not be."""
     about = {"metric": settings.metric, "higher_is_better": settings.higher_is_better}
-    writers = StoreWriter(folder / NEIGHBOUR_STORE, ROLE, about), StoreWriter(folder / SPARE_STORE, ROLE, about)
-    arrays, rows = {}, (len(records), records.block)
-    for writer, prefix, places in zip(writers, ("", "spare_"), (NEIGHBOURS, PLACES - NEIGHBOURS), strict=True):
-        for name, dtype in ((f"{prefix}neighbour", "i4"), (f"{prefix}score", "f8")):
-            arrays[name] = writer.create(name, ("record", "rank"), (rows[0], places), dtype, (rows[1], places))
-    for name, dtype in (("floor", "f8"), ("key", "u8")):
-        arrays[name] = writers[1].create(name, ("record",), rows[:1], dtype, rows[1:])
-    run_all(client, "Writing", _write_block, [(records, block, arrays, settings.sign) for block in records.blocks])
-    for writer in writers:
-        writer.finish()
+    published = StoreWriter(folder / NEIGHBOUR_STORE, ROLE, about)
+    spares = StoreWriter(folder / SPARE_STORE, ROLE, about)
+
+    def create_lists(writer: StoreWriter, name: str, dtype: str, places: int) -> None:
+        writer.create(name, ("record", "rank"), (len(records), places), dtype, chunks=(records.block, places))
+
+    create_lists(published, "neighbour", "i4", NEIGHBOURS)
+    create_lists(published, "score", "f8", NEIGHBOURS)
+    create_lists(spares, "spare_neighbour", "i4", PLACES - NEIGHBOURS)
+    create_lists(spares, "spare_score", "f8", PLACES - NEIGHBOURS)
+    spares.create("floor", ("record",), (len(records),), "f8", chunks=(records.block,))
+    spares.create("key", ("record",), (len(records),), "u8", chunks=(records.block,))
+
+    arrays = published.arrays | spares.arrays
+    run_all(client, "Writing", _write_block, [(records, block, arrays, settings.direction) for block in records.blocks])
+    published.finish()
+    spares.finish()
 
 
-def _write_block(records: Records, block: int, arrays: dict[str, StoredArray], sign: int) -> None:
+def _write_block(records: Records, block: int, arrays: dict[str, StoredArray], direction: Direction) -> None:
     lists, floor = records.lists(FINAL, block)
-    values = {"floor": floor, "key": records.file("keys", block).load_arrays()["key"]}
-    for name, held in (
-        ("neighbour", lists.neighbour),
-        ("score", np.where(lists.neighbour >= 0, sign * lists.score, np.nan)),
-    ):
-        values[name], values[f"spare_{name}"] = np.hsplit(held, [NEIGHBOURS])
+    score = np.where(lists.neighbour >= 0, direction.to_user(lists.score), np.nan)
+    values = {
+        "neighbour": lists.neighbour[:, :NEIGHBOURS],
+        "score": score[:, :NEIGHBOURS],
+        "spare_neighbour": lists.neighbour[:, NEIGHBOURS:],
+        "spare_score": score[:, NEIGHBOURS:],
+        "floor": floor,
+        "key": records.keys(block)["key"],
+    }
+    first_row = block * records.block
     for name, array in arrays.items():
-        write_region(array, (block * records.block, 0)[: len(array.shape)], values[name])
+        corner = (first_row, 0) if len(array.shape) == 2 else (first_row,)
+        write_region(array, corner, values[name])

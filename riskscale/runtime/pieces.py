@@ -7,12 +7,13 @@ calls ``scatter`` on its piece, and the client passes what they return to ``gath
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 from distributed import Client
 
+from riskscale.runtime.checkpoint import Step
 from riskscale.runtime.tasks import run_all
 from riskscale.storage.location import Location
 
@@ -30,7 +31,7 @@ class Site:
     def file(self, name: str) -> Location | None:
         return self.scratch and self.scratch / name
 
-    def run(self, function: Callable[..., T], calls: Sequence[tuple[Any, ...]], *, here: bool = False) -> list[T]:
+    def run(self, function: Callable[..., T], calls: Sequence[tuple[object, ...]], *, here: bool = False) -> list[T]:
         if here or not self.cluster:
             return [function(*call) for call in calls]
         return run_all(self.cluster(), "Indexing", function, calls)
@@ -39,17 +40,21 @@ class Site:
 def keep(table: pa.Table, file: Location | None) -> Piece:
     if file is None:
         return (table,)
-    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
-    file.save_arrays({"table": np.frombuffer(sink.getvalue(), np.uint8)})
+    Step(file).save({"table": np.frombuffer(sink.getvalue(), np.uint8)})
     return (file,)
 
 
 def load(piece: Piece) -> pa.Table:
-    return pa.concat_tables(
-        pa.ipc.open_stream(pa.py_buffer(each.load_arrays()["table"])).read_all() if isinstance(each, Location) else each
-        for each in piece
-    ).combine_chunks()
+    tables = [_saved_table(table) if isinstance(table, Location) else table for table in piece]
+    return pa.concat_tables(tables).combine_chunks()
+
+
+def _saved_table(file: Location) -> pa.Table:
+    content = Step(file).load()["table"]
+    return pa.ipc.open_stream(pa.py_buffer(content)).read_all()
 
 
 def scatter(table: pa.Table, destinations: np.ndarray, folder: Location | None) -> dict[int, Piece]:

@@ -1,13 +1,10 @@
-"""Scratch folders, through which tasks exchange data, and from which a stopped audit resumes.
+"""A cluster whose workers all reach a job's scratch folder, through which its tasks exchange data.
 
-Every worker must reach them, so they lie under the output, on the same disk or in the same bucket. An audit's scratch
-folder outlives a failed run, and is then called its *checkpoint*.
+The folder lies under the output, on the same disk or in the same bucket.
 """
 
-import fnmatch
-import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from uuid import uuid4
 
@@ -15,8 +12,7 @@ from distributed import Client
 
 from riskscale.errors import InputError
 from riskscale.runtime.cluster import ask_workers, connect
-from riskscale.runtime.tasks import run_all
-from riskscale.storage.location import DamagedScratchError, Location
+from riskscale.storage.location import Location
 
 
 @contextmanager
@@ -27,7 +23,8 @@ def cluster_for(
     with connect(workers, scheduler) as client:
         tokens = scratch / f"tokens-{uuid4().hex}"
         try:
-            (token := tokens / "token-client").write(b"")
+            token = tokens / "token-client"
+            token.write(b"")
             ask_workers(client, partial(trouble_with, [token, *reads], tokens))
         finally:
             tokens.discard()
@@ -48,41 +45,20 @@ def trouble_with(files: list[Location], writable: Location | None) -> Exception 
     return None
 
 
-@contextmanager
-def resumable(checkpoint: Location) -> Iterator[None]:
-    """Decide what becomes of the checkpoint if the block raises ``InputError``.
+class Cluster(ExitStack):
+    """``cluster_for``, put off until there is work for it, so that a fault in a small input is reported at once."""
 
-    If the error is about a file in the checkpoint, the input is not at fault: its copies are marked to be made again,
-    and the error becomes one that is worth a retry. Otherwise a new checkpoint that holds no finished task is removed.
-    """
-    was_new = not checkpoint.folders()
-    try:
-        yield
-    except InputError as error:
-        files = checkpoint.files()
-        if f"{checkpoint}/" in str(error):
-            for name in fnmatch.filter(files, "*.done"):
-                (checkpoint / name).discard()
-            raise DamagedScratchError(f"A copy in {checkpoint} was damaged. Run the same command again.") from None
-        if was_new and not fnmatch.filter(files, "*/parts/*"):
-            checkpoint.discard()
-        raise
+    def __init__(self, scratch: Location, reads: list[Location], workers: int | None, scheduler: str | None) -> None:
+        super().__init__()
+        self._connect = partial(cluster_for, scratch, reads, workers, scheduler)
+        self._client: Client | None = None
 
+    def client(self) -> Client:
+        if self._client is None:
+            self._client = self.enter_context(self._connect())
+        return self._client
 
-def repair(client: Client, checkpoint: Location) -> None:
-    """Remove the damaged files of a checkpoint, so that their tasks run again."""
-    bundles = [checkpoint / name for name in checkpoint.files() if re.search(r"/(parts/|best-)[\w-]+$", name)]
-    run_all(client, "Checking", _remove_damaged, [(bundles[at : at + 64],) for at in range(0, len(bundles), 64)])
-
-
-def _remove_damaged(bundles: list[Location]) -> None:
-    for bundle in bundles:
-        with suppress(DamagedScratchError, FileNotFoundError):
-            bundle.load_arrays()
-
-
-def once(marker: Location, work: Callable[[], object]) -> None:
-    """Do the work and write the file ``marker``, unless an earlier run has written it."""
-    if not marker.stamp():
-        work()
-        marker.write(b"")
+    def close(self) -> None:
+        """Free the workers early. ``client`` would connect again."""
+        self._client = None
+        super().close()

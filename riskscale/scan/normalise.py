@@ -17,8 +17,8 @@ from riskscale.errors import InputError, Notice
 from riskscale.inputs import ids
 from riskscale.inputs.joined import as_labels
 from riskscale.inputs.schema import Input
+from riskscale.runtime.checkpoint import Step
 from riskscale.runtime.pieces import column
-from riskscale.runtime.scratch import once
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.index import Index
 from riskscale.scan.kernels.cohort import NEAREST, best_of_rows
@@ -28,7 +28,9 @@ from riskscale.storage.arrays import StoredArray, create_array, write_region
 from riskscale.storage.location import Location
 
 _MOST_VALUES = 1 << 25  # In a cohort, which every task holds.
-_TASK_VALUES = 1 << 21
+_TASK_VALUES = 1 << 21  # In the samples of one task: 8 MiB of float32.
+_COPY_TOLERANCE = 1e-6  # A copy differs by at most this share of its largest value, which allows for float32.
+_FIRST_FEATURE_TOLERANCE = 1e-4  # A quick and looser test, which spares most samples the other.
 
 
 def check_cohort(data: Input, cohort: Input) -> None:
@@ -48,24 +50,34 @@ def normalised(
     client: Client, source: Embeddings, index: Index, cohort: Input, scratch: Location
 ) -> tuple[Embeddings, tuple[Notice, ...]]:
     """The source of normalised scores, and any warnings about the cohort."""
-    vectors = cohort.variables[cohort.main].whole().reshape(-1, cohort.width)
-    vectors = np.ascontiguousarray(vectors, np.result_type(vectors.dtype, np.float32).newbyteorder("="))
-    vectors = vectors[~np.isnan(norms(vectors, source.metric))]
-    if len(vectors) < NEAREST:
-        raise InputError(f"Under {NEAREST} of the cohort's samples can be compared: the rest are not finite, or zero.")
-    (saved := scratch / "cohort").save_arrays({"vectors": vectors})
-    count, step = source.samples.shape[0], max(1, _TASK_VALUES // cohort.width)
-    offsets = create_array(scratch / "offsets", (count,), "f8", (step,))
+    vectors = _usable_vectors(cohort, source.metric)
+    saved_cohort = Step(scratch / "cohort")
+    saved_cohort.save({"vectors": vectors})
+    sample_count = source.samples.shape[0]
+    task_rows = max(1, _TASK_VALUES // cohort.width)
+    offsets = create_array(scratch / "offsets", (sample_count,), "f8", (task_rows,))
 
-    def write() -> None:
-        calls = [(source, saved, offsets, np.arange(top, min(top + step, count))) for top in range(0, count, step)]
-        copies = sum(run_all(client, "Normalising", _write_offsets, calls))
-        (scratch / "overlap").save_arrays({"copies": np.array(copies)})
+    def write_offsets() -> dict[str, int]:
+        calls = []
+        for start in range(0, sample_count, task_rows):
+            rows = np.arange(start, min(start + task_rows, sample_count))
+            calls.append((source, saved_cohort, offsets, rows))
+        return {"copies": sum(run_all(client, "Normalising", _write_offsets, calls))}
 
-    once(scratch / "offsets.done", write)
-    copies = int((scratch / "overlap").load_arrays()["copies"])
+    copies = int(Step(offsets.location).do(write_offsets)["copies"])
     source = replace(source, gallery=(*source.gallery, offsets), offsets=offsets)
     return source, (*_overlap(index, cohort, copies), *_unusable(cohort.sizes["sample"], len(vectors)))
+
+
+def _usable_vectors(cohort: Input, metric: int) -> np.ndarray:
+    """Those of the cohort's samples that can be compared, as floats that a kernel takes."""
+    vectors = cohort.variables[cohort.main].whole().reshape(-1, cohort.width)
+    native_float = np.result_type(vectors.dtype, np.float32).newbyteorder("=")
+    vectors = np.ascontiguousarray(vectors, native_float)
+    is_comparable = ~np.isnan(norms(vectors, metric))
+    if is_comparable.sum() < NEAREST:
+        raise InputError(f"Under {NEAREST} of the cohort's samples can be compared: the rest are not finite, or zero.")
+    return vectors[is_comparable]
 
 
 def _unusable(given: int, usable: int) -> Iterator[Notice]:
@@ -74,23 +86,42 @@ def _unusable(given: int, usable: int) -> Iterator[Notice]:
         yield Notice("unused-input", message)
 
 
-def _write_offsets(source: Embeddings, saved: Location, offsets: StoredArray, rows: np.ndarray) -> int:
-    """Returns how many of these samples are in the cohort too."""
-    vectors, cohort = source.vectors(source.samples, rows), saved.load_arrays()["vectors"]
-    scores, nearest = best_of_rows(source.between(vectors, cohort), len(rows))
-    write_region(offsets, rows[:1].tolist(), np.nan_to_num(scores.mean(axis=1) / 2, neginf=0))
-    alike = np.flatnonzero((nearest[:, 0] >= 0) & np.isclose(vectors[:, 0], cohort[nearest[:, 0], 0], 1e-4, 0))
-    gaps = np.abs(vectors[alike] - cohort[nearest[alike, 0]]).max(axis=1)
-    return int((gaps <= 1e-6 * np.abs(vectors[alike]).max(axis=1)).sum())
+def _write_offsets(source: Embeddings, saved_cohort: Step, offsets: StoredArray, rows: np.ndarray) -> int:
+    """offset = mean(the best scores against the cohort) / 2. Returns how many of these samples are in the cohort."""
+    vectors = source.vectors(source.samples, rows)
+    cohort = saved_cohort.load()["vectors"]
+    best_scores, best_in_cohort = best_of_rows(source.between(vectors, cohort), len(rows))
+    half_of_mean = best_scores.mean(axis=1) / 2
+    write_region(offsets, [int(rows[0])], np.nan_to_num(half_of_mean, neginf=0))
+    return _count_copies(vectors, cohort, nearest=best_in_cohort[:, 0])
+
+
+def _count_copies(vectors: np.ndarray, cohort: np.ndarray, nearest: np.ndarray) -> int:
+    """How many vectors equal their nearest in the cohort, but for rounding."""
+    starts_alike = np.isclose(vectors[:, 0], cohort[nearest, 0], rtol=_FIRST_FEATURE_TOLERANCE, atol=0)
+    suspects = np.flatnonzero((nearest >= 0) & starts_alike)
+    largest_gap = np.abs(vectors[suspects] - cohort[nearest[suspects]]).max(axis=1)
+    largest_value = np.abs(vectors[suspects]).max(axis=1)
+    return int((largest_gap <= _COPY_TOLERANCE * largest_value).sum())
 
 
 def _overlap(index: Index, cohort: Input, copies: int) -> Iterator[Notice]:
-    found = [f"{copies:,} audited samples are in it"] if copies else []
-    if "subject" in cohort.variables:
-        labels = pc.unique(ids.as_text(as_labels(cohort.variables["subject"].whole()), "subject"))
-        enrolled = column(index.gallery.whole_testers(subject=labels), "subject")
-        if shared := pc.sum(pc.is_in(labels, pa.concat_arrays([enrolled, index.probe_subject]))).as_py():
-            found.append(f"{shared:,} of its subject ids are audited too")
-    if found:
-        message = f"The cohort should be of other people, but {' and '.join(found)}. That distorts their scores."
+    signs = []
+    if copies:
+        signs.append(f"{copies:,} audited samples are in it")
+    if shared := _shared_subjects(index, cohort):
+        signs.append(f"{shared:,} of its subject ids are audited too")
+    if signs:
+        message = f"The cohort should be of other people, but {' and '.join(signs)}. That distorts their scores."
         yield Notice("cohort-overlaps", message)
+
+
+def _shared_subjects(index: Index, cohort: Input) -> int:
+    """How many of the cohort's subject ids are those of an enrolled subject or of a probe."""
+    if "subject" not in cohort.variables:
+        return 0
+    labels = as_labels(cohort.variables["subject"].whole())
+    cohort_subjects = pc.unique(ids.as_text(labels, "subject"))
+    enrolled = column(index.gallery.whole_testers(subject=cohort_subjects), "subject")
+    audited = pa.concat_arrays([enrolled, index.probe_subject])
+    return pc.sum(pc.is_in(cohort_subjects, audited)).as_py()

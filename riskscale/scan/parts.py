@@ -1,21 +1,16 @@
 """One task of the scan, and the merging of what the tasks leave.
 
-A task scans a block of probes against a run of testers, and saves its tally as a *part*. The files in the job's folder
-are these, and a scan that is resumed skips every task whose part exists:
-
-    rules-BLOCK      what to count for these probes
-    fold-hashes      which testers take part in backtests
-    best-BLOCK       these probes' best scores so far
-    parts/BLOCK-RUN  one task's tally
+A task scans a block of probes against a run of testers, and saves its tally as a *part*. A scan that is resumed skips
+every task whose part exists.
 """
 
 from dataclasses import dataclass
 from functools import reduce
-from itertools import chain
 
 import numpy as np
 from distributed import Client
 
+from riskscale.runtime.checkpoint import Parts, Step
 from riskscale.runtime.pieces import Piece, load, numbers
 from riskscale.runtime.tasks import run_all, run_tasks
 from riskscale.scan.gallery import Gallery, folds
@@ -27,111 +22,174 @@ from riskscale.scan.sources import TileSource
 from riskscale.storage.location import Location
 from riskscale.summary import FOLDS
 
-FAN_IN = 64  # The most files that one task merges.
+FAN_IN = 64  # The most parts that one task merges.
+NOT_IN_PANEL = -1  # The ``panel_row`` of a probe that takes no part in the backtests.
+_EARLY_RUNS = 16  # So many runs all add to a block's best scores. Of the next so many, every second does, and so on.
 
 
 @dataclass(frozen=True)
-class Job:
-    """What every task is given: the source, the folder of loaded probes, and the folder of this scan's files."""
+class Scan:
+    """What every task is given: the source, the folder of loaded probes, and the folder of this scan's steps."""
 
     source: TileSource
     probes: Location
     folder: Location
 
     @property
-    def parts(self) -> Location:
-        return self.folder / "parts"
+    def parts(self) -> Parts:
+        """Each is named by its block and its run."""
+        return Parts(self.folder)
+
+    @property
+    def fold_hashes(self) -> Step:
+        """Which testers take part in backtests."""
+        return Step(self.folder / "fold-hashes")
+
+    def rules(self, block: int) -> Step:
+        """What to count for a block's probes."""
+        return Step(self.folder / f"rules-{block}")
+
+    def best_so_far(self, block: int) -> Step:
+        """A block's best scores in some finished runs. A task need not score exactly a pair that is clearly below them.
+
+        They only save work, so it does no harm if two tasks save them at once and one update is lost.
+        """
+        return Step(self.folder / f"best-{block}")
 
 
-def probes_file(folder: Location, block: slice) -> Location:
-    return folder / f"{block.start}-{block.stop}"
+def loaded_probes(folder: Location, rows: slice) -> Step:
+    return Step(folder / f"{rows.start}-{rows.stop}")
 
 
-def scan_calls(job: Job, plan: Plan, gallery: Gallery) -> list[tuple[Job, int, slice, int, Piece, int, int]]:
+def scan_calls(job: Scan, plan: Plan, gallery: Gallery) -> dict[Step, tuple[object, ...]]:
     """The arguments of every ``scan_part``. Each block's first run comes early, so later ones know its best scores."""
-    return [
-        (job, block, probes, run, gallery.holding(first, stop), first, stop)
-        for run, (first, stop) in enumerate(plan.runs)
-        for block, probes in enumerate(plan.blocks)
-    ]
+    calls: dict[Step, tuple[object, ...]] = {}
+    for run, (first_tester, stop) in enumerate(plan.runs):
+        piece = gallery.holding(first_tester, stop)
+        for block, rows in enumerate(plan.blocks):
+            calls[job.parts.step(block, run)] = (job, block, rows, run, piece, first_tester, stop)
+    return calls
 
 
-def scan_part(job: Job, block: int, rows: slice, run: int, holding: Piece, first_tester: int, stop: int) -> None:
-    if (part := job.parts / f"{block}-{run}").stamp():  # Dask repeats a finished task if its worker dies.
+def scan_part(job: Scan, block: int, rows: slice, run: int, piece: Piece, first_tester: int, stop: int) -> None:
+    """One task: tally the probes in ``rows`` against the testers from ``first_tester`` up to ``stop``."""
+    part = job.parts.step(block, run)
+    if part.is_done:  # Dask repeats a finished task if its worker dies.
         return
-    of_probes = probes_file(job.probes, rows).load_arrays()
-    testers, fold, place = _run(job, holding, first_tester, stop)
-    loaded, probes = of_probes.pop("loaded"), Probes(**of_probes)
-    saved, best_file = (job.folder / f"rules-{block}").load_arrays(), job.folder / f"best-{block}"
-    best = _best_so_far(best_file, saved["panel_row"])
-    saved["floor"] = np.nextafter(best["scores"][..., -1], -np.inf)
-    saved["fold_floor"] = np.nextafter(best["fold_best"][..., -1], -np.inf)
-    rules = Rules._make(saved[name] if saved[name].ndim else saved[name].item() for name in Rules._fields)
+    saved_probes = loaded_probes(job.probes, rows).load()
+    loaded = saved_probes.pop("loaded")
+    probes = Probes(**saved_probes)
+    testers, fold, place = _testers_of_run(job, piece, first_tester, stop)
+    rules = _rules(job, block)
+
     tiles = job.source.tiles(probes, loaded, testers)
     tally = tally_tiles(tiles, rules, probes.mate, fold, place, rows.start, first_tester)
-    part.save_arrays(tally._asdict())
+    part.save(tally._asdict())
     # New best scores grow rare as the scan goes on, so only some of the later runs add theirs.
-    if run % (1 + run // 16) == 0 and run not in (best := _best_so_far(best_file, rules.panel_row))["runs"]:
-        merge_best(best["scores"], np.empty_like(tally.best_tester), tally.best_score, tally.best_tester)
-        merge_fold_best(best["fold_best"].reshape(-1), tally.fold_best.reshape(-1))
-        best_file.save_arrays(best | {"runs": np.append(best["runs"], run)})
+    if run % (1 + run // _EARLY_RUNS) == 0:
+        _add_to_best_so_far(job.best_so_far(block), tally, run, rules.panel_row)
 
 
-def _run(job: Job, holding: Piece, first: int, stop: int) -> tuple[Testers, np.ndarray, np.ndarray]:
+def _testers_of_run(job: Scan, piece: Piece, first: int, stop: int) -> tuple[Testers, np.ndarray, np.ndarray]:
     """These testers, with the fold and the place of each."""
-    table = load(holding)
-    testers = Testers.of(table := table[slice(*np.searchsorted(numbers(table, "tester"), [first, stop]).tolist())])
-    hashes, place = (numbers(table, name)[testers.starts[:-1]] for name in ("hash", "place"))
-    return testers, folds(hashes, (job.folder / "fold-hashes").load_arrays()["hashes"]), place
+    table = load(piece)
+    first_row, stop_row = np.searchsorted(numbers(table, "tester"), [first, stop]).tolist()
+    table = table[first_row:stop_row]
+    testers = Testers.of(table)
+    first_templates = testers.starts[:-1]
+    hashes = numbers(table, "hash")[first_templates]
+    place = numbers(table, "place")[first_templates]
+    fold = folds(hashes, job.fold_hashes.load()["hashes"])
+    return testers, fold, place
 
 
-def _best_so_far(file: Location, panel_row: np.ndarray) -> dict[str, np.ndarray]:
-    """A block's best scores in some finished runs. A task need not score exactly any pair that is clearly below them.
-
-    They only save work, so it does no harm if two tasks write the file at once and one update is lost.
-    """
-    if file.stamp():
-        return file.load_arrays()
-    fold_best = np.full(((panel_row >= 0).sum(), FOLDS, FOLD_BEST), -np.inf, np.float32)
-    return {"runs": np.empty(0), "scores": np.full((len(panel_row), BEST), -np.inf), "fold_best": fold_best}
-
-
-def _merged(files: list[Location]) -> Tally:
-    return reduce(merge, (Tally(**file.load_arrays()) for file in files))
-
-
-def _merge_into(files: list[Location], target: Location) -> None:
-    target.save_arrays(_merged(files)._asdict())
+def _rules(job: Scan, block: int) -> Rules:
+    """The block's saved rules, with floors just under the last of its best scores so far."""
+    saved = job.rules(block).load()
+    best = _load_best_so_far(job.best_so_far(block), saved["panel_row"])
+    return Rules(
+        levels=saved["levels"],
+        floor=np.nextafter(best["scores"][..., -1], -np.inf),
+        panel_row=saved["panel_row"],
+        fold_floor=np.nextafter(best["fold_best"][..., -1], -np.inf),
+        edges=saved["edges"],
+        rung=saved["rung"],
+        cut=saved["cut"].item(),
+        stride=saved["stride"].item(),
+        centre=saved["centre"].item(),
+    )
 
 
-def merge_levels(job: Job, plan: Plan) -> tuple[list[list[tuple[list[Location], Location]]], list[list[Location]]]:
-    """The ``_merge_into`` calls of each level of a tree, and the files of each block that are left at its top."""
-    levels: list[list[tuple[list[Location], Location]]] = []
-    files = [[job.parts / f"{block}-{run}" for run in range(len(plan.runs))] for block in range(len(plan.blocks))]
-    while len(files[0]) > FAN_IN:
-        level, starts = len(levels), range(0, len(files[0]), FAN_IN)
-        targets = [[job.folder / f"merged-{level}-{block}-{at}" for at in starts] for block in range(len(files))]
-        groups = [own[at : at + FAN_IN] for own in files for at in starts]
-        levels.append(list(zip(groups, chain.from_iterable(targets), strict=True)))
-        files = targets
-    return levels, files
+def _load_best_so_far(step: Step, panel_row: np.ndarray) -> dict[str, np.ndarray]:
+    """The lists of best scores, and the runs that they are from. At first they are empty."""
+    if step.is_done:
+        return step.load()
+    panel_probes = np.count_nonzero(panel_row != NOT_IN_PANEL)
+    return {
+        "runs": np.empty(0),
+        "scores": np.full((len(panel_row), BEST), -np.inf),
+        "fold_best": np.full((panel_probes, FOLDS, FOLD_BEST), -np.inf, np.float32),
+    }
 
 
-def collect(client: Client, job: Job, plan: Plan, in_panel: np.ndarray) -> Tally:
+def _add_to_best_so_far(step: Step, tally: Tally, run: int, panel_row: np.ndarray) -> None:
+    best = _load_best_so_far(step, panel_row)
+    if run in best["runs"]:  # Its scores would count twice, and raise the floors too far.
+        return
+    unused_testers = np.empty_like(tally.best_tester)
+    merge_best(best["scores"], unused_testers, tally.best_score, tally.best_tester)
+    merge_fold_best(best["fold_best"].reshape(-1), tally.fold_best.reshape(-1))
+    best["runs"] = np.append(best["runs"], run)
+    step.save(best)
+
+
+def _merged(parts: list[Step]) -> Tally:
+    tallies = (Tally(**part.load()) for part in parts)
+    return reduce(merge, tallies)
+
+
+def _merge_into(parts: list[Step], target: Step) -> None:
+    target.save(_merged(parts)._asdict())
+
+
+def merge_levels(job: Scan, plan: Plan) -> tuple[list[list[tuple[list[Step], Step]]], list[list[Step]]]:
+    """The ``_merge_into`` calls of each level of a tree, and the tallies of each block that are left at its top."""
+    runs = range(len(plan.runs))
+    tallies_by_block = [[job.parts.step(block, run) for run in runs] for block in range(len(plan.blocks))]
+    levels: list[list[tuple[list[Step], Step]]] = []
+    while len(tallies_by_block[0]) > FAN_IN:
+        calls = []
+        for block, tallies in enumerate(tallies_by_block):
+            merged = []
+            for start in range(0, len(tallies), FAN_IN):
+                target = Step(job.folder / f"merged-{len(levels)}-{block}-{start}")
+                calls.append((tallies[start : start + FAN_IN], target))
+                merged.append(target)
+            tallies_by_block[block] = merged
+        levels.append(calls)
+    return levels, tallies_by_block
+
+
+def collect(client: Client, job: Scan, plan: Plan, in_panel: np.ndarray) -> Tally:
     """Merge the parts into one tally. Blocks are copied in as they arrive, so the client never holds two copies."""
-    levels, files = merge_levels(job, plan)
+    levels, tallies_by_block = merge_levels(job, plan)
     for calls in levels:
         run_all(client, "Merging", _merge_into, calls)
     whole: dict[str, np.ndarray] = {}
-    for number, tally in run_tasks(client, "Merging", _merged, [(own,) for own in files]):
-        block = plan.blocks[number]
-        for name, values in tally._asdict().items():
-            if name == "histogram":
-                whole[name] = whole.get(name, 0) + values
-                continue
-            by_panel = name.startswith("fold_")
-            if name not in whole:
-                whole[name] = np.empty((in_panel.sum() if by_panel else len(in_panel), *values.shape[1:]), values.dtype)
-            first = in_panel[: block.start].sum() if by_panel else block.start
-            whole[name][first : first + len(values)] = values
+    for block, tally in run_tasks(client, "Merging", _merged, [(tallies,) for tallies in tallies_by_block]):
+        _copy_in(whole, tally, plan.blocks[block].start, in_panel)
     return Tally(**whole)
+
+
+def _copy_in(whole: dict[str, np.ndarray], tally: Tally, first_probe: int, in_panel: np.ndarray) -> None:
+    """Put one block's tally in its rows of the ``whole`` arrays, which are made as they are first needed."""
+    for name, values in tally._asdict().items():
+        if name == "histogram":  # It has no row for each probe.
+            whole[name] = whole.get(name, 0) + values
+            continue
+        is_by_panel = name.startswith("fold_")
+        all_rows = in_panel.sum() if is_by_panel else len(in_panel)
+        first_row = in_panel[:first_probe].sum() if is_by_panel else first_probe
+        if name not in whole:
+            whole[name] = np.empty((all_rows, *values.shape[1:]), values.dtype)
+        whole[name][first_row : first_row + len(values)] = values

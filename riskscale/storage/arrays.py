@@ -25,7 +25,7 @@ from zarr.storage import StorePath
 from riskscale.errors import InputError
 from riskscale.storage.chunks import StrictStore, file_shape, hides_chunks, lost_chunk
 from riskscale.storage.coding import Coding
-from riskscale.storage.damage import undecodable
+from riskscale.storage.damage import DamagedFileError, undecodable
 from riskscale.storage.location import Location, storage_errors
 from riskscale.storage.quick import QuickReader
 
@@ -193,14 +193,14 @@ class StoredArray:
             except _NOT_CORRUPTION:
                 raise
             except _FilledError:
-                raise lost_chunk(f"inside shard {self.location / key}", ours=self.ours) from None
+                raise lost_chunk(self.location / key, ours=self.ours, inside_shard=True) from None
             except Exception as error:
                 if getattr(error, "errno", None):
                     raise
                 cause = str(error).partition("\n")[0].partition(". ")[0]
-                raise InputError(
-                    f"Chunk {self.location / key} is corrupt ({cause}). Restore it, or write the store again."
-                ) from None
+                chunk = self.location / key
+                message = f"Chunk {chunk} is corrupt ({cause}). Restore it, or write the store again."
+                raise DamagedFileError(message, chunk) from None
 
 
 def _as_slice(selector: Selector) -> Selector:

@@ -14,7 +14,7 @@ import numpy as np
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
 
-from riskscale.errors import InputError
+from riskscale.storage.damage import DamagedFileError
 from riskscale.storage.location import Location, storage_errors
 
 _ABSENT = 2**64 - 1  # The offset that a shard's index gives to a chunk that was never written.
@@ -22,14 +22,15 @@ SHARDING = "sharding_indexed"
 RAW, CHECKSUM = {"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}
 
 
-def lost_chunk(chunk: object, *, ours: bool) -> InputError:
+def lost_chunk(file: Location, *, ours: bool, inside_shard: bool = False) -> DamagedFileError:
     remedy = "Restore it, or write the store again."
     if not ours:
         remedy += (
             " Zarr and xarray leave out a chunk that is all fill value, and that looks the same. "
             "If the store is whole, pass --allow-missing-chunks."
         )
-    return InputError(f"Chunk {chunk} is missing. {remedy}")
+    chunk = f"inside shard {file}" if inside_shard else file
+    return DamagedFileError(f"Chunk {chunk} is missing. {remedy}", file)
 
 
 def file_shape(document: dict[str, Any]) -> tuple[int, ...]:
@@ -106,7 +107,7 @@ class StrictStore(Store):
         position = np.array(key.replace(".", "/").split("/")[-len(shape) :], int)
         inside = -(-(shape - position * outer) // inner)  # A shard at the edge needs no chunk beyond the array.
         if not present.reshape(np.floor_divide(outer, inner))[tuple(map(slice, inside))].all():
-            raise lost_chunk(f"inside shard {self._array / key}", ours=self._ours)
+            raise lost_chunk(self._array / key, ours=self._ours, inside_shard=True)
 
     def _unused(self, *arguments: Any, **options: Any) -> NoReturn:
         raise NotImplementedError("This store only gets chunks.")

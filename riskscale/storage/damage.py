@@ -6,6 +6,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from riskscale.errors import InputError
+from riskscale.storage.location import Location
+
+
+class DamagedFileError(InputError):
+    """A file that is lost or corrupt. If it is the job's own, in its checkpoint, the job writes it again."""
+
+    def __init__(self, message: str, location: Location) -> None:
+        super().__init__(message)
+        self.location = location
+
+    def __reduce__(self) -> tuple[type["DamagedFileError"], tuple[str, Location]]:
+        """Workers send their errors to the client by pickle."""
+        return type(self), (self.with_flags, self.location)
 
 
 @contextmanager

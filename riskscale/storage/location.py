@@ -10,13 +10,11 @@ Local files do not go through obstore's ``LocalStore``. It neither lists nor wri
 errors lack the ``errno`` that tells a full disk from a corrupt file.
 """
 
-import io
-import json
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -29,7 +27,6 @@ from uuid import uuid4
 import numpy as np
 import obstore
 import zarr.storage
-from numcodecs import Zstd
 from obstore.exceptions import AlreadyExistsError, NotSupportedError
 from obstore.exceptions import BaseError as ObjectStoreError
 from zarr.abc.store import Store
@@ -38,7 +35,6 @@ from riskscale.errors import InputError
 from riskscale.options import PathLike
 from riskscale.storage.folders import files_below, is_litter
 
-_BUNDLES = Zstd(level=-3, checksum=True)
 _VARIABLE_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_", "abfs": "AZURE_", "abfss": "AZURE_"}
 _SCHEMES = (*_VARIABLE_PREFIXES, "http", "https")
 _CLIENT_OPTIONS = (
@@ -48,10 +44,6 @@ _CLIENT_OPTIONS = (
 )
 _WEB = ("http://", "https://")
 _RANGE_BYTES = 16 << 20
-
-
-class DamagedScratchError(OSError):
-    """Work in progress that has to be done again."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +61,8 @@ class Location:
         if "://" not in text:
             return cls(str(Path(text).expanduser().resolve()))
         scheme, _, rest = text.partition("://")
-        if (scheme := scheme.lower()) == "file":
+        scheme = scheme.lower()
+        if scheme == "file":
             host, slash, key = rest.partition("/")
             if host not in ("", "localhost"):
                 raise InputError("A file URL names no host. Start it with file:///, or give a path.")
@@ -85,6 +78,9 @@ class Location:
     @property
     def name(self) -> str:
         return self.url.rsplit("/", 1)[-1]
+
+    def is_below(self, folder: "Location") -> bool:
+        return self.url.startswith(f"{folder.url}/")
 
     @property
     def is_local(self) -> bool:
@@ -284,32 +280,6 @@ class Location:
                 with suppress(OSError):
                     Path(folder).rmdir()
 
-    def save_arrays(self, arrays: Mapping[str, Any]) -> None:
-        """Write named arrays to one scratch file, compressed and with a checksum.
-
-        A line of JSON gives their types and shapes, and their bytes follow. NumPy's own format will not do: its header
-        is parsed by ``ast``, which some releases of Python 3.11 cannot use in two threads at once (CPython gh-106905).
-        """
-        arrays, buffer = {name: np.asarray(values) for name, values in arrays.items()}, io.BytesIO()
-        header = {name: (values.shape, values.dtype.str) for name, values in arrays.items()}
-        buffer.write(json.dumps(header).encode() + b"\n")
-        buffer.writelines(values.ravel().view(np.uint8).data for values in arrays.values())
-        self.write(_BUNDLES.encode(buffer.getbuffer()))
-
-    def load_arrays(self) -> dict[str, np.ndarray]:
-        """Read what ``save_arrays`` wrote. A damaged file is removed, so that a retry makes it again."""
-        try:
-            buffer = io.BytesIO(_BUNDLES.decode(self.read_scratch()))
-        except (RuntimeError, ValueError):
-            self.remove()
-            raise DamagedScratchError(
-                f"{self} was damaged, and has been removed. Run the same command again."
-            ) from None
-        arrays = {name: np.empty(*layout) for name, layout in json.loads(buffer.readline()).items()}
-        for values in arrays.values():
-            buffer.readinto(values.ravel().view(np.uint8).data)
-        return arrays
-
     @contextmanager
     def _object(self) -> Iterator[tuple[Any, str]]:
         folder, _, key = self.url.rpartition("/")
@@ -321,7 +291,8 @@ def _checked_url(scheme: str, rest: str) -> str:
     """Refuse a URL that holds a secret, or that obstore would take to mean some other object."""
     if scheme not in _SCHEMES:
         raise InputError(f"{scheme}:// is not supported. Use a path or one of: {', '.join(_SCHEMES)}.")
-    url, host = f"{scheme}://{rest.rstrip('/')}", rest.partition("/")[0]
+    url = f"{scheme}://{rest.rstrip('/')}"
+    host = rest.partition("/")[0]
     web = url.startswith(_WEB)
     if re.search(":.*@", host) or re.search(r"\?" if web else r"\?.*=", rest):
         raise InputError("A URL may not hold a password or a query. Put credentials in the environment.")

@@ -11,6 +11,8 @@ into place, and copy the draft's own marker last.
 - Readers follow the pointer, so they always find a whole output. The next run completes a copy that was cut short.
 - A lock makes runs take turns. A run that stops renewing the lock is taken for dead, and its draft is removed.
   If it was only stalled, it has nothing left to copy when it wakes, and so cannot harm the other run's output.
+- Once a draft is published, all work in progress is cleared away, and the draft last. So if a run is killed at that
+  step, its draft tells the next run that copies of the input may be left.
 """
 
 import json
@@ -30,8 +32,10 @@ from riskscale.storage.folders import files_and_links_below, is_litter
 from riskscale.storage.location import Location
 
 log = logging.getLogger("riskscale")
-WORK, DRAFTS = ".riskscale-work", "drafts"
-RENEW_SECONDS, DEAD_SECONDS = 2.0, 10.0  # Google's storage allows one write a second to an object.
+WORK = ".riskscale-work"
+DRAFTS = "drafts"
+RENEW_SECONDS = 2.0  # Google's storage allows one write a second to an object.
+DEAD_SECONDS = 10.0  # Long enough that a few slow or failed renewals do not lose the lock.
 # While a draft is being copied into place, the output's marker file holds this.
 _POINTER = '{"being_replaced_by_draft": "%s"}'
 
@@ -40,6 +44,15 @@ _POINTER = '{"being_replaced_by_draft": "%s"}'
 class Output:
     location: Location
     marker: str
+
+    @property
+    def work(self) -> Location:
+        """The folder of all work in progress: drafts, checkpoints and copies of inputs."""
+        return self.location / WORK
+
+    def marker_stamp(self) -> str | None:
+        """It changes whenever a run publishes here."""
+        return (self.location / self.marker).stamp()
 
     def current(self) -> Location:
         """Where to read the output: here or, while a draft is being copied into place, in that draft."""
@@ -85,7 +98,7 @@ class Output:
         if self.current() == self.location:
             check()  # Before anything at all is written, and again once it is this run's turn.
         run = self._drafts / uuid4().hex
-        with self.leaving_no_empty_folder(), _locked(self._drafts / "lock"):
+        with self.leaving_no_empty_folder(), _locked(self._lock):
             try:
                 (run / "alive").write(b"")
                 self._clear_other_runs(run)
@@ -98,11 +111,11 @@ class Output:
             finally:
                 with suppress(OSError):
                     if self.current() != run / "new":
-                        run.remove()
+                        self._clear_away(run)
 
-    def finish_copying(self) -> None:
-        """Complete the work of a run that was stopped as it published."""
-        if self.current() != self.location:
+    def finish_stopped_run(self) -> None:
+        """If another run has its turn, wait for it. If it was stopped, complete its copying and clear up after it."""
+        if self.current() != self.location or self._drafts.folders() or self._lock.stamp():
             with self.replacing(set):
                 pass
 
@@ -120,13 +133,20 @@ class Output:
 
     @property
     def _drafts(self) -> Location:
-        return self.location / WORK / DRAFTS
+        return self.work / DRAFTS
+
+    @property
+    def _lock(self) -> Location:
+        return self._drafts / "lock"
 
     def _check_alive(self, run: Location, *, quietly: bool = False) -> None:
         """Raise if another run has taken this one for dead, which it shows by removing the file ``alive``."""
-        alive = True
-        with suppress(*[OSError] * quietly):  # An outage must not hide the error that is being reported.
+        try:
             alive = bool((run / "alive").stamp())
+        except OSError:
+            if quietly:  # An outage must not hide the error that is being reported.
+                return
+            raise
         if not alive:
             raise OSError(f"Another run took over {self.location} while this one was stalled. Its output is kept.")
 
@@ -136,12 +156,24 @@ class Output:
         for other in others:  # From here on, none of them can begin to publish.
             (other / "alive").remove()
             (other / "pointer").remove()
-        if (draft := self.current()) != self.location:
+        draft = self.current()
+        if draft != self.location:
             if not (draft / self.marker).stamp():
                 raise InputError(f"{self.location} is unfinished, and its folder {WORK} is lost. Remove it.")
             self._copy_into_place(draft.parent, run)
         for other in others:
-            other.remove()
+            self._clear_away(other)
+
+    def _clear_away(self, run: Location) -> None:
+        """Remove a run's folder and, if its draft was published, all the work in progress."""
+        if self._was_published(run):
+            for name in set(self.work.folders()) - {DRAFTS}:
+                (self.work / name).discard()
+        run.remove()
+
+    def _was_published(self, run: Location) -> bool:
+        began_to_publish = (run / "obsolete").stamp() is not None
+        return began_to_publish and (run / "new" / self.marker).read() == (self.location / self.marker).read()
 
     def _publish(self, run: Location, check: Callable[[], set[str]]) -> None:
         new = set((run / "new").files())
@@ -186,15 +218,9 @@ def _locked(lock: Location) -> Iterator[None]:
     Others wait until it is gone or stops changing, so no clocks need agree. The operating system's locks would not do:
     they do not exist in an object store, and a stalled process would hold one for ever.
     """
-    name, seen, since, stop = uuid4().bytes, None, time.monotonic(), threading.Event()
-    while not lock.create(name):
-        if seen is None:
-            log.info("Waiting for another run that is writing there.")
-        if (content := lock.read() or b"") != seen:
-            seen, since = content, time.monotonic()
-        elif time.monotonic() - since > DEAD_SECONDS:
-            lock.remove()
-        time.sleep(0.1 if lock.is_local else RENEW_SECONDS)
+    name = uuid4().bytes
+    _take(lock, name)
+    stop = threading.Event()
 
     def is_held() -> bool:
         return (lock.read() or b"").startswith(name)
@@ -205,7 +231,8 @@ def _locked(lock: Location) -> Iterator[None]:
                 if is_held():
                     lock.write(name + uuid4().bytes)
 
-    (renewing := threading.Thread(target=renew, daemon=True)).start()
+    renewing = threading.Thread(target=renew, daemon=True)
+    renewing.start()
     try:
         yield
     finally:
@@ -214,3 +241,19 @@ def _locked(lock: Location) -> Iterator[None]:
         with suppress(OSError):
             if is_held():
                 lock.remove()
+
+
+def _take(lock: Location, name: bytes) -> None:
+    """Wait until the lock is free, or its holder has stopped renewing it."""
+    last_content = None
+    last_change = time.monotonic()
+    while not lock.create(name):
+        if last_content is None:
+            log.info("Waiting for another run that is writing there.")
+        content = lock.read() or b""
+        if content != last_content:
+            last_content = content
+            last_change = time.monotonic()
+        elif time.monotonic() - last_change > DEAD_SECONDS:
+            lock.remove()
+        time.sleep(0.1 if lock.is_local else RENEW_SECONDS)

@@ -17,6 +17,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,20 +76,26 @@ def replaceable_files(store: Location, role: str, *, overwrite: bool) -> set[str
     return own | {GROUP} | set(filter(re.compile(rf"({variables})/(zarr\.json|c(/\d+)*)").fullmatch, files))
 
 
+def store_output(store: Location) -> Output:
+    if not store.is_local and store.url.count("/") < 3:
+        raise InputError(f"{store} is a whole bucket. Name a folder in it.")
+    return Output(store, GROUP)
+
+
+def check_replaceable(output: Output, role: str, inputs: Iterable[Location], *, overwrite: bool) -> set[str]:
+    """``replaceable_files``, none of which may be an input."""
+    output.check_inputs({GROUP}, inputs)
+    old = replaceable_files(output.location, role, overwrite=overwrite)
+    output.check_inputs(old, inputs)
+    return old
+
+
 def replacing_store(
     store: Location, role: str, inputs: Iterable[Location] = (), *, overwrite: bool
 ) -> AbstractContextManager[tuple[Location, Location]]:
     """Yields a folder in which to write the new store, and one for scratch files. See ``Output.replacing``."""
-    if not store.is_local and store.url.count("/") < 3:
-        raise InputError(f"{store} is a whole bucket. Name a folder in it.")
-    output = Output(store, GROUP)
-
-    def check() -> set[str]:
-        output.check_inputs({GROUP}, inputs)
-        output.check_inputs(old := replaceable_files(store, role, overwrite=overwrite), inputs)
-        return old
-
-    return output.replacing(check)
+    output = store_output(store)
+    return output.replacing(partial(check_replaceable, output, role, inputs, overwrite=overwrite))
 
 
 class StoreWriter:

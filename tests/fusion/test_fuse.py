@@ -9,7 +9,7 @@ import xarray as xr
 from riskscale import fuse, run_audit
 from riskscale.cli import main
 from riskscale.fusion import job, writing
-from riskscale.scan import plan
+from riskscale.scan import regroup
 from tests.fusion.cases import IDS, dataset, matrix, non_matches, opened, z_sum
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
 
@@ -63,7 +63,7 @@ def test_the_command_on_worker_processes(tmp_path, capsys):
 
 def test_a_gallery_that_is_regrouped_gives_the_same_scores_and_attributes(tmp_path, monkeypatch):
     matrices = [matrix(0, size=30), matrix(1, size=30)]
-    monkeypatch.setattr(plan, "_MOST_READS", 0)
+    monkeypatch.setattr(regroup, "_MOST_READS", 0)
     fuse([dataset(matrices[0]), dataset(matrices[1], 2, age=("gallery", np.arange(30)))], tmp_path / "f", method="z")
     fused = opened(tmp_path / "f")
     np.testing.assert_allclose(fused.scores, z_sum(matrices), atol=1e-5)

@@ -7,7 +7,7 @@ import pytest
 
 from riskscale import import_data, simulate, verify
 from riskscale.cli import main
-from riskscale.inputs.door import opened_input
+from riskscale.inputs.door import Door
 from riskscale.storage.location import Location
 from tests.importing import samples as s
 
@@ -70,7 +70,8 @@ def test_options_that_have_an_effect_give_no_warning(load, caplog):
 
 
 def test_an_import_within_another_job_does_not_warn_of_that_jobs_options(caplog):
-    with opened_input(embeddings(), Location.of("scratch"), False, 2, None, unlabelled=True) as data:
+    with Door(Location.of("scratch"), workers=2) as door:
+        data = door.open(embeddings(), unlabelled=True)
         assert data.sizes["sample"] == 30
     assert not caplog.messages
 
@@ -95,8 +96,8 @@ def test_what_a_side_file_displaces_or_cannot_supply_is_named():
 
 def test_missing_chunks_can_be_allowed_only_in_another_programs_store(scores, write_zarr, caplog):
     def open_allowing(source):
-        with opened_input(source, Location.of("scratch"), True, None, None):
-            pass
+        with Door(Location.of("scratch"), allow_missing_chunks=True) as door:
+            door.open(source)
 
     open_allowing(foreign := write_zarr(scores))
     verify(foreign, allow_missing_chunks=True)

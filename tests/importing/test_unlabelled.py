@@ -9,7 +9,7 @@ from scipy.io import savemat
 
 from riskscale import InputError, import_data
 from riskscale.inputs import ids
-from riskscale.inputs.door import opened_input
+from riskscale.inputs.door import Door
 from riskscale.storage.location import Location
 from tests.importing import samples as s
 
@@ -33,7 +33,8 @@ def group(**arrays):
 
 
 def opened(source, unlabelled=True):
-    with opened_input(source, Location.of("scratch"), False, None, None, unlabelled=unlabelled) as data:
+    with Door(Location.of("scratch")) as door:
+        data = door.open(source, unlabelled=unlabelled)
         return {name: variable.whole() for name, variable in data.variables.items()}, data
 
 

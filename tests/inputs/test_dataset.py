@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 from riskscale import InputError, run_audit
-from riskscale.inputs.door import opened_input
+from riskscale.inputs.door import Door
 from riskscale.inputs.in_place import open_input
 from riskscale.storage.location import Location
 
@@ -60,14 +60,16 @@ def test_a_file_opened_without_dask_is_copied_too(tmp_path, monkeypatch):
     monkeypatch.setattr("riskscale.storage.arrays.CHUNK_BYTES", 48)
     in_memory().to_zarr(tmp_path / "in", consolidated=False, zarr_format=2)
     lazy = xr.open_zarr(tmp_path / "in", consolidated=False, chunks=None)
-    with opened_input(lazy, Location.of(tmp_path / "scratch"), False, None, None) as data:
+    with Door(Location.of(tmp_path / "scratch")) as door:
+        data = door.open(lazy)
         assert data.shared_files and data.fingerprint == open_input(lazy).fingerprint
         np.testing.assert_array_equal(data.variables["features"].whole(), in_memory().features.T)
 
 
 def test_the_large_variable_can_be_left_unread(tmp_path):
     lazy = counting(in_memory(), log := tmp_path / "log")
-    with opened_input(lazy, Location.of(tmp_path), False, None, None, read_large=False) as data:
+    with Door(Location.of(tmp_path), read_large=False) as door:
+        data = door.open(lazy)
         for _ in range(2):
             assert len(data.variables["subject"].whole()) == 40
     assert reads(log) == [0, 4]

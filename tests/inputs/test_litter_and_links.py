@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from riskscale import InputError, import_data, simulate
-from riskscale.inputs.door import opened_input
+from riskscale.inputs.door import Door
 from riskscale.inputs.in_place import open_input
 from riskscale.storage.location import Location
 
@@ -31,7 +31,8 @@ def strew_litter(folder):
 
 def read_directly(source, tmp_path, name="features"):
     """As an audit opens its input."""
-    with opened_input(source, Location.of(tmp_path / "scratch"), False, None, None) as data:
+    with Door(Location.of(tmp_path / "scratch")) as door:
+        data = door.open(source)
         return data.variables[name].whole()
 
 

@@ -6,7 +6,7 @@ import dask
 import numpy as np
 import xarray as xr
 
-from riskscale.inputs.door import opened_input
+from riskscale.inputs.door import Door
 from riskscale.neighbours.records import records_of
 from riskscale.scan.plan import scan_settings
 from riskscale.storage.location import Location
@@ -51,7 +51,8 @@ def as_dataset(vectors, **columns):
 def records_in(folder, vectors, metric="cosine", **columns):
     """A gallery that is ready for the tasks of a search."""
     scratch = Location.of(folder)
-    with opened_input(as_dataset(vectors, **columns), scratch, False, None, None, unlabelled=True) as data:
+    with Door(scratch) as door:
+        data = door.open(as_dataset(vectors, **columns), unlabelled=True)
         return records_of(data, scan_settings(data, metric, None, (), 0), (), scratch, "search")
 
 

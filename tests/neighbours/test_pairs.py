@@ -31,7 +31,7 @@ def pairs_of(client, tmp_path_factory):
             lists = Lists(np.nan_to_num(score[rows], nan=-np.inf), neighbour[rows].astype("i4"), np.zeros(len(rows)))
             records.save_lists(FINAL, block, lists, lists.cutoff)
         if old_row is not None:
-            records.file("match").save_arrays({"old_row": old_row})
+            records.step("match").save({"old_row": old_row})
         found = find_pairs(client, records, count, old_row is not None)
         return found, rows_of(Path(folder, records.folder.name), "unusual")
 

@@ -40,10 +40,10 @@ def test_a_task_whose_file_exists_is_skipped(client, tmp_path):
     with blocks_of(2):
         records = records_in(tmp_path, gallery(10))
     for block in (0, 1, 3):
-        records.file("keys", block).write(b"done")
-    calls = {records.file("keys", block): (block,) for block in records.blocks}
+        records.step("keys", block).record.write(b"done")
+    calls = {records.step("keys", block): (block,) for block in records.blocks}
     assert records.run(client, "Reading", write_keys, calls) == 3
-    assert [file.read() == b"done" for file in calls] == [True, True, False, True, False]
+    assert [step.record.read() == b"done" for step in calls] == [True, True, False, True, False]
 
 
 def first_alike(folder, name, vectors, **columns):

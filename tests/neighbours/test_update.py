@@ -31,12 +31,12 @@ def updated(client, old, folder, vectors, block=50):
     """The records, and the rows of those that were searched again, or None if the update declined."""
     with blocks_of(block):
         records = records_in(folder, vectors, "euclidean")
-    if not update(client, records, Location.of(old), -1):
+    if not update(client, records, Location.of(old), EUCLIDEAN.direction):
         return records, None
     neighbour = np.vstack([records.lists(FINAL, block)[0].neighbour for block in records.blocks])
     assert neighbour[:, :16].tolist() == best_of(scores_of(vectors, "euclidean"))[0].tolist()
-    files = [records.file("fresh", block) for block in records.blocks]
-    return records, [row for file in files if file.stamp() for row in file.load_arrays()["rows"].tolist()]
+    steps = [records.step("fresh", block) for block in records.blocks]
+    return records, [row for step in steps if step.is_done for row in step.load()["rows"].tolist()]
 
 
 def test_the_stores_hold_the_matchers_own_scores(old):
@@ -51,7 +51,7 @@ def test_the_stores_hold_the_matchers_own_scores(old):
 
 def test_an_unchanged_gallery_is_not_searched_in_any_order(client, old, tmp_path):
     records, fresh = updated(client, old, tmp_path, OLD[::-1].copy())
-    assert fresh == [] and records.file("match").load_arrays()["old_row"].tolist() == list(range(80))[::-1]
+    assert fresh == [] and records.step("match").load()["old_row"].tolist() == list(range(80))[::-1]
 
 
 @pytest.mark.parametrize("removed", [7, 8])
@@ -77,7 +77,7 @@ def test_the_new_records_of_several_blocks_are_searched_together(client, old, tm
     records, fresh = updated(client, old, tmp_path, vectors, block=30)
     assert fresh == [0, 71, 77]
     tasks = {name for name in (records.folder / "parts").files() if name.startswith("update-")}
-    assert tasks == {"update-0-0", "update-0-1", "update-0-2"}
+    assert tasks == {f"update-0-{block}.step" for block in range(3)}
 
 
 def test_a_short_list_is_whole_and_a_further_copy_is_new(client, tmp_path):
@@ -86,6 +86,6 @@ def test_a_short_list_is_whole_and_a_further_copy_is_new(client, tmp_path):
     scores = zarr.open_array(old / "neighbours.zarr/score")[:]
     assert np.isnan(scores).tolist() == [[False] * 5 + [True] * 11] * 6
     records, fresh = updated(client, old, tmp_path / "new", OLD[[1, 0, 1, 1, 3, 4]])
-    match = records.file("match").load_arrays()
+    match = records.step("match").load()
     assert fresh == [3] and match["old_row"].tolist() == [1, 0, 2, -1, 4, 5]
     assert match["new_row"].tolist() == [1, 0, 2, -1, 4, 5, -1]

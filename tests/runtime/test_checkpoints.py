@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import zarr
 
-from riskscale import read_result
+from riskscale.storage.location import Location
 from tests.runtime.support import QUESTIONS, assert_same_audit, parts
 
 
@@ -48,7 +48,6 @@ def test_damaged_work_is_done_again(people, expected, riskscale, tmp_path):
         file.write_bytes(b"")
     next(out.glob(".riskscale-work/*/features/c/0/0")).write_bytes(b"junk")
 
-    assert "was damaged. Run the same command again" in riskscale(*command).error(1)
     assert f"Resuming: {len(sound)} of {len(files)} tasks" in riskscale(*command).done().err
     assert_same_audit(out, expected)
 
@@ -114,15 +113,7 @@ def test_a_run_that_stops_with_the_lock_blocks_no_other(
         assert_same_audit(out, expected)
 
 
-def test_what_a_kill_leaves_at_either_end_of_publishing_is_cleared(people, expected, riskscale, tmp_path):
-    command = ["audit", people, "--out", out := tmp_path / "audit", *QUESTIONS]
-    interrupted(riskscale, people, out)
-    checkpoint = shutil.copytree(out / ".riskscale-work", tmp_path / "checkpoint")
-    (out / "scan.zarr").mkdir()
-    (out / "scan.zarr" / f".{'0' * 32}.partial").touch()
-    riskscale(*command).done()
-    result = read_result(out)
-    checkpoint.rename(out / ".riskscale-work")
-    riskscale(*command).done()
-    assert read_result(out) == result
-    assert_same_audit(out, expected)
+def test_a_write_that_was_cut_short_does_not_block_the_output(people, expected, riskscale, tmp_path):
+    Location.of(tmp_path / "scan.zarr" / f".{'0' * 32}.partial").write(b"")
+    riskscale("audit", people, "--out", tmp_path, *QUESTIONS).done()
+    assert_same_audit(tmp_path, expected)

@@ -207,17 +207,3 @@ def test_a_file_that_changes_while_it_is_fetched_is_refused(small_ranges):
         Location.of(f"{url}/x").on_disk(),
     ):
         pass
-
-
-def test_arrays_come_back_whole_without_the_parser_that_threads_cannot_share(tmp_path, monkeypatch):
-    grid = np.arange(24, dtype=np.float32).reshape(4, 6)
-    arrays = {"plain": grid, "transposed": grid.T, "strided": grid[::2, ::3], "column": grid[:, 1], "empty": grid[:0]}
-    arrays |= {"scalar": np.array(7), "flags": grid > 5, "text": np.array(["é", "abc"]), "big": grid.astype(">i2")}
-    (file := Location.of(tmp_path / "arrays")).save_arrays(arrays)
-    with monkeypatch.context() as patched:
-        patched.delattr("ast.parse")
-        loaded = file.load_arrays()
-    assert list(loaded) == list(arrays)
-    for name, values in arrays.items():
-        np.testing.assert_array_equal(loaded[name], values, strict=True)
-        assert loaded[name].flags.writeable

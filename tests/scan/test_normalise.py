@@ -36,7 +36,7 @@ def assert_normalised(out, vectors, cohort, metric):
 def test_normalised_scores_are_exact(tmp_path, monkeypatch, metric, screening):
     monkeypatch.setattr(binning, "SAMPLED_PAIRS", 100)
     monkeypatch.setattr(normalise, "_TASK_VALUES", 24 * 300)
-    monkeypatch.setattr("riskscale.scan.plan._MOST_READS", 0 if screening == "int8" else 3)
+    monkeypatch.setattr("riskscale.scan.regroup._MOST_READS", 0 if screening == "int8" else 3)
     DATA.chunk(sample=64).to_zarr(tmp_path / "in.zarr", consolidated=False, write_empty_chunks=True)
     with dask.config.set({"riskscale.screening": screening, "riskscale.task-comparisons": 20_000}):
         result = run_audit(tmp_path / "in.zarr", tmp_path / "out", normalise=COHORT, metric=metric, **QUICK)

@@ -10,7 +10,7 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, ShardingCodec, Tran
 
 from riskscale import InputError, verify
 from riskscale.cli import main
-from riskscale.scan.plan import regroup
+from riskscale.scan.regroup import regroup
 from riskscale.storage.arrays import StoredArray, create_array, write_region
 from riskscale.storage.location import Location
 

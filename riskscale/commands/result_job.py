@@ -1,0 +1,51 @@
+"""What ``audit`` and ``duplicates`` share: their output is a folder with a result, a summary and a report."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from riskscale.commands.folder import REPORT, RESULT, SUMMARY, AuditFolder
+from riskscale.commands.life_cycle import Job, Scanned
+from riskscale.report.ahead import page_later
+from riskscale.result import Provenance, Result
+from riskscale.storage.location import Location
+from riskscale.summary import Summary
+
+log = logging.getLogger("riskscale")
+
+
+class ResultJob(Job[Scanned, Result]):
+    noun: str  # What the user is told that the folder holds.
+
+    def __init__(
+        self, folder: AuditFolder, provenance: Provenance, sources: list[Location], *, overwrite: bool, redact: bool
+    ) -> None:
+        """``sources`` are the files that the job reads, and so must not replace."""
+        self.folder = folder
+        self.provenance = provenance
+        self._sources = sources
+        self._overwrite = overwrite
+        self._redact = redact
+
+    def finished(self) -> Result | None:
+        result = self.folder.recorded(self.provenance, overwrite=self._overwrite)
+        if result is not None:
+            log.info("%s already holds this %s.", self.folder.location, self.noun)
+        return result
+
+    def replaceable_files(self) -> set[str]:
+        return self.folder.replaceable_files(self._sources)
+
+    def provenance_now(self) -> Provenance:
+        return replace(self.provenance, finished=datetime.now(UTC).isoformat(timespec="seconds"))
+
+    @contextmanager
+    def writing(self, draft: Location, summary: Summary, result: Result) -> Iterator[None]:
+        """Write the files that both jobs have, around the block that writes the job's own."""
+        wait_for_page = page_later(result, redact=self._redact)
+        summary.write(draft / SUMMARY)
+        yield
+        (draft / REPORT).write(wait_for_page())
+        (draft / RESULT).write(result.to_json().encode())

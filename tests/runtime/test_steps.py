@@ -1,0 +1,80 @@
+"""The one kind of checkpoint: a step's record comes back whole or not at all, and repair undoes only what is bad."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from riskscale.runtime.checkpoint import Step, repair
+from riskscale.storage.arrays import create_array, write_region
+from riskscale.storage.damage import DamagedFileError
+from riskscale.storage.location import Location
+
+
+def test_arrays_come_back_whole_without_the_parser_that_threads_cannot_share(tmp_path, monkeypatch):
+    grid = np.arange(24, dtype=np.float32).reshape(4, 6)
+    arrays = {"plain": grid, "transposed": grid.T, "strided": grid[::2, ::3], "column": grid[:, 1], "empty": grid[:0]}
+    arrays |= {"scalar": np.array(7), "flags": grid > 5, "text": np.array(["é", "abc"]), "big": grid.astype(">i2")}
+    step = Step(Location.of(tmp_path / "arrays"))
+    step.save(arrays)
+    with monkeypatch.context() as patched:
+        patched.delattr("ast.parse")
+        loaded = step.load()
+    assert list(loaded) == list(arrays)
+    for name, values in arrays.items():
+        np.testing.assert_array_equal(loaded[name], values, strict=True)
+        assert loaded[name].flags.writeable
+
+
+def test_no_damage_to_a_record_changes_its_values_in_silence(tmp_path):
+    step = Step(Location.of(tmp_path / "step"))
+    values = np.random.default_rng(0).integers(0, 4, 40)
+    step.save({"values": values})
+    file = Path(step.record.url)
+    sound = file.read_bytes()
+    cut = [sound[:length] for length in range(len(sound))]
+    flipped = [
+        sound[:position] + bytes([sound[position] ^ (1 << bit)]) + sound[position + 1 :]
+        for position in range(len(sound))
+        for bit in range(8)
+    ]
+    noticed = 0
+    for content in cut + flipped:
+        file.write_bytes(content)
+        try:
+            np.testing.assert_array_equal(step.load()["values"], values, strict=True)
+        except DamagedFileError as error:
+            assert pickle.loads(pickle.dumps(error)).location == step.record
+            noticed += 1
+    assert noticed > 0.95 * len(cut + flipped)  # A few bits of a frame have no meaning.
+
+
+def test_work_is_done_again_only_if_its_metadata_has_changed(tmp_path):
+    step = Step(Location.of(tmp_path / "step"))
+    turns = []
+
+    def work():
+        create_array(step.location / "array", (3,), "f4")
+        turns.append(1)
+        return {"turn": len(turns)}
+
+    assert [step.do(work)["turn"] for _ in range(2)] == [1, 1]
+    metadata = tmp_path / "step/array/zarr.json"
+    metadata.write_bytes(metadata.read_bytes().replace(b"float32", b"float16"))
+    assert [step.do(work)["turn"] for _ in range(2)] == [2, 2]
+
+
+def test_repair_undoes_the_step_of_a_bad_chunk_and_those_with_bad_records(client, tmp_path):
+    checkpoint = Location.of(tmp_path)
+    steps = {name: Step(checkpoint / name) for name in ("copy", "copy-2", "deep/torn", "deep/sound")}
+    for step in steps.values():
+        step.save({})
+    array = create_array(steps["copy-2"].location / "array", (3,), "f4")
+    write_region(array, (0,), np.ones(3, "f4"))
+    (array.location / "c/0").write(b"junk")
+    steps["deep/torn"].record.write(b"")
+    with pytest.raises(DamagedFileError) as damage:
+        array.whole()
+    repair(client, checkpoint, damage.value.location)
+    assert [name for name, step in steps.items() if step.is_done] == ["copy", "deep/sound"]
