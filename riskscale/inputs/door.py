@@ -25,6 +25,7 @@ from riskscale.inputs.npz import npz_arrays, open_npz
 from riskscale.inputs.schema import Input
 from riskscale.options.data import ImportOptions
 from riskscale.storage.location import Location
+from riskscale.storage.output import TakenOverError
 from riskscale.storage.variables import MAIN, VARIABLES
 
 log = logging.getLogger("riskscale")
@@ -65,7 +66,11 @@ class Door(ExitStack):
         return data
 
     def open_joined(
-        self, source: Source, probes: Source | None, distractors: Iterable[Source], higher_is_better: bool | None = None
+        self,
+        source: Source,
+        probes: "Source | None",
+        distractors: Iterable[Source],
+        higher_is_better: bool | None = None,
     ) -> Input:
         """The input of an audit, as one with its probes and distractors."""
         try:
@@ -112,6 +117,8 @@ class Door(ExitStack):
             imported = convert(options, is_whole_job=False)
         except ImportOptionError as error:
             raise error.adding("(Those are options of 'riskscale import'.)") from None
+        except TakenOverError:  # No other run writes to this copy, but one that publishes clears it away.
+            raise FileNotFoundError(f"{store} was cleared by another run. Run the same command again.") from None
         if not unlabelled:  # Otherwise it would speak of probes and mates, which are not wanted.
             log.info("%s", imported)
         data = open_in_place(store, unlabelled=unlabelled)

@@ -16,7 +16,7 @@ from riskscale.runtime.pieces import Piece, load, numbers
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.gallery import Gallery
 from riskscale.scan.sources import TileSource
-from riskscale.storage.arrays import StoredArray, create_array, write_region
+from riskscale.storage.arrays import StoredArray, create_array, write_shard
 from riskscale.storage.location import Location
 
 _MOST_READS = 3  # The gallery is regrouped if the scan would read each of its chunks more often than this.
@@ -121,6 +121,6 @@ def _bands(shape: list[int], shard_shape: list[int], gallery_axis: int) -> list[
 def _copy_shard(array: StoredArray, copy: StoredArray, band: slice | None, start: int, templates: np.ndarray) -> None:
     if band is None:
         corner = [start] + [0] * (len(array.shape) - 1)
-        write_region(copy, corner, array.read(templates))
+        write_shard(copy, corner, array.read(templates))
     else:
-        write_region(copy, [band.start, start], array.read(band, templates))
+        write_shard(copy, [band.start, start], array.read(band, templates))

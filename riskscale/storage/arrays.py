@@ -19,6 +19,8 @@ from typing import Any
 import numcodecs.errors
 import numpy as np
 import zarr
+from zarr.abc.buffer import Buffer
+from zarr.abc.store import Store
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import StorePath
 
@@ -260,7 +262,18 @@ def planned_array(
 
 def write_region(array: StoredArray, corner: Sequence[int], values: np.ndarray) -> None:
     """Write a block. Two tasks must never write to one chunk or shard: one of the writes would be lost."""
-    path = StorePath(array.location.zarr_store(read_only=False))
-    region = tuple(slice(start, start + length) for start, length in zip(corner, values.shape, strict=True))
     with storage_errors(array.location):
-        zarr.Array(zarr.AsyncArray(array.metadata, path, _CONFIG))[region] = values
+        _write(array.location.zarr_store(read_only=False), array, corner, values)
+
+
+def write_shard(array: StoredArray, corner: Sequence[int], values: np.ndarray) -> None:
+    """Replace a whole shard. Zarr would first read the one that is there, and fail if it were damaged."""
+    files: dict[str, Buffer] = {}
+    _write(zarr.storage.MemoryStore(files), array, corner, values)
+    for key, content in files.items():
+        (array.location / key).write(content.as_numpy_array().data)
+
+
+def _write(store: Store, array: StoredArray, corner: Sequence[int], values: np.ndarray) -> None:
+    region = tuple(slice(start, start + length) for start, length in zip(corner, values.shape, strict=True))
+    zarr.Array(zarr.AsyncArray(array.metadata, StorePath(store), _CONFIG))[region] = values

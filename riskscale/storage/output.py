@@ -40,6 +40,10 @@ DEAD_SECONDS = 10.0  # Long enough that a few slow or failed renewals do not los
 _POINTER = '{"being_replaced_by_draft": "%s"}'
 
 
+class TakenOverError(OSError):
+    """Another run has removed this one's draft."""
+
+
 @dataclass(frozen=True)
 class Output:
     location: Location
@@ -148,7 +152,9 @@ class Output:
                 return
             raise
         if not alive:
-            raise OSError(f"Another run took over {self.location} while this one was stalled. Its output is kept.")
+            raise TakenOverError(
+                f"Another run took over {self.location} while this one was stalled. Its output is kept."
+            )
 
     def _clear_other_runs(self, run: Location) -> None:
         """With the lock held, any other run is dead. Finish what it was publishing, and remove its draft."""

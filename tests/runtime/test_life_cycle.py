@@ -203,7 +203,7 @@ def test_storage_that_damages_a_file_every_time_is_reported(case, monkeypatch):
     monkeypatch.setattr(
         Location, "write", lambda self, content: write(self, b"" if self.url.endswith(".step") else content)
     )
-    with pytest.raises(OSError, match="is damaged again. Check the storage"):
+    with pytest.raises(OSError, match=r"is damaged again\. Check the storage"):
         case.run()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from riskscale.runtime.checkpoint import Step, repair
-from riskscale.storage.arrays import create_array, write_region
+from riskscale.storage.arrays import create_array, write_region, write_shard
 from riskscale.storage.damage import DamagedFileError
 from riskscale.storage.location import Location
 
@@ -78,3 +78,12 @@ def test_repair_undoes_the_step_of_a_bad_chunk_and_those_with_bad_records(client
         array.whole()
     repair(client, checkpoint, damage.value.location)
     assert [name for name, step in steps.items() if step.is_done] == ["copy", "deep/sound"]
+
+
+@pytest.mark.parametrize(("write", "layout"), [(write_region, {}), (write_shard, {"shards": (4,)})])
+def test_a_step_that_is_done_again_can_write_over_a_damaged_last_chunk(write, layout, tmp_path):
+    """The last chunk is not full, so Zarr might read it in order to keep the rest."""
+    array = create_array(Location.of(tmp_path), (7,), "f4", (2,) if layout else (4,), **layout)
+    (array.location / "c/1").write(b"junk" * 20)
+    write(array, (4,), np.ones(3, "f4"))
+    assert array.read(slice(4, 7)).tolist() == [1, 1, 1]
