@@ -18,7 +18,8 @@ from riskscale.scan.index import Index
 from riskscale.scan.selection import attribute, attribute_values, file_of, find_attribute, lacking
 
 MAX_GROUPS = 200
-_MISSING, _MIXED = "(missing)", "(mixed)"
+_MISSING = "(missing)"
+_MIXED = "(mixed)"
 
 
 class _TooManyGroupsError(InputError):
@@ -107,19 +108,25 @@ def _enrolled_groups(piece: Piece, variables: dict[str, Any], wanted: Piece) -> 
 
 def groups(attributes: dict[str, np.ndarray]) -> tuple[str, list[str], np.ndarray]:
     """The name of the crossed attributes, the names of their groups, and the group of each value."""
-    found, labels, numbers = [], [], []
+    attribute = "+".join(attributes)
+    labels_by_attribute = []
+    numbers_by_attribute = []
     for name, values in attributes.items():
-        distinct, number = np.unique(as_text_or_numbers(values, name), return_inverse=True)
-        found.append(name)
-        labels.append([str(x) if x == x and str(x) else _MISSING for x in distinct[: MAX_GROUPS + 1]])
-        numbers.append(number)
-    crossed, of_row = np.unique(
-        np.ravel_multi_index(numbers, [each.max() + 1 for each in numbers]), return_inverse=True
-    )
-    if len(crossed) > MAX_GROUPS:
+        distinct, numbers = np.unique(as_text_or_numbers(values, name), return_inverse=True)
+        labels_by_attribute.append([_label(value) for value in distinct[: MAX_GROUPS + 1]])
+        numbers_by_attribute.append(numbers)
+    counts = [numbers.max() + 1 for numbers in numbers_by_attribute]
+    crossed = np.ravel_multi_index(numbers_by_attribute, counts)
+    _, first_rows, group_of_row = np.unique(crossed, return_index=True, return_inverse=True)
+    if len(first_rows) > MAX_GROUPS:
         raise _TooManyGroupsError(
-            f"'{'+'.join(found)}' has {len(crossed):,} values, and --by takes {MAX_GROUPS}. Put them into bands."
+            f"'{attribute}' has {len(first_rows):,} values, and --by takes {MAX_GROUPS}. Put them into bands."
         )
-    first = np.unique(of_row, return_index=True)[1]
-    names = [" + ".join(own[number[row]] for own, number in zip(labels, numbers, strict=True)) for row in first]
-    return "+".join(found), names, of_row
+    sides = list(zip(labels_by_attribute, numbers_by_attribute, strict=True))
+    names = [" + ".join(labels[numbers[row]] for labels, numbers in sides) for row in first_rows]
+    return attribute, names, group_of_row
+
+
+def _label(value: object) -> str:
+    is_nan = value != value  # Of any type that has one, dates too.
+    return _MISSING if is_nan or not str(value) else str(value)

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -28,8 +27,10 @@ _BLOCK = 1024  # Rows drawn from one random stream. Changing it would change eve
 _CLUSTER_SHARES = np.array([0.34, 0.22, 0.16, 0.12, 0.09, 0.07])
 _CLUSTER_VARIANCE = 0.12
 _CENTRES, _IDENTITY, _CLUSTER, _HABIT, _NOISE, _QUALITY, _RELATED, _IN_COMMON = range(8)
-_KINSHIP, _LIKENESS = 0.5, 0.9  # The shares of their variance that relatives, and near copies, have in common.
-_FAMILY, _PAIR = 4, 2  # The members of a family, and of a pair of near copies.
+_KINSHIP = 0.5
+_LIKENESS = 0.9  # The shares of their variance that relatives, and near copies, have in common.
+_FAMILY = 4
+_PAIR = 2  # The members of a family, and of a pair of near copies.
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def simulate(options: SimulateOptions) -> None:
     ):
         if share and not population.has_related(members, share):
             log.warning("%s has no effect: by chance, no subject was chosen. Raise it, or --subjects.", flag)
-    attributes: dict[str, Any] = {"simulation": {**asdict(population), "probes": options.probes}}
+    attributes: dict[str, object] = {"simulation": {**asdict(population), "probes": options.probes}}
     if options.scores:
         attributes["higher_is_better"] = True
     create_arrays = _score_arrays if options.scores else _feature_arrays
@@ -152,7 +153,8 @@ _Arrays = list[tuple[StoredArray, Callable[..., np.ndarray]]]
 
 
 def _feature_arrays(writer: StoreWriter, population: Population, probes: int, rows: int | None) -> _Arrays:
-    samples, dim = population.subjects + probes, population.dim
+    samples = population.subjects + probes
+    dim = population.dim
     features = writer.create("features", ("sample", "feature"), (samples, dim), "f4", (rows, dim) if rows else None)
     return [
         (features, partial(_features, population)),

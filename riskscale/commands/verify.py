@@ -3,7 +3,6 @@
 import logging
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from riskscale.errors import InputError
 from riskscale.inputs.in_place import warn_if_no_chunk_may_be_missing
@@ -13,13 +12,14 @@ from riskscale.runtime.cluster import ask_workers, connect
 from riskscale.runtime.scratch import trouble_with
 from riskscale.runtime.tasks import run_all
 from riskscale.storage.arrays import StoredArray
-from riskscale.storage.chunks import SHARDING
+from riskscale.storage.chunks import SHARDING, Document
 from riskscale.storage.location import Location
 from riskscale.storage.stores import open_store
 from riskscale.storage.variables import VARIABLES
 
 log = logging.getLogger("riskscale")
-_TASK_FILES, _NAMED = 32, 20
+_TASK_FILES = 32
+_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def verify(options: VerifyOptions) -> Verified:
     return Verified(len(arrays), chunks, tuple(sorted(plain)))
 
 
-def _codecs(document: dict[str, Any]) -> str:
+def _codecs(document: Document) -> str:
     """The codecs of an array's chunks, as text. A checksum on a shard's index does not protect the values."""
     if "codecs" not in document:
         return str([document["compressor"], document["filters"]]).lower()

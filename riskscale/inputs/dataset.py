@@ -53,7 +53,7 @@ class DatasetArray:
         return (slice(start, start + step) for start in range(0, self.shape[0], step))
 
 
-def as_dataset(source: Any, *, unlabelled: bool = False) -> xr.Dataset:
+def as_dataset(source: object, *, unlabelled: bool = False) -> xr.Dataset:
     """A Dataset itself, or one made of an array of features or of a pair ``(features, subjects)``."""
     if isinstance(source, xr.Dataset):
         return source
@@ -91,7 +91,9 @@ def computed_once(
     arrays = _arrays(dataset, unlabelled)
     # A malformed Dataset is refused before any work.
     data = Input("the Dataset", arrays, dataset.attrs, "", unlabelled=unlabelled)
-    copies, writes, small = {}, [], {}
+    copies = {}
+    writes = []
+    small = {}
     for number, (name, array) in enumerate(arrays.items()):
         if array.variable._in_memory:
             continue

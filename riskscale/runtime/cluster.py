@@ -71,7 +71,8 @@ def _current_client() -> Client | None:
 
 def _joined(scheduler: str) -> Client:
     """``scheduler`` is an address, or the file in which a scheduler writes its own."""
-    seconds, path = max(1, seconds_to_wait()), Path(scheduler).expanduser()
+    seconds = max(1, seconds_to_wait())
+    path = Path(scheduler).expanduser()
     if "://" not in scheduler and (":" not in scheduler or path.exists()):
         scheduler = _address_in(path, seconds)
     if scheduler.startswith("tls://") and not dask.config.get("distributed.comm.tls.ca-file", None):
@@ -104,7 +105,8 @@ def _address_in(path: Path, seconds: float) -> str:
 def _with_workers(client: Client) -> Client:
     """Wait until the cluster has a worker, and check the version on each."""
     if not client.nthreads():
-        log.info("Waiting up to %g s for a worker.", seconds := seconds_to_wait())
+        seconds = seconds_to_wait()
+        log.info("Waiting up to %g s for a worker.", seconds)
         try:
             client.wait_for_workers(1, timeout=max(seconds, 0.01))
         except TimeoutError:
@@ -135,7 +137,8 @@ class _Worker(Worker):
         def still_open(_: logging.LogRecord) -> bool:
             return self.status not in (Status.closing, Status.closed)
 
-        (logger := logging.getLogger("distributed.worker")).addFilter(still_open)
+        logger = logging.getLogger("distributed.worker")
+        logger.addFilter(still_open)
         try:
             await super().heartbeat()
         finally:
@@ -153,7 +156,9 @@ def restore_environment(before: dict[str, str | None]) -> None:
 
 def _log_buffers() -> set[tuple[logging.Logger, logging.Handler]]:
     """Each part of a cluster keeps its recent log in a handler, which Dask leaves in place when the part closes."""
-    return {(logger, each) for logger in _LOGGERS for each in logger.handlers if isinstance(each, DequeHandler)}
+    return {
+        (logger, handler) for logger in _LOGGERS for handler in logger.handlers if isinstance(handler, DequeHandler)
+    }
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 from uuid import uuid4
 
 import dask
@@ -43,26 +43,30 @@ def version_mismatch(who: str, found: object, wanted: str) -> InputError:
     return InputError(f"{who} {has}, and this is {wanted}. Install the same version everywhere.")
 
 
-def payloads(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> Iterator[bytes]:
+def payloads(function: Callable[..., object], calls: Sequence[tuple[object, ...]]) -> Iterator[bytes]:
     """Pickle each call. The scheduler passes bytes straight on, where it would search arguments for futures."""
     return (pickle.dumps((function, call), pickle.HIGHEST_PROTOCOL) for call in calls)
 
 
-def submit(client: Client, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Future]:
+def submit(client: Client, function: Callable[..., object], calls: Sequence[tuple[object, ...]]) -> list[Future]:
     """Hand the calls to the scheduler, in messages of a few megabytes."""
     futures: list[Future] = []
-    name, batch, size = f"{function.__name__}-{uuid4().hex}", [], 0
+    name = f"{function.__name__}-{uuid4().hex}"
+    batch = []
+    size = 0
     for number, payload in enumerate(payloads(function, calls), 1):
         batch.append(payload)
-        if (size := size + len(payload)) > _BATCH_BYTES or number == len(calls):
+        size += len(payload)
+        if size > _BATCH_BYTES or number == len(calls):
             keys = [f"{name}-{n:07}" for n in range(len(futures), number)]
             futures += client.map(_run, batch, key=keys, wanted=version.__version__)
-            batch, size = [], 0
+            batch = []
+            size = 0
     return futures
 
 
 def run_tasks(
-    client: Client, stage: str, function: Callable[..., T], calls: Sequence[tuple[Any, ...]]
+    client: Client, stage: str, function: Callable[..., T], calls: Sequence[tuple[object, ...]]
 ) -> Iterator[tuple[int, T]]:
     """Call ``function(*call)`` for each call, and yield ``(position, result)`` as each one finishes."""
     if not calls:
@@ -76,7 +80,8 @@ def run_tasks(
     try:
         progress.info("%s: %d of %d", stage, 0, len(calls))
         while waiting:
-            if (future := _next_finished(client, finished)) not in waiting:
+            future = _next_finished(client, finished)
+            if future not in waiting:
                 continue
             try:
                 result = future.result(timeout=5)
@@ -100,13 +105,15 @@ def run_tasks(
 
 def _next_finished(client: Client, finished: "queue.SimpleQueue[Future]") -> Future:
     """Wait for a task to finish, and check every second that the cluster can still work."""
-    last_worked, announced = time.monotonic(), False
+    last_worked = time.monotonic()
+    announced = False
     while True:
         with suppress(queue.Empty):
             return finished.get(timeout=1)
         if client.status != "running":
             raise _scheduler_lost()
-        workers, seconds = client.scheduler_info(n_workers=-1).get("workers", {}).values(), seconds_to_wait()
+        workers = client.scheduler_info(n_workers=-1).get("workers", {}).values()
+        seconds = seconds_to_wait()
         # A paused worker may finish the tasks that it has begun. It may also hold tasks that no idle worker will take.
         busy = any(worker["metrics"].get("task_counts", {}).get("executing") for worker in workers)
         paused = not busy and any(worker["status"] == "paused" for worker in workers)
@@ -127,13 +134,13 @@ def _scheduler_lost() -> ConnectionError:
     return ConnectionError("The scheduler has gone, or cancelled the work. Run the same command again.")
 
 
-def run_all(client: Client, stage: str, function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
+def run_all(client: Client, stage: str, function: Callable[..., T], calls: Sequence[tuple[object, ...]]) -> list[T]:
     """Like ``run_tasks``, with the results in the order of the calls."""
     results = dict(run_tasks(client, stage, function, calls))
     return [results[position] for position in range(len(calls))]
 
 
-def _run(payload: bytes, wanted: str) -> Any:
+def _run(payload: bytes, wanted: str) -> object:
     """What a worker runs for each call."""
     if version.__version__ != wanted:
         return version_mismatch("A worker that joined late", version.__version__, wanted)
@@ -157,9 +164,8 @@ class _OneBlasThread:
 
     def __enter__(self) -> None:
         with self._lock:
-            limits = threadpool_limits(
-                1, user_api="blas"
-            )  # For every task, as some builds keep a limit for each thread.
+            # For every task, as some builds keep a limit for each thread.
+            limits = threadpool_limits(1, user_api="blas")
             OpenBLASController.clear_controlling_thread()  # Or OpenBLAS would ignore changes from other threads.
             if not self._tasks:
                 self._limits = limits

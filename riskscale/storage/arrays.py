@@ -14,10 +14,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numcodecs.errors
 import numpy as np
+import numpy.typing as npt
 import zarr
 from zarr.abc.buffer import Buffer
 from zarr.abc.store import Store
@@ -25,11 +26,15 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import StorePath
 
 from riskscale.errors import InputError
-from riskscale.storage.chunks import StrictStore, file_shape, hides_chunks, lost_chunk
+from riskscale.storage.chunks import Document, StrictStore, file_shape, hides_chunks, lost_chunk
 from riskscale.storage.coding import Coding
 from riskscale.storage.damage import DamagedFileError, undecodable
 from riskscale.storage.location import Location, storage_errors
 from riskscale.storage.quick import QuickReader
+
+if TYPE_CHECKING:
+    from zarr.core.common import JSON
+    from zarr.core.metadata import ArrayMetadata
 
 Selector = slice | np.ndarray
 CHUNK_BYTES = 4 << 20
@@ -49,18 +54,18 @@ class StoredArray:
     """``axes`` gives the stored axis behind each of this one's, so that a transposed array reads in the usual order."""
 
     location: Location
-    metadata: Any
+    metadata: "ArrayMetadata"
     axes: tuple[int, ...]
     ours: bool = True  # Whether riskscale wrote it, in which case no chunk may be absent.
     allow_missing: bool = False
     coding: Coding | None = None  # Applied to whatever is read.
     portable = True  # See ``schema.is_portable``.
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
-    def document(self) -> dict[str, Any]:
+    def document(self) -> Document:
         """The metadata, as the Zarr specification writes it."""
         return self.metadata.to_dict()
 
@@ -68,7 +73,7 @@ class StoredArray:
         """The same array with another shape. Nothing is written."""
         return replace(self, metadata=self._open(shape=shape).metadata)
 
-    def _open(self, **changes: Any) -> zarr.Array:
+    def _open(self, **changes: "JSON") -> zarr.Array:
         store = StrictStore(self.location, self.document, ours=self.ours, allow_missing=self.allow_missing)
         return zarr.Array.from_dict(StorePath(store), self.document | changes)
 
@@ -84,11 +89,13 @@ class StoredArray:
         """
         if self.allow_missing or not hides_chunks(self.document):
             return None
-        if (dtype := self._array.dtype).kind not in "biufTU":
+        dtype = self._array.dtype
+        if dtype.kind not in "biufTU":
             raise InputError(
                 f"The shards of {self.location} cannot be checked for lost chunks. Save it without shards."
             )
-        zero, one = np.zeros((), dtype).item(), np.ones((), dtype).item()
+        zero = np.zeros((), dtype).item()
+        one = np.ones((), dtype).item()
         return self._open(fill_value=one if self._array.fill_value == zero else zero)
 
     @property
@@ -96,7 +103,7 @@ class StoredArray:
         return tuple(self.document["shape"][axis] for axis in self.axes)
 
     @property
-    def dims(self) -> tuple[Any, ...]:
+    def dims(self) -> tuple[str, ...]:
         return tuple(self.document.get("dimension_names") or self.document["attributes"].get("_ARRAY_DIMENSIONS", ()))
 
     @property
@@ -119,9 +126,9 @@ class StoredArray:
 
     def lines_up(self, *positions: np.ndarray) -> bool:
         """Whether the positions along each axis start on a chunk and run on without a gap."""
+        runs = map(_as_slice, positions)
         return all(
-            isinstance(run := _as_slice(at), slice) and run.start % step == 0
-            for at, step in zip(positions, self.chunks, strict=True)
+            isinstance(run, slice) and run.start % step == 0 for run, step in zip(runs, self.chunks, strict=True)
         )
 
     def read(self, *selectors: Selector) -> np.ndarray:
@@ -212,7 +219,7 @@ def _as_slice(selector: Selector) -> Selector:
     return selector
 
 
-def rows_per_chunk(shape: Sequence[int], dtype: Any) -> int:
+def rows_per_chunk(shape: Sequence[int], dtype: npt.DTypeLike) -> int:
     return max(1, CHUNK_BYTES // max(1, np.dtype(dtype).itemsize * math.prod(shape[1:])))
 
 
@@ -222,9 +229,18 @@ def score_chunks(probes: int, templates: int) -> tuple[int, int]:
     return rows, min(templates, 2**20 // rows)
 
 
-def create_array(location: Location, *layout: Any, **options: Any) -> StoredArray:
+def create_array(
+    location: Location,
+    shape: Sequence[int],
+    dtype: npt.DTypeLike,
+    chunks: Sequence[int] | None = None,
+    *,
+    dims: Sequence[str] | None = None,
+    shards: Sequence[int] | None = None,
+) -> StoredArray:
     """Write the metadata of a ``planned_array``. Chunks that are already there stay until they are written again."""
-    save_metadata(array := planned_array(location, *layout, **options))
+    array = planned_array(location, shape, dtype, chunks, dims=dims, shards=shards)
+    save_metadata(array)
     return array
 
 
@@ -235,7 +251,7 @@ def save_metadata(array: StoredArray) -> None:
 def planned_array(
     location: Location,
     shape: Sequence[int],
-    dtype: Any,
+    dtype: npt.DTypeLike,
     chunks: Sequence[int] | None = None,
     *,
     dims: Sequence[str] | None = None,
@@ -276,4 +292,5 @@ def write_shard(array: StoredArray, corner: Sequence[int], values: np.ndarray) -
 
 def _write(store: Store, array: StoredArray, corner: Sequence[int], values: np.ndarray) -> None:
     region = tuple(slice(start, start + length) for start, length in zip(corner, values.shape, strict=True))
-    zarr.Array(zarr.AsyncArray(array.metadata, StorePath(store), _CONFIG))[region] = values
+    writable: Any = zarr.AsyncArray(array.metadata, StorePath(store), _CONFIG)  # Zarr types each format apart.
+    zarr.Array(writable)[region] = values

@@ -8,7 +8,7 @@ change between releases.
 """
 
 import math
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from zarr.abc.buffer import Buffer, BufferPrototype
@@ -17,9 +17,11 @@ from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteReque
 from riskscale.storage.damage import DamagedFileError
 from riskscale.storage.location import Location, storage_errors
 
+Document: TypeAlias = dict[str, Any]  # The JSON of the specification. In Zarr 2, the attributes are added to it.
 _ABSENT = 2**64 - 1  # The offset that a shard's index gives to a chunk that was never written.
 SHARDING = "sharding_indexed"
-RAW, CHECKSUM = {"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}
+RAW = {"name": "bytes", "configuration": {"endian": "little"}}
+CHECKSUM = {"name": "crc32c"}
 
 
 def lost_chunk(file: Location, *, ours: bool, inside_shard: bool = False) -> DamagedFileError:
@@ -33,19 +35,19 @@ def lost_chunk(file: Location, *, ours: bool, inside_shard: bool = False) -> Dam
     return DamagedFileError(f"Chunk {chunk} is missing. {remedy}", file)
 
 
-def file_shape(document: dict[str, Any]) -> tuple[int, ...]:
+def file_shape(document: Document) -> tuple[int, ...]:
     """The shape of what one file holds: a chunk, or a shard if the array has them."""
     return tuple(document["chunks"] if "chunks" in document else document["chunk_grid"]["configuration"]["chunk_shape"])
 
 
-def last_shard(document: dict[str, Any]) -> dict[str, Any] | None:
+def last_shard(document: Document) -> Document | None:
     """The sharding codec's settings, if each file has an index of its chunks that can be read without decoding."""
     last = document.get("codecs", [{}])[-1]
     readable = last.get("name") == SHARDING and list(last["configuration"]["index_codecs"]) in ([RAW], [RAW, CHECKSUM])
     return last["configuration"] if readable else None
 
 
-def hides_chunks(document: dict[str, Any]) -> bool:
+def hides_chunks(document: Document) -> bool:
     """Whether shards are wrapped or nested, so that ``StrictStore`` cannot see which chunks they lack."""
     codecs = document.get("codecs", ())
     if len(codecs) == 1 and (shard := last_shard(document)):
@@ -61,10 +63,13 @@ class StrictStore(Store):
 
     supports_writes = supports_deletes = supports_listing = False
 
-    def __init__(self, array: Location, document: dict[str, Any], *, ours: bool, allow_missing: bool) -> None:
+    def __init__(self, array: Location, document: Document, *, ours: bool, allow_missing: bool) -> None:
         super().__init__(read_only=True)
         self._inner = array.zarr_store(read_only=True)
-        self._array, self._document, self._ours, self._allow_missing = array, document, ours, allow_missing
+        self._array = array
+        self._document = document
+        self._ours = ours
+        self._allow_missing = allow_missing
         self._sound_shards: set[str] = set()
         last = document["codecs"][-1] if "codecs" in document else document["compressor"] or {}
         self._blosc = last.get("name", last.get("id")) in ("blosc", "numcodecs.blosc")
@@ -90,9 +95,11 @@ class StrictStore(Store):
                 self._sound_shards.add(key)
             return value
 
-    async def _check_shard(self, key: str, shard: dict[str, Any], prototype: BufferPrototype) -> None:
+    async def _check_shard(self, key: str, shard: Document, prototype: BufferPrototype) -> None:
         """Raise if the shard is shorter than its index says, or lacks a chunk that lies within the array."""
-        shape, outer, inner = self._document["shape"], file_shape(self._document), shard["chunk_shape"]
+        shape = self._document["shape"]
+        outer = file_shape(self._document)
+        inner = shard["chunk_shape"]
         count = math.prod(outer) // math.prod(inner)
         size = 16 * count + 4 * (len(shard["index_codecs"]) - 1)
         request = SuffixByteRequest(size) if shard["index_location"] == "end" else RangeByteRequest(0, size)
@@ -109,7 +116,7 @@ class StrictStore(Store):
         if not present.reshape(np.floor_divide(outer, inner))[tuple(map(slice, inside))].all():
             raise lost_chunk(self._array / key, ours=self._ours, inside_shard=True)
 
-    def _unused(self, *arguments: Any, **options: Any) -> NoReturn:
+    def _unused(self, *arguments: object, **options: object) -> NoReturn:
         raise NotImplementedError("This store only gets chunks.")
 
     get_partial_values = exists = set = delete = list = list_prefix = list_dir = _unused

@@ -29,6 +29,7 @@ import obstore
 import zarr.storage
 from obstore.exceptions import AlreadyExistsError, NotSupportedError
 from obstore.exceptions import BaseError as ObjectStoreError
+from obstore.store import ObjectStore
 from zarr.abc.store import Store
 
 from riskscale.errors import InputError
@@ -137,7 +138,7 @@ class Location:
                     file.writelines(remote._pieces())
             yield copy
 
-    def _pieces(self) -> Iterator[bytes]:
+    def _pieces(self) -> Iterator[bytes | memoryview]:
         """A big file comes by ranges, because obstore allows one request only a few minutes."""
         with self._object() as (store, key):
             first = store.head(key)
@@ -151,7 +152,7 @@ class Location:
                         break
                     if _stamp(piece.meta) != _stamp(first):
                         raise OSError(f"{self} changed while it was being read. Run the same command again.")
-                    yield piece.bytes()
+                    yield memoryview(piece.bytes())
                 else:
                     return
             yield from store.get(key).stream()
@@ -161,9 +162,13 @@ class Location:
         if self.is_local:
             offset = start if start >= 0 else max(0, Path(self.url).stat().st_size + start)
             return np.fromfile(self.url, np.uint8, -1 if length is None else length, offset=offset)
-        wanted = {"suffix": -start} if start < 0 else length and (start, start + length)
+        options: obstore.GetOptions = {}
+        if start < 0:
+            options["range"] = {"suffix": -start}
+        elif length:
+            options["range"] = (start, start + length)
         with self._object() as (store, key), suppress(NotSupportedError):
-            return np.frombuffer(store.get(key, options={"range": wanted} if wanted else {}).bytes(), np.uint8)
+            return np.frombuffer(memoryview(store.get(key, options=options).bytes()), np.uint8)
         return np.empty(0, np.uint8)
 
     def write(self, content: bytes | memoryview) -> None:
@@ -265,7 +270,10 @@ class Location:
                 path.unlink(missing_ok=True)
             return
         with self._object() as (store, key):
-            if keys := [f"{key}/{name}" for name in self.files()] + ([key] if self.stamp() else []):
+            keys = [f"{key}/{name}" for name in self.files()]
+            if self.stamp():
+                keys.append(key)
+            if keys:
                 store.delete(keys)
 
     def discard(self) -> None:
@@ -281,7 +289,7 @@ class Location:
                     Path(folder).rmdir()
 
     @contextmanager
-    def _object(self) -> Iterator[tuple[Any, str]]:
+    def _object(self) -> Iterator[tuple[ObjectStore, str]]:
         folder, _, key = self.url.rpartition("/")
         with storage_errors(self):
             yield _object_store(folder), unquote(key) if self.url.startswith(_WEB) else key
@@ -320,13 +328,13 @@ def storage_errors(where: object) -> Iterator[None]:
         raise ConnectionError(f"Cannot reach {where}: {cause}") from None
 
 
-def _object_store(url: str) -> Any:
+def _object_store(url: str) -> ObjectStore:
     settings = (item for item in os.environ.items() if item[0].startswith(("AWS_", "AZURE_", "GOOGLE_")))
     return _connection(url, tuple(sorted(settings)))
 
 
 @lru_cache(256)
-def _connection(url: str, environment: tuple[tuple[str, str], ...]) -> Any:
+def _connection(url: str, environment: tuple[tuple[str, str], ...]) -> ObjectStore:
     """A cached client. obstore reads the environment itself: it is an argument so that a change misses the cache."""
     scheme, _, rest = url.partition("://")
     options: Any = {"allow_http": True} if scheme == "http" else None
@@ -347,5 +355,5 @@ def _connection(url: str, environment: tuple[tuple[str, str], ...]) -> Any:
         raise InputError(f"Cannot use {url} ({cause}). Check the URL, and the settings of its storage.") from None
 
 
-def _stamp(item: Any) -> str:
+def _stamp(item: "obstore.ObjectMeta") -> str:
     return f"{item['size']}:{item['e_tag'] or item['last_modified']}"

@@ -13,20 +13,20 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 import zarr
 from zarr.storage import MemoryStore, StorePath
 
 from riskscale.errors import InputError
+from riskscale.storage.chunks import Document
 from riskscale.storage.damage import reporting_damage, undecodable
 from riskscale.storage.folders import is_litter
 from riskscale.storage.location import Location
 from riskscale.storage.variables import VARIABLES, Undecodable
 
 log = logging.getLogger("riskscale")
-Document: TypeAlias = dict[str, Any]  # The JSON of the specification. In Zarr 2, the attributes are added to it.
 _CHUNK_KEY = re.compile(r"c|(c[./])?\d+([./]\d+)*")
 
 

@@ -7,14 +7,17 @@ reading is checked for lost chunks and names the damage.
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 import google_crc32c
 import numcodecs
 import numpy as np
 
-from riskscale.storage.chunks import CHECKSUM, RAW, file_shape, last_shard
+from riskscale.storage.chunks import CHECKSUM, RAW, Document, file_shape, last_shard
 from riskscale.storage.location import Location
+
+if TYPE_CHECKING:
+    from zarr.core.metadata import ArrayMetadata
 
 _FLOATS = {"float16": "<f2", "float32": "<f4", "float64": "<f8"}
 _COMPRESSORS = {"zstd": numcodecs.Zstd(), "blosc": numcodecs.Blosc()}
@@ -23,16 +26,16 @@ _COMPRESSORS = {"zstd": numcodecs.Zstd(), "blosc": numcodecs.Blosc()}
 @dataclass(frozen=True)
 class QuickReader:
     location: Location
-    metadata: Any
-    document: dict[str, Any]
-    shard: dict[str, Any] | None
+    metadata: "ArrayMetadata"
+    document: Document
+    shard: Document | None
     codecs: list[str]  # Those that follow the bytes.
     indexes: dict[str, np.ndarray] = field(default_factory=dict)  # Of the shards that have been read from.
 
     @classmethod
-    def of(cls, location: Location, metadata: Any) -> "QuickReader | None":
+    def of(cls, location: Location, metadata: "ArrayMetadata") -> "QuickReader | None":
         """None unless it is a Zarr 3 array of little-endian floats, with at most one compressor and a checksum."""
-        document = metadata.to_dict()
+        document: Document = metadata.to_dict()
         shard = last_shard(document) if len(document.get("codecs", ())) == 1 else None
         first, *rest = (shard or document).get("codecs", [None])
         names = [codec["name"] for codec in rest]
@@ -43,7 +46,9 @@ class QuickReader:
 
     def read(self, selectors: tuple[slice | np.ndarray, ...]) -> np.ndarray | None:
         """The values, if the selectors choose exactly one chunk and it is sound."""
-        chunk, position, inside = self.shard["chunk_shape"] if self.shard else file_shape(self.document), [], []
+        chunk = self.shard["chunk_shape"] if self.shard else file_shape(self.document)
+        position = []
+        inside = []
         for selector, step, length in zip(selectors, chunk, self.document["shape"], strict=True):
             if not isinstance(selector, slice):
                 return None
@@ -64,7 +69,8 @@ class QuickReader:
         return (values if values.flags.writeable else values.copy())[tuple(inside)]
 
     def _stored(self, position: np.ndarray, in_a_file: np.ndarray) -> np.ndarray:
-        file = self.location / (key := self.metadata.encode_chunk_key(tuple((position // in_a_file).tolist())))
+        key = self.metadata.encode_chunk_key(tuple((position // in_a_file).tolist()))
+        file = self.location / key
         if not self.shard:
             return file.read_range()
         if key not in self.indexes:

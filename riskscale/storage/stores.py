@@ -21,15 +21,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import zarr
 
 from riskscale.errors import InputError, check_format_version
 from riskscale.storage.arrays import StoredArray, create_array, save_metadata, write_region
-from riskscale.storage.chunks import lost_chunk
+from riskscale.storage.chunks import Document, lost_chunk
 from riskscale.storage.fill_values import coding_of, ids_show_xarray, warn_if_zero_is_unclear
 from riskscale.storage.location import Location, storage_errors
 from riskscale.storage.metadata import (
-    Document,
     damaged_metadata,
     is_array,
     member_documents,
@@ -47,7 +47,7 @@ MARK = "riskscale"  # The group attribute that holds a store's role, format vers
 GROUP = "zarr.json"
 
 
-def read_mark(store: Location) -> dict[str, Any] | None:
+def read_mark(store: Location) -> Document | None:
     """What riskscale noted on a store that it wrote, or None for anything else. Damaged metadata is an error."""
     group = read_document(Output(store, GROUP).current(), zarr_format=3) or {}
     attributes = group.get("attributes")
@@ -55,7 +55,7 @@ def read_mark(store: Location) -> dict[str, Any] | None:
     return mark if isinstance(mark, dict) else None
 
 
-def check_mark(store: Location, mark: Mapping[str, Any]) -> None:
+def check_mark(store: Location, mark: Document) -> None:
     newest = _LATER_VERSIONS.get(str(mark.get("role")), FORMAT_VERSION)
     check_format_version(mark.get("format_version"), newest, store)
     if not mark.get("complete"):
@@ -64,7 +64,8 @@ def check_mark(store: Location, mark: Mapping[str, Any]) -> None:
 
 def replaceable_files(store: Location, role: str, *, overwrite: bool) -> set[str]:
     """The files that riskscale wrote there. Only an unfinished store, or on request a finished one, may be replaced."""
-    mark, files = read_mark(store) or {}, Output(store, GROUP).files()
+    mark = read_mark(store) or {}
+    files = Output(store, GROUP).files()
     own = {name for name in files if re.search(r"\.[0-9a-f]{32}\.partial$", name)}  # A write that was cut short.
     if mark.get("role") != role:
         if store.stamp() or files - own:
@@ -120,7 +121,7 @@ class StoreWriter:
         name: str,
         dims: Sequence[str],
         shape: Sequence[int],
-        dtype: Any,
+        dtype: npt.DTypeLike,
         chunks: Sequence[int] | None = None,
     ) -> StoredArray:
         """An empty array, for tasks to fill with ``write_region``."""
@@ -157,7 +158,7 @@ class StoreWriter:
 @dataclass(frozen=True)
 class OpenStore:
     arrays: dict[str, StoredArray]
-    attributes: dict[str, Any]
+    attributes: Document
     undecodable: dict[str, Undecodable]  # Only another program's store has any.
 
     @property
@@ -165,7 +166,7 @@ class OpenStore:
         return {**self.arrays, **self.undecodable}
 
     @classmethod
-    def of(cls, variables: Mapping[str, Variable], attributes: dict[str, Any]) -> "OpenStore":
+    def of(cls, variables: Mapping[str, Variable], attributes: Document) -> "OpenStore":
         arrays = {name: array for name, array in variables.items() if isinstance(array, StoredArray)}
         undecodable = {name: array for name, array in variables.items() if isinstance(array, Undecodable)}
         return cls(arrays, attributes, undecodable)
@@ -176,7 +177,8 @@ class OpenStore:
         for name, array in sorted(self.arrays.items()):
             dtype = replace(array, coding=None).dtype
             digest.update(f"{name} {array.shape} {dtype} {array.metadata.fill_value!r}".encode())
-            if (coding := array.coding) and name in (*MAIN, "mated_scores"):  # It changes what the values mean.
+            coding = array.coding
+            if coding and name in (*MAIN, "mated_scores"):  # It changes what the values mean.
                 digest.update(f"{coding.missing} {coding.scale} {coding.offset} {coding.is_unsigned}".encode())
             listed = array.location.files() if array.location.can_list else None
             for key, _ in array.files():
@@ -192,7 +194,8 @@ def open_store(store: Location, *, allow_missing: bool = False) -> OpenStore:
     group = _open_group(store)
     attributes = dict(group.attrs)
     zarr_format = group.metadata.zarr_format
-    if isinstance(mark := attributes.get(MARK), dict):
+    mark = attributes.get(MARK)
+    if isinstance(mark, dict):
         return OpenStore.of(_own_arrays(store, zarr_format, mark), attributes)
     documents = member_documents(store, zarr_format)
     variables = {
@@ -213,7 +216,7 @@ def _open_group(store: Location) -> zarr.Group:
             raise InputError(f"There is no Zarr store or .npz file at {store}. Check the path.") from None
 
 
-def _own_arrays(store: Location, zarr_format: int, mark: Mapping[str, Any]) -> dict[str, StoredArray]:
+def _own_arrays(store: Location, zarr_format: int, mark: Document) -> dict[str, StoredArray]:
     """The arrays of a store that riskscale wrote. None may be missing, and none needs a codec that we lack."""
     check_mark(store, mark)
     with damaged_metadata(store):

@@ -1,7 +1,8 @@
 """The variables that a store of inputs may hold: each one's name, dimensions and type."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, NoReturn, Protocol
+from typing import NoReturn, Protocol
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from riskscale.errors import InputError
 from riskscale.storage.arrays import StoredArray
 from riskscale.storage.location import Location
 
-_NUMBERS, _IDS, _FLAGS = "numbers", "ids", "true or false"
+_NUMBERS = "numbers"
+_IDS = "ids"
+_FLAGS = "true or false"
 DTYPE_KINDS = {_NUMBERS: "fiub", _IDS: "iufUSOT", _FLAGS: "biu"}
 
 #: name: (dimensions, what it holds)
@@ -44,7 +47,7 @@ class Variable(Protocol):
     def dtype(self) -> np.dtype: ...
 
     @property
-    def dims(self) -> tuple[Any, ...]:
+    def dims(self) -> tuple[Hashable, ...]:
         """The names that the source gives its dimensions, if any."""
 
     def whole(self) -> np.ndarray: ...
@@ -71,7 +74,7 @@ class Undecodable:
     whole = planned = share = refuse
 
 
-def axis_order(name: str, dims: tuple[Any, ...]) -> tuple[int, ...]:
+def axis_order(name: str, dims: tuple[Hashable, ...]) -> tuple[int, ...]:
     """The transposition that puts a variable's dimensions in the declared order.
 
     For ``scores`` stored as ``(gallery, probe)`` it is ``(1, 0)``. Dimensions with other names keep their order.
@@ -80,6 +83,7 @@ def axis_order(name: str, dims: tuple[Any, ...]) -> tuple[int, ...]:
     if len(declared) != len(dims):
         return tuple(range(len(dims)))
     others = iter(axis for axis, dim in enumerate(dims) if dim not in declared)
-    if len(named := [dim for dim in dims if dim in declared]) != len(set(named)):
+    named = [dim for dim in dims if dim in declared]
+    if len(named) != len(set(named)):
         return tuple(range(len(dims)))
     return tuple(dims.index(dim) if dim in dims else next(others) for dim in declared)
