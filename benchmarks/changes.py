@@ -15,7 +15,7 @@ from riskscale.analysis.base import Analysis
 from riskscale.analysis.changes import difference
 from riskscale.analysis.probes import ProbeSet
 from riskscale.commands.simulate import Population
-from riskscale.models.searches import hits
+from riskscale.models.hypergeometric import hits
 from riskscale.runtime.cluster import connect
 
 OWNERS, TESTERS, TRIALS = 5000, 5000, 1000

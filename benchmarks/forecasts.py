@@ -13,7 +13,7 @@ from benchmarks.harness import print_table
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.intervals import Estimate
 from riskscale.analysis.probes import ProbeSet
-from riskscale.inputs.in_place import open_input
+from riskscale.inputs.dataset import open_dataset
 from riskscale.models import MODELS
 from riskscale.runtime.cluster import connect
 from riskscale.scan.graph import scan
@@ -37,7 +37,7 @@ class Outcome:
 def analyse(mated: np.ndarray, scores: np.ndarray, owners: np.ndarray | None = None) -> Analysis:
     """The real scan and reduction, without the files."""
     variables = {"scores": (("probe", "gallery"), scores), "mated_scores": ("probe", mated)}
-    data = open_input(xr.Dataset(variables | ({} if owners is None else {"probe_subject": ("probe", owners)})))
+    data = open_dataset(xr.Dataset(variables | ({} if owners is None else {"probe_subject": ("probe", owners)})))
     with connect() as client, tempfile.TemporaryDirectory() as scratch:
         settings = scan_settings(data, None, True, (), 0)
         return Analysis(ProbeSet.of(scan(client, data, build_index(data), settings, Location.of(scratch))))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 from riskscale.commands.simulate import Population
-from riskscale.models.searches import hits
+from riskscale.models.hypergeometric import hits
 
 _TRUTH_PROBES = 100_000
 _POOL_PROBES, _POOL_TESTERS = 20_000, 200_000

@@ -57,6 +57,10 @@ class NoSubjectsInFileError(NoSubjectsError, ImportOptionError):
     """A file does not name its subjects, and an option of ``riskscale import`` could."""
 
 
+class NothingToMeasureError(InputError):
+    """The scan has shown that the input can give no result, so its checkpoint is of no use."""
+
+
 class CannotFitError(Exception):
     """The evidence does not support a model. The message says why."""
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from riskscale.direction import Direction
 from riskscale.errors import InputError, Notice
-from riskscale.models.searches import Histogram
+from riskscale.models.histogram import Histogram
 from riskscale.storage.location import Location
 from riskscale.storage.stores import OpenStore, StoreWriter, open_store
 
@@ -20,6 +20,7 @@ ROLE = "scan"
 # For the backtests, the testers are dealt into folds. Fold t holds a hundredth of them, and with fold 10 + t a tenth.
 DRAWS = 10
 FOLDS = 2 * DRAWS
+NO_TESTER = -1  # In an empty place of a list of best testers.
 
 # A release that reads only version 1 needs an audit's arrays in every summary, so it must refuse a gallery's as newer.
 _GALLERY_FORMAT_VERSION = 2
@@ -39,11 +40,6 @@ class ScanSettings:
     @property
     def direction(self) -> Direction:
         return Direction(self.higher_is_better)
-
-    @property
-    def sign(self) -> int:
-        """Multiplies a user's score into one for which higher is better, and back."""
-        return 1 if self.higher_is_better else -1
 
 
 def level_of(threshold: float, score_types: tuple[str, ...]) -> float:
@@ -165,7 +161,7 @@ class ScanSummary(_Common):
     accepted: np.ndarray = field(metadata=_array("probe", "threshold"))  # Testers at or above each threshold.
     mean: np.ndarray = field(metadata=_scores("probe"))
     std: np.ndarray = field(metadata=_array("probe"))
-    best_tester: np.ndarray = field(metadata=_array("probe", "best"))  # Positions in tester_id; -1 past the last.
+    best_tester: np.ndarray = field(metadata=_array("probe", "best"))  # Positions in tester_id, or NO_TESTER.
     tester_id: np.ndarray = field(metadata=_array("listed_tester"))  # Sorted, so that a position can settle a tie.
 
     edges: np.ndarray = field(metadata=_scores("edge"))

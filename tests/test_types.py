@@ -114,9 +114,7 @@ def test_mypy_finds_the_wrong_calls_and_no_others(tmp_path):
         text=True,
     )
 
-    # Matplotlib says that the figure of any axes may be a SubFigure, which has no savefig.
-    report = re.sub(r'.*"SubFigure" .* has no attribute "savefig".*', "", checked.stdout)
-    errors = re.findall(r"^(\S+):(\d+): error: .*\[([a-z-]+)\]$", report, re.MULTILINE)
+    errors = re.findall(r"^(\S+):(\d+): error: .*\[([a-z-]+)\]$", checked.stdout, re.MULTILINE)
     expected = [
         ("script.py", str(number), line.partition("  # ")[2])
         for number, line in enumerate(SCRIPT.splitlines(), start=1)

@@ -15,8 +15,9 @@ from riskscale.analysis.estimator import rate_of
 from riskscale.analysis.intervals import probit
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.thresholds import are_enough
+from riskscale.models.histogram import Histogram
 from riskscale.models.pooled_tail import PooledTail
-from riskscale.models.searches import Histogram, NonMatches, Searches
+from riskscale.models.searches import NonMatches, Searches
 from riskscale.result import Backtest, OpenSetBacktest
 from riskscale.summary import DRAWS, best_first
 

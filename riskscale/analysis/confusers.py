@@ -12,9 +12,9 @@ from riskscale.analysis.base import Analysis
 from riskscale.analysis.probes import ProbeSet
 from riskscale.models.searches import NonMatches
 from riskscale.result import Duplicate
+from riskscale.summary import NO_TESTER
 
 _CONFUSERS_PER_OWNER = 3  # Each has a column in owners.csv.
-NO_TESTER = -1  # In place of a position in ``tester_id``, as in the summary's ``best_tester``.
 
 # How many of a probe's best non-match scores are used to judge its suspects.
 _LEAST_DEPTH = 2  # A suspect, and one other to set it against.

@@ -14,10 +14,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaincinv
 
-from riskscale.analysis.intervals import NEARLY_ZERO, UNKNOWN, Z95, Estimate, never_falling, precision, wilson
+from riskscale.analysis.intervals import UNKNOWN, Z95, Estimate, never_falling, precision, wilson
 from riskscale.analysis.probes import ProbeSet
+from riskscale.models.clamps import LARGEST_SCORE, NEARLY_ZERO
+from riskscale.models.hypergeometric import hits
 from riskscale.models.pooled_tail import PooledTail
-from riskscale.models.searches import Memoised, NonMatches, hits
+from riskscale.models.searches import Memoised, NonMatches
 from riskscale.summary import Summary, levels_of
 
 # The ends of a 95% interval.
@@ -46,7 +48,6 @@ _SCORES_TESTED_FOR_WHOLENESS = 1000  # The best ones.
 # Guards for the arithmetic.
 _ROUNDING = 1e-12  # A rate may be over its target by this much, or must be short of 1 by it to have a logarithm.
 _LEAST_COUNT = 1e-12  # An expected count is divided by.
-_LARGEST_SCORE = 1e300  # Beyond this, a score is an infinity or a stand-in for one, and no threshold.
 _LARGEST_EXPONENT = 600  # math.exp overflows a little over 700.
 
 
@@ -281,7 +282,7 @@ class FalseAlarms(Memoised):
                 scores = np.r_[scores, summary.edges[summary.edges < np.nanmin(best)]]
         else:  # With no mated scores above them, something must lie above the non-matches.
             scores = np.append(scores, _just_above(np.nanmax(best)))
-        return np.unique(scores[np.abs(scores) < _LARGEST_SCORE])
+        return np.unique(scores[np.abs(scores) < LARGEST_SCORE])
 
     def _counted_threshold(self, target: float, size: int) -> float | None:
         """The lowest candidate threshold that is sure to meet the target, up to the measured size."""

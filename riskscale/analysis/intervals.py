@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from riskscale.models.clamps import NEARLY_ZERO
+
 Z95 = 1.959964  # A normal variable lies within this many standard deviations of its mean 95% of the time.
 
 # The model's error in probits. These three are set so that intervals cover on simulated populations.
@@ -17,7 +19,6 @@ _PER_DECADE = 0.04  # For each tenfold growth.
 _PER_DISAGREEMENT = 0.36  # For each probit of spread among the members of the blend.
 _PER_BACKTEST = 0.2  # For each probit of bias that the backtest implies at that growth.
 
-NEARLY_ZERO = 1e-300  # Stands in for 0 as a divisor or under a logarithm.
 _NEARLY_ONE = 1 - 1e-12  # Stands in for a rate of 1, where the logarithm of 1 − rate is taken.
 _PROBIT_MARGIN = 1e-15  # Rates are kept this far from 0 and 1, whose probits are infinite.
 _UNBOUNDED_LOG_RATIO = 20  # A ratio of e^20, or 500 million, limits nothing.

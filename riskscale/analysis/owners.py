@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from riskscale.analysis.base import Analysis, without_mates
-from riskscale.analysis.confusers import NO_TESTER, nearest_confusers, suspected_duplicates
+from riskscale.analysis.confusers import nearest_confusers, suspected_duplicates
 from riskscale.analysis.owner_effect import owner_effect
 from riskscale.analysis.probes import ProbeSet
 from riskscale.result import AtRisk, Confuser, Duplicate, OwnerAtRisk
+from riskscale.summary import NO_TESTER
 from riskscale.text.spreadsheets import as_csv
 
 # result.json must stay small, so it has only the heads of the lists.

@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.false_alarms import FalseAlarms
-from riskscale.analysis.intervals import NEARLY_ZERO, Z95
+from riskscale.analysis.intervals import Z95
 from riskscale.analysis.probes import ProbeSet
 from riskscale.inputs import ids
+from riskscale.models.clamps import NEARLY_ZERO
 
 _NO_PARTNER = -1  # What ``ids.find`` gives for an id that is absent.
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.analysis.strangers import Gap, gap_to_strangers
-from riskscale.errors import InputError
+from riskscale.errors import NothingToMeasureError
 from riskscale.models.searches import NonMatches, Searches
 from riskscale.result import Counts
 from riskscale.summary import GallerySummary, ScanSummary, Summary
@@ -161,15 +161,15 @@ class ProbeSet:
 def _check_measurable(summary: ScanSummary, scored: np.ndarray) -> None:
     """Refuse a scan that does not give even the rank-1 rate. ``scored`` marks the probes with a mated score."""
     if not scored.any():
-        raise InputError(
+        raise NothingToMeasureError(
             f"All {summary.has_mate.sum():,} mated probes failed: their mated scores are NaN, or their vectors or "
             "their mates' are not finite (or zero, under cosine). There is nothing to measure; check the matcher."
         )
     if not summary.testers[scored].any():
-        raise InputError("No mated probe has a score against another subject: the gallery size is below 2.")
+        raise NothingToMeasureError("No mated probe has a score against another subject: the gallery size is below 2.")
     tied_with_whole_list = summary.censored & (summary.above == 0)
     if tied_with_whole_list.any():
-        raise InputError(
+        raise NothingToMeasureError(
             f"In {tied_with_whole_list.sum():,} searches the mate ties with the whole of its candidate list, so not "
             "even the rank-1 rate is known. Use longer lists."
         )

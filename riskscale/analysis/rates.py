@@ -12,7 +12,8 @@ from riskscale.analysis.base import Analysis, without_mates
 from riskscale.analysis.estimator import fitted
 from riskscale.analysis.probes import ProbeSet
 from riskscale.models.beta import Beta
-from riskscale.models.searches import Searches, hits
+from riskscale.models.hypergeometric import hits
+from riskscale.models.searches import Searches
 from riskscale.models.weibull import Weibull
 from riskscale.result import Backtest, BetaFit, CmcPoint, Counts, Fits, Measured, Prediction, WeibullFit
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import betainc
 
 from riskscale.analysis.intervals import Precision, precision
-from riskscale.models.searches import hits
+from riskscale.models.hypergeometric import hits
 from riskscale.summary import ScanSummary
 
 # The two kinds are compared where these shares of all the searches raise an alarm, since they may differ in the tail

@@ -3,10 +3,9 @@
 import logging
 
 from riskscale.inputs.door import Door
-from riskscale.inputs.in_place import locations
 from riskscale.options import takes
 from riskscale.options.tbt import ApplyOptions
-from riskscale.storage.location import Location
+from riskscale.storage.location import Location, locations
 from riskscale.storage.stores import replacing_store
 from riskscale.tbt.graph import apply_on_cluster
 

@@ -17,11 +17,11 @@ from riskscale.commands.life_cycle import check_unchanged, run_job
 from riskscale.commands.result_job import ResultJob
 from riskscale.commands.unused import about_audit
 from riskscale.inputs.door import Door
-from riskscale.inputs.in_place import locations
 from riskscale.inputs.schema import Input
 from riskscale.models import ALWAYS
 from riskscale.options import takes
 from riskscale.options.audit import AuditOptions, Selection, as_recorded
+from riskscale.options.gates import GreatestFnir, GreatestFpir
 from riskscale.result import Provenance, Result
 from riskscale.runtime.checkpoint import Step
 from riskscale.runtime.pieces import Site
@@ -30,7 +30,7 @@ from riskscale.scan.graph import scan
 from riskscale.scan.index import build_index, note_training
 from riskscale.scan.normalise import check_cohort
 from riskscale.scan.plan import scan_settings
-from riskscale.storage.location import Location
+from riskscale.storage.location import Location, locations
 from riskscale.summary import ScanSettings, ScanSummary
 from riskscale.tbt.graph import sample_shape, write_transformed
 from riskscale.tbt.model import Model
@@ -155,7 +155,7 @@ def _settle(data: Input, cohort: Input | None, options: AuditOptions) -> tuple[S
         for samples in filter(None, (data, cohort)):
             model.record.preprocessing.check(sample_shape(samples))
     metric = options.metric or ("euclidean" if model else None)
-    gates = (*options.gates.greatest_fpir, *options.gates.greatest_fnir)
+    gates: list[GreatestFpir | GreatestFnir] = [*options.gates.greatest_fpir, *options.gates.greatest_fnir]
     counted_thresholds = (*options.thresholds, *(gate.threshold for gate in gates if gate.threshold is not None))
     settings = scan_settings(data, metric, options.higher_is_better, counted_thresholds, options.seed)
     settings = replace(settings, cohort=cohort.fingerprint if cohort else None)

@@ -18,7 +18,6 @@ from riskscale.commands.life_cycle import check_unchanged, run_job
 from riskscale.commands.result_job import ResultJob
 from riskscale.errors import InputError, Notice
 from riskscale.inputs.door import Door
-from riskscale.inputs.in_place import locations
 from riskscale.inputs.schema import Input
 from riskscale.neighbours.chance import by_chance, least_set_aside, within_found
 from riskscale.neighbours.listing import about_pairs, pair_table, sum_up
@@ -33,7 +32,7 @@ from riskscale.result import DuplicateSearch, Provenance, Result
 from riskscale.runtime.scratch import Cluster
 from riskscale.scan.plan import scan_settings
 from riskscale.scan.selection import attribute
-from riskscale.storage.location import Location
+from riskscale.storage.location import Location, locations
 from riskscale.storage.stores import read_mark
 from riskscale.summary import ScanSettings
 from riskscale.text.spreadsheets import as_csv

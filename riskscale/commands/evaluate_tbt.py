@@ -5,10 +5,9 @@ from functools import partial
 
 from riskscale.errors import InputError
 from riskscale.inputs.door import Door
-from riskscale.inputs.in_place import locations
 from riskscale.options import takes
 from riskscale.options.tbt import EvaluateOptions
-from riskscale.storage.location import Location
+from riskscale.storage.location import Location, locations
 from riskscale.storage.output import Output
 from riskscale.tbt.evaluation import FILES, MARKER, Evaluation, evaluate, fit_requests
 

@@ -8,11 +8,10 @@ from riskscale.fusion.job import Fitted, fit, write_store
 from riskscale.fusion.matchers import directions_for_import
 from riskscale.fusion.record import Fusion, recorded
 from riskscale.inputs.door import Door
-from riskscale.inputs.in_place import locations
 from riskscale.options import takes
 from riskscale.options.fusion import FuseOptions
 from riskscale.runtime.scratch import Cluster
-from riskscale.storage.location import Location
+from riskscale.storage.location import Location, locations
 from riskscale.storage.output import Output
 from riskscale.storage.stores import check_replaceable, store_output
 

@@ -18,7 +18,7 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
-from riskscale.errors import InputError
+from riskscale.errors import InputError, NothingToMeasureError
 from riskscale.inputs.door import Door
 from riskscale.inputs.schema import Input
 from riskscale.runtime.checkpoint import has_parts, repair
@@ -71,10 +71,6 @@ class JobOptions(Protocol):
 
     @property
     def scheduler(self) -> str | None: ...
-
-
-class NothingToMeasureError(InputError):
-    pass
 
 
 class InputChangedError(OSError):

@@ -3,10 +3,9 @@
 import logging
 
 from riskscale.inputs.door import Door
-from riskscale.inputs.in_place import locations
 from riskscale.options import takes
 from riskscale.options.tbt import TrainOptions
-from riskscale.storage.location import Location
+from riskscale.storage.location import Location, locations
 from riskscale.storage.stores import replaceable_files, replacing_store
 from riskscale.tbt.graph import already_trained, sample_shape, train_on_cluster
 from riskscale.tbt.model import ROLE, Model, Preprocessing

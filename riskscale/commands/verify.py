@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from riskscale.errors import InputError
-from riskscale.inputs.in_place import warn_if_no_chunk_may_be_missing
 from riskscale.options import takes
 from riskscale.options.data import VerifyOptions
 from riskscale.runtime.cluster import ask_workers, connect
@@ -14,7 +13,7 @@ from riskscale.runtime.tasks import run_all
 from riskscale.storage.arrays import StoredArray
 from riskscale.storage.chunks import SHARDING, Document
 from riskscale.storage.location import Location
-from riskscale.storage.stores import open_store
+from riskscale.storage.stores import open_store, warn_if_no_chunk_may_be_missing
 from riskscale.storage.variables import VARIABLES
 
 log = logging.getLogger("riskscale")

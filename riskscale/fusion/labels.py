@@ -47,8 +47,8 @@ def indexed(inputs: list[Input], options: FuseOptions) -> list[Index]:
     indexes = []
     for data, held in zip(inputs, held_by_input, strict=True):
         selection = Selection(
-            leave_out=held.intersection(options.leave_out),
-            as_distractors=held.intersection(options.as_distractors),
+            leave_out=tuple(held.intersection(options.leave_out)),
+            as_distractors=tuple(held.intersection(options.as_distractors)),
         )
         index = build_index(data, selection)
         indexes.append(note_training(index, data))

@@ -13,7 +13,7 @@ from riskscale.fusion.blocks import Block, blocks_of
 from riskscale.fusion.mapping import Matcher
 from riskscale.fusion.record import Fusion
 from riskscale.runtime.tasks import run_all, run_tasks
-from riskscale.scan.index import Index
+from riskscale.scan.index import NO_MATE, Index
 from riskscale.scan.sources import TileSource
 from riskscale.storage.arrays import StoredArray, score_chunks, write_region
 from riskscale.storage.stores import StoreWriter
@@ -64,7 +64,7 @@ def write_scores(
             unmet[rows] |= lacking.unmet
     if unmet.any():  # These probes were never compared with their own subject, which is no failure.
         mask = writer.create("compared", _DIMS, shape, bool, array.chunks)
-        left_out = np.where(unmet, first.probes.mate, -1)
+        left_out = np.where(unmet, first.probes.mate, NO_MATE)
         run_all(client, "Writing", _write_mask, [(mask, rows[0], left_out[rows]) for rows in bands])
     matchers = tuple(
         replace(matcher, missing=int(missing[number]), failure_codes=int(codes[number]))
@@ -83,7 +83,7 @@ def _write_block(
     shape = len(blocks[0].probes), len(blocks[0].testers)
     fused = np.zeros(shape)
     all_lack = np.ones(shape, bool)
-    unmet = blocks[0].probes.mate >= 0
+    unmet = blocks[0].probes.is_mated
     missing = []
     codes = []
     for block, matcher, weight in zip(blocks, matchers, weights.T, strict=True):

@@ -23,12 +23,11 @@ from riskscale.importing import recognise, side_files
 from riskscale.importing.pairs import write_pairs
 from riskscale.importing.rows import TEMPLATE_ID, Column, Pairs, Rows
 from riskscale.inputs import ids, names
-from riskscale.inputs.in_place import locations
 from riskscale.inputs.schema import Input, as_flags, check_feature_count
 from riskscale.options.data import SIDE_FILES, FileOptions, ImportOptions
 from riskscale.runtime.cluster import HERE, connect
 from riskscale.storage.arrays import rows_per_chunk, score_chunks, write_region
-from riskscale.storage.location import Location
+from riskscale.storage.location import Location, locations
 from riskscale.storage.stores import StoreWriter, replacing_store
 from riskscale.storage.variables import VARIABLES
 

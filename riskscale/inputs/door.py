@@ -18,14 +18,22 @@ from pathlib import Path
 from uuid import uuid4
 
 from riskscale.errors import ImportOptionError, NoSubjectsError
-from riskscale.inputs.in_place import Source, open_in_place, warn_if_no_chunk_may_be_missing
 from riskscale.inputs.joined import join
-from riskscale.inputs.names import NAMES, plain, side_of
+from riskscale.inputs.names import NAMES, as_features, plain, side_of
 from riskscale.inputs.npz import npz_arrays, open_npz
 from riskscale.inputs.schema import Input
+from riskscale.options.accepted import Source
 from riskscale.options.data import ImportOptions
 from riskscale.storage.location import Location
 from riskscale.storage.output import TakenOverError
+from riskscale.storage.stores import (
+    MARK,
+    OpenStore,
+    is_bare_array,
+    open_bare_array,
+    open_store,
+    warn_if_no_chunk_may_be_missing,
+)
 from riskscale.storage.variables import MAIN, VARIABLES
 
 log = logging.getLogger("riskscale")
@@ -68,7 +76,7 @@ class Door(ExitStack):
     def open_joined(
         self,
         source: Source,
-        probes: "Source | None",
+        probes: Source | None,
         distractors: Iterable[Source],
         higher_is_better: bool | None = None,
     ) -> Input:
@@ -85,7 +93,7 @@ class Door(ExitStack):
 
     def _open_path(self, location: Location, higher_is_better: bool | None, unlabelled: bool) -> Input:
         if _is_store(location) and not _has_two_sides(location):
-            return open_in_place(location, allow_missing_chunks=self._allow_missing_chunks, unlabelled=unlabelled)
+            return _read_store(location, allow_missing_chunks=self._allow_missing_chunks, unlabelled=unlabelled)
         with ExitStack() as download:
             path = download.enter_context(location.on_disk())
             if _is_native_npz(path):
@@ -121,13 +129,24 @@ class Door(ExitStack):
             raise FileNotFoundError(f"{store} was cleared by another run. Run the same command again.") from None
         if not unlabelled:  # Otherwise it would speak of probes and mates, which are not wanted.
             log.info("%s", imported)
-        data = open_in_place(store, unlabelled=unlabelled)
+        data = _read_store(store, unlabelled=unlabelled)
         return replace(data, name=source.url, fingerprint=_fingerprint(source), refingerprint=None)
 
     def _folder_for_copy(self) -> Location:
         folder = self._scratch / f"input-{uuid4().hex}"
         self.callback(folder.discard)
         return folder
+
+
+def _read_store(location: Location, *, allow_missing_chunks: bool = False, unlabelled: bool = False) -> Input:
+    """A Zarr store, where it lies. With ``unlabelled``, it may be a bare array of features."""
+    if unlabelled and is_bare_array(location):
+        store = open_bare_array(location, "features", allow_missing=allow_missing_chunks)
+    else:
+        store = open_store(location, allow_missing=allow_missing_chunks)
+    if unlabelled and MARK not in store.attributes:  # An import has already decided each array's role.
+        store = OpenStore.of(as_features(store.variables, location), store.attributes)
+    return Input(str(location), store.variables, store.attributes, store.fingerprint(), store.fingerprint, unlabelled)
 
 
 def _is_store(location: Location) -> bool:

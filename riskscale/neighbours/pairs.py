@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from distributed import Client
 
-from riskscale.errors import InputError
+from riskscale.errors import NothingToMeasureError
 from riskscale.inputs import ids
 from riskscale.neighbours import levels
 from riskscale.neighbours.cliques import NONE, Cliques, Graph, find_cliques
@@ -111,7 +111,9 @@ def find_pairs(client: Client, records: Records, count: int, is_update: bool) ->
     """The strongest pairs, and a sample of the lists. The file ``unusual`` is left in scratch, as a CSV file."""
     [(comparable, crowded)] = run_all(client, "Judging records", _judge_records, [(records, is_update)])
     if comparable < 2:
-        raise InputError("Fewer than two records can be compared: the rest are not finite or, under cosine, zero.")
+        raise NothingToMeasureError(
+            "Fewer than two records can be compared: the rest are not finite or, under cosine, zero."
+        )
 
     strongest: Candidates | None = None
     reaching = np.zeros(levels.COPIES + 1, int)

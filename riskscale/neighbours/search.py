@@ -15,7 +15,7 @@ from distributed import Client
 
 from riskscale.neighbours.records import PLACES, Records, Round, read_keys
 from riskscale.runtime.checkpoint import Step
-from riskscale.scan.kernels.neighbours import Lists, Side, insert, search_tiles
+from riskscale.scan.kernels.neighbours import NO_NEIGHBOUR, Lists, Side, insert, search_tiles
 from riskscale.scan.kernels.tally import Units
 from riskscale.scan.sources.embeddings import Embeddings
 
@@ -122,7 +122,7 @@ def save_found(task: Step, *sides: Side) -> None:
     neighbours = []
     scores = []
     for side in sides:
-        record, place = np.nonzero(side.lists.neighbour >= 0)
+        record, place = np.nonzero(side.lists.neighbour != NO_NEIGHBOUR)
         record_rows.append(side.rows[record])
         neighbours.append(side.lists.neighbour[record, place])
         scores.append(side.lists.score[record, place])

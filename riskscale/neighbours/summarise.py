@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from riskscale.errors import InputError, Notice
+from riskscale.errors import NothingToMeasureError, Notice
 from riskscale.inputs import ids
 from riskscale.inputs.joined import as_labels
 from riskscale.neighbours import levels
@@ -21,7 +21,9 @@ def summarise(
     sample = found.sample
     probe_count = len(sample.rows)
     if not probe_count:
-        raise InputError("No two records can be paired: they are all of one subject. Check the variable 'subject'.")
+        raise NothingToMeasureError(
+            "No two records can be paired: they are all of one subject. Check the variable 'subject'."
+        )
     record_ids = ids.to_numpy(records.ids(sample.rows))
     is_listed = sample.neighbour >= 0
     best_score = np.where(is_listed, sample.score, np.nan)

@@ -16,7 +16,7 @@ from riskscale.neighbours.records import NEIGHBOURS, PLACES, Records, gathered, 
 from riskscale.neighbours.search import FINAL, first_cutoffs, merge_round, save_found, side_of
 from riskscale.runtime.checkpoint import Step
 from riskscale.runtime.tasks import run_all
-from riskscale.scan.kernels.neighbours import Lists, Side, insert, search_tiles
+from riskscale.scan.kernels.neighbours import NO_NEIGHBOUR, Lists, Side, insert, search_tiles
 from riskscale.storage.arrays import StoredArray, write_region
 from riskscale.storage.location import Location
 from riskscale.storage.stores import StoreWriter, open_store
@@ -86,7 +86,7 @@ def _match(records: Records, old_key_array: StoredArray) -> None:
     _, matched_old, matched_new = np.intersect1d(old_keys, new_keys, return_indices=True)
     old_row = np.full(len(new_keys), _NO_ROW, np.int32)
     old_row[matched_new] = matched_old
-    new_row = np.full(len(old_keys) + 1, _NO_ROW, np.int32)  # An empty place in a list, -1, looks up the extra entry.
+    new_row = np.full(len(old_keys) + 1, _NO_ROW, np.int32)  # NO_NEIGHBOUR, which is -1, looks up the extra entry.
     new_row[matched_old] = matched_new
     records.step("match").save({"old_row": old_row, "new_row": new_row})
 
@@ -186,7 +186,7 @@ def write_stores(client: Client, records: Records, folder: Location, settings: S
 
 def _write_block(records: Records, block: int, arrays: dict[str, StoredArray], direction: Direction) -> None:
     lists, floor = records.lists(FINAL, block)
-    score = np.where(lists.neighbour >= 0, direction.to_user(lists.score), np.nan)
+    score = np.where(lists.neighbour != NO_NEIGHBOUR, direction.to_user(lists.score), np.nan)
     values = {
         "neighbour": lists.neighbour[:, :NEIGHBOURS],
         "score": score[:, :NEIGHBOURS],

@@ -32,6 +32,7 @@ _AUDIT_COLOURS = (BLUE, ORANGE, GREEN, RED, GREY)
 _AUDIT_MARKERS = "osD"  # The next one is taken each time the colours run out.
 _FORECAST_SHADE = "#f5f5f5"
 _FEW_POINTS = 12  # A line of fewer points has a marker on each.
+_NO_MATES = "A search for duplicates has no mates, and so no identification rate."
 _MOST_COLUMNS_WITH_TEXT = 12  # In the grid of false candidates.
 _LEAST_DARKEST_RATE = 1e-9  # So that a grid of zeros still has a scale of colours.
 _RANKING_GROUP_WIDTH = 0.6  # As a share of the distance from one group to the next.
@@ -72,6 +73,8 @@ def size_axes(ax: Axes | None, y_label: str = "Rank-1 identification rate") -> A
 def scaling(result: Result, ax: Axes | None = None) -> Axes:
     """The rank-1 rate against gallery size, measured and forecast, with the paper's two models."""
     ax = size_axes(ax)
+    if not result.has_mates:
+        return nothing(ax, _NO_MATES)
     audited_size = result.counts.gallery_size
     size, rate, low, high = _rates_by_size(result.curves.scaling)
     measured = size <= audited_size
@@ -222,6 +225,8 @@ def risk(result: Result, ax: Axes | None = None) -> Axes:
 def cmc(result: Result, ax: Axes | None = None) -> Axes:
     """The measured rate against rank."""
     ax = prepared(ax, "Rank", "Identification rate")
+    if not result.has_mates:
+        return nothing(ax, _NO_MATES)
     points = result.measured.cmc
     rank, rate, low, high = np.array([(point.rank, point.rate, point.low, point.high) for point in points]).T
     ax.plot(rank, rate, color=BLUE, marker="o" if len(rank) < _FEW_POINTS else "")

@@ -21,11 +21,12 @@ from riskscale.runtime.tasks import run_all
 from riskscale.scan.binning import Binning, choose_binning
 from riskscale.scan.gallery import Gallery
 from riskscale.scan.index import Index
+from riskscale.scan.kernels.tally import NOT_IN_PANEL
 from riskscale.scan.labels import crowded_labels, junk_labels, median_score, near_mates, pairs_within, similar_ids
 from riskscale.scan.mates import Mates, find_mates
 from riskscale.scan.normalise import normalised
 from riskscale.scan.numbering import separate_numbering
-from riskscale.scan.parts import NOT_IN_PANEL, Scan, collect, scan_calls, scan_part
+from riskscale.scan.parts import Scan, collect, scan_calls, scan_part
 from riskscale.scan.plan import Plan, plan_tasks, scanned_variables, tile_source
 from riskscale.scan.regroup import regroup_gallery
 from riskscale.scan.sources import TileSource

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from riskscale.errors import InputError, Notice
 from riskscale.inputs import ids
+from riskscale.inputs.door import NO_LABELS
 from riskscale.inputs.schema import Input, RowReader, as_flags, by_rows, is_portable
 from riskscale.options.audit import Selection
 from riskscale.runtime.pieces import Piece, Site, column, load, numbers
@@ -26,7 +27,6 @@ from riskscale.scan.occasions import find_occasions
 from riskscale.scan.samples import NOT_A_PROBE, NOT_A_TEMPLATE, SampleKeys, SampleReader
 from riskscale.scan.selection import check_labels
 
-NO_LABELS = "For a gallery with no labels or no probes, use 'riskscale duplicates'."
 NO_MATE = -1  # The mate of a probe whose subject is not enrolled. It is what `ids.find` gives for an absent id.
 
 # The pilot is the sample of scores from which the histogram's bins are chosen. It is read in runs, to touch few chunks.

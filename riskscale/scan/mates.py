@@ -10,7 +10,7 @@ from distributed import Client
 from riskscale.runtime.checkpoint import Step
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.binning import pilot_scores
-from riskscale.scan.index import PILOT_PROBES, PILOT_TESTERS, Index, Probes, Testers, pilot_positions
+from riskscale.scan.index import NO_MATE, PILOT_PROBES, PILOT_TESTERS, Index, Probes, Testers, pilot_positions
 from riskscale.scan.parts import loaded_probes
 from riskscale.scan.plan import Plan
 from riskscale.scan.sources import TileSource
@@ -52,9 +52,8 @@ def _pilot(index: Index) -> tuple[Probes, Testers, np.ndarray]:
 
 def _with_own_mates(probes: Probes, testers: Testers) -> tuple[Probes, Testers]:
     """Keep only the testers that are these probes' mates, and make each ``mate`` a position among those."""
-    has_mate = probes.mate >= 0
-    kept = np.unique(probes.mate[has_mate])
-    new_positions = np.where(has_mate, np.searchsorted(kept, probes.mate), probes.mate)
+    kept = np.unique(probes.mate[probes.is_mated])
+    new_positions = np.where(probes.is_mated, np.searchsorted(kept, probes.mate), NO_MATE)
     return replace(probes, mate=new_positions), testers.take(kept)
 
 

@@ -15,7 +15,7 @@ from riskscale.runtime.pieces import Piece, load, numbers
 from riskscale.runtime.tasks import run_all, run_tasks
 from riskscale.scan.gallery import Gallery, folds
 from riskscale.scan.index import Probes, Testers
-from riskscale.scan.kernels.tally import BEST, FOLD_BEST, Rules, Tally, merge, merge_best, merge_fold_best
+from riskscale.scan.kernels.tally import BEST, FOLD_BEST, NOT_IN_PANEL, Rules, Tally, merge, merge_best, merge_fold_best
 from riskscale.scan.kernels.tiles import tally_tiles
 from riskscale.scan.plan import Plan
 from riskscale.scan.sources import TileSource
@@ -23,7 +23,6 @@ from riskscale.storage.location import Location
 from riskscale.summary import FOLDS
 
 FAN_IN = 64  # The most parts that one task merges.
-NOT_IN_PANEL = -1  # The ``panel_row`` of a probe that takes no part in the backtests.
 _EARLY_RUNS = 16  # So many runs all add to a block's best scores. Of the next so many, every second does, and so on.
 
 

@@ -7,7 +7,7 @@ from riskscale.scan.binning import Binning, ladder_counts
 from riskscale.scan.index import Index
 from riskscale.scan.kernels.tally import Tally
 from riskscale.scan.mates import Mates
-from riskscale.summary import ScanSettings, ScanSummary
+from riskscale.summary import NO_TESTER, ScanSettings, ScanSummary
 
 
 def summarise(
@@ -21,11 +21,10 @@ def summarise(
 ) -> ScanSummary:
     """The tally's arrays are changed in place, since they may be large."""
     listed_places, best_tester = _listed_testers(tally.best_tester)
-    tally.best_score[tally.best_tester < 0] = np.nan
+    tally.best_score[tally.best_tester == NO_TESTER] = np.nan
     tally.fold_best[tally.fold_best == -np.inf] = np.nan
     mean, std = _mean_and_deviation(tally, binning.centre)
     bin_weights = _bin_weights(tally, binning)
-    is_enrolled = index.probes.mate >= 0
     # The first level of the tally is the mated score, and the others are the thresholds.
     return ScanSummary(
         settings=settings,
@@ -35,7 +34,7 @@ def summarise(
         has_mate=mates.was_compared,
         mated_score=mates.score,
         testers=tally.testers,
-        missing=len(index.gallery) - is_enrolled - tally.testers,
+        missing=len(index.gallery) - index.probes.is_mated - tally.testers,
         above=tally.above[:, 0],
         tied=tally.tied[:, 0],
         censored=np.zeros(len(index.probes), bool),
@@ -62,10 +61,10 @@ def summarise(
 
 
 def _listed_testers(best_tester: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct testers in the lists, and the lists again as positions among those. Empty places stay negative."""
-    is_filled = best_tester >= 0
+    """The distinct testers in the lists, and the lists again as positions among those."""
+    is_filled = best_tester != NO_TESTER
     listed = np.unique(best_tester[is_filled])
-    positions = np.where(is_filled, np.searchsorted(listed, best_tester), best_tester)
+    positions = np.where(is_filled, np.searchsorted(listed, best_tester), NO_TESTER)
     return listed, positions.astype(np.int32)
 
 
@@ -89,7 +88,7 @@ def _bin_weights(tally: Tally, binning: Binning) -> np.ndarray:
 
 
 def _unmet_mates(index: Index, has_mate: np.ndarray) -> list[Notice]:
-    count = int(((index.probes.mate >= 0) & ~has_mate).sum())
+    count = int((index.probes.is_mated & ~has_mate).sum())
     message = (
         f"{count:,} probes of enrolled subjects were compared with no other sample of theirs, and count as non-mated. "
         "If those comparisons failed, give them the score NaN, and they will count as misses."

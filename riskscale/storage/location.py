@@ -295,6 +295,11 @@ class Location:
             yield _object_store(folder), unquote(key) if self.url.startswith(_WEB) else key
 
 
+def locations(*sources: object) -> list[Location]:
+    """The locations of the sources that are paths or URLs. Datasets, arrays and None are skipped."""
+    return [Location.of(source) for source in sources if isinstance(source, str | os.PathLike)]
+
+
 def _checked_url(scheme: str, rest: str) -> str:
     """Refuse a URL that holds a secret, or that obstore would take to mean some other object."""
     if scheme not in _SCHEMES:

@@ -12,6 +12,7 @@ replaced. ``open_store`` also opens other programs' stores, in Zarr 2 or 3, shar
 
 import hashlib
 import json
+import logging
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -39,6 +40,7 @@ from riskscale.storage.metadata import (
 from riskscale.storage.output import Output
 from riskscale.storage.variables import MAIN, VARIABLES, Undecodable, Variable, axis_order
 
+log = logging.getLogger("riskscale")
 FORMAT_VERSION = 1  # Of a store whose writer names no other.
 # The newest version that can be read, for each role that has a later one. Only a search for duplicates writes a scan
 # of version 2, and an audit's stays at 1.
@@ -204,6 +206,15 @@ def open_store(store: Location, *, allow_missing: bool = False) -> OpenStore:
         if is_array(document)
     }
     return OpenStore.of(variables, attributes)
+
+
+def warn_if_no_chunk_may_be_missing(source: object, variables: Iterable[Variable]) -> None:
+    """For a caller who was given ``--allow-missing-chunks``."""
+    if not any(isinstance(variable, StoredArray) and variable.allow_missing for variable in variables):
+        log.warning(
+            "--allow-missing-chunks has no effect on %s: it is only for Zarr stores that other programs wrote.",
+            source,
+        )
 
 
 def _open_group(store: Location) -> zarr.Group:

@@ -14,7 +14,7 @@ from riskscale.analysis.intervals import Z95
 from riskscale.analysis.probes import ProbeSet
 from riskscale.commands.folder import AuditFolder
 from riskscale.models import binomial
-from riskscale.models.searches import Histogram
+from riskscale.models.histogram import Histogram
 from riskscale.storage.location import Location
 from tests.oracles import scores_dataset
 

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 from riskscale import InputError, simulate
-from riskscale.inputs.in_place import open_input
+from tests.inputs.opening import as_input
 
 
 def simulated(store, **options):
@@ -56,7 +56,7 @@ def test_a_share_of_the_subjects_have_look_alikes(option, step, least, tmp_path)
 def test_a_share_that_chooses_nobody_says_so(option, tmp_path, caplog):
     def features(share):
         simulate(tmp_path / str(share), subjects=8, probes=1, dim=2, **{option: share})
-        return open_input(tmp_path / str(share)).variables["features"].whole()
+        return as_input(tmp_path / str(share)).variables["features"].whole()
 
     plain = features(0)
     assert not np.array_equal(features(0.9), plain)

@@ -4,7 +4,7 @@ import pytest
 
 from riskscale import import_data, run_audit
 from riskscale.importing import containers, importer, shuffle, tables, text
-from riskscale.inputs.in_place import open_input
+from tests.inputs.opening import as_input
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +18,7 @@ def load():
 
     def load(source, **options):
         found = import_data(source, "store", overwrite=True, **options)
-        data = open_input("store")
+        data = as_input("store")
         arrays = {name: variable.whole() for name, variable in data.variables.items()}
         return arrays | {"higher_is_better": data.stated_direction(), "printed": str(found)}
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from riskscale import InputError, import_data
-from riskscale.inputs.in_place import open_input
 from tests.importing import samples as s
+from tests.inputs.opening import as_input
 
 UP = {"higher_is_better": True}
 
@@ -58,4 +58,4 @@ def test_damage_is_an_input_error(load, name):
             import_data(source, "store", overwrite=True, **options)
         except InputError:
             continue
-        assert all(variable.whole().size for variable in open_input("store").variables.values())
+        assert all(variable.whole().size for variable in as_input("store").variables.values())

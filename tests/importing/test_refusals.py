@@ -13,9 +13,9 @@ import pytest
 
 from riskscale import InputError, import_data
 from riskscale.importing import layout, text
-from riskscale.inputs.in_place import open_input
 from tests.importing import samples as s
 from tests.importing.samples import csv, pairs
+from tests.inputs.opening import as_input
 
 UP = {"higher_is_better": True}
 
@@ -195,6 +195,6 @@ def test_a_failed_import_leaves_what_was_there(load, caplog, has_old_store):
         logger.removeHandler(interrupt)
     assert interrupt.finished == ["store"] * has_old_store and set(Path().iterdir()) == before
     if has_old_store:
-        np.testing.assert_array_equal(open_input("store").variables["features"].whole(), s.FEATURES)
+        np.testing.assert_array_equal(as_input("store").variables["features"].whole(), s.FEATURES)
         with pytest.raises(InputError, match="overwrite=True"):
             import_data(source, "store")

@@ -11,8 +11,8 @@ import xarray as xr
 
 from riskscale import InputError, run_audit
 from riskscale.inputs.door import Door
-from riskscale.inputs.in_place import open_input
 from riskscale.storage.location import Location
+from tests.inputs.opening import as_input
 
 FINGERPRINT = "1dbfbb07ac72bbb257ac3f0ded83101e88bc06e802e58a19c35c5db68ca55685"
 
@@ -53,7 +53,7 @@ def test_an_audit_reads_each_block_once_on_a_worker(tmp_path):
 
 
 def test_the_fingerprint_is_the_recorded_one_in_memory():
-    assert open_input(in_memory()).fingerprint == FINGERPRINT
+    assert as_input(in_memory()).fingerprint == FINGERPRINT
 
 
 def test_a_file_opened_without_dask_is_copied_too(tmp_path, monkeypatch):
@@ -62,7 +62,7 @@ def test_a_file_opened_without_dask_is_copied_too(tmp_path, monkeypatch):
     lazy = xr.open_zarr(tmp_path / "in", consolidated=False, chunks=None)
     with Door(Location.of(tmp_path / "scratch")) as door:
         data = door.open(lazy)
-        assert data.shared_files and data.fingerprint == open_input(lazy).fingerprint
+        assert data.shared_files and data.fingerprint == as_input(lazy).fingerprint
         np.testing.assert_array_equal(data.variables["features"].whole(), in_memory().features.T)
 
 

@@ -6,9 +6,9 @@ import xarray as xr
 
 from riskscale import InputError, run_audit
 from riskscale.inputs import ids
-from riskscale.inputs.in_place import open_input
 from riskscale.storage.location import Location
 from riskscale.storage.variables import VARIABLES
+from tests.inputs.opening import as_input
 
 FORMS = [
     "v3-blosc",
@@ -65,7 +65,7 @@ def test_scores_give_one_audit_in_any_form(form, scores, expected, write_zarr, t
 @pytest.mark.parametrize("form", FORMS)
 def test_workers_read_the_same_features_from_any_form(form, write_zarr, tmp_path):
     features = np.random.default_rng(1).normal(size=(13, 6)).astype("f4")
-    data = open_input(stored({"features": features, "subject": np.arange(13) // 2}, form, write_zarr, tmp_path))
+    data = as_input(stored({"features": features, "subject": np.arange(13) // 2}, form, write_zarr, tmp_path))
     shared = data.variables["features"].share(Location.of(tmp_path / "scratch"))
     rows = np.array([0, 5, 12])
     np.testing.assert_array_equal(shared.whole(), features)
@@ -78,7 +78,7 @@ def test_unwritten_zeros_need_the_flag_and_then_read_as_zeros(layout, scores, wr
     store = write_zarr(scores, layout, empty_chunks=False)
     with pytest.raises(InputError, match=r"scores/(0\.1|c/0/[01]) is missing.*allow_missing_chunks=True"):
         run_audit(store, tmp_path / "out")
-    read = open_input(store, allow_missing_chunks=True).variables["scores"].whole()
+    read = as_input(store, allow_missing_chunks=True).variables["scores"].whole()
     np.testing.assert_array_equal(read, scores["scores"])
 
 

@@ -10,8 +10,8 @@ from PIL import Image
 
 from riskscale import InputError, import_data, simulate
 from riskscale.inputs.door import Door
-from riskscale.inputs.in_place import open_input
 from riskscale.storage.location import Location
+from tests.inputs.opening import as_input
 
 APPLE_DOUBLE = b"\0\5\x16\7\0\2\0\0Mac OS X        "
 FEATURES = np.random.default_rng(0).normal(size=(6, 3))
@@ -69,18 +69,18 @@ def test_an_npz_that_python_cannot_unpack_is_not_called_damaged(field, value, ca
         setattr(archive.getinfo("features.npy"), field, value)
         archive.comment = b"Makes it write its directory again."
     with pytest.raises(InputError, match=cause) as refusal:
-        open_input(tmp_path / "a.npz")
+        as_input(tmp_path / "a.npz")
     assert "is damaged" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("layout", ["v2", "v3"])
 def test_litter_in_a_store(layout, write_zarr):
     store = write_zarr({"features": FEATURES, "subject": SUBJECTS}, layout)
-    before = open_input(store).fingerprint
+    before = as_input(store).fingerprint
     strew_litter(store)
     (store / "enrolled").mkdir()  # The Finder's file outlives a variable that was removed.
     (store / "enrolled/.DS_Store").touch()
-    data = open_input(store)
+    data = as_input(store)
     assert set(data.variables) == {"features", "subject"}
     assert data.fingerprint == before
 
@@ -90,7 +90,7 @@ def test_litter_among_images(pattern, tmp_path):
     images = write_faces(tmp_path / ".hidden/faces")
     strew_litter(tmp_path / ".hidden/faces")
     assert import_data(tmp_path / ".hidden/faces" / pattern, tmp_path / "store").notes == ()
-    np.testing.assert_array_equal(open_input(tmp_path / "store").variables["images"].whole(), images)
+    np.testing.assert_array_equal(as_input(tmp_path / "store").variables["images"].whole(), images)
 
 
 @pytest.mark.parametrize(("prefix", "pattern"), [("", ""), ("", "*.csv"), ("", "*"), (".part", ".part*")])
@@ -107,22 +107,22 @@ def test_litter_among_the_parts_of_a_list(prefix, pattern, tmp_path):
 def test_litter_does_not_make_an_output_folder_someone_elses(tmp_path):
     (tmp_path / ".DS_Store").write_bytes(APPLE_DOUBLE)
     simulate(tmp_path, subjects=3, probes=3, dim=2)
-    assert open_input(tmp_path).sizes["sample"] == 6
+    assert as_input(tmp_path).sizes["sample"] == 6
     assert (tmp_path / ".DS_Store").read_bytes() == APPLE_DOUBLE
 
 
 @pytest.mark.parametrize("folder", ["scores", "scores/c", "scores/c/1"])
 def test_a_linked_folder_of_chunks(folder, scores, write_zarr, tmp_path):
     store = write_zarr(scores)
-    before = open_input(store).fingerprint
+    before = as_input(store).fingerprint
     moved = link_elsewhere(store / folder, tmp_path)
-    data = open_input(store, allow_missing_chunks=False)
+    data = as_input(store, allow_missing_chunks=False)
     assert data.fingerprint == before
     np.testing.assert_array_equal(data.variables["scores"].whole(), scores["scores"])
 
     # With chunks allowed to be missing, a change behind the link must still be seen.
     os.utime(next(path for path in moved.rglob("0") if path.is_file()), (0, 0))
-    assert open_input(store, allow_missing_chunks=True).fingerprint != before
+    assert as_input(store, allow_missing_chunks=True).fingerprint != before
 
 
 def test_subjects_that_are_all_links_and_a_link_that_leads_in_a_circle(tmp_path):

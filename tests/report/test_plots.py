@@ -30,6 +30,13 @@ def test_every_figure_returns_its_axes(audited, tmp_path, name):
     assert given.has_data() and given.get_xlabel()
 
 
+def test_a_figure_of_rates_says_that_a_search_for_duplicates_has_none(tmp_path):
+    result = find_duplicates(np.random.default_rng(0).normal(size=(200, 8)), tmp_path)
+    for draw in (plots.scaling, plots.cmc):
+        [note] = draw(result, Figure().subplots()).texts
+        assert "no mates" in note.get_text()
+
+
 def test_the_measured_curve_ends_where_the_forecast_begins(audited):
     result = read_result(audited)
     lines = {line.get_label(): line.get_xydata() for line in plots.scaling(result, Figure().subplots()).lines}

@@ -15,11 +15,11 @@ import pytest
 
 from riskscale import InputError
 from riskscale.cli import main
-from riskscale.inputs.in_place import open_input
 from riskscale.storage import location
 from riskscale.storage.arrays import create_array, write_region
 from riskscale.storage.location import Location
 from tests import services
+from tests.inputs.opening import as_input
 
 
 @pytest.fixture(scope="module")
@@ -178,7 +178,7 @@ def test_folder_markers_are_not_files(s3, scores, write_zarr):
     assert store.files().keys() == local.files().keys()
     with store.on_disk() as path:
         for source in (path, store.url):
-            np.testing.assert_array_equal(open_input(source).variables["scores"].whole(), scores["scores"])
+            np.testing.assert_array_equal(as_input(source).variables["scores"].whole(), scores["scores"])
 
 
 @pytest.fixture

@@ -20,9 +20,9 @@ from riskscale import (
     simulate,
     train_tbt,
 )
-from riskscale.inputs.in_place import open_input
 from riskscale.storage import output
 from riskscale.storage.location import Location
+from tests.inputs.opening import as_input
 
 QUICK = {"sizes": [12], "ranks": [1], "target_rates": []}
 
@@ -34,7 +34,7 @@ def save(path, seed, rows=36, **others):
 
 
 def features_of(store):
-    return open_input(store).variables["features"].whole()
+    return as_input(store).variables["features"].whole()
 
 
 def contents(folder):

@@ -8,10 +8,10 @@ import pytest
 import zarr
 
 from riskscale import read_result, run_audit
-from riskscale.inputs.in_place import open_input
 from riskscale.runtime import tasks
 from riskscale.storage.location import Location
 from riskscale.tbt.model import Model
+from tests.inputs.opening import as_input
 from tests.runtime.conftest import PEOPLE
 from tests.runtime.support import QUESTIONS, assert_same_audit
 from tests.services import dask_cluster
@@ -84,7 +84,7 @@ def test_sharded_scores_are_read_by_ranges(s3, tmp_path):
         group.create_array(name, data=np.arange(count))
     for name, content in contents(tmp_path / "in").items():
         Location(f"{s3.url}/sharded/{name}").write(content)
-    last = open_input(f"{s3.url}/sharded").variables["scores"].quick.read((slice(256, 300), slice(1280, 1400)))
+    last = as_input(f"{s3.url}/sharded").variables["scores"].quick.read((slice(256, 300), slice(1280, 1400)))
     np.testing.assert_array_equal(last, scores[256:, 1280:])
     run_audit(f"{s3.url}/sharded", tmp_path / "out", sizes=10)
     above = zarr.open_array(tmp_path / "out/scan.zarr/above")[:]

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from riskscale import run_audit, simulate
 from riskscale.analysis.probes import ProbeSet
 from riskscale.inputs import ids
-from riskscale.inputs.in_place import open_input
 from riskscale.models.binomial import Binomial
 from riskscale.runtime.cluster import connect
 from riskscale.scan import binning
@@ -21,6 +20,7 @@ from riskscale.scan.index import build_index
 from riskscale.scan.plan import scan_settings
 from riskscale.storage.location import Location
 from riskscale.summary import ScanSummary
+from tests.inputs.opening import as_input
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
 
 seeds, chunk_lengths = st.integers(0, 2**32), st.sampled_from([7, 16, 50, 1000])
@@ -32,7 +32,7 @@ def scanned(dataset, chunks, task_size=None, metric=None, thresholds=(), workers
         store, out = Path(folder, "in.zarr"), Path(folder, "out")
         encoding = {name: {"chunks": chunks, "write_empty_chunks": True} for name in dataset if dataset[name].ndim == 2}
         dataset.to_zarr(store, encoding=encoding, consolidated=False, write_empty_chunks=True)
-        data = open_input(store)
+        data = as_input(store)
         with connect(workers) as client:
             settings = scan_settings(data, metric, None, thresholds, 0)
             scan(client, data, build_index(data), settings, Location.of(out)).write(Location.of(out / "scan.zarr"))

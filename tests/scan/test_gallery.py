@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 import riskscale
 from riskscale.inputs import ids
-from riskscale.inputs.in_place import open_input
 from riskscale.options.audit import Selection
 from riskscale.runtime.pieces import Site, load
 from riskscale.scan import gallery, index
 from riskscale.scan.labels import similar_ids
 from riskscale.storage.location import Location
 from riskscale.summary import ScanSummary
+from tests.inputs.opening import as_input
 
 
 def samples(rng, people, count):
@@ -57,7 +57,7 @@ def test_any_pieces_give_the_gallery_that_a_loop_does(tmp_path_factory, seed, ro
         patch.setattr(gallery, "FOLD_TESTERS", 5)
         patch.setattr(index, "PILOT_TESTERS", 1)
         site = Site(Location.of(tmp_path_factory.mktemp("index")))
-        found = index.build_index(open_input(dataset), Selection(leave_out=("bad",), as_distractors=("junk",)), 3, site)
+        found = index.build_index(as_input(dataset), Selection(leave_out=("bad",), as_distractors=("junk",)), 3, site)
 
     names, table = list(templates), load(sum(found.gallery.pieces, ()))
     expected = [(row, name, n, sorted(names).index(name)) for n, name in enumerate(names) for row in templates[name]]
@@ -82,7 +82,7 @@ def test_the_client_holds_the_mates_and_few_others(tmp_path, monkeypatch):
             "enrolled": ("sample", np.arange(5003) < 5000),
         }
     )
-    found = index.build_index(open_input(dataset), site=Site(Location.of(tmp_path)))
+    found = index.build_index(as_input(dataset), site=Site(Location.of(tmp_path)))
     assert len(found.gallery) == 4998
     assert {"p700", "p4100", "many"} < set(found.tester_id.to_pylist())
     assert len(found.testers) < 530

@@ -5,10 +5,10 @@ import pytest
 import xarray as xr
 
 from riskscale import InputError, run_audit, train_tbt
-from riskscale.inputs.in_place import open_input
 from riskscale.inputs.joined import join
 from riskscale.scan.index import build_index
 from riskscale.scan.labels import near_mates
+from tests.inputs.opening import as_input
 from tests.inputs.test_joined import QUICK, assert_counts
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
 from tests.scan.test_counts import scanned
@@ -26,7 +26,7 @@ def numbered(vectors, subject=SUBJECT, number=NUMBER, **others):
 
 
 def joined(gallery, probes, *distractors):
-    return join(open_input(gallery), [open_input(file, unlabelled=True) for file in distractors], open_input(probes))
+    return join(as_input(gallery), [as_input(file, unlabelled=True) for file in distractors], as_input(probes))
 
 
 def one_sample(data):
@@ -49,7 +49,7 @@ def test_only_the_copies_are_one_sample(number, files):
         data = joined(numbered(GALLERY, number=number), numbered(SOME_COPIES, number=number))
     else:
         both = np.vstack([GALLERY, SOME_COPIES]), np.tile(SUBJECT, 2), np.tile(number, 2)
-        data = open_input(numbered(*both, enrolled=("sample", np.arange(120) < 60)))
+        data = as_input(numbered(*both, enrolled=("sample", np.arange(120) < 60)))
     assert one_sample(data) == [(60 + row, row) for row in NUMBER[IS_COPY]]
 
 
@@ -116,12 +116,12 @@ def test_stored_scores_that_look_numbered_separately(scores, is_doubted):
 
 def test_stored_scores_whose_ids_fall_across_subjects():
     names = {"probe_id": ("probe", NUMBER % 2), "gallery_id": ("gallery", NUMBER % 2)}
-    [notice] = build_index(open_input(scores_dataset(np.eye(60), SUBJECT, SUBJECT, **names))).notices
+    [notice] = build_index(as_input(scores_dataset(np.eye(60), SUBJECT, SUBJECT, **names))).notices
     assert notice.message.startswith("60 templates")
     assert "60 mated pairs" in notice.message
 
     owners = scores_dataset(np.eye(60), SUBJECT, SUBJECT + 30, mated_scores=("probe", NUMBER), **names)
-    assert [notice.code for notice in build_index(open_input(owners)).notices] == ["shared-sample-id"]
+    assert [notice.code for notice in build_index(as_input(owners)).notices] == ["shared-sample-id"]
 
 
 @pytest.mark.parametrize(("form", "count"), [("{:02}", 20), ("{}.0", 20), ("{} ", 20), ("x{}", 0)])

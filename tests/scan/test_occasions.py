@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from riskscale import InputError, run_audit
-from riskscale.inputs.in_place import open_input
 from riskscale.inputs.joined import join
 from riskscale.options.audit import Selection
 from riskscale.scan.index import build_index
+from tests.inputs.opening import as_input
 from tests.inputs.test_joined import QUICK, assert_counts
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
 
@@ -46,10 +46,10 @@ def opened(tmp_path, name, **arrays):
         dims = {key: "gallery" if "gallery" in key else "probe" if "probe" in key else "sample" for key in arrays}
         others = {key: (dims[key], values) for key, values in arrays.items() if "day" in key}
         if "scores" in arrays:
-            return open_input(scores_dataset(arrays["scores"], SEARCHED, ENROLLED, **others))
-        return open_input(features_dataset(arrays["features"], arrays["subject"], **others))
+            return as_input(scores_dataset(arrays["scores"], SEARCHED, ENROLLED, **others))
+        return as_input(features_dataset(arrays["features"], arrays["subject"], **others))
     np.savez(tmp_path / name, **arrays)
-    return open_input(tmp_path / name)
+    return as_input(tmp_path / name)
 
 
 def indexed(tmp_path, kind, of_probes, of_gallery):
@@ -96,7 +96,7 @@ def test_no_effect_and_missing_values_are_told(tmp_path, kind):
 
 def test_text_in_one_variable_is_never_read_as_numbers():
     version = ("sample", ["1.1", "1.1", "1.10", "1.10"])
-    data = open_input(features_dataset(np.eye(4), [0, 1, 0, 1], version=version))
+    data = as_input(features_dataset(np.eye(4), [0, 1, 0, 1], version=version))
     assert build_index(data, Selection(ignore_same="version")).left_out == 0
 
 

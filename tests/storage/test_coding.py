@@ -7,8 +7,8 @@ import xarray as xr
 import zarr
 
 from riskscale import InputError, import_data
-from riskscale.inputs.in_place import open_input
 from riskscale.storage.variables import VARIABLES
+from tests.inputs.opening import as_input
 
 VALUES = np.array([[0.5, np.nan, 2.0], [np.nan, 1.5, 4.0], [3.0, 2.5, 1.0]])
 IDS = np.arange(3)
@@ -47,25 +47,25 @@ def test_a_store_reads_the_same_by_path_and_as_a_dataset(tmp_path, arrays, encod
     decoded, raw = (xr.open_zarr(path, consolidated=False, mask_and_scale=on) for on in (True, False))
     for source in (path, decoded, raw, raw.compute()):
         for name in names:
-            np.testing.assert_array_equal(open_input(source).variables[name].whole(), arrays[name])
-    np.testing.assert_array_equal(open_input(path).variables[names[0]].points(IDS[:2], IDS[1::-1]), [np.nan] * 2)
+            np.testing.assert_array_equal(as_input(source).variables[name].whole(), arrays[name])
+    np.testing.assert_array_equal(as_input(path).variables[names[0]].points(IDS[:2], IDS[1::-1]), [np.nan] * 2)
 
 
 def test_only_a_coding_that_changes_values_changes_the_fingerprint(write_zarr):
     path = write_zarr({"features": VALUES, "subject": IDS})
-    before, group = open_input(path).fingerprint, zarr.open_group(path)
+    before, group = as_input(path).fingerprint, zarr.open_group(path)
     group["features"].attrs["_FillValue"], group["subject"].attrs["_FillValue"] = "AAAAAAAA+H8=", -1
-    assert open_input(path).fingerprint == before and open_input(path).variables["subject"].whole().dtype == IDS.dtype
+    assert as_input(path).fingerprint == before and as_input(path).variables["subject"].whole().dtype == IDS.dtype
     group["features"].attrs["missing_value"] = 4
-    assert open_input(path).fingerprint != before
+    assert as_input(path).fingerprint != before
 
 
 def test_a_chunk_of_failures_that_was_left_out_needs_the_flag(tmp_path):
     saved(path := tmp_path / "a.zarr", INPUTS[0], PACKED, 2)
     (path / "scores" / "0.0").unlink()
     with pytest.raises(InputError, match="all fill value"):
-        open_input(path)
-    assert np.isnan(open_input(path, allow_missing_chunks=True).variables["scores"].whole()).all()
+        as_input(path)
+    assert np.isnan(as_input(path, allow_missing_chunks=True).variables["scores"].whole()).all()
 
 
 def test_netcdf_is_unpacked_and_read_by_its_dimensions(tmp_path):
@@ -77,4 +77,4 @@ def test_netcdf_is_unpacked_and_read_by_its_dimensions(tmp_path):
             file["scores"].dims[axis].attach_scale(file[dim])
             file[f"{dim}_subject"] = IDS
     import_data(tmp_path / "a.nc", tmp_path / "store")
-    np.testing.assert_array_equal(open_input(tmp_path / "store").variables["scores"].whole(), VALUES)
+    np.testing.assert_array_equal(as_input(tmp_path / "store").variables["scores"].whole(), VALUES)

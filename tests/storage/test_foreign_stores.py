@@ -12,7 +12,7 @@ import zarr
 from numcodecs.registry import codec_registry
 
 from riskscale import TBT, InputError, apply_tbt, import_data, run_audit, verify
-from riskscale.inputs.in_place import open_input
+from tests.inputs.opening import as_input
 from tests.oracles import scores_dataset
 
 QUICK = {"sizes": [10], "ranks": [1], "target_rates": []}
@@ -39,7 +39,7 @@ def add_array(store, name, changes=None, **options):
 
 
 def scores_of(source):
-    return open_input(source).variables["scores"].whole()
+    return as_input(source).variables["scores"].whole()
 
 
 @pytest.mark.parametrize("attributes", [{}, {"_ARRAY_DIMENSIONS": ["probe"]}])
@@ -78,7 +78,7 @@ def test_a_packed_array_says_for_itself_that_zero_is_missing(tmp_path):
 @pytest.mark.parametrize(("missing_value", "zero_reads_as"), [(0, np.nan), ("NaN", 0)])
 def test_an_unclear_zero_is_warned_of_until_it_is_settled(missing_value, zero_reads_as, scores, write_zarr, caplog):
     store = write_zarr(scores, "v2")
-    open_input(store)
+    as_input(store)
     [warning] = caplog.messages
     assert f"{store / 'scores'} has the fill value 0" in warning
     assert "read as values" in warning
@@ -96,10 +96,10 @@ def test_an_undecodable_array_stops_only_what_reads_it(layout, changes, scores, 
     np.testing.assert_array_equal(scores_of(store), scores["scores"])
     assert "'extra', which cannot be decoded" in str(import_data(store, tmp_path / "imported"))
     with pytest.raises(InputError, match="extra cannot be decoded"):
-        open_input(store).variables["extra"].whole()
+        as_input(store).variables["extra"].whole()
 
     edit_metadata(store / "scores", changes)
-    for job in (open_input, verify, partial(import_data, store=tmp_path / "refused")):
+    for job in (as_input, verify, partial(import_data, store=tmp_path / "refused")):
         with pytest.raises(InputError, match="scores cannot be decoded") as refusal:
             job(store)
         assert "damaged" not in str(refusal.value)
@@ -123,7 +123,7 @@ def test_a_transform_names_what_it_leaves_out(write_zarr, tmp_path, caplog):
     zarr.open_group(store).create_array("boxes", data=np.ones((16, 4)))
     TBT("pca-lda").fit(features, subjects).save(tmp_path / "model")
     apply_tbt(tmp_path / "model", store, tmp_path / "out")
-    assert set(open_input(tmp_path / "out").variables) == {"features", "subject", "trained_on"}
+    assert set(as_input(tmp_path / "out").variables) == {"features", "subject", "trained_on"}
     assert "Left out 'site'" in caplog.text
     assert "Left out 'boxes'" in caplog.text
 
@@ -143,7 +143,7 @@ def test_a_bad_scale_factor_stops_only_what_reads_its_array(scores, write_zarr):
     add_array(store, "extra", attributes={"scale_factor": "none"})
     np.testing.assert_array_equal(scores_of(store), scores["scores"])
     with pytest.raises(InputError, match="scale_factor of 'extra' is not a number"):
-        open_input(store).variables["extra"].whole()
+        as_input(store).variables["extra"].whole()
 
 
 @pytest.mark.parametrize("layout", ["v2", "v3"])
@@ -153,7 +153,7 @@ def test_damaged_metadata_is_still_damage_and_names_its_array(layout, content, s
     add_array(store, "extra")
     (store / "extra" / (".zarray" if layout == "v2" else "zarr.json")).write_text(content)
     with pytest.raises(InputError, match="extra is damaged"):
-        open_input(store)
+        as_input(store)
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
@@ -171,7 +171,7 @@ def test_consolidated_metadata_on_a_web_server_is_read_array_by_array(layout, sc
         document["consolidated_metadata"]["metadata"]["extra"]["data_type"] = "float8_e4m3"
     file.write_text(json.dumps(document))
 
-    variables = open_input(f"{served}/{store.name}").variables
+    variables = as_input(f"{served}/{store.name}").variables
     np.testing.assert_array_equal(variables["scores"].whole(), scores["scores"])
     np.testing.assert_array_equal(variables["site"].whole(), np.arange(16) % 2 + 1)
     with pytest.raises(InputError, match="extra cannot be decoded"):
@@ -184,7 +184,7 @@ def test_an_attribute_that_lost_its_metadata_is_named(scores, write_zarr, caplog
     (store / "gallery_sex/zarr.json").unlink()
     (store / "notes").mkdir()
     (store / "notes/readme.txt").touch()
-    open_input(store)
+    as_input(store)
     [warning] = caplog.messages
     assert "'gallery_sex' is lost" in warning
 
@@ -194,7 +194,7 @@ def test_a_mask_behind_a_broken_link_is_not_passed_over(scores, write_zarr, tmp_
     shutil.rmtree(store / "compared")
     (store / "compared").symlink_to(tmp_path / "unmounted")
     with pytest.raises(InputError, match="'compared' is lost"):
-        open_input(store)
+        as_input(store)
 
 
 def test_an_hdf5_filter_that_is_not_installed_is_not_damage(tmp_path):
@@ -209,6 +209,6 @@ def test_an_hdf5_filter_that_is_not_installed_is_not_damage(tmp_path):
             file.create_dataset(name, shape, "f4", **options).id.write_direct_chunk((0,) * len(shape), b"compressed")
     imported = import_data(tmp_path / "a.h5", tmp_path / "store")
     assert "'age', 'elsewhere', 'packed', which cannot be decoded" in str(imported)
-    np.testing.assert_array_equal(open_input(tmp_path / "store").variables["features"].whole(), features)
+    np.testing.assert_array_equal(as_input(tmp_path / "store").variables["features"].whole(), features)
     with pytest.raises(InputError, match=f"'packed' in .* cannot be decoded .*filter {unregistered_filter}"):
         import_data(tmp_path / "a.h5", tmp_path / "refused", key="packed")

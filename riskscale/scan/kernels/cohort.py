@@ -6,7 +6,8 @@ import numpy as np
 
 from riskscale.scan.kernels import kernel
 from riskscale.scan.kernels.lanes import LANES, fill, insert_sorted, load, lowest_bit, store, without_lowest_bit
-from riskscale.scan.kernels.tally import NO_TESTER, Tile, keep_best
+from riskscale.scan.kernels.tally import Tile, keep_best
+from riskscale.summary import NO_TESTER
 
 NEAREST = 10  # A sample's offset comes from this many of its best scores. They must fit in one set of lanes.
 

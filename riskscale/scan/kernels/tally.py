@@ -15,11 +15,10 @@ import numpy as np
 
 from riskscale.scan.kernels import inlined_kernel, kernel
 from riskscale.scan.kernels.lanes import LANES, fill, insert_sorted, load, store
-from riskscale.summary import FOLDS
+from riskscale.summary import FOLDS, NO_TESTER
 
 BEST = 32  # How many of a probe's best scores are kept.
 FOLD_BEST = LANES  # The same in each fold. One SIMD operation then inserts a score into the list.
-NO_TESTER = -1  # In a place of a list of best testers that is still empty.
 NOT_IN_PANEL = -1  # The `panel_row` of a probe that takes no part in the backtests.
 _LISTS = ("best_score", "best_tester", "fold_best")  # The fields of a tally that merge by joining. The others add.
 

@@ -14,9 +14,9 @@ from riskscale.inputs import ids
 from riskscale.inputs.schema import Input
 from riskscale.scan.binning import choose_binning
 from riskscale.scan.index import PILOT_PROBES, PILOT_RUNS, Index
-from riskscale.scan.kernels.tally import BEST, FOLD_BEST, NO_TESTER
+from riskscale.scan.kernels.tally import BEST, FOLD_BEST
 from riskscale.scan.sources.stored import oriented, score_types
-from riskscale.summary import FOLDS, ScanSettings, ScanSummary, levels_of
+from riskscale.summary import FOLDS, NO_TESTER, ScanSettings, ScanSummary, levels_of
 
 _RARE_TIES = 1e-3  # If no more than this share of the scores tie with the next, a list is taken not to end in a tie.
 _NOT_LISTED = -np.inf  # The mated score of a probe whose list lacks its mate.
