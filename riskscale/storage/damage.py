@@ -57,9 +57,3 @@ def pickle_file(path: Path) -> InputError:
         f"{path} is a pickle, which could run code and is never loaded. If you trust it, load it in Python "
         "and convert it: numpy.savez(path, features=..., subject=...), or DataFrame.to_parquet(path)."
     )
-
-
-def not_text(where: object, encoding: str) -> InputError:
-    return InputError(
-        f"{where} is not text in {encoding}. Save it as UTF-8, or pass --encoding, such as utf-16 or cp1252."
-    )
