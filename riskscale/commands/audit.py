@@ -143,9 +143,8 @@ class _Audit(ResultJob[_Scanned]):
             transform=self.provenance.settings["transform"],
         )
         result = answers(analysis, Result, provenance=self.provenance_now())
-        with self.writing(draft, scanned.summary, result):
-            (draft / OWNERS).write(owners_csv(analysis))
-        return self.folder.linked(result)
+        (draft / OWNERS).write(owners_csv(analysis))
+        return self.write_result(draft, scanned.summary, result)
 
 
 def _settle(data: Input, cohort: Input | None, options: AuditOptions) -> tuple[ScanSettings, Provenance]:

@@ -144,11 +144,10 @@ class _Search(ResultJob[_Searched]):
         result = answers(
             analysis, Result, provenance=self.provenance_now(), duplicates=listing, format_version=_RESULT_VERSION
         )
-        with self.writing(draft, summary, result):
-            write_stores(cluster.client(), records, draft, self.settings)
-            write_unusual(cluster.client(), records, draft / UNUSUAL)
-            (draft / DUPLICATES).write(as_csv(table))
-        return self.folder.linked(result)
+        write_stores(cluster.client(), records, draft, self.settings)
+        write_unusual(cluster.client(), records, draft / UNUSUAL)
+        (draft / DUPLICATES).write(as_csv(table))
+        return self.write_result(draft, summary, result)
 
 
 def _settle(data: Input, options: DuplicatesOptions) -> tuple[ScanSettings, Provenance]:

@@ -1,14 +1,11 @@
 """What ``audit`` and ``duplicates`` share: their output is a folder with a result, a summary and a report."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from riskscale.commands.folder import REPORT, RESULT, SUMMARY, AuditFolder
 from riskscale.commands.life_cycle import Job, Scanned
-from riskscale.report.ahead import page_later
 from riskscale.result import Provenance, Result
 from riskscale.storage.location import Location
 from riskscale.summary import Summary
@@ -41,11 +38,11 @@ class ResultJob(Job[Scanned, Result]):
     def provenance_now(self) -> Provenance:
         return replace(self.provenance, finished=datetime.now(UTC).isoformat(timespec="seconds"))
 
-    @contextmanager
-    def writing(self, draft: Location, summary: Summary, result: Result) -> Iterator[None]:
-        """Write the files that both jobs have, around the block that writes the job's own."""
-        wait_for_page = page_later(result, redact=self._redact)
+    def write_result(self, draft: Location, summary: Summary, result: Result) -> Result:
+        """Write the files that both jobs have, after the job's own. Returns the result as the caller gets it."""
+        from riskscale.report.page import page  # Matplotlib is slow to import, and a finished job does without.
+
         summary.write(draft / SUMMARY)
-        yield
-        (draft / REPORT).write(wait_for_page())
+        (draft / REPORT).write(page(result, redact=self._redact).encode())
         (draft / RESULT).write(result.to_json().encode())
+        return self.folder.linked(result)

@@ -43,12 +43,6 @@ def _matcher(result: Result, *, redact: bool) -> str | None:
     return file_name if slash else None
 
 
-def warm_up() -> None:
-    """Load the template and the fonts."""
-    _template()
-    render(lambda _, ax: figures.size_axes(ax), None, "svg")
-
-
 def page(result: Result, *, redact: bool) -> str:
     return _template().render(
         result=result,

@@ -1,13 +1,8 @@
 """A call of the library leaves the caller's process as it found it."""
 
-import multiprocessing
 import subprocess
 import sys
 
-import numpy as np
-
-from riskscale import run_audit
-from riskscale.report import ahead
 from tests.services import PATIENCE, ROOT, environment
 
 PROGRAM = """
@@ -49,11 +44,3 @@ def test_the_environment_the_logs_and_dasks_settings_are_left_alone():
     command = [sys.executable, "-c", PROGRAM]
     run = subprocess.run(command, env=own, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE)
     assert run.stdout.splitlines() == ["threads []", "during None 1", "processes []", "int8 []"], run.stderr
-
-
-def test_the_page_is_drawn_even_if_the_drawing_process_has_died(tmp_path, monkeypatch):
-    ours, theirs = multiprocessing.Pipe()
-    theirs.close()
-    monkeypatch.setattr(ahead, "_waiting", [ours])
-    run_audit((np.random.default_rng(0).normal(size=(40, 4)), np.arange(40) // 2), tmp_path, sizes=10)
-    assert ours.closed and "Identification audit" in (tmp_path / "report.html").read_text("utf-8")
