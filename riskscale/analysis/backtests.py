@@ -34,7 +34,7 @@ class Backtests:
     def of(self, name: str) -> Iterator[Backtest]:
         """How this model forecast the measured rank-1 rate, from each part."""
         size = self.probes.size
-        scored_share = self.probes.share
+        scored_share = self.probes.scored_share
         for draws in self._searches_by_part:
             rates = [rate_of(draw, name, size, 1) for draw in draws]
             forecasts = np.array([rate for rate in rates if rate is not None])
@@ -85,9 +85,9 @@ class Backtests:
         summary = self.probes.summary
         if not summary.has_mates:
             return None
-        mate_is_accepted = summary.mated_score[self._panel_probes] >= np.array(thresholds)[:, None]
-        success_rate = float(np.mean(self._rank_1_hits * mate_is_accepted))
-        return 1 - self.probes.share * success_rate
+        mated_scores = summary.mated_score[self._panel_probes]  # The panel is the sample of probes for backtests.
+        success_rates = [np.mean(self._rank_1_hits * (mated_scores >= threshold)) for threshold in thresholds]
+        return 1 - self.probes.scored_share * float(np.mean(success_rates))
 
     @cached_property
     def fpir_bias_per_decade(self) -> float:
@@ -107,7 +107,7 @@ class Backtests:
             if test.bias is not None and growth > _LEAST_GROWTH_FOR_BIAS:
                 # The panel cannot tell a rate within one probe of none, or of all, from that limit.
                 one_probe = 1 / (len(self._panel_places) + 1)
-                rates = np.clip([test.rate, test.rate + test.bias], one_probe, self.probes.share - one_probe)
+                rates = np.clip([test.rate, test.rate + test.bias], one_probe, self.probes.scored_share - one_probe)
                 measured, forecast = probit(rates)
                 return float(forecast - measured) / math.log10(growth)
         return 0.0

@@ -29,12 +29,12 @@ def capacities(analysis: Analysis) -> tuple[Capacity, ...]:
 
 def _capacity(estimator: Estimator, target: float, rank: int) -> Capacity | None:
     """None if the answer lies among the sizes whose rates are not known."""
-    sizes = _sizes_around_answer(estimator, target, rank)
-    if not sizes:
+    sizes = _sizes_with_known_rates(estimator, target, rank)
+    if not sizes:  # The rate may cross the target where it is not known.
         return None
 
     def falls_short(rate: float | None) -> bool:
-        return (rate or 0) < target - _ROUNDING_SLACK
+        return rate is None or rate < target - _ROUNDING_SLACK
 
     def rate_fails(size: int) -> bool:
         return falls_short(estimator.rate("recommended", size, rank))
@@ -50,7 +50,7 @@ def _capacity(estimator: Estimator, target: float, rank: int) -> Capacity | None
     )
 
 
-def _sizes_around_answer(estimator: Estimator, target: float, rank: int) -> list[int]:
+def _sizes_with_known_rates(estimator: Estimator, target: float, rank: int) -> list[int]:
     """The sizes whose rates are known, or none at all if the target may be crossed below or above them."""
     searches = estimator.trials.searches
     sizes = sorted({*_ROUND_SIZES, searches.size})

@@ -49,9 +49,10 @@ def _cohorts_by(analysis: Analysis, grouping: Grouping) -> Cohorts:
 def _shared_threshold(analysis: Analysis) -> float | None:
     """The strictest that was asked for, or else the one for the lowest target FPIR in the measured gallery."""
     if analysis.thresholds:
-        return max(analysis.thresholds)
+        return max(analysis.thresholds)  # The strictest, since they are turned so that higher is better.
     lowest_target = min(analysis.asked.target_fpirs, default=_USUAL_FPIR)
-    return analysis.open_set.alarms.threshold_for(lowest_target, analysis.probes.size)
+    measured_gallery_size = analysis.probes.size
+    return analysis.open_set.alarms.threshold_for(lowest_target, measured_gallery_size)
 
 
 @dataclass(frozen=True)

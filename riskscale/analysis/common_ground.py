@@ -83,7 +83,7 @@ class CommonGround:
     def usual_target(self) -> tuple[float, ...]:
         """An FPIR of 1% or, if an audit has too few searches for that, 10% or none."""
         for target_fpir in _USUAL_TARGETS:
-            if self.can_show(target_fpir):
+            if self.can_show(target_fpir):  # Every audit has enough searches to measure it.
                 return (target_fpir,)
         return ()
 

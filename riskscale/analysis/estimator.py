@@ -58,7 +58,7 @@ class Trials:
         return len(self.per_owner)
 
     @cached_property
-    def share(self) -> float:
+    def scored_share(self) -> float:
         """Of all the searches, those that can succeed."""
         scored_searches = len(self.owner)
         all_searches = int(self.per_owner.sum())
@@ -148,7 +148,7 @@ class Estimator(Memoised):
         rate_if_scored = rate_of(self.trials.searches, model_name, size, rank)
         if rate_if_scored is None:
             return None
-        return rate_if_scored * self.trials.share
+        return rate_if_scored * self.trials.scored_share
 
     def estimate(self, name: str, size: int, rank: int) -> Estimate:
         is_exact = self._is_exact(name, size, rank)
@@ -185,7 +185,7 @@ class Estimator(Memoised):
         counted_size = size if self._is_exact(name, size, rank) else self._measured_size
         unknown_among_scored = self.trials.searches.unknown_share(counted_size, rank)
         if unknown_among_scored > _NEGLIGIBLE_SHARE:
-            return unknown_among_scored * self.trials.share
+            return unknown_among_scored * self.trials.scored_share
         return 0.0
 
     @property
@@ -271,7 +271,7 @@ class Estimator(Memoised):
         errors = []
         for decades in _DECADES:
             rate_by_member = blend.member_rates(self._measured_size * 10**decades)
-            member_rates = np.array(list(rate_by_member.values())) * self.trials.share
+            member_rates = np.array(list(rate_by_member.values())) * self.trials.scored_share
             disagreement = probit(np.clip(member_rates, half_a_probe, 1 - half_a_probe)).std()
             errors.append(model_error(decades, disagreement, self.bias_per_decade, tail_weight))
         return np.maximum.accumulate(errors)

@@ -300,12 +300,16 @@ class FalseAlarms(Memoised):
 
     def _first_candidate_worth_trying(self, target: float, size: int) -> int:
         """Below it, so many searches have a tester above the threshold that FPIR must be over the target."""
-        least_chance_of_being_drawn = (size - 1) / self.non_matches.testers.max()
-        too_many_searches = math.ceil(target * self._search_count / least_chance_of_being_drawn) + 1
-        if too_many_searches > self._search_count:
+        # A search whose best non-match is above a threshold raises an alarm at least when that tester is drawn into
+        # the smaller gallery. So a threshold below the best non-matches of enough searches cannot meet the target.
+        most_testers = self.non_matches.testers.max()
+        least_chance_of_being_drawn = (size - 1) / most_testers
+        searches_to_exceed_target = math.ceil(target * self._search_count / least_chance_of_being_drawn) + 1
+        if searches_to_exceed_target > self._search_count:
             return 0
-        too_lenient = self.tail.peaks[-too_many_searches]
-        return int(np.searchsorted(self._candidate_thresholds, too_lenient))
+        best_non_matches = self.tail.peaks  # One for each search, rising.
+        highest_hopeless_threshold = best_non_matches[-searches_to_exceed_target]
+        return int(np.searchsorted(self._candidate_thresholds, highest_hopeless_threshold))
 
     def _in_few_digits(self, threshold: float, target: float, size: int) -> float:
         """A threshold must give the same rates once it has been printed and typed in again."""

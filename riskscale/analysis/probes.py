@@ -122,7 +122,7 @@ class ProbeSet:
         return self.usable | self.failed
 
     @property
-    def share(self) -> float:
+    def scored_share(self) -> float:
         """A failed probe is a miss at every size and rank, so every rate is multiplied by this."""
         return float(self.usable.sum() / self.counted.sum())
 

@@ -71,7 +71,7 @@ def _rate_if_beaten_by(probes: ProbeSet, testers_above: np.ndarray, rank: int) -
     no_ties = np.zeros_like(testers_above)
     miss_chances = 1 - hits(testers_above, no_ties, searches.rank_counts.testers, searches.size, rank)
     miss_rate = float(searches.shares @ miss_chances)
-    return probes.share * (1 - miss_rate)
+    return probes.scored_share * (1 - miss_rate)
 
 
 @without_mates(Fits(weibull=None, beta=None))

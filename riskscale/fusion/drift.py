@@ -157,7 +157,7 @@ def _described(given: Fusion, number: int, sample: Sample) -> str:
         typical_before = old_matcher.scores[0]  # The only knot is the mean.
         typical_now = float(sample.non_matches.mean())
     else:
-        value_of_median = math.log(2)
+        value_of_median = -math.log(0.5)  # A score is mapped to −log of the share of non-matches above it.
         typical_before = float(np.interp(value_of_median, old_matcher.values, old_matcher.scores))
         typical_now = float(np.median(sample.non_matches))
     direction = Direction(old_matcher.higher_is_better)

@@ -55,13 +55,13 @@ def in_order(non_matches: np.ndarray) -> np.ndarray:
     return np.sort(non_matches[is_usable])
 
 
-def fitted(matcher: Matcher, ordered: np.ndarray, method: str) -> Matcher:
-    """``ordered`` is a sample of non-match scores, from ``in_order``."""
-    if not len(ordered) or ordered[0] == ordered[-1]:
+def fitted(matcher: Matcher, non_matches: np.ndarray, method: str) -> Matcher:
+    """``non_matches`` is a sorted sample of those scores, from ``in_order``."""
+    if not len(non_matches) or non_matches[0] == non_matches[-1]:
         raise InputError(f"The non-match scores of {matcher.name} are all equal, or missing. Leave it out.")
     if method == "z":
-        return _with_z_map(matcher, ordered)
-    return _with_tail_map(matcher, ordered)
+        return _with_z_map(matcher, non_matches)
+    return _with_tail_map(matcher, non_matches)
 
 
 def _with_z_map(matcher: Matcher, non_matches: np.ndarray) -> Matcher:
@@ -71,37 +71,37 @@ def _with_z_map(matcher: Matcher, non_matches: np.ndarray) -> Matcher:
     return replace(matcher, scores=(mean,), values=(0.0,), slopes=(slope, slope))
 
 
-def _with_tail_map(matcher: Matcher, ordered: np.ndarray) -> Matcher:
+def _with_tail_map(matcher: Matcher, non_matches: np.ndarray) -> Matcher:
     """``value = −log(share of the non-matches above the score)``"""
-    places_from_top = np.geomspace(1, len(ordered), _KNOTS).round().astype(int)
-    knots = np.unique(ordered[-places_from_top])
+    places_from_top = np.geomspace(1, len(non_matches), _KNOTS).round().astype(int)
+    knots = np.unique(non_matches[-places_from_top])
     return replace(
         matcher,
         scores=tuple(knots.tolist()),
-        values=tuple(tail_values(ordered, knots).tolist()),
-        slopes=(0.0, _last_slope(ordered)),
+        values=tuple(tail_values(non_matches, knots).tolist()),
+        slopes=(0.0, _last_slope(non_matches)),
         if_missing=_MEAN_TAIL_VALUE,
     )
 
 
-def tail_values(ordered: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def tail_values(non_matches: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Minus the logarithm of the share of non-matches above each score, with ties counting half."""
-    at_or_above = len(ordered) - np.searchsorted(ordered, scores, "left")
-    above = len(ordered) - np.searchsorted(ordered, scores, "right")
-    share_above = (at_or_above + above) / 2 / len(ordered)
+    at_or_above = len(non_matches) - np.searchsorted(non_matches, scores, "left")
+    above = len(non_matches) - np.searchsorted(non_matches, scores, "right")
+    share_above = (at_or_above + above) / 2 / len(non_matches)
     return -np.log(share_above)
 
 
-def _last_slope(ordered: np.ndarray) -> float:
+def _last_slope(non_matches: np.ndarray) -> float:
     """Beyond the highest, non-matches are taken to thin out exponentially, as the best few do.
 
     The rate of an exponential law is ``log 2 / median``.
     """
-    best_count = min(_SLOPE_COUNT, 1 + len(ordered) // 4)
-    just_below_best = ordered[-best_count - 1]
-    second_distinct_score = ordered[ordered < ordered[-1]][-1]  # The best few may all be tied.
+    best_count = min(_SLOPE_COUNT, 1 + len(non_matches) // 4)
+    just_below_best = non_matches[-best_count - 1]
+    second_distinct_score = non_matches[non_matches < non_matches[-1]][-1]  # The best few may all be tied.
     tail_start = min(just_below_best, second_distinct_score)
-    excesses = ordered[ordered > tail_start] - tail_start
+    excesses = non_matches[non_matches > tail_start] - tail_start
     return float(np.log(2) / np.median(excesses))
 
 

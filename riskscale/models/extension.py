@@ -16,23 +16,23 @@ _CURVE_SIZES = 8
 _CURVE_GROWTH = 4  # The measured gallery has about this many times the testers of the smallest one on the curve.
 _FEWEST_SIZES = 3  # Two parameters would fit fewer exactly.
 _MEASURED_WEIGHT = 10  # Of the measured size in a fit, since a forecast starts there. Each smaller size has 1.
-_UNKNOWN_RATE = 1e-3  # Candidate lists may leave this much of a rate on the curve unknown.
+_MOST_UNKNOWN_SHARE = 1e-3  # Candidate lists may leave this much of a rate on the curve unknown.
 _NEGLIGIBLE_CHANCE = 1e-14  # The rate at a rank that is less likely than this is not worked out.
 
 
-class RecentCurve(NamedTuple):
+class EndOfCurve(NamedTuple):
     sizes: np.ndarray  # Rising to the measured one.
     rates: np.ndarray  # Exact, at rank 1.
     weights: np.ndarray  # For a fit.
 
 
-def recent_curve(searches: Searches) -> RecentCurve:
+def end_of_curve(searches: Searches) -> EndOfCurve:
     """The rates at eight geometrically spaced sizes, from a quarter of the measured one up to it."""
     smallest_size = max(2, (searches.size - 1) / _CURVE_GROWTH)
     sizes = np.unique(np.geomspace(smallest_size, searches.size, _CURVE_SIZES).round()).astype(np.int64)
     if len(sizes) < _FEWEST_SIZES:
         raise CannotFitError("the measured gallery has fewer than four subjects")
-    searches.require_ranks(int(sizes[0]), _UNKNOWN_RATE)
+    searches.require_ranks(int(sizes[0]), tolerance=_MOST_UNKNOWN_SHARE)
 
     rates = np.array([searches.rate(size, 1) for size in sizes.tolist()])
     if rates[-1] == 1:
@@ -41,7 +41,7 @@ def recent_curve(searches: Searches) -> RecentCurve:
         raise CannotFitError("no hit was seen")
     weights = np.ones(len(sizes))
     weights[-1] = _MEASURED_WEIGHT
-    return RecentCurve(sizes, rates, weights)
+    return EndOfCurve(sizes, rates, weights)
 
 
 @dataclass(frozen=True)

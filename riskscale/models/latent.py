@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from riskscale.models.binomial import Binomial, grid_hits, grid_shares, on_grid
-from riskscale.models.extension import recent_curve
+from riskscale.models.extension import end_of_curve
 from riskscale.models.least_squares import least_squares
 from riskscale.models.searches import Searches
 
@@ -27,7 +27,7 @@ _SHARE_ABOVE_BEST = 0.56  # exp(−γ). Over n, it is the geometric mean of the 
 
 def latent(searches: Searches) -> Binomial:
     """Fit ``rate(M) = E[Φ(x)^(M − 1)]``, over ``x ~ Normal(μ, σ²)``, to the recent curve by weighted least squares."""
-    curve = searches.once(recent_curve)
+    curve = searches.once(end_of_curve)
     measured_rate = curve.rates[-1]
     hits = grid_hits(curve.sizes)
     best_tester = -float(ndtri(_SHARE_ABOVE_BEST / searches.size))

@@ -107,9 +107,11 @@ class PooledTail:
         return float(np.interp(grown_count, measured_counts, measured_fpirs))
 
     def fpir(self, threshold: float, growth: float) -> float:
-        forecast_fpir = self.fpir_of_count(self.expected(threshold, growth), growth)
+        expected_false_matches = self.expected(threshold, growth)
+        forecast_fpir = self.fpir_of_count(expected_false_matches, growth)
+        search_count = len(self.peaks)
         # A larger gallery still holds the testers that raised the measured alarms.
-        least_fpir = self.alarms(threshold) / len(self.peaks) if growth >= 1 else 0.0
+        least_fpir = self.alarms(threshold) / search_count if growth >= 1 else 0.0
         return max(least_fpir, forecast_fpir)
 
     def threshold_for(self, target: float, growth: float) -> float:

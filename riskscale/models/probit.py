@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from riskscale.models.extension import Extension, recent_curve
+from riskscale.models.extension import Extension, end_of_curve
 from riskscale.models.searches import Searches
 
 
@@ -14,7 +14,7 @@ def probit(searches: Searches) -> Extension:
 
     The slope is fitted to the recent curve by least squares, and is never above 0.
     """
-    curve = searches.once(recent_curve)
+    curve = searches.once(end_of_curve)
     measured_probit = ndtri(curve.rates[-1])
     log_growth = np.log(curve.sizes / searches.size)
     probit_change = ndtri(curve.rates) - measured_probit

@@ -21,7 +21,7 @@ from riskscale.models.tail import tail
 LEAD_WEIGHT = 0.64  # By least squares on real data. benchmarks/real.py fits it again, leaving out each set in turn.
 FEW_MISSES = 10  # Up to this many, `latent` cannot be trusted.
 ENOUGH_MISSES = 20  # By this many, it has taken over from `tail`.
-TAIL_RATIO = 2  # An odd score scale can mislead `tail`, so its new misses are held within this factor of `lead`'s.
+TAIL_RATIO = 2  # The new misses that `tail` forecasts are held within this factor of `lead`'s.
 _OVERLOOKED_MISSES = 0.5  # However clean the scores look, a test can overlook rare failures.
 
 RankOne = Callable[[float], float]  # The rank-1 rate at a size.
@@ -53,8 +53,11 @@ class Recommended:
         return blended_rate * (1 - overlooked_share)
 
     def member_rates(self, size: float) -> dict[str, float]:
-        rates = {name: rank_one(size) for name, rank_one in self.members.items()}
-        if "lead" in rates and "tail" in rates:
+        """The rank-1 rate that each of the blended models forecasts, by its name in ``MODELS``."""
+        rates = {name: rate_at(size) for name, rate_at in self.members.items()}
+        if (
+            "lead" in rates and "tail" in rates
+        ):  # An odd score scale can mislead the tail model, so the other bounds it.
             measured_rate = self.searches.measured_rate
             lost_by_lead = measured_rate - rates["lead"]
             least_rate = measured_rate - lost_by_lead * TAIL_RATIO

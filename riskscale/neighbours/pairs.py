@@ -26,7 +26,7 @@ SAMPLED_RECORDS = 100_000  # For error rates, and for the number of chance pairs
 _NEXT = 10  # How many of a record's other neighbours a pair is compared with.
 _HEAD = _NEXT + 1  # The head of a list has those, and the other record of the pair.
 _MOST_LISTINGS = 25 * NEIGHBOURS  # A record that so many list is crowded. On average, NEIGHBOURS records list one.
-_LEAST_DISTANCE = 1 / 3  # A record is also crowded if its last neighbour is at this share of the usual distance.
+_LEAST_DISTANCE_RATIO = 1 / 3  # So is one whose last neighbour is at this share of the usual distance.
 _HASH_RANGE = 2**64
 
 
@@ -150,12 +150,13 @@ def squared_distances(scores: np.ndarray, lengths: np.ndarray, metric: int) -> n
         return np.maximum(1 - cosines, 0)
 
 
-def near_to_too_many(listings: np.ndarray, copies: np.ndarray, last_gap: np.ndarray, metric: int) -> np.ndarray:
+def near_to_too_many(times_listed: np.ndarray, copies: np.ndarray, last_gap: np.ndarray, metric: int) -> np.ndarray:
     """Which records are like blank captures, by how many list them, how many are the same, and their last neighbour."""
-    is_crowded = (listings >= _MOST_LISTINGS) | (copies >= NEIGHBOURS)
+    # A blank capture is near to everyone, and especially to the other blanks.
+    is_crowded = (times_listed >= _MOST_LISTINGS) | (copies >= NEIGHBOURS)
     known_gaps = last_gap[~np.isnan(last_gap)]
     if metric != DOT and len(known_gaps):  # By dot product, the last neighbour is not the furthest.
-        least_gap = np.median(known_gaps) + 2 * np.log(_LEAST_DISTANCE)  # A gap is the log of a squared distance.
+        least_gap = np.median(known_gaps) + 2 * np.log(_LEAST_DISTANCE_RATIO)  # A gap is the log of a squared distance.
         is_crowded |= last_gap <= least_gap
     return is_crowded
 
@@ -195,15 +196,15 @@ def _judge_records(records: Records, is_update: bool) -> tuple[int, int]:
     cliques = find_cliques(graph)
 
     is_comparable = ~np.isnan(length)
-    listings = _times_listed(graph)
+    times_listed = _times_listed(graph)
     copies = _other_copies(content)
     reasons = {  # A record is given the first that holds.
         "cannot be compared": ~is_comparable,
-        "near to too many": near_to_too_many(listings, copies, graph.gap[:, -1], records.source.metric),
+        "near to too many": near_to_too_many(times_listed, copies, graph.gap[:, -1], records.source.metric),
         # Such a group has too many pairs to list, and the lists do not hold them all.
         "one of a tight group": cliques.size > NEIGHBOURS,
     }
-    _save_unusual(records, reasons, listings, copies, cliques)
+    _save_unusual(records, reasons, times_listed, copies, cliques)
 
     is_crowded = np.any(list(reasons.values()), axis=0) & is_comparable
     facts = _Facts(
@@ -227,10 +228,10 @@ def _judge_records(records: Records, is_update: bool) -> tuple[int, int]:
 def _times_listed(graph: Graph) -> np.ndarray:
     """For each record, how many others have it in their lists."""
     record_count = len(graph.neighbour)
-    listings = np.zeros(record_count, int)
+    times_listed = np.zeros(record_count, int)
     for listed in graph.neighbour.T:
-        listings += np.bincount(listed[listed != NONE], minlength=record_count)
-    return listings
+        times_listed += np.bincount(listed[listed != NONE], minlength=record_count)
+    return times_listed
 
 
 def _other_copies(content: np.ndarray) -> np.ndarray:
@@ -248,12 +249,12 @@ def _is_new(records: Records, is_update: bool) -> np.ndarray:
 
 
 def _save_unusual(
-    records: Records, reasons: dict[str, np.ndarray], listings: np.ndarray, copies: np.ndarray, cliques: Cliques
+    records: Records, reasons: dict[str, np.ndarray], times_listed: np.ndarray, copies: np.ndarray, cliques: Cliques
 ) -> None:
     """The most listed records come first."""
     reason_holds = np.array(list(reasons.values()))  # (reason, record)
     rows = np.flatnonzero(reason_holds.any(axis=0))
-    rows = rows[np.argsort(-listings[rows], kind="stable")]
+    rows = rows[np.argsort(-times_listed[rows], kind="stable")]
     first_reason = reason_holds[:, rows].argmax(axis=0)
 
     in_clique = cliques.number[rows] != NONE
@@ -263,7 +264,7 @@ def _save_unusual(
     table = {
         "id": ids.to_numpy(records.ids(rows)),
         "reason": np.array(list(reasons))[first_reason],
-        "listed_by": listings[rows],
+        "listed_by": times_listed[rows],
         "copies": copies[rows],
         "group": group,
     }

@@ -144,7 +144,8 @@ def _records_in_block(source: Embeddings, count: int) -> int:
     return min(wanted, source.block_probes)
 
 
-def read_keys(client: Client, records: Records) -> None:
+def hash_records(client: Client, records: Records) -> None:
+    """``write_keys``, for every block."""
     calls = {records.step("keys", block): (block,) for block in records.blocks}
     records.run(client, "Reading", write_keys, calls)
 

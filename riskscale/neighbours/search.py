@@ -13,7 +13,7 @@ from itertools import product
 import numpy as np
 from distributed import Client
 
-from riskscale.neighbours.records import PLACES, Records, Round, read_keys
+from riskscale.neighbours.records import PLACES, Records, Round, hash_records
 from riskscale.runtime.checkpoint import Step
 from riskscale.scan.kernels.neighbours import NO_NEIGHBOUR, Lists, Side, insert, search_tiles
 from riskscale.scan.kernels.tally import Units
@@ -37,25 +37,26 @@ def rounds(blocks: int) -> Iterator[range]:
         width *= 4
 
 
-def meetings(blocks: int, steps: range) -> list[tuple[int, int]]:
-    """Each block, and those that are these steps ahead of it in a circle. Opposite blocks meet from one side only."""
+def meetings(blocks: int, offsets: range) -> list[tuple[int, int]]:
+    """Each block, and those that are these offsets ahead of it in a circle. Opposite blocks meet from one side only."""
     pairs = []
-    for step, block in product(steps, range(blocks)):
-        is_opposite = 2 * step == blocks
-        if not is_opposite or block < step:
-            pairs.append((block, (block + step) % blocks))
+    for offset, block in product(offsets, range(blocks)):
+        is_opposite = 2 * offset == blocks
+        if not is_opposite or block < offset:
+            pairs.append((block, (block + offset) % blocks))
     return pairs
 
 
 def search_all(client: Client, records: Records) -> None:
-    read_keys(client, records)
-    records.run(client, "Starting", _start, {records.step("lists", 0, block): (block,) for block in records.blocks})
+    hash_records(client, records)
+    first_lists = {records.step("lists", 0, block): (block,) for block in records.blocks}
+    records.run(client, "Starting", _start, first_lists)
     plan = list(rounds(len(records.blocks)))
     skipped = 0
-    for round, steps in enumerate(plan):
+    for round, offsets in enumerate(plan):
         calls = {}
         tasks_of_block: list[list[Step]] = [[] for _ in records.blocks]
-        for first, second in meetings(len(records.blocks), steps):
+        for first, second in meetings(len(records.blocks), offsets):
             task = records.step(round, first, second)
             calls[task] = (round, first, second)
             for block in {first, second}:

@@ -12,7 +12,7 @@ from distributed import Client
 
 from riskscale.direction import Direction
 from riskscale.inputs import ids
-from riskscale.neighbours.records import NEIGHBOURS, PLACES, Records, gathered, read_keys
+from riskscale.neighbours.records import NEIGHBOURS, PLACES, Records, gathered, hash_records
 from riskscale.neighbours.search import FINAL, first_cutoffs, merge_round, save_found, side_of
 from riskscale.runtime.checkpoint import Step
 from riskscale.runtime.tasks import run_all
@@ -33,7 +33,7 @@ _NO_ROW = -1  # For a record that is in only one of the two galleries.
 def update(client: Client, records: Records, old: Location, direction: Direction) -> bool:
     """Returns False, having searched nothing, if a whole search would be less work."""
     old_arrays = open_store(old / NEIGHBOUR_STORE).arrays | open_store(old / SPARE_STORE).arrays
-    read_keys(client, records)
+    hash_records(client, records)
     records.run(client, "Matching", _match, {records.step("match"): (old_arrays["key"],)})
     calls = [(records, block, old_arrays, direction) for block in records.blocks]
     fresh_in_block = run_all(client, "Updating", _carry_over, calls)

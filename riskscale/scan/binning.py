@@ -21,9 +21,9 @@ _LEAST_TAIL_ODDS = 256  # At most about one score in this many is above the cut,
 _HUGE = 1e300  # Scores beyond this are left out of quantiles, whose differences could overflow.
 
 # The most edges of each kind, which bounds the size of the histogram.
-_NON_MATCH_EDGES = 512
-_MATED_EDGES = 2048
-_EVEN_EDGES = 256  # Evenly spaced, so that they fill any gap between the non-matches and the mated scores.
+_NON_MATCH_EDGE_COUNT = 512
+_MATED_EDGE_COUNT = 2048
+_EVEN_EDGE_COUNT = 256  # Evenly spaced, so that they fill any gap between the non-matches and the mated scores.
 _EVEN_FROM = 0.001  # A quantile of the non-matches, since their least may be a sentinel.
 _EVEN_TO = 0.99  # A quantile of the mated scores, for the same reason.
 
@@ -64,19 +64,20 @@ def choose_binning(mated: np.ndarray, pilot: np.ndarray, thresholds: np.ndarray,
 
     Being quantiles, they resolve the far tail on any scale and are not stretched by sentinel values.
     """
+    # Every score above the cut will be binned, and one in `stride` of those below it.
     stride = _stride(pairs)
     cut = _cut(pilot, stride)
-    non_match_edges = _quantiles(pilot, _NON_MATCH_EDGES)
-    mated_edges = _quantiles(mated, _MATED_EDGES)
+    non_match_edges = _quantiles(pilot, _NON_MATCH_EDGE_COUNT)
+    mated_edges = _quantiles(mated, _MATED_EDGE_COUNT)
 
     non_matches = _finite(pilot)
-    centre = float(np.median(non_matches)) if len(non_matches) else 0.0
-    ladder = _ladder(non_matches, cut)
+    centre = float(np.median(non_matches)) if len(non_matches) else 0.0  # For sums that do not lose digits.
+    ladder = _ladder(non_matches, cut)  # A few edges at which each probe will have counts of its own.
     even_edges = np.empty(0)
     if len(non_matches) and len(_finite(mated_edges)):
         low = np.quantile(non_matches, _EVEN_FROM)
         high = np.quantile(_finite(mated), _EVEN_TO)
-        even_edges = np.linspace(low, max(high, cut), _EVEN_EDGES)
+        even_edges = np.linspace(low, max(high, cut), _EVEN_EDGE_COUNT)
     edges = np.unique(np.concatenate([non_match_edges, mated_edges, even_edges, thresholds, [cut], ladder]))
     return Binning(edges=edges, cut=cut, stride=stride, centre=centre, ladder=ladder)
 

@@ -89,17 +89,17 @@ def scan_part(job: Scan, block: int, rows: slice, run: int, piece: Piece, first_
         _add_to_best_so_far(job.best_so_far(block), tally, run, rules.panel_row)
 
 
-def _testers_of_run(job: Scan, piece: Piece, first: int, stop: int) -> tuple[Testers, np.ndarray, np.ndarray]:
+def _testers_of_run(job: Scan, piece: Piece, first_tester: int, stop: int) -> tuple[Testers, np.ndarray, np.ndarray]:
     """These testers, with the fold and the place of each."""
-    table = load(piece)
-    first_row, stop_row = np.searchsorted(numbers(table, "tester"), [first, stop]).tolist()
-    table = table[first_row:stop_row]
-    testers = Testers.of(table)
-    first_templates = testers.starts[:-1]
-    hashes = numbers(table, "hash")[first_templates]
-    place = numbers(table, "place")[first_templates]
-    fold = folds(hashes, job.fold_hashes.load()["hashes"])
-    return testers, fold, place
+    templates = load(piece)
+    start_row, stop_row = np.searchsorted(numbers(templates, "tester"), [first_tester, stop]).tolist()
+    templates = templates[start_row:stop_row]
+    testers = Testers.of(templates)
+    one_row_each = testers.starts[:-1]
+    id_hashes = numbers(templates, "hash")[one_row_each]
+    backtest_fold = folds(id_hashes, job.fold_hashes.load()["hashes"])
+    place_in_id_order = numbers(templates, "place")[one_row_each]  # It settles ties between scores.
+    return testers, backtest_fold, place_in_id_order
 
 
 def _rules(job: Scan, block: int) -> Rules:

@@ -40,7 +40,7 @@ def test_the_counts():
     )
     probes = replace(probes, summary=replace(probes.summary, left_out=4))
     assert tuple(vars(probes.counts()).values()) == (14, 11, 3, 2, 5, 5, 101, 810 + 5)
-    assert probes.share == pytest.approx(4 / 6) and probes.strangers.sum() == 2
+    assert probes.scored_share == pytest.approx(4 / 6) and probes.strangers.sum() == 2
     assert {code: message.split()[0] for code, message in told(probes).items()} == {
         "failed-probes": "2",
         "failed-non-mated-probes": "1",

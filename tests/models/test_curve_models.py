@@ -7,7 +7,7 @@ from scipy import optimize, special
 from riskscale.errors import CannotFitError
 from riskscale.models.binomial import grid_hits, grid_shares, on_grid
 from riskscale.models.classexreg import classexreg
-from riskscale.models.extension import recent_curve
+from riskscale.models.extension import end_of_curve
 from riskscale.models.latent import latent
 from riskscale.models.probit import probit
 from tests.models.samples import counted, normal_quantiles, true_rate, without_noise
@@ -41,7 +41,7 @@ def test_latent_finds_the_normal_law_that_made_the_risks(mean, deviation, tester
 
 def test_latent_is_the_weighted_least_squares_where_risks_are_not_normal():
     searches = without_noise(TWO_KINDS, 100)
-    sizes, rates, weights = recent_curve(searches)
+    sizes, rates, weights = end_of_curve(searches)
 
     def residuals(law):
         return np.sqrt(weights) * (grid_hits(sizes) @ grid_shares(*law) - rates)
@@ -52,7 +52,7 @@ def test_latent_is_the_weighted_least_squares_where_risks_are_not_normal():
 
 def test_the_probit_line_is_the_least_squares_through_the_measured_rate():
     searches = without_noise(TWO_KINDS, 100)
-    sizes, rates, _ = recent_curve(searches)
+    sizes, rates, _ = end_of_curve(searches)
 
     def line(size, slope):
         return special.ndtri(rates[-1]) + slope * np.log10(size / 101)

@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 from riskscale.errors import CannotFitError
-from riskscale.models.extension import Extension, recent_curve
+from riskscale.models.extension import Extension, end_of_curve
 from tests.models.samples import counted
 
 SLOPE = 0.03
@@ -35,12 +35,12 @@ def test_measured_sizes_are_counted_and_rates_stay_between_nothing_and_all():
 
 
 def test_the_curve_runs_from_a_quarter_of_the_testers_and_its_end_weighs_tenfold():
-    sizes, rates, weights = recent_curve(counted(np.array([0, 1]), 1000))
+    sizes, rates, weights = end_of_curve(counted(np.array([0, 1]), 1000))
     assert sizes == pytest.approx(250 * (1001 / 250) ** (np.arange(8) / 7), abs=0.5)
     assert rates == pytest.approx(1 - (sizes - 1) / 1000 / 2)
     assert weights.tolist() == [1] * 7 + [10]
-    assert recent_curve(counted(np.array([0, 1]), 3))[0].tolist() == [2, 3, 4]
-    assert recent_curve(counted(np.array([0, 1]), 14))[0][0] == 4
+    assert end_of_curve(counted(np.array([0, 1]), 3))[0].tolist() == [2, 3, 4]
+    assert end_of_curve(counted(np.array([0, 1]), 14))[0][0] == 4
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_the_curve_runs_from_a_quarter_of_the_testers_and_its_end_weighs_tenfold
 )
 def test_a_curve_needs_three_sizes_a_hit_and_a_miss(above, testers, cause):
     with pytest.raises(CannotFitError, match=cause):
-        recent_curve(counted(np.array(above), testers))
+        end_of_curve(counted(np.array(above), testers))
 
 
 def test_a_curve_needs_lists_that_fix_its_smallest_size_within_a_thousandth():
@@ -58,6 +58,6 @@ def test_a_curve_needs_lists_that_fix_its_smallest_size_within_a_thousandth():
         unlisted = np.arange(probes) == 0
         return counted(unlisted.astype(int), 1000, censored=unlisted)
 
-    assert recent_curve(with_one_unlisted(760))[1] == pytest.approx(1 - 1 / 760)
+    assert end_of_curve(with_one_unlisted(760))[1] == pytest.approx(1 - 1 / 760)
     with pytest.raises(CannotFitError, match="beyond the candidate lists"):
-        recent_curve(with_one_unlisted(740))
+        end_of_curve(with_one_unlisted(740))
