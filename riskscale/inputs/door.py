@@ -151,9 +151,12 @@ def _read_store(location: Location, *, allow_missing_chunks: bool = False, unlab
 
 def _is_store(location: Location) -> bool:
     """Whether to open it as a Zarr store. A folder named x.zarr always is, so that lost metadata is reported."""
+    is_named_zarr = location.name.lower().endswith(".zarr")
+    if is_named_zarr and not location.can_list:  # A web server may answer for a folder with a page, as for a file.
+        return True
     if location.stamp() or "*" in location.url:
         return False
-    if location.name.lower().endswith(".zarr") or not location.can_list:
+    if is_named_zarr or not location.can_list:
         return True
     return any((location / name).stamp() for name in ("zarr.json", ".zgroup", ".zarray")) or not location.files()
 

@@ -55,9 +55,8 @@ class Recommended:
     def member_rates(self, size: float) -> dict[str, float]:
         """The rank-1 rate that each of the blended models forecasts, by its name in ``MODELS``."""
         rates = {name: rate_at(size) for name, rate_at in self.members.items()}
-        if (
-            "lead" in rates and "tail" in rates
-        ):  # An odd score scale can mislead the tail model, so the other bounds it.
+        # An odd scale of scores can mislead the model named "tail", so the one named "lead" bounds it.
+        if "lead" in rates and "tail" in rates:
             measured_rate = self.searches.measured_rate
             lost_by_lead = measured_rate - rates["lead"]
             least_rate = measured_rate - lost_by_lead * TAIL_RATIO

@@ -13,6 +13,7 @@ from riskscale.neighbours.records import PLACES, write_keys
 from riskscale.neighbours.search import FINAL
 from riskscale.scan.kernels.neighbours import Lists
 from riskscale.scan.kernels.vectors import COSINE, DOT, EUCLIDEAN
+from riskscale.storage.location import Location
 from tests.neighbours.galleries import best_of, blocks_of, enrolled, gallery, records_in, rows_of, scores_of
 
 
@@ -33,7 +34,8 @@ def pairs_of(client, tmp_path_factory):
         if old_row is not None:
             records.step("match").save({"old_row": old_row})
         found = find_pairs(client, records, count, old_row is not None)
-        return found, rows_of(Path(folder, records.folder.name), "unusual")
+        pairs.write_unusual(client, records, Location.of(folder) / "unusual.csv")
+        return found, rows_of(Path(folder), "unusual.csv")
 
     return find
 
