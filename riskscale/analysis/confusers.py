@@ -73,7 +73,7 @@ class _Evidence(NamedTuple):
 
     lead: np.ndarray  # Over the other testers, in units of the tail's scale.
     is_suspect: np.ndarray
-    is_clear: np.ndarray  # The mate or some tester is far above the rest.
+    has_outlier: np.ndarray  # The mate or some tester is far above the rest.
 
 
 class _Sightings(NamedTuple):
@@ -99,14 +99,14 @@ def suspected_duplicates(analysis: Analysis) -> list[Duplicate]:
     if len(rows) == 0:
         return []
     evidence = _evidence(summary.best_score[rows, :depth], summary.mated_score[rows, None])
-    clear_probes_per_owner = np.bincount(probes.owner[rows], weights=evidence.is_clear)
+    outlying_probes_per_owner = np.bincount(probes.owner[rows], weights=evidence.has_outlier)
     sightings = _sightings_strongest_first(probes, rows, evidence)
     pairs = _pair_key(sightings.owner, sightings.tester)
     _, strongest_of_pair, sightings_per_pair = np.unique(pairs, return_index=True, return_counts=True)
 
     duplicates = []
     for strongest, times_suspect in sorted(zip(strongest_of_pair.tolist(), sightings_per_pair.tolist(), strict=True)):
-        clear_probes = clear_probes_per_owner[sightings.owner[strongest]]
+        clear_probes = outlying_probes_per_owner[sightings.owner[strongest]]
         if times_suspect >= clear_probes / 2:
             duplicates.append(_duplicate(probes, sightings, strongest, times_suspect))
     return duplicates
@@ -119,22 +119,25 @@ def _evidence(best: np.ndarray, mated: np.ndarray) -> _Evidence:
     suspect_scores = best[:, :suspects]
     best_of_the_rest = best[:, suspects, None]
     # In an exponential tail, the greatest of n leads is about log(n) scales by chance alone.
-    far = max(_LEAST_FAR, math.log(probes) - 1)
+    long_lead = max(_LEAST_FAR, math.log(probes) - 1)
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         # The j-th gap between the best scores is about 1/j of the tail's scale.
         scaled_gaps = -np.diff(best) * np.arange(1, depth)
         scale = _tail_scale(scaled_gaps, suspects)
         lead = (suspect_scores - best_of_the_rest) / scale
         mate_lead = (mated - best_of_the_rest) / scale
-        scores_like_mate = (lead > far) & (lead > _MATE_LIKE * mate_lead) & (mate_lead > _MATE_LIKE * far)
+        is_far_ahead = lead > long_lead
+        is_near_mate = lead > _MATE_LIKE * mate_lead
+        mate_is_ahead_too = mate_lead > _MATE_LIKE * long_lead
+        scores_like_mate = is_far_ahead & is_near_mate & mate_is_ahead_too
 
         # A copied template ties with the mate. That shows nothing where ties are common.
         mate_is_fractional = mated % 1 != 0
         rest_never_tie = (scaled_gaps[:, suspects:] > 0).all(axis=1, keepdims=True)
         is_copy = (suspect_scores == mated) & mate_is_fractional & rest_never_tie
     is_suspect = scores_like_mate | is_copy
-    is_clear = (mate_lead[:, 0] > far) | is_suspect.any(axis=1)
-    return _Evidence(lead=lead, is_suspect=is_suspect, is_clear=is_clear)
+    has_outlier = (mate_lead[:, 0] > long_lead) | is_suspect.any(axis=1)
+    return _Evidence(lead=lead, is_suspect=is_suspect, has_outlier=has_outlier)
 
 
 def _tail_scale(scaled_gaps: np.ndarray, suspects: int) -> np.ndarray:

@@ -92,7 +92,7 @@ class Trials:
 
     def _choose_owners(self, rng: np.random.Generator) -> np.ndarray:
         """A random mask over the owners. At least one that it chooses has a search that can succeed."""
-        probes = len(self.owner)
+        probes = len(self.owner)  # A bootstrap of all of them would be too slow.
         wanted_owners = max(_LEAST_RESAMPLED_OWNERS, self.owners * _RESAMPLED_PROBES // probes)
         is_chosen = rng.permutation(self.owners) < wanted_owners
         owner_of_a_scored_probe = self.owner[rng.integers(probes)]

@@ -34,6 +34,7 @@ class ProbeSet:
 
     @classmethod
     def _of_gallery(cls, summary: GallerySummary) -> "ProbeSet":
+        # Each record is a search without a mate: it counts for FPIR, and for no identification rate.
         probe_count = len(summary.testers)
         return cls(
             summary=summary,
@@ -41,7 +42,7 @@ class ProbeSet:
             failed=np.zeros(probe_count, bool),
             for_fpir=np.ones(probe_count, bool),
             owner=_numbered(summary.probe_subject),
-            size=int(summary.testers.min()) + 1,
+            size=int(summary.testers.min()) + 1,  # The record itself is in the gallery too.
         )
 
     @classmethod

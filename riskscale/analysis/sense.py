@@ -102,7 +102,7 @@ def _perfect_score(probes: ProbeSet) -> float | np.ndarray:
     """A sample's score with itself: one for all, or one for each usable probe. NaN if it is not known."""
     summary = probes.summary_with_mates
     if summary.settings.metric != "dot":
-        return 1.0 if summary.settings.higher_is_better else 0.0
+        return 1.0 if summary.settings.higher_is_better else 0.0  # A sample's cosine, or distance, with itself.
     if summary.square_norm is None:
         return math.nan
     return summary.square_norm[probes.usable]

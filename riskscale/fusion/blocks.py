@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from riskscale.fusion.codes import Limits
-from riskscale.scan.binning import pilot_scores
+from riskscale.scan.binning import non_match_scores
 from riskscale.scan.index import NO_MATE, Index, Probes, Testers
 from riskscale.scan.sources import TileSource
 
@@ -21,9 +21,10 @@ class Block:
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         """The scores, and which probes were compared with their mates."""
         every_tester = np.arange(len(self.testers))
-        scores = pilot_scores(self.source, self.probes, self.testers, every_tester)
+        scores = non_match_scores(self.source, self.probes, self.testers, every_tester)
         loaded_probes = self.source.load(self.probes)
         mated_scores, met_mate = self.source.mated(self.probes, loaded_probes, self.testers)
+        # So far, the cell of each probe's own subject is empty.
         scores[met_mate, self.probes.mate[met_mate]] = mated_scores[met_mate]
         return scores, met_mate
 
@@ -47,7 +48,7 @@ class Block:
         best_by_subject = np.full((len(testers), len(self.probes)), np.nan)
         for first, stop in single_templates.cuts(_TEMPLATES_AT_ONCE):
             templates = single_templates.span(first, stop)
-            scores = pilot_scores(self.source, probes_without_mates, templates, np.arange(first, stop))
+            scores = non_match_scores(self.source, probes_without_mates, templates, np.arange(first, stop))
             scores = np.where(limits.failed(scores), np.nan, scores)
             np.fmax.at(best_by_subject, subject_of_template[first:stop], scores.T)
         return best_by_subject.T

@@ -102,7 +102,8 @@ def _last_slope(non_matches: np.ndarray) -> float:
     second_distinct_score = non_matches[non_matches < non_matches[-1]][-1]  # The best few may all be tied.
     tail_start = min(just_below_best, second_distinct_score)
     excesses = non_matches[non_matches > tail_start] - tail_start
-    return float(np.log(2) / np.median(excesses))
+    exponential_rate = np.log(2) / np.median(excesses)
+    return float(exponential_rate)
 
 
 def logistic_weights(mated: np.ndarray, non_matches: np.ndarray) -> np.ndarray:

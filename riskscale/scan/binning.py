@@ -48,7 +48,7 @@ class Binning:
         return np.searchsorted(self.ladder, self.edges, side="right")
 
 
-def pilot_scores(source: TileSource, probes: Probes, testers: Testers, numbers: np.ndarray) -> np.ndarray:
+def non_match_scores(source: TileSource, probes: Probes, testers: Testers, numbers: np.ndarray) -> np.ndarray:
     """The exact non-match scores of a few probes against the testers with these ``numbers``."""
     scores = np.empty((len(probes), len(testers)))
     for tile in source.tiles(probes, source.load(probes), testers):

@@ -22,7 +22,7 @@ from riskscale.storage.location import Location
 
 log = logging.getLogger("riskscale")
 
-_MOST_CROWDED = LARGEST - 1  # The last of the largest subjects stands for the rest, which those are measured against.
+_MOST_CROWDED_LABELS = LARGEST - 1  # The last of the largest subjects stands for all the rest.
 _LEAST_SAMPLES = 8  # A label with fewer is never crowded, however few the others have.
 _FAR_MORE = 3  # A crowded label has this many times the samples of any that is not.
 _PAIRS = 128  # Of a crowded label's samples, to be scored. Only their median is needed.
@@ -130,20 +130,20 @@ def _count_spellings(piece: Piece) -> _Spellings:
 
 def crowded_labels(index: Index) -> dict[str, int]:
     """The labels, if any, that have far more samples than the rest, each with its number of samples."""
-    largest = _sample_counts(index).most_common(_MOST_CROWDED + 1)
+    largest = _sample_counts(index).most_common(_MOST_CROWDED_LABELS + 1)
     sizes = [samples for _, samples in largest]
-    for crowded in reversed(range(1, len(largest))):  # How many labels to call crowded: as many as possible.
-        least_of_crowded = sizes[crowded - 1]
-        most_of_the_rest = sizes[crowded]
+    for count in reversed(range(1, len(largest))):  # Call as many labels crowded as possible.
+        least_of_crowded = sizes[count - 1]
+        most_of_the_rest = sizes[count]
         if least_of_crowded >= max(_LEAST_SAMPLES, _FAR_MORE * most_of_the_rest):
-            return dict(largest[:crowded])
+            return dict(largest[:count])
     return {}
 
 
 def _sample_counts(index: Index) -> Counter[str]:
     """Probes and templates together, for the labels that could have the most."""
     template_counts = index.testers.template_counts()
-    with_most_templates = np.argsort(-template_counts, kind="stable")[: _MOST_CROWDED + 1]
+    with_most_templates = np.argsort(-template_counts, kind="stable")[: _MOST_CROWDED_LABELS + 1]
     with_probes = index.probes.mate[index.probes.is_mated]
     testers = np.union1d(with_most_templates, with_probes)
 

@@ -9,7 +9,7 @@ from distributed import Client
 
 from riskscale.runtime.checkpoint import Step
 from riskscale.runtime.tasks import run_all
-from riskscale.scan.binning import pilot_scores
+from riskscale.scan.binning import non_match_scores
 from riskscale.scan.index import NO_MATE, PILOT_PROBES, PILOT_TESTERS, Index, Probes, Testers, pilot_positions
 from riskscale.scan.parts import loaded_probes
 from riskscale.scan.plan import Plan
@@ -29,7 +29,7 @@ def find_mates(
     client: Client, source: TileSource, index: Index, plan: Plan, probes_folder: Location
 ) -> tuple[Mates, np.ndarray]:
     """Also returns the pilot's scores, and saves each block of probes. One batch keeps every worker busy."""
-    calls = [(pilot_scores, source, *_pilot(index))]
+    calls = [(non_match_scores, source, *_pilot(index))]
     numbered = index.numbered_probes()
     all_searching, all_mates = index.kept_apart()
     block_calls = []

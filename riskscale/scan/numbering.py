@@ -10,7 +10,7 @@ from riskscale.scan.samples import NOT_A_PROBE, NOT_A_TEMPLATE, SampleKeys
 from riskscale.scan.sources import TileSource
 
 # A sample hardly ever matches another better than itself. Of two true mates, either is the better half of the time.
-_MOST_BEATEN = 0.1
+_GREATEST_SHARE_BEATEN = 0.1
 
 
 def separate_numbering(client: Client, source: TileSource, index: Index, mated: np.ndarray) -> list[Notice]:
@@ -46,12 +46,13 @@ def _rows_as_templates(probes: SampleKeys, templates: SampleKeys) -> np.ndarray:
 
 
 def _score_like_two_samples(skipped_scores: np.ndarray, mated_scores: np.ndarray) -> bool:
+    # The pairs were skipped as a sample with itself, which should outscore any other sample of the mate.
     is_known = np.isfinite(skipped_scores)
     is_filler = len(np.unique(skipped_scores[is_known])) < 2  # A matcher may write one value where it skips the pair.
     if is_filler:
         return False
     share_beaten = np.mean(skipped_scores[is_known] < mated_scores[is_known])
-    return bool(share_beaten > _MOST_BEATEN)
+    return bool(share_beaten > _GREATEST_SHARE_BEATEN)
 
 
 def _paired_scores(source: TileSource, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ from tests.services import PATIENCE
 SUBJECTS = 24
 WORK = ".riskscale-work"
 # The arrays of an output are all written and copied alike, so a run is killed only at those of a few.
-LIKE_THE_OTHERS = re.compile(r"/(scan|spares)\.zarr/(?!zarr\.json|testers/)")
+LIKE_THE_OTHERS = re.compile(r"/(scan|spares)\.zarr/(?!zarr\.json|testers/)|\.zarr/score/|/input-.*/(subject|enrolled)")
 
 
 @dataclass
