@@ -15,7 +15,7 @@ from typing import get_type_hints
 
 import riskscale
 from riskscale.options import accepted, options_of
-from riskscale.options.accepted import Kind
+from riskscale.options.accepted import OptionKind
 
 STUB = Path(__file__).parents[1] / "riskscale" / "__init__.pyi"
 
@@ -45,7 +45,7 @@ def stub_text() -> str:
 
 
 def _aliases_of_kinds() -> set[str]:
-    words = {word for kind in Kind for word in re.findall(r"\w+", kind.value)}
+    words = {word for kind in OptionKind for word in re.findall(r"\w+", kind.value)}
     imported_by_the_stub = {"Mapping", "Sequence"}
     return {word for word in words - imported_by_the_stub if hasattr(accepted, word)}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 
 from riskscale.cli.commands import Command
 from riskscale.options import OnCluster, Option, Writes, option, options_of
-from riskscale.options.accepted import Kind
+from riskscale.options.accepted import OptionKind
 
 
 @dataclass(frozen=True)
@@ -76,15 +76,15 @@ def _roles(text: str) -> dict[str, str]:
 
 
 # The text of any other kind is kept as it is.
-READERS: dict[Kind, Callable[[str], object]] = {
-    Kind.NUMBER: _number,
-    Kind.NUMBERS: _numbers,
-    Kind.NAMES: _split_at_commas,
-    Kind.LABELS: _split_at_commas,
-    Kind.IMAGE_SIZE: _image_size,
-    Kind.ROLES: _roles,
+READERS: dict[OptionKind, Callable[[str], object]] = {
+    OptionKind.NUMBER: _number,
+    OptionKind.NUMBERS: _numbers,
+    OptionKind.NAMES: _split_at_commas,
+    OptionKind.LABELS: _split_at_commas,
+    OptionKind.IMAGE_SIZE: _image_size,
+    OptionKind.ROLES: _roles,
 }
 # Several of these are written as one argument, with commas between them.
-COMMA_LISTS = (Kind.NUMBERS, Kind.NAMES, Kind.LABELS)
+COMMA_LISTS = (OptionKind.NUMBERS, OptionKind.NAMES, OptionKind.LABELS)
 # Several of these are written as several arguments, since a path may hold a comma.
-PATH_LISTS = (Kind.PATHS, Kind.SOURCES, Kind.LABELLED_SOURCES)
+PATH_LISTS = (OptionKind.PATHS, OptionKind.SOURCES, OptionKind.LABELLED_SOURCES)

@@ -8,7 +8,7 @@ from pathlib import Path
 from riskscale.cli.flags import COMMA_LISTS, PATH_LISTS, READERS
 from riskscale.errors import InputError, known_key
 from riskscale.options import Option
-from riskscale.options.accepted import Kind
+from riskscale.options.accepted import OptionKind
 from riskscale.options.checks import several
 
 
@@ -40,18 +40,18 @@ def _read_toml(path: Path) -> dict[str, object]:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}. Repair it.") from None
 
 
-def _as_if_typed(kind: Kind, value: object) -> object:
+def _as_if_typed(kind: OptionKind, value: object) -> object:
     """A value from a job file, read as it would be after its flag."""
-    if kind is Kind.GATES:  # They have no flag, and are checked by ``Gates.of``.
+    if kind is OptionKind.GATES:  # They have no flag, and are checked by ``Gates.of``.
         return value
-    if kind is Kind.SWITCH:
+    if kind is OptionKind.SWITCH:
         if not isinstance(value, bool):
             raise ArgumentTypeError("it must be true or false")
         return value
     if isinstance(value, bool):
         raise ArgumentTypeError("it cannot be true or false")
     if kind in PATH_LISTS and isinstance(value, list):
-        return [_as_if_typed(Kind.PATH, path) for path in value]
+        return [_as_if_typed(OptionKind.PATH, path) for path in value]
     if kind in COMMA_LISTS and value == []:
         return value
     if kind in READERS:
@@ -62,9 +62,9 @@ def _as_if_typed(kind: Kind, value: object) -> object:
     return value
 
 
-def _as_text_of_flag(kind: Kind, value: object) -> str:
+def _as_text_of_flag(kind: OptionKind, value: object) -> str:
     if not isinstance(value, dict):
         return ",".join(str(part) for part in several(value))
-    if kind is not Kind.ROLES:
+    if kind is not OptionKind.ROLES:
         raise ArgumentTypeError("it cannot be a table")
     return ",".join(f"{role}={column}" for role, column in value.items())

@@ -11,7 +11,7 @@ from riskscale.cli.commands import COMMANDS, Command
 from riskscale.cli.flags import COMMA_LISTS, PATH_LISTS, READERS, command_line_options
 from riskscale.cli.job_file import read_job_file
 from riskscale.options import Option
-from riskscale.options.accepted import Kind
+from riskscale.options.accepted import OptionKind
 from riskscale.version import __version__
 
 _CHOICE_OF_CLUSTER = ("workers", "scheduler")
@@ -45,7 +45,7 @@ def build_parser() -> ArgumentParser:
 
 def _add_arguments(parser: ArgumentParser, command: Command) -> None:
     for option in command_line_options(command).values():
-        if option.kind is not Kind.GATES:  # Only a job file can hold their table.
+        if option.kind is not OptionKind.GATES:  # Only a job file can hold their table.
             _add_argument(parser, option)
     parser.add_argument("--config", metavar="FILE", help="a TOML job file of these options; flags override it")
 
@@ -61,7 +61,7 @@ def _add_argument(parser: ArgumentParser, option: Option) -> None:
         either = parser.add_mutually_exclusive_group()
         either.add_argument("--higher-is-better", action="store_true", help="the scores are similarities")
         either.add_argument("--lower-is-better", action="store_false", dest=option.name, help="they are distances")
-    elif option.kind is Kind.SWITCH:
+    elif option.kind is OptionKind.SWITCH:
         action = BooleanOptionalAction if option.may_be_none else "store_true"
         parser.add_argument(option.flag, action=action, help=help)
     elif option.kind in PATH_LISTS:
@@ -108,12 +108,12 @@ def _with_negative_values_joined(arguments: Sequence[str]) -> list[str]:
 def _warn_of_repeats(arguments: Sequence[str], options: Iterable[Option]) -> None:
     """A flag that is given again replaces its earlier value, unless it gathers files."""
     kind_of_flag = {option.flag: option.kind for option in options}
-    kind_of_flag["--config"] = Kind.PATH
+    kind_of_flag["--config"] = OptionKind.PATH
     times_given = Counter(argument.partition("=")[0] for argument in arguments)
     for flag, times in times_given.items():
         kind = kind_of_flag.get(flag)
-        replaces_its_value = kind is not None and kind is not Kind.SWITCH and kind not in PATH_LISTS
+        replaces_its_value = kind is not None and kind is not OptionKind.SWITCH and kind not in PATH_LISTS
         if times > 1 and replaces_its_value:
-            takes_commas = kind in COMMA_LISTS or kind is Kind.ROLES
+            takes_commas = kind in COMMA_LISTS or kind is OptionKind.ROLES
             remedy = " To give several values, put commas between them." if takes_commas else ""
             print(f"warning: {flag} is given {times} times, and only the last has any effect.{remedy}", file=sys.stderr)

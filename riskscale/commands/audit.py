@@ -126,12 +126,16 @@ class _Audit(ResultJob[_Scanned]):
             return data
         store = folder / "store"
 
+        def opened() -> Input:
+            with Door(folder) as door:
+                return door.open(store.url, unlabelled=data.unlabelled)
+
         def write() -> None:
             write_transformed(client, model_store, data, store, folder, refuse_failures=False)
+            opened()  # A store that has lost a file meanwhile must not be recorded as done.
 
         Step(folder).do(write)
-        with Door(folder) as door:
-            return replace(door.open(store.url, unlabelled=data.unlabelled), name=data.name)
+        return replace(opened(), name=data.name)
 
     def write(self, scanned: _Scanned, draft: Location, cluster: Cluster) -> Result:
         analysis = Analysis(

@@ -13,19 +13,20 @@ import hashlib
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
 from riskscale.errors import InputError, NothingToMeasureError
-from riskscale.inputs.door import Door
+from riskscale.inputs.door import COPY_PREFIX, Door
 from riskscale.inputs.schema import Input
 from riskscale.runtime.checkpoint import has_parts, repair
 from riskscale.runtime.scratch import Cluster
 from riskscale.storage.damage import DamagedFileError
 from riskscale.storage.location import Location
-from riskscale.storage.output import Output
+from riskscale.storage.output import LEASES, Output
 from riskscale.version import __version__
 
 log = logging.getLogger("riskscale")
@@ -94,8 +95,7 @@ def run_job(output: Output, options: JobOptions, open_job: Callable[[Door], Job[
             output.finish_stopped_run()
             run = _Run(output, options, output.marker_stamp())
             try:
-                with Door(output.work, options.allow_missing_chunks, options.workers, options.scheduler) as door:
-                    return run.answer(open_job(door))
+                return run.answer(open_job)
             except (InputError, FileNotFoundError):
                 if not run.was_overtaken():
                     raise
@@ -110,20 +110,43 @@ class _Run:
     def was_overtaken(self) -> bool:
         return self.output.marker_stamp() != self.marker_at_start
 
-    def answer(self, job: Job[Scanned, Answer]) -> Answer:
-        """The finished answer or a new one. The checkpoint is left only if a retry could use it."""
-        identity = msgspec.json.encode([__version__, job.identity()])
-        checkpoint = self.output.work / hashlib.sha256(identity).hexdigest()[:_NAME_LENGTH]
-        answer = job.finished()
-        if answer is None:
-            job.replaceable_files()  # A file that is in the way is refused now, and not after the scan.
-            is_resumed = bool(checkpoint.folders())
-            try:
-                answer = self._repairing(job, checkpoint)
-            except (InputError, FileNotFoundError, InputChangedError) as error:
-                if self.was_overtaken() or not _is_worth_resuming(checkpoint, error, is_resumed):
-                    checkpoint.discard()
-                raise
+    def answer(self, open_job: Callable[[Door], Job[Scanned, Answer]]) -> Answer:
+        """The finished answer, or a new one."""
+        options = self.options
+        with (
+            self.output.in_use(),
+            Door(self.output.work, options.allow_missing_chunks, options.workers, options.scheduler) as door,
+        ):
+            job = open_job(door)
+            identity = msgspec.json.encode([__version__, job.identity()])
+            checkpoint = self.output.work / hashlib.sha256(identity).hexdigest()[:_NAME_LENGTH]
+            finished = job.finished()
+            if finished is None:
+                return self._new_answer(job, checkpoint)
+        self._clear_leftovers(checkpoint)
+        return finished
+
+    def _clear_leftovers(self, checkpoint: Location) -> None:
+        """Remove what killed runs left beside a finished output. Another job's checkpoint may yet be resumed."""
+        work = self.output.work
+        with suppress(OSError):
+            names = [
+                name for name in work.folders() if name in (checkpoint.name, LEASES) or name.startswith(COPY_PREFIX)
+            ]
+            if names and not self.output.is_in_use():
+                for name in names:
+                    (work / name).discard()
+
+    def _new_answer(self, job: Job[Scanned, Answer], checkpoint: Location) -> Answer:
+        """The checkpoint is left only if a retry could use it."""
+        job.replaceable_files()  # A file that is in the way is refused now, and not after the scan.
+        is_resumed = bool(checkpoint.folders())
+        try:
+            answer = self._repairing(job, checkpoint)
+        except (InputError, FileNotFoundError, InputChangedError) as error:
+            if self.was_overtaken() or not _is_worth_resuming(checkpoint, error, is_resumed):
+                checkpoint.discard()
+            raise
         checkpoint.discard()  # Publishing removes it too, but the answer may be another run's.
         return answer
 

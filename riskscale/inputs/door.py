@@ -38,6 +38,7 @@ from riskscale.storage.variables import MAIN, VARIABLES
 
 log = logging.getLogger("riskscale")
 NO_LABELS = "For a gallery with no labels or no probes, use 'riskscale duplicates'."
+COPY_PREFIX = "input-"  # How the name of a copy's folder begins.
 _HASHED_BYTES = 1 << 26  # The most that is read just for a fingerprint. It takes a fraction of a second.
 
 
@@ -133,7 +134,7 @@ class Door(ExitStack):
         return replace(data, name=source.url, fingerprint=_fingerprint(source), refingerprint=None)
 
     def _folder_for_copy(self) -> Location:
-        folder = self._scratch / f"input-{uuid4().hex}"
+        folder = self._scratch / f"{COPY_PREFIX}{uuid4().hex}"
         self.callback(folder.discard)
         return folder
 

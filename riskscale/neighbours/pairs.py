@@ -108,7 +108,7 @@ class _RankedBlock(NamedTuple):
 
 
 def find_pairs(client: Client, records: Records, count: int, is_update: bool) -> Found:
-    """The strongest pairs, and a sample of the lists. The file ``unusual`` is left in scratch, as a CSV file."""
+    """The strongest pairs, and a sample of the lists. The unusual records are saved for ``write_unusual``."""
     [(comparable, crowded)] = run_all(client, "Judging records", _judge_records, [(records, is_update)])
     if comparable < 2:
         raise NothingToMeasureError(

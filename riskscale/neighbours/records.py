@@ -40,7 +40,7 @@ PLACES = 24  # The spare ones let an update remove records without searching aga
 _MOST_RECORDS = 2**31 - 1  # The lists hold rows as int32.
 _FEWEST_BLOCKS = 8  # Enough to keep a cluster busy.
 _LEAST_BLOCK = 2048  # Records. A smaller product would not repay its task.
-Round = int | str  # A round's number, or its name.
+RoundName = int | str  # A round's number, or its name.
 
 
 @dataclass(frozen=True)
@@ -85,13 +85,13 @@ class Records:
         names = self.read("sample_id", rows) if "sample_id" in self.columns else rows
         return ids.as_text(names, "sample_id")
 
-    def lists(self, round: Round, block: int) -> tuple[Lists, np.ndarray]:
+    def lists(self, round: RoundName, block: int) -> tuple[Lists, np.ndarray]:
         """With each record's floor: its list is known to be complete only above that score."""
         saved = self.step("lists", round, block).load()
         lists = Lists(score=saved["score"], neighbour=saved["neighbour"], cutoff=saved["cutoff"])
         return lists, saved["floor"]
 
-    def save_lists(self, round: Round, block: int, lists: Lists, floor: np.ndarray) -> None:
+    def save_lists(self, round: RoundName, block: int, lists: Lists, floor: np.ndarray) -> None:
         self.step("lists", round, block).save({**lists._asdict(), "floor": floor})
 
     def run(

@@ -13,7 +13,7 @@ from itertools import product
 import numpy as np
 from distributed import Client
 
-from riskscale.neighbours.records import PLACES, Records, Round, hash_records
+from riskscale.neighbours.records import PLACES, Records, RoundName, hash_records
 from riskscale.runtime.checkpoint import Step
 from riskscale.scan.kernels.neighbours import NO_NEIGHBOUR, Lists, Side, insert, search_tiles
 from riskscale.scan.kernels.tally import Units
@@ -69,7 +69,7 @@ def search_all(client: Client, records: Records) -> None:
 
 
 def merge_round(
-    client: Client, records: Records, round: Round, next_round: Round, tasks_of_block: list[list[Step]]
+    client: Client, records: Records, round: RoundName, next_round: RoundName, tasks_of_block: list[list[Step]]
 ) -> None:
     """Make each block's lists for the next round, from its lists so far and what this round's tasks found for it."""
     calls = {
@@ -110,7 +110,7 @@ def _to_scores(values: np.ndarray, units: Units) -> np.ndarray:
     return unscaled + units.offset
 
 
-def side_of(records: Records, round: Round, block: int) -> Side:
+def side_of(records: Records, round: RoundName, block: int) -> Side:
     """A block, ready for a task of this round: with empty lists, and the cutoffs that it has reached so far."""
     lists_so_far, _ = records.lists(round, block)
     subjects = records.keys(block)["subject"]
@@ -159,7 +159,7 @@ def _search_pair(records: Records, round: int, first: int, second: int) -> None:
     save_found(records.step(round, first, second), down, across)
 
 
-def _merge(records: Records, round: Round, next_round: Round, block: int, tasks: list[Step]) -> None:
+def _merge(records: Records, round: RoundName, next_round: RoundName, block: int, tasks: list[Step]) -> None:
     lists, floor = records.lists(round, block)
     for task in tasks:
         pairs = task.load()

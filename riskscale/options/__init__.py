@@ -14,7 +14,7 @@ from types import NoneType
 from typing import TypeVar, cast, get_args
 
 from riskscale.errors import in_python
-from riskscale.options.accepted import Kind, LabelledSource, PathLike, usual_kind
+from riskscale.options.accepted import LabelledSource, OptionKind, PathLike, usual_kind
 from riskscale.options.checks import several, whole
 
 Tidy = TypeVar("Tidy")
@@ -31,7 +31,7 @@ def option(
     default: object = None,
     *,
     check: Callable[..., Tidy] | None = None,
-    kind: Kind | None = None,
+    kind: OptionKind | None = None,
     recorded: bool = True,
     positional: bool = False,
     takes_the_rest: bool = False,
@@ -78,7 +78,7 @@ class Option:
     help: str
     metavar: str
     default: object
-    kind: Kind
+    kind: OptionKind
     may_be_none: bool
     check: Callable[..., object] | None  # As in ``checks``.
     recorded: bool  # False if it cannot change the result.

@@ -35,7 +35,7 @@ Source: TypeAlias = Union[LabelledSource, "np.ndarray"]
 Sources: TypeAlias = Source | Sequence[Source]
 
 
-class Kind(Enum):
+class OptionKind(Enum):
     """What an option takes. The value is its type in a public signature, and the command line reads a flag by it."""
 
     SWITCH = "bool"
@@ -57,24 +57,24 @@ class Kind(Enum):
 
 # The kind that goes with each tidy type of field, unless the option names another.
 _USUAL_KINDS = {
-    bool: Kind.SWITCH,
-    str: Kind.TEXT,
-    PathLike: Kind.PATH,
-    list[PathLike]: Kind.PATHS,
-    int: Kind.NUMBER,
-    float: Kind.NUMBER,
-    tuple[int, ...]: Kind.NUMBERS,
-    tuple[float, ...]: Kind.NUMBERS,
-    tuple[str, ...]: Kind.NAMES,
-    tuple[int, int]: Kind.IMAGE_SIZE,
-    LabelledSource: Kind.LABELLED_SOURCE,
-    list[LabelledSource]: Kind.LABELLED_SOURCES,
-    Source: Kind.SOURCE,
-    list[Source]: Kind.SOURCES,
+    bool: OptionKind.SWITCH,
+    str: OptionKind.TEXT,
+    PathLike: OptionKind.PATH,
+    list[PathLike]: OptionKind.PATHS,
+    int: OptionKind.NUMBER,
+    float: OptionKind.NUMBER,
+    tuple[int, ...]: OptionKind.NUMBERS,
+    tuple[float, ...]: OptionKind.NUMBERS,
+    tuple[str, ...]: OptionKind.NAMES,
+    tuple[int, int]: OptionKind.IMAGE_SIZE,
+    LabelledSource: OptionKind.LABELLED_SOURCE,
+    list[LabelledSource]: OptionKind.LABELLED_SOURCES,
+    Source: OptionKind.SOURCE,
+    list[Source]: OptionKind.SOURCES,
 }
 
 
-def usual_kind(field_type: object) -> Kind:
+def usual_kind(field_type: object) -> OptionKind:
     members = _members_of(field_type) - {NoneType}
     for tidy_type, kind in _USUAL_KINDS.items():
         if members == _members_of(tidy_type):

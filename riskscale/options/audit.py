@@ -20,7 +20,7 @@ from riskscale.options import (
     option,
     options_of,
 )
-from riskscale.options.accepted import Kind, LabelledSource, Names, PathLike, Source
+from riskscale.options.accepted import LabelledSource, Names, OptionKind, PathLike, Source
 from riskscale.options.checks import one_of, several, sources, whole
 from riskscale.options.gates import MAX_RANK, MAX_SIZE, Gates
 
@@ -94,11 +94,13 @@ def _without_repeats(names: Names, flag: str) -> tuple[str, ...]:
 
 def leave_out_option() -> tuple[str, ...]:
     help = "leave out every sample with these labels, such as -1"
-    return option(help, "LABEL,...", (), check=_labels, kind=Kind.LABELS)
+    return option(help, "LABEL,...", (), check=_labels, kind=OptionKind.LABELS)
 
 
 def as_distractors_option() -> tuple[str, ...]:
-    return option("enrol each sample with these labels as a stranger", "LABEL,...", (), check=_labels, kind=Kind.LABELS)
+    return option(
+        "enrol each sample with these labels as a stranger", "LABEL,...", (), check=_labels, kind=OptionKind.LABELS
+    )
 
 
 _THRESHOLDS_HELP = "give FPIR and FNIR at these scores"
@@ -176,7 +178,7 @@ class _Audits(Writes, Seeded):
         (),
         check=_without_repeats,
     )
-    gates: Gates = option("conditions that the audit must meet: the table [gates] of a job file", kind=Kind.GATES)
+    gates: Gates = option("conditions that the audit must meet: the table [gates] of a job file", kind=OptionKind.GATES)
     matcher: str | None = option("the name of the matcher, for the report (default: the input's name)", "NAME")
     redact: bool | None = option("leave all subject ids out of the report", default=False)
     metric: str | None = option(

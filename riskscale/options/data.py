@@ -9,7 +9,7 @@ from numbers import Real
 
 from riskscale.errors import ImportOptionError, InputError
 from riskscale.options import OnCluster, Options, Reads, Seeded, Writes, argument, flag_of, option
-from riskscale.options.accepted import Kind, PathLike
+from riskscale.options.accepted import OptionKind, PathLike
 from riskscale.options.checks import one_of, whole, width_and_height
 
 log = logging.getLogger("riskscale")
@@ -41,7 +41,7 @@ def _noise(value: float, flag: str) -> float:
 
 
 def _side_file(help: str) -> str | None:
-    return option(help, "FILE", check=lambda path, flag: os.fspath(path), kind=Kind.PATH)
+    return option(help, "FILE", check=lambda path, flag: os.fspath(path), kind=OptionKind.PATH)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,7 @@ class FileOptions(Options):
 
     higher_is_better: bool | None = option("whether the scores are similarities, and not distances")
     columns: dict[str, str] = option(
-        f"the column for each role: {', '.join(_ROLES)}", "ROLE=NAME,...", check=_roles, kind=Kind.ROLES
+        f"the column for each role: {', '.join(_ROLES)}", "ROLE=NAME,...", check=_roles, kind=OptionKind.ROLES
     )
     key: str | None = option("the matrix, in a file of several arrays", "NAME")
     labels: str | None = _side_file("each row's subject, one per line; or the name of an array")

@@ -16,13 +16,10 @@ into place, and copy the draft's own marker last.
 """
 
 import json
-import logging
 import re
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from uuid import uuid4
@@ -30,12 +27,11 @@ from uuid import uuid4
 from riskscale.errors import InputError
 from riskscale.storage.folders import files_and_links_below, is_litter
 from riskscale.storage.location import Location
+from riskscale.storage.lock import any_is_held, locked
 
-log = logging.getLogger("riskscale")
 WORK = ".riskscale-work"
 DRAFTS = "drafts"
-RENEW_SECONDS = 2.0  # Google's storage allows one write a second to an object.
-DEAD_SECONDS = 10.0  # Long enough that a few slow or failed renewals do not lose the lock.
+LEASES = "leases"
 # While a draft is being copied into place, the output's marker file holds this.
 _POINTER = '{"being_replaced_by_draft": "%s"}'
 
@@ -99,10 +95,10 @@ class Output:
         No other file is ever replaced or removed.
         """
         self.check_place()
-        if self.current() == self.location:
+        if not self._has_unfinished_run():
             check()  # Before anything at all is written, and again once it is this run's turn.
         run = self._drafts / uuid4().hex
-        with self.leaving_no_empty_folder(), _locked(self._lock):
+        with self.leaving_no_empty_folder(), locked(self._lock):
             try:
                 (run / "alive").write(b"")
                 self._clear_other_runs(run)
@@ -119,15 +115,34 @@ class Output:
 
     def finish_stopped_run(self) -> None:
         """If another run has its turn, wait for it. If it was stopped, complete its copying and clear up after it."""
-        if self.current() != self.location or self._drafts.folders() or self._lock.stamp():
+        if self._has_unfinished_run():
             with self.replacing(set):
                 pass
+
+    def _has_unfinished_run(self) -> bool:
+        return bool(self.current() != self.location or self._drafts.folders() or self._lock.stamp())
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Show other runs that work is in progress here, by renewing a *lease*: a lock that no one else wants."""
+        with ExitStack() as lease:
+            with suppress(OSError):  # A finished output can be read from a folder that cannot be written.
+                lease.enter_context(locked(self.work / LEASES / uuid4().hex))
+            yield
+
+    def is_in_use(self) -> bool:
+        return any_is_held(self.work / LEASES)
 
     @contextmanager
     def leaving_no_empty_folder(self) -> Iterator[None]:
         """Afterwards, remove the local folders that the block made, if they are empty."""
         drafts = Path(self._drafts.url)
-        made = [drafts, drafts.parent, *(path for path in drafts.parents if not path.exists())]
+        made = [
+            drafts,
+            drafts.with_name(LEASES),
+            drafts.parent,
+            *(path for path in drafts.parents if not path.exists()),
+        ]
         try:
             yield
         finally:
@@ -168,7 +183,13 @@ class Output:
                 raise InputError(f"{self.location} is unfinished, and its folder {WORK} is lost. Remove it.")
             self._copy_into_place(draft.parent, run)
         for other in others:
-            self._clear_away(other)
+            if not self._is_pointed_to(other):
+                self._clear_away(other)
+
+    def _is_pointed_to(self, run: Location) -> bool:
+        """Whether its draft is the only whole copy of another kind of output, whose marker is another JSON file."""
+        markers = [name for name in (run / "new").files() if name.endswith(".json") and "/" not in name]
+        return any(Output(self.location, marker).current() == run / "new" for marker in markers)
 
     def _clear_away(self, run: Location) -> None:
         """Remove a run's folder and, if its draft was published, all the work in progress."""
@@ -178,8 +199,10 @@ class Output:
         run.remove()
 
     def _was_published(self, run: Location) -> bool:
-        began_to_publish = (run / "obsolete").stamp() is not None
-        return began_to_publish and (run / "new" / self.marker).read() == (self.location / self.marker).read()
+        if not (run / "obsolete").stamp():  # It is written as publishing begins.
+            return False
+        own_marker = (run / "new" / self.marker).read()
+        return own_marker is not None and own_marker == (self.location / self.marker).read()
 
     def _publish(self, run: Location, check: Callable[[], set[str]]) -> None:
         new = set((run / "new").files())
@@ -215,51 +238,3 @@ class Output:
             names = {name for name in (author / "new").files() if not name.endswith(".partial")}
             list(threads.map(copy, names - {self.marker}))
         copy(self.marker)
-
-
-@contextmanager
-def _locked(lock: Location) -> Iterator[None]:
-    """Hold a lock file, and keep rewriting it to show that this run is alive.
-
-    Others wait until it is gone or stops changing, so no clocks need agree. The operating system's locks would not do:
-    they do not exist in an object store, and a stalled process would hold one for ever.
-    """
-    name = uuid4().bytes
-    _take(lock, name)
-    stop = threading.Event()
-
-    def is_held() -> bool:
-        return (lock.read() or b"").startswith(name)
-
-    def renew() -> None:
-        while not stop.wait(RENEW_SECONDS):
-            with suppress(OSError):
-                if is_held():
-                    lock.write(name + uuid4().bytes)
-
-    renewing = threading.Thread(target=renew, daemon=True)
-    renewing.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        renewing.join()
-        with suppress(OSError):
-            if is_held():
-                lock.remove()
-
-
-def _take(lock: Location, name: bytes) -> None:
-    """Wait until the lock is free, or its holder has stopped renewing it."""
-    last_content = None
-    last_change = time.monotonic()
-    while not lock.create(name):
-        if last_content is None:
-            log.info("Waiting for another run that is writing there.")
-        content = lock.read() or b""
-        if content != last_content:
-            last_content = content
-            last_change = time.monotonic()
-        elif time.monotonic() - last_change > DEAD_SECONDS:
-            lock.remove()
-        time.sleep(0.1 if lock.is_local else RENEW_SECONDS)

@@ -15,7 +15,7 @@ import piqp
 
 from riskscale.tbt.moments import Scatter
 
-NEIGHBOURS = 3  # The paper's k.
+NEAREST_CENTRES = 3  # The paper's k.
 TILE = 1024  # How many centres are compared at once.
 _BLOCK_CLASSES = 4096  # The differences to the neighbours are held for only this many classes at a time.
 _LEAST_SCALE = 0.1  # The paper's ε is this over the root of the number of axes. It keeps every axis in use.
@@ -165,4 +165,4 @@ def _keep_nearest(tile: np.ndarray, first_other: int, closeness: np.ndarray, nea
 def nearest_centres(centres: np.ndarray, transform: np.ndarray) -> np.ndarray:
     """Each centre's nearest others after the transform, as (class, neighbour), found in this process."""
     points = centres @ transform
-    return nearest_among(points, 0, [points], min(NEIGHBOURS, len(points) - 1))
+    return nearest_among(points, 0, [points], min(NEAREST_CENTRES, len(points) - 1))

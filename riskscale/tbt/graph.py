@@ -100,7 +100,7 @@ def _nearest_to_chunk(points: StoredArray, first: int) -> np.ndarray:
     chunk_rows = points.chunks[0]
     own_chunk = points.read(slice(first, first + chunk_rows))
     every_chunk = (points.read(slice(start, start + chunk_rows)) for start in range(0, points.shape[0], chunk_rows))
-    return balance.nearest_among(own_chunk, first, every_chunk, balance.NEIGHBOURS)
+    return balance.nearest_among(own_chunk, first, every_chunk, balance.NEAREST_CENTRES)
 
 
 def apply_on_cluster(options: ApplyOptions, data: Input, target: Location, scratch: Location) -> list[str]:

@@ -108,7 +108,7 @@ class Round:
 
 
 @dataclass
-class Fit:
+class Fitting:
     """A transform while it is being fitted, held as the paper's U (``axes``) and Λ (``scales``)."""
 
     moments: Moments
@@ -164,10 +164,10 @@ def starting_transform(recipe: Recipe, moments: Moments) -> np.ndarray:
     return shrinkage_lda(moments, recipe.shrinkage, min(recipe.pca, moments.rank), recipe.dim)
 
 
-def fit(recipe: Recipe, moments: Moments, search: Search, classes: np.ndarray | slice = slice(None)) -> Fit:
+def fit(recipe: Recipe, moments: Moments, search: Search, classes: np.ndarray | slice = slice(None)) -> Fitting:
     """Run the recipe's method. Only the centres of ``classes`` are balanced, which makes tuning quick."""
     axes, scales = axes_and_scales(starting_transform(recipe, moments))
-    fitted = Fit(moments=moments, centres=moments.centres[classes], search=search, axes=axes, scales=scales)
+    fitted = Fitting(moments=moments, centres=moments.centres[classes], search=search, axes=axes, scales=scales)
     if recipe.method == "s-tbt":
         fitted.take_round(damping=None, ridge=None)
     elif recipe.method == "tbt":

@@ -19,7 +19,7 @@ from riskscale.storage.arrays import StoredArray
 from riskscale.tbt.model import FINGERPRINTS, Preprocessing, fingerprints
 from riskscale.tbt.moments import ClassSums, Moments, Scatter, class_sums
 
-MAX_RANK = 8192  # The side of the scatter matrix, which the client holds and decomposes.
+MAX_SCATTER_SIDE = 8192  # The side of the scatter matrix, which the client holds and decomposes.
 MAX_GATHERED = 1 << 28  # Values, which are 2 GiB in float64.
 _MAX_FEATURE = 1e100  # Sums of squares of such values still fit in float64.
 _SLAB_VALUES = 1 << 20  # What a task prepares at once: 8 MiB in float64.
@@ -28,7 +28,7 @@ Samples = StoredArray | np.ndarray
 T = TypeVar("T")
 
 
-class Run(Protocol):
+class Runner(Protocol):
     """Calls ``function(*call)`` for each call, and yields ``(position, result)`` in any order."""
 
     def __call__(self, function: Callable[..., T], calls: Sequence[tuple[object, ...]]) -> Iterator[tuple[int, T]]: ...
@@ -96,7 +96,7 @@ class _TaskTotals(NamedTuple):
 
 
 def read_samples(
-    samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Run
+    samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Runner
 ) -> TrainingData:
     """Make the one pass. The rows ``wanted`` are also kept whole, for cross-validation."""
     _check_size(len(labels), prepare.width)
@@ -107,15 +107,15 @@ def read_samples(
 
 def _check_size(count: int, width: int) -> None:
     too_many_to_gather = count < width and count * width > MAX_GATHERED
-    if min(count, width) > MAX_RANK or too_many_to_gather:
+    if min(count, width) > MAX_SCATTER_SIDE or too_many_to_gather:
         raise InputError(
-            f"{count:,} samples of {width:,} features are too many. The lesser number may be {MAX_RANK:,} at most, and "
-            f"if that is the samples, their product {MAX_GATHERED:,}. Use --resize, or fewer features."
+            f"{count:,} samples of {width:,} features are too many. The lesser number may be {MAX_SCATTER_SIDE:,} at "
+            f"most, and if that is the samples, their product {MAX_GATHERED:,}. Use --resize, or fewer features."
         )
 
 
 def _read_by_summing(
-    samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Run
+    samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Runner
 ) -> TrainingData:
     is_wanted = np.isin(np.arange(len(labels)), wanted)
     calls = [(samples, prepare, rows, labels[rows], is_wanted[rows]) for rows in task_rows(samples)]
@@ -141,7 +141,7 @@ def _read_by_summing(
 
 
 def _read_by_gathering(
-    samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Run
+    samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Runner
 ) -> TrainingData:
     keep_all = np.ones(len(labels), bool)
     calls = [(samples, prepare, rows, None, keep_all[rows]) for rows in task_rows(samples)]

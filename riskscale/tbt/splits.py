@@ -10,7 +10,7 @@ import numpy as np
 
 from riskscale.options.tbt import FitOptions
 from riskscale.storage.arrays import StoredArray
-from riskscale.tbt.balance import NEIGHBOURS
+from riskscale.tbt.balance import NEAREST_CENTRES
 from riskscale.tbt.claims import Claims, distances
 from riskscale.tbt.figures import AUTO, ROC_FARS, SplitCurves
 from riskscale.tbt.model import Model, Preprocessing
@@ -157,7 +157,7 @@ def _rank1_rate(to_templates: np.ndarray, is_genuine: np.ndarray) -> float:
 def _thresholds_by_centres(centres: np.ndarray) -> np.ndarray:
     """Each class's mean distance to its nearest other centres, which the paper takes for its best threshold."""
     rising_distances = np.sort(distances(centres, centres))
-    to_neighbours = rising_distances[:, 1 : NEIGHBOURS + 1]  # The first is to itself.
+    to_neighbours = rising_distances[:, 1 : NEAREST_CENTRES + 1]  # The first is to itself.
     return to_neighbours.mean(axis=1)
 
 

@@ -15,7 +15,7 @@ from riskscale.tbt.balance import Search, nearest_centres
 from riskscale.tbt.methods import Recipe, fit
 from riskscale.tbt.model import Model, Preprocessing, Record
 from riskscale.tbt.moments import Moments
-from riskscale.tbt.samples import Run, Samples, TrainingData, read_samples, run_here
+from riskscale.tbt.samples import Runner, Samples, TrainingData, read_samples, run_here
 from riskscale.tbt.tuning import HeldOut, choose_folds, tune
 
 _LEAST_SHARE_BETWEEN = 1e-20  # Centres that scatter by less, beside the samples' size, differ only by rounding.
@@ -31,7 +31,7 @@ def train(
     samples: Samples,
     prepare: Preprocessing,
     labels: np.ndarray,
-    run: Run = run_here,
+    run: Runner = run_here,
     search: Search = nearest_centres,
     input_fingerprint: str = "",
 ) -> Iterator[Model]:

@@ -17,7 +17,7 @@ from riskscale.tbt.claims import Claims, distances
 from riskscale.tbt.methods import Recipe, compact, fit, starting_transform
 from riskscale.tbt.moments import Moments
 
-NO_FOLD = -1  # For a sample that is never held out, and so is only ever a template.
+NEVER_HELD_OUT = -1  # For a sample that is never held out, and so is only ever a template.
 
 # These bound the samples, the fits and the claims of cross-validation, however large the input is.
 _MOST_CLASSES = 2000
@@ -46,7 +46,7 @@ def shuffled_by_class(rows: np.ndarray, labels: np.ndarray, rng: np.random.Gener
 
 
 def choose_folds(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to cross-validate on, in rising order, and the fold that holds each one out, or ``NO_FOLD``.
+    """The rows to cross-validate on, in rising order, and the fold that holds each one out, or ``NEVER_HELD_OUT``.
 
     A fold takes at most about a tenth of all samples, so that the fit without it is like the final one.
     """
@@ -61,7 +61,7 @@ def choose_folds(labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]
     fold_count = min(_MOST_FOLDS, math.ceil(_MOST_FOLDS * is_held.sum() / len(labels)))
     if fold_count == 1:  # No fold may take a whole class.
         is_held &= place_in_class < class_size - 1
-    fold = np.where(is_held, np.cumsum(is_held) % fold_count, NO_FOLD)
+    fold = np.where(is_held, np.cumsum(is_held) % fold_count, NEVER_HELD_OUT)
 
     is_kept = place_in_class <= probes_per_class  # One more than the probes, to serve as a template.
     order = np.argsort(rows[is_kept])
@@ -80,14 +80,14 @@ def _choose_classes(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 class HeldOut:
     """The samples that ``choose_folds`` chose."""
 
-    fold: np.ndarray  # The fold that holds each sample out, or NO_FOLD.
+    fold: np.ndarray  # The fold that holds each sample out, or NEVER_HELD_OUT.
     samples: np.ndarray
     labels: np.ndarray
     moments: Moments  # Of every sample.
 
     def folds(self) -> Iterator[tuple[np.ndarray, Moments]]:
         """For each fold, which samples it holds out, and the moments without them."""
-        for number in np.unique(self.fold[self.fold != NO_FOLD]):
+        for number in np.unique(self.fold[self.fold != NEVER_HELD_OUT]):
             held = self.fold == number
             rest = self.moments.without(self.samples[held], self.labels[held])
             yield held, rest if rest.rank else self.moments  # Samples that are all alike cannot be fitted.
@@ -118,7 +118,7 @@ class HeldOut:
 
     def _impostor_step(self, templates: int) -> int:
         """Taking every step-th pair of a probe and a template leaves about ``_IMPOSTORS``, over all folds."""
-        probes = int(np.count_nonzero(self.fold != NO_FOLD))
+        probes = int(np.count_nonzero(self.fold != NEVER_HELD_OUT))
         step = 1 + probes * templates // _IMPOSTORS
         while math.gcd(step, templates) > 1:  # Or some templates would be skipped altogether.
             step += 1

@@ -98,7 +98,7 @@ def test_of_three_runs_at_one_output_the_first_to_finish_wins(people, expected, 
 def test_a_run_that_stops_with_the_lock_blocks_no_other(
     fate, people, expected, riskscale, start, hold, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("riskscale.storage.output.DEAD_SECONDS", 0.2)
+    monkeypatch.setattr("riskscale.storage.lock.DEAD_SECONDS", 0.2)
     command = ["audit", people, "--out", out := tmp_path / "audit", *QUESTIONS]
     hold.at("scan.zarr/above/")
     first = start(*command, "--metric", "dot" if fate == "stalled" else "cosine", env=hold.environment)

@@ -146,7 +146,7 @@ def stopped_before_publishing(case):
 def test_a_kill_at_any_step_is_mended_by_the_same_call(case, monkeypatch):
     states = states_of_a_run(case, lambda location: not LIKE_THE_OTHERS.search(location.url))
     assert len(states) > 30
-    monkeypatch.setattr("riskscale.storage.output.DEAD_SECONDS", 0)  # A killed run leaves its lock.
+    monkeypatch.setattr("riskscale.storage.lock.DEAD_SECONDS", 0)  # A killed run leaves its lock.
     for about_to_change, files in states:
         restore(case.out, files)
         case.run()
@@ -244,4 +244,40 @@ def test_the_slower_of_two_equal_runs_ends_as_the_faster_does(moment, overwrite,
         finally:
             may_go_on.set()
         slower.result()
+    case.check()
+
+
+def test_a_run_with_nothing_to_do_spares_a_live_run_and_clears_up_after_a_dead_one(case, monkeypatch):
+    monkeypatch.setattr("riskscale.storage.lock.RENEW_SECONDS", 0.05)
+    stopped = stopped_before_publishing(case)
+    saved_steps = []
+
+    def run_another(location):
+        if location.url == f"{case.out}/{WORK}/drafts/lock" and not saved_steps:
+            saved_steps.extend(case.out.rglob("*.step"))
+            case.run()
+            assert saved_steps and all(step.exists() for step in saved_steps)
+
+    with monkeypatch.context() as patch:
+        before_each_change(patch, run_another)
+        case.run(overwrite=True)
+    assert saved_steps
+    case.check()
+
+    if not case.refuses_finished:
+        for name, content in stopped.items():
+            Location.of(case.out / name).write(content)
+        monkeypatch.setattr("riskscale.storage.lock.DEAD_SECONDS", 0.1)
+        case.run()
+        case.check()
+
+
+def test_a_job_of_another_kind_spares_an_output_that_is_half_published(case, tmp_path, monkeypatch):
+    *_, (_, files) = states_of_a_run(case, lambda location: re.search(r"/new/(result|zarr)\.json$", location.url))
+    restore(case.out, files)
+    monkeypatch.setattr("riskscale.storage.lock.DEAD_SECONDS", 0)
+    people = np.eye(4)[[0, 1, 0, 1]], [0, 1, 0, 1]
+    with pytest.raises(InputError):
+        run_audit(tmp_path / "absent.npz", case.out) if case.refuses_finished else fuse([people, people], case.out)
+    case.run()
     case.check()

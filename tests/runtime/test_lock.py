@@ -3,7 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from riskscale.storage import output
+from riskscale.storage import lock
 from riskscale.storage.location import Location
 from riskscale.storage.output import Output
 
@@ -11,8 +11,8 @@ PATIENCE = 0.5  # Seconds after which a lock that has not changed is taken for d
 
 
 def test_a_slow_run_is_not_taken_for_dead(tmp_path, monkeypatch):
-    monkeypatch.setattr(output, "DEAD_SECONDS", PATIENCE)
-    monkeypatch.setattr(output, "RENEW_SECONDS", PATIENCE / 50)
+    monkeypatch.setattr(lock, "DEAD_SECONDS", PATIENCE)
+    monkeypatch.setattr(lock, "RENEW_SECONDS", PATIENCE / 50)
     place = Output(Location.of(tmp_path), "marker")
 
     def second_run():

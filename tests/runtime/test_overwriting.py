@@ -20,7 +20,7 @@ from riskscale import (
     simulate,
     train_tbt,
 )
-from riskscale.storage import output
+from riskscale.storage import lock, output
 from riskscale.storage.location import Location
 from tests.inputs.opening import as_input
 
@@ -108,6 +108,17 @@ def test_an_audit_is_old_or_new_when_the_storage_fails(stop, replaced, place, tm
         assert run_audit(new, place, **QUICK) == result
         assert contents(place)["result.json"].decode() == result.to_json()
         assert not [name for name in contents(place) if name.startswith(".")]
+
+
+def test_a_refused_import_clears_the_draft_of_one_that_was_stopped_at_its_very_end(tmp_path, monkeypatch):
+    save(source := tmp_path / "source.npz", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(output.Output, "_clear_away", lambda *_: None)
+        import_data(source, store := tmp_path / "store")
+    assert (store / ".riskscale-work").exists()
+    with pytest.raises(InputError, match="already holds a finished store"):
+        import_data(source, store)
+    assert not (store / ".riskscale-work").exists()
 
 
 def test_bad_input_keeps_the_transformed_store(place, tmp_path):
@@ -212,7 +223,7 @@ def test_two_imports_never_mix(fate, riskscale, start, hold, tmp_path, monkeypat
         first.outcome().done()
         assert "already holds a finished store" in second.outcome().error(2)
     else:
-        monkeypatch.setattr(output, "DEAD_SECONDS", 0.2)
+        monkeypatch.setattr(lock, "DEAD_SECONDS", 0.2)
         first.send_signal(signal.SIGKILL if fate == "killed" else signal.SIGSTOP)
         riskscale("import", tmp_path / "second.csv", store).done()
     if fate == "stalled":
@@ -247,4 +258,4 @@ def test_no_object_is_written_twice_in_a_second(tmp_path, monkeypatch):
     simulate(tmp_path / "store", subjects=5, probes=5, dim=2)
     once = [file for file in written if file.name != "lock"]
     assert len(once) == len(set(once))
-    assert output.DEAD_SECONDS > 3 * output.RENEW_SECONDS > 3
+    assert lock.DEAD_SECONDS > 3 * lock.RENEW_SECONDS > 3
