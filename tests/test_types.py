@@ -8,7 +8,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from tools.stub import STUB, stub_text
+from tests.stub import STUB, stub_text
 
 ROOT = Path(__file__).parents[1]
 

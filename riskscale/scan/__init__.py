@@ -9,7 +9,8 @@ one run, and works through it in *tiles* that are small enough for the processor
     index    who is a probe, a tester and a mate       sources/  where the tiles come from
     plan     how the work is cut into tasks            kernels/  the compiled loops
     binning  the edges of the score histogram          parts     one task, and the merging of results
-    gallery  the list of testers, in pieces
+    gallery  the list of testers, in pieces            mates     the mated scores, which are found first
+    regroup  a copy of a gallery that is scattered     summarise from the merged tally to the summary
     graph    the whole scan, from start to summary
 
 ``samples`` reads who each sample is, and ``selection`` finds the attributes that the user names. ``identity`` and
