@@ -18,7 +18,7 @@ from typing import TypeVar
 from uuid import uuid4
 
 import dask
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, Worker
 from threadpoolctl import OpenBLASController, threadpool_limits
 
 from riskscale import version
@@ -30,6 +30,8 @@ log = logging.getLogger("riskscale")
 # Each record carries (stage, done, total). The command line draws them; a library user may log them.
 progress = logging.getLogger("riskscale.progress")
 _BATCH_BYTES = 1 << 22
+_CALL_OFF_SECONDS = 10  # About the length of a usual task. An error is not held back for longer.
+_POLL_SECONDS = 0.05  # Enough for the scheduler's last orders to have reached the workers.
 
 
 def seconds_to_wait() -> float:
@@ -92,6 +94,8 @@ def run_tasks(
                 raise _scheduler_lost() from None
             except KilledWorker:
                 raise OSError(f"{stage}: a task lost one worker after another. Give each worker more memory.") from None
+            if isinstance(result, InputError | FileNotFoundError):  # The caller may well clear the scratch folder.
+                _call_off(client, list(waiting))
             if isinstance(result, InputError | OSError):
                 raise result
             position = waiting.pop(future)
@@ -101,6 +105,24 @@ def run_tasks(
     finally:
         for future in waiting:
             future.release()
+
+
+def _call_off(client: Client, futures: list[Future]) -> None:
+    """Dask cannot stop a task that has begun, so wait a little for those, lest they write files afterwards."""
+    batch_name = str(futures[0].key).rpartition("-")[0]
+    for future in futures:
+        future.release()
+    deadline = time.monotonic() + _CALL_OFF_SECONDS
+    with suppress(OSError):  # Trouble with the cluster must not hide the error that is being reported.
+        while time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            is_busy = client.run(_has_task_of, batch_name, on_error="ignore", callback_timeout=_CALL_OFF_SECONDS)
+            if not any(is_busy.values()):
+                return
+
+
+def _has_task_of(batch_name: str, dask_worker: Worker) -> bool:
+    return any(str(key).startswith(batch_name) for key in dask_worker.state.tasks)
 
 
 def _next_finished(client: Client, finished: "queue.SimpleQueue[Future]") -> Future:
