@@ -12,6 +12,7 @@ record last. Reading anything damaged raises ``DamagedFileError``, and ``repair`
 import hashlib
 import io
 import json
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -27,7 +28,8 @@ from riskscale.storage.variables import Variable
 
 _RECORD = ".step"  # How the name of a record ends.
 _PARTS = "parts"  # The folder in which the tasks of a batch save their steps.
-_CODEC = Zstd(level=-3, checksum=True)  # A negative level is quick, and still shrinks the many zeros of a tally.
+_CODEC = Zstd(level=-3)  # A negative level is quick, and still shrinks the many zeros of a tally.
+_CHECKSUM_BYTES = 4
 _CHECKED_BY_A_TASK = 64  # Records. One alone would not repay the start of a task.
 
 
@@ -57,20 +59,24 @@ class Step:
         buffer.write(json.dumps(header).encode() + b"\n")
         for array in arrays.values():
             buffer.write(_bytes_of(array))
-        self.record.write(_CODEC.encode(buffer.getbuffer()))
+        compressed = _CODEC.encode(buffer.getbuffer())
+        self.record.write(compressed + _checksum(compressed))
 
     def load(self) -> dict[str, np.ndarray]:
-        compressed = self.record.read_scratch()
-        try:
-            buffer = io.BytesIO(_CODEC.decode(compressed))
-        except (RuntimeError, ValueError):
-            raise DamagedFileError(f"{self.record} is damaged. Run the same command again.", self.record) from None
-        del compressed
+        buffer = io.BytesIO(_CODEC.decode(self._checked_content()))
         header = json.loads(buffer.readline())
         arrays = {name: np.empty(shape, dtype) for name, (shape, dtype) in header.items()}
         for array in arrays.values():
             buffer.readinto(_bytes_of(array))
         return arrays
+
+    def _checked_content(self) -> memoryview:
+        """Zstandard's own checksum would come too late: a damaged length could first use up the memory."""
+        content = memoryview(self.record.read_scratch())
+        compressed = content[:-_CHECKSUM_BYTES]
+        if not compressed or content[-_CHECKSUM_BYTES:] != _checksum(compressed):
+            raise DamagedFileError(f"{self.record} is damaged. Run the same command again.", self.record)
+        return compressed
 
     def do(self, work: Callable[[], Mapping[str, npt.ArrayLike] | None]) -> dict[str, np.ndarray]:
         """Call ``work``, which writes Zarr arrays in this step's folder, unless an earlier run has. Returns its values.
@@ -92,6 +98,10 @@ class Step:
                 digest.update(name.encode())
                 digest.update((self.location / name).read_scratch())
         return digest.hexdigest()
+
+
+def _checksum(content: bytes | memoryview) -> bytes:
+    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def _bytes_of(array: np.ndarray) -> memoryview:

@@ -27,7 +27,7 @@ def test_arrays_come_back_whole_without_the_parser_that_threads_cannot_share(tmp
         assert loaded[name].flags.writeable
 
 
-def test_no_damage_to_a_record_changes_its_values_in_silence(tmp_path):
+def test_any_damage_to_a_record_is_noticed(tmp_path):
     step = Step(Location.of(tmp_path / "step"))
     values = np.random.default_rng(0).integers(0, 4, 40)
     step.save({"values": values})
@@ -39,15 +39,11 @@ def test_no_damage_to_a_record_changes_its_values_in_silence(tmp_path):
         for position in range(len(sound))
         for bit in range(8)
     ]
-    noticed = 0
-    for content in cut + flipped:
+    for content in [*cut, *flipped, bytes(4), bytes(len(sound))]:
         file.write_bytes(content)
-        try:
-            np.testing.assert_array_equal(step.load()["values"], values, strict=True)
-        except DamagedFileError as error:
-            assert pickle.loads(pickle.dumps(error)).location == step.record
-            noticed += 1
-    assert noticed > 0.95 * len(cut + flipped)  # A few bits of a frame have no meaning.
+        with pytest.raises(DamagedFileError) as damage:
+            step.load()
+    assert pickle.loads(pickle.dumps(damage.value)).location == step.record
 
 
 def test_work_is_done_again_only_if_its_metadata_has_changed(tmp_path):
