@@ -21,7 +21,7 @@ import pytest
 
 LIBRARIES = [
     *("cosmic_ray.mutating", "coverage", "dask.array", "distributed", "h5py", "hypothesis.strategies", "jinja2"),
-    *("matplotlib.figure", "matplotlib.style", "numba.np.arraymath", "numba.typed", "obstore", "onnxruntime"),
+    *("matplotlib.figure", "matplotlib.style", "numba.np.arraymath", "numba.typed", "obstore"),
     *("pandas", "pyarrow.compute", "pytest", "scipy.optimize", "scipy.stats", "xarray", "zarr"),
 ]
 MOST_MEMORY = 6 * 2**30

@@ -8,6 +8,7 @@ lists are merged. Their last scores are the cutoffs of the next round, so few of
 import logging
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -17,7 +18,6 @@ from riskscale.neighbours.records import PLACES, Records, RoundName, hash_record
 from riskscale.runtime.checkpoint import Step
 from riskscale.scan.kernels.neighbours import NO_NEIGHBOUR, Lists, Side, insert, search_tiles
 from riskscale.scan.kernels.tally import Units
-from riskscale.scan.sources.embeddings import Embeddings
 
 log = logging.getLogger("riskscale")
 FINAL = "final"  # The name of the last round.
@@ -87,8 +87,9 @@ def first_cutoffs(records: Records, block: int, vectors: np.ndarray, chosen: np.
     if not len(cutoffs):
         return cutoffs
     sampled = slice(None, None, math.ceil(len(vectors) / _SAMPLED))
-    in_float32 = Embeddings(records.source.samples, records.source.gallery, records.source.metric)
+    in_float32 = replace(records.source, screening="float32")
     for tile in in_float32.between(vectors[chosen], vectors[sampled]):
+        assert isinstance(tile.screen, np.ndarray)
         height, width = tile.screen.shape
         if width <= PLACES:
             continue

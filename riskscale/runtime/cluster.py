@@ -145,7 +145,7 @@ class _Worker(Worker):
             logger.removeFilter(still_open)
 
 
-def restore_environment(before: dict[str, str | None]) -> None:
+def _restore_environment(before: dict[str, str | None]) -> None:
     """Put environment variables back as they were. None stands for one that was not set."""
     for name, value in before.items():
         if value is None:
@@ -181,7 +181,7 @@ def _start(workers: int | None, stack: ExitStack) -> LocalCluster:
         # Dask hands these to a worker by setting them in this process, and does so again if it replaces the worker.
         names = [*dask.config.get(_WORKER_ENVIRONMENT), "PYTHONHASHSEED", "__DASK_PARENT_PID"]
         environment = {name: os.environ.get(name) for name in names}
-        stack.callback(restore_environment, environment)
+        stack.callback(_restore_environment, environment)
         buffers = _log_buffers()
         try:
             # The kernels release the GIL, so threads use every core, start at once and need no __main__ guard.
@@ -198,7 +198,7 @@ def _start(workers: int | None, stack: ExitStack) -> LocalCluster:
                 silence_logs=logging.ERROR,
             )
         finally:
-            restore_environment(environment)  # Or a library that the job loads would stay limited to one thread.
+            _restore_environment(environment)  # Or a library that the job loads would stay limited to one thread.
             for logger, handler in _log_buffers() - buffers:
                 stack.callback(logger.removeHandler, handler)
     return stack.enter_context(cluster)

@@ -23,7 +23,7 @@ from riskscale.storage.location import Location
 from riskscale.summary import FOLDS
 
 FAN_IN = 64  # The most parts that one task merges.
-_EARLY_RUNS = 16  # So many runs all add to a block's best scores. Of the next so many, every second does, and so on.
+_EARLY_RUNS = 4  # So many runs all add to a block's best scores. Of the next so many, every second does, and so on.
 
 
 @dataclass(frozen=True)

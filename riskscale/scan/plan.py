@@ -4,8 +4,10 @@ For example, 100,000 probes against a billion subjects become about 9,000 tasks,
 testers. The plan does not depend on the cluster, so a scan can be resumed with any number of workers.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import dask
 import numpy as np
@@ -14,12 +16,15 @@ from riskscale.errors import InputError, whole_number
 from riskscale.inputs.schema import Input
 from riskscale.options.audit import check_thresholds
 from riskscale.scan.gallery import Gallery
+from riskscale.scan.kernels.codes import MOST_FEATURES
 from riskscale.scan.kernels.vectors import METRICS
 from riskscale.scan.sources import TileSource
-from riskscale.scan.sources.embeddings import WIDTHS, Embeddings, Quantised
+from riskscale.scan.sources.embeddings import Embeddings, Screening
 from riskscale.scan.sources.stored import StoredScores
 from riskscale.storage.location import Location
 from riskscale.summary import ScanSettings
+
+log = logging.getLogger("riskscale")
 
 # The sizes of tasks, in comparisons of 128 features, of which a core does about 2^28 a second.
 _LEAST_TASK = 2**26  # A shorter one would not repay its start.
@@ -27,7 +32,8 @@ _USUAL_TASK = 2**31
 _LONGEST_TASK = 2**35  # A longer one would cost minutes to redo.
 _FEWEST_TASKS = 16  # So that even a small scan uses every core.
 _MOST_TASKS = 8192  # Past this number tasks grow, up to the longest, since each costs the scheduler time.
-_LEAST_SCREENED = 2**37  # Multiplications. Fewer would not repay loading the int8 library.
+_LEAST_SCREENED = 2**35  # Multiplications. Fewer would not repay compiling the int8 kernels.
+_LEAST_SCREENED_WIDTH = 16
 
 
 @dataclass(frozen=True)
@@ -67,15 +73,21 @@ def tile_source(data: Input, settings: ScanSettings, comparisons: int, scratch: 
     arrays = tuple(data.variables[name].planned(scratch / name) for name in scanned_variables(data))
     if not settings.metric:
         return StoredScores(arrays, settings.direction)
-    metric = METRICS[settings.metric]
-    screening = dask.config.get("riskscale.screening", "auto")
-    if screening not in ("auto", "int8", "float32"):
-        raise InputError(f"The Dask setting riskscale.screening is auto, int8 or float32, not {screening!r}.")
-    int8_is_asked = screening == "int8" and data.width < WIDTHS.stop
-    int8_pays = screening == "auto" and data.width in WIDTHS and comparisons * data.width >= _LEAST_SCREENED
-    if int8_is_asked or int8_pays:
-        return Quantised(arrays[0], arrays, metric, always=int8_is_asked)
-    return Embeddings(arrays[0], arrays, metric)
+    screening = _screening(data.width, comparisons)
+    return Embeddings(arrays[0], arrays, METRICS[settings.metric], screening=screening)
+
+
+def _screening(width: int, comparisons: int) -> Screening:
+    asked = dask.config.get("riskscale.screening", "auto")
+    if asked not in get_args(Screening):
+        raise InputError(f"The Dask setting riskscale.screening is auto, int8 or float32, not {asked!r}.")
+    if asked == "int8" and width > MOST_FEATURES:
+        most = f"{MOST_FEATURES:,}"
+        log.warning("The Dask setting riskscale.screening is int8, which takes up to %s features. Using float32.", most)
+    is_worth_trying = width >= _LEAST_SCREENED_WIDTH and comparisons * width >= _LEAST_SCREENED
+    if width > MOST_FEATURES or (asked == "auto" and not is_worth_trying):
+        return "float32"
+    return asked
 
 
 def scan_settings(

@@ -1,11 +1,12 @@
-"""Read one whole chunk of floats in the calling thread, from a file or a shard, on a disk or in an object store.
+"""Read whole chunks of floats in the calling thread, from a file or a shard, on a disk or in an object store.
 
-Zarr would copy the chunk once or twice more, on one thread for the whole process, which takes as long as scanning it.
+Zarr would copy a chunk once or twice more, on one thread for the whole process, which takes as long as scanning it.
 Only the usual codecs are read here. Anything else, and any chunk that is absent or unsound, is left to Zarr, whose
 reading is checked for lost chunks and names the damage.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -44,9 +45,34 @@ class QuickReader:
             return cls(location, metadata, document, shard, names)
         return None
 
+    @property
+    def _chunk(self) -> Sequence[int]:
+        return self.shard["chunk_shape"] if self.shard else file_shape(self.document)
+
     def read(self, selectors: tuple[slice | np.ndarray, ...]) -> np.ndarray | None:
+        """The values, if the selectors choose exactly one chunk or, on a disk, any run of rows from a stack of them.
+
+        An object store is slow to answer, so several chunks are left to Zarr, which asks for them all at once.
+        """
+        rows, *others = selectors
+        values = self._read_chunk(selectors)
+        if values is not None or not self.location.is_local or not isinstance(rows, slice):
+            return values
+        start, stop, stride = rows.indices(self.document["shape"][0])
+        if stride != 1 or start >= stop:
+            return None
+        chunk_rows = self._chunk[0]
+        pieces = []
+        for first in range(start - start % chunk_rows, stop, chunk_rows):
+            chunk = self._read_chunk((slice(first, first + chunk_rows), *others))
+            if chunk is None:
+                return None
+            pieces.append(chunk[max(0, start - first) : stop - first])
+        return np.concatenate(pieces)
+
+    def _read_chunk(self, selectors: tuple[slice | np.ndarray, ...]) -> np.ndarray | None:
         """The values, if the selectors choose exactly one chunk and it is sound."""
-        chunk = self.shard["chunk_shape"] if self.shard else file_shape(self.document)
+        chunk = self._chunk
         position = []
         inside = []
         for selector, step, length in zip(selectors, chunk, self.document["shape"], strict=True):

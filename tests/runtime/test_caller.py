@@ -9,7 +9,6 @@ PROGRAM = """
 import copy, logging, os, sys
 import dask
 from riskscale.runtime.cluster import connect
-from riskscale.scan.kernels import int8
 
 def state():
     loggers = {name: each for name, each in logging.root.manager.loggerDict.items() if isinstance(each, logging.Logger)}
@@ -32,15 +31,12 @@ with connect(workers=1) as client:
     print("during", os.environ.get("OPENBLAS_NUM_THREADS"), *client.run(os.getenv, "OPENBLAS_NUM_THREADS").values())
     os.environ.update(client.cluster.workers[0].pre_spawn_env)  # As when a worker is replaced.
 check("processes")
-sys.modules["onnx"] = None
-assert int8.exact_level()
-check("int8")
 """
 
 
 def test_the_environment_the_logs_and_dasks_settings_are_left_alone():
-    own = {name: value for name, value in environment().items() if not name.startswith(("OPENBLAS", "MALLOC", "ORT"))}
+    own = {name: value for name, value in environment().items() if not name.startswith(("OPENBLAS", "MALLOC"))}
     own["PYTHONHASHSEED"] = "0"  # Which Dask replaces.
     command = [sys.executable, "-c", PROGRAM]
     run = subprocess.run(command, env=own, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE)
-    assert run.stdout.splitlines() == ["threads []", "during None 1", "processes []", "int8 []"], run.stderr
+    assert run.stdout.splitlines() == ["threads []", "during None 1", "processes []"], run.stderr

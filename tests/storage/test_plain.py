@@ -1,5 +1,7 @@
 """The quick read of a chunk gives what Zarr gives, or leaves the chunk to Zarr."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 import zarr
@@ -31,6 +33,16 @@ def test_any_slices_give_the_stored_values(axes, dtype, endian, tmp_path):
         assert read.flags.writeable
     if array.quick:
         assert all(array.quick.read(region) is not None for region in whole)
+
+
+def test_any_run_of_rows_is_read_from_a_stack_of_chunks_unless_one_is_lost(tmp_path):
+    values = np.random.default_rng(0).normal(size=(10, 4)).astype("f4")
+    array = StoredArray(Location.of(tmp_path), written(tmp_path, values, (3, 4), "little"), (0, 1))
+    for start, stop in combinations(range(12), 2):
+        if start < len(values):
+            np.testing.assert_array_equal(array.quick.read((slice(start, stop), slice(None))), values[start:stop])
+    (tmp_path / "c/1/0").unlink()
+    assert array.quick.read((slice(1, 8), slice(None))) is None
 
 
 @pytest.mark.parametrize("index", [None, "start", "end"])

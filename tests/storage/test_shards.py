@@ -81,7 +81,7 @@ def test_an_outage_while_part_of_a_shard_is_read_is_not_called_corruption(tmp_pa
 
     monkeypatch.setattr(zarr.storage.LocalStore, "get", only_the_index)
     with pytest.raises(ConnectionError):
-        array.read(slice(0, 1), slice(0, 2))
+        array.read(slice(0, 1), slice(0, 1))  # Less than a chunk is read by Zarr.
 
 
 def test_the_checksum_of_an_index_does_not_count_for_the_values(tmp_path):

@@ -70,6 +70,25 @@ def _shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, order: li
     return builder.shuffle_vector(first, second, positions)
 
 
+def _name_for(function: str, lanes: ir.Value) -> str:
+    """Such as ``llvm.sqrt.v16f32``."""
+    return f"{function}.v{LANES}{lanes.type.element.intrinsic_name}"
+
+
+def repeated(builder: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
+    """A vector with this value in every lane."""
+    zeros = ir.Constant(ir.VectorType(value.type, lanes), None)
+    in_first_lane = builder.insert_element(zeros, value, _INT32(0))
+    first_lane_everywhere = ir.Constant(ir.VectorType(_INT32, lanes), None)
+    return builder.shuffle_vector(in_first_lane, zeros, first_lane_everywhere)
+
+
+def declared(builder: ir.IRBuilder, name: str, result_type: ir.Type, arguments: Arguments) -> ir.Value:
+    """Call one of LLVM's own functions."""
+    function_type = ir.FunctionType(result_type, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), arguments)
+
+
 @intrinsic
 def load(_: Context, array_type: types.Array, offset_type: types.Integer) -> Definition | None:
     """The sixteen values from this flat position of a contiguous array."""
@@ -106,9 +125,7 @@ def prefetch(_: Context, array_type: types.Array, offset_type: types.Integer) ->
         array, offset = arguments
         address = _address(context, builder, array_type, array, offset)
         untyped_address = builder.bitcast(address, cgutils.voidptr_t)
-        function_type = ir.FunctionType(ir.VoidType(), [untyped_address.type, _INT32, _INT32, _INT32])
-        llvm_prefetch = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        builder.call(llvm_prefetch, [untyped_address, _FOR_READING, _INTO_L2, _AS_DATA])
+        declared(builder, "llvm.prefetch.p0", ir.VoidType(), [untyped_address, _FOR_READING, _INTO_L2, _AS_DATA])
 
     return signature(types.none, array_type, types.intp), emit
 
@@ -119,10 +136,7 @@ def fill(_: Context, value_type: types.Float) -> Definition:
 
     def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, arguments: Arguments) -> ir.Value:
         [value] = arguments
-        zeros = ir.Constant(context.get_value_type(Lanes(value_type)), None)
-        in_first_lane = builder.insert_element(zeros, value, _INT32(0))
-        first_lane_everywhere = [0] * LANES
-        return _shuffle(builder, in_first_lane, zeros, first_lane_everywhere)
+        return repeated(builder, value, LANES)
 
     return signature(Lanes(value_type), value_type), emit
 
@@ -147,15 +161,23 @@ def root(_: Context, lanes_type: Lanes) -> Definition:
 
     def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, arguments: Arguments) -> ir.Value:
         [lanes] = arguments
-        function_type = ir.FunctionType(lanes.type, [lanes.type])
-        function_name = f"llvm.sqrt.v{LANES}{lanes.type.element.intrinsic_name}"  # Such as llvm.sqrt.v16f32.
-        llvm_sqrt = cgutils.get_or_insert_function(builder.module, function_type, function_name)
         zeros = ir.Constant(lanes.type, None)
         is_negative = builder.fcmp_ordered("<", lanes, zeros)
         clamped = builder.select(is_negative, zeros, lanes)
-        return builder.call(llvm_sqrt, [clamped])
+        return declared(builder, _name_for("llvm.sqrt", lanes), lanes.type, [clamped])
 
     return signature(lanes_type, lanes_type), emit
+
+
+@intrinsic
+def multiply_add(_: Context, lanes_type: Lanes, factor_type: Lanes, term_type: Lanes) -> Definition:
+    """``lanes * factor + term``, in one instruction where there is one. So the last bit depends on the processor."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, arguments: Arguments) -> ir.Value:
+        lanes = arguments[0]
+        return declared(builder, _name_for("llvm.fmuladd", lanes), lanes.type, arguments)
+
+    return signature(lanes_type, lanes_type, lanes_type, lanes_type), emit
 
 
 @intrinsic
@@ -221,6 +243,19 @@ _define_operator(operator.mul, ir.IRBuilder.fmul)
 
 
 @intrinsic
+def put_marks(_: Context, words_type: types.Array, step_type: types.Integer, mask_type: types.Integer) -> Definition:
+    """Write the mask of one comparison into an array of wider words, as its ``step``-th sixteen bits."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, arguments: Arguments) -> None:
+        words, step, mask = arguments
+        first_word = context.make_array(words_type)(context, builder, words).data
+        first_mask = builder.bitcast(first_word, mask.type.as_pointer())
+        builder.store(mask, builder.gep(first_mask, [step]))
+
+    return signature(types.none, words_type, types.intp, types.uint16), emit
+
+
+@intrinsic
 def set_bits(_: Context, word_type: types.Integer) -> Definition:
     """How many bits are set."""
 
@@ -228,7 +263,7 @@ def set_bits(_: Context, word_type: types.Integer) -> Definition:
         [word] = arguments
         return builder.ctpop(word)  # Counts the bits that are set.
 
-    return signature(word_type, word_type), emit
+    return signature(types.int64, types.uint64), emit
 
 
 @intrinsic

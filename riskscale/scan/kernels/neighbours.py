@@ -1,14 +1,16 @@
 """The inner loop of a search of a gallery against itself, in which each score serves both of its records."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from riskscale.scan.kernels import kernel
-from riskscale.scan.kernels.lanes import LANES, fill, load, lowest_bit, without_lowest_bit
-from riskscale.scan.kernels.tally import Tile, Units, keep_best
-from riskscale.scan.kernels.tiles import to_screen
+from riskscale.scan.kernels import inlined_kernel, kernel
+from riskscale.scan.kernels.lanes import LANES, fill, load, put_marks
+from riskscale.scan.kernels.marks import has_room, in_batches, list_marked, mark_if, no_marks
+from riskscale.scan.kernels.strips import Screen, strip_at
+from riskscale.scan.kernels.tally import Tile, Units, keep_best, to_screen
 
 NO_NEIGHBOUR = -1  # In a place of a list that is still empty.
 
@@ -38,29 +40,27 @@ class Side(NamedTuple):
 
 def search_tiles(tiles: Iterable[Tile], down: Side, across: Side, first: int = 0) -> None:
     """Add the tiles' pairs to the lists of both sides. The tiles begin at the record ``first`` of each side."""
-    pairs = np.empty((2, 0), np.int64)
     for tile in tiles:
         top = first + tile.first_probe
         left = first + tile.first_tester
-        if pairs.shape[1] < tile.screen.size:
-            pairs = np.empty((2, tile.screen.size), np.int64)
         row_cutoffs = down.lists.cutoff[top:]
         column_cutoffs = across.lists.cutoff[left:]
-        count = _list_pairs_near_cutoffs(tile.screen, tile.error, tile.units, row_cutoffs, column_cutoffs, pairs)
-        rows, columns = pairs[:, :count]
-        _add_to_both_lists(top + rows, left + columns, tile.exact(rows, columns), down, across)
+        list_pairs = partial(_list_pairs_near_cutoffs, tile.screen, tile.error, tile.units, row_cutoffs, column_cutoffs)
+        for rows, columns in in_batches(tile, list_pairs):
+            _add_to_both_lists(top + rows, left + columns, tile.exact(rows, columns), down, across)
 
 
 @kernel
 def _list_pairs_near_cutoffs(
-    screen: np.ndarray,
+    screen: Screen,
     error: np.ndarray,
     units: Units,
     row_cutoffs: np.ndarray,
     column_cutoffs: np.ndarray,
+    top: int,
     pairs: np.ndarray,
-) -> int:
-    """Put in ``pairs`` those whose true score may reach the cutoff of their row or column, and return their number."""
+) -> tuple[int, int]:
+    """List the pairs whose true score may reach the cutoff of their row or column, as ``in_batches`` asks."""
     height, width = screen.shape
 
     # A bound is a cutoff in the tile's units, less the error. Rounding is monotone, so a rounded one is still safe.
@@ -69,26 +69,27 @@ def _list_pairs_near_cutoffs(
     for j in range(width):
         column_bounds[j] = to_screen(column_cutoffs[j], units) - greatest_error
 
-    count = 0
-    for i in range(height):
-        row = screen[i]
-        row_bound = np.float32(to_screen(row_cutoffs[i], units) - error[i])
-        row_bound_lanes = fill(row_bound)
-        for step in range(width // LANES):
-            start = step * LANES
-            scores = load(row, start)
-            reaching = np.uint64((scores >= row_bound_lanes) | (scores >= load(column_bounds, start)))
-            while reaching:
-                pairs[0, count] = i
-                pairs[1, count] = start + lowest_bit(reaching)
-                count += 1
-                reaching = without_lowest_bit(reaching)
-        for j in range(width - width % LANES, width):
-            if row[j] >= min(row_bound, column_bounds[j]):
-                pairs[0, count] = i
-                pairs[1, count] = j
-                count += 1
-    return count
+    marks = no_marks(width)
+    listed = 0
+    while top < height and has_room(pairs, listed, width):
+        strip = strip_at(screen, top)
+        for i in range(len(strip)):
+            row_bound = np.float32(to_screen(row_cutoffs[top + i], units) - error[top + i])
+            _mark_reaching_either(strip[i][:width], row_bound, column_bounds, marks)
+            listed = list_marked(marks, top + i, pairs, listed)
+        top += len(strip)
+    return top, listed
+
+
+@inlined_kernel
+def _mark_reaching_either(row: np.ndarray, row_bound: float, column_bounds: np.ndarray, marks: np.ndarray) -> None:
+    row_bounds = fill(row_bound)
+    marks[-1] = 0
+    for step in range(len(row) // LANES):
+        scores = load(row, step * LANES)
+        put_marks(marks, step, (scores >= row_bounds) | (scores >= load(column_bounds, step * LANES)))
+    for j in range(len(row) - len(row) % LANES, len(row)):
+        mark_if(marks, j, row[j] >= min(row_bound, column_bounds[j]))
 
 
 @kernel

@@ -15,6 +15,7 @@ import numpy as np
 
 from riskscale.scan.kernels import inlined_kernel, kernel
 from riskscale.scan.kernels.lanes import LANES, fill, insert_sorted, load, store
+from riskscale.scan.kernels.strips import Screen
 from riskscale.summary import FOLDS, NO_TESTER
 
 BEST = 32  # How many of a probe's best scores are kept.
@@ -34,6 +35,11 @@ class Units(NamedTuple):
     squared: bool = False
 
 
+@inlined_kernel
+def to_screen(score: float, units: Units) -> float:
+    return units.scale * (score * abs(score) if units.squared else score - units.offset)
+
+
 @dataclass(frozen=True)
 class Tile:
     """Approximate scores (``screen``) of some probes against some testers. Higher is better, and NaN means no
@@ -45,7 +51,7 @@ class Tile:
 
     first_probe: int
     first_tester: int
-    screen: np.ndarray
+    screen: Screen
     error: np.ndarray
     units: Units
     exact: Callable[[np.ndarray, np.ndarray], np.ndarray]

@@ -1,7 +1,7 @@
 """Compiled loops on feature vectors.
 
 ``exact_scores`` is the definition of a score: float64, summed in a fixed order. It is too slow for every pair, so
-``screening_vectors`` and ``quantise`` prepare float32 and int8 copies, whose matrix product gives approximate scores.
+``screening_vectors`` prepares float32 copies, whose matrix product gives approximate scores.
 """
 
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from riskscale.scan.kernels import inlined_kernel, kernel, summing_kernel
 from riskscale.scan.kernels.lanes import LANES, fill, load, total, widen
+from riskscale.scan.kernels.strips import better
 
 # The metrics go by number, since a kernel compares numbers faster than text.
 COSINE = 0
@@ -20,10 +21,16 @@ METRICS = {"cosine": COSINE, "euclidean": EUCLIDEAN, "dot": DOT}
 LENGTH_LIMIT = 1e150  # Only shorter vectors can be compared. Their products and squared distances fit in float64.
 NO_HALF_SQUARE = -1  # For `screening_vectors`, where the product of a pair is to be left as it is.
 
-_TINY = 2.0**-60  # A vector with no value this large is rounded to zero, so that the inverse of a step is finite.
-_ALL_BUT_SIGN = 0x7FFFFFFF  # Of the bits of a float32.
-_SUM_MARGIN = 1.001  # A factor on the length of a vector's rounding error, since that is summed in float32.
-_VALUE_MARGIN = 1e-4  # In steps. It covers the rounding of one scaled value to float32.
+
+class Vectors(NamedTuple):
+    """Probes or templates."""
+
+    values: np.ndarray
+    norms: np.ndarray  # NaN for a vector that cannot be compared.
+    offsets: np.ndarray  # Zeros, unless the scores are normalised.
+
+    def take(self, rows: slice) -> "Vectors":
+        return Vectors(self.values[rows], self.norms[rows], self.offsets[rows])
 
 
 @inlined_kernel
@@ -57,16 +64,7 @@ def norms(vectors: np.ndarray, metric: int) -> np.ndarray:
 
 @kernel
 def exact_scores(
-    probes: np.ndarray,
-    probe_norms: np.ndarray,
-    templates: np.ndarray,
-    template_norms: np.ndarray,
-    starts: np.ndarray,
-    metric: int,
-    probe_offsets: np.ndarray,
-    template_offsets: np.ndarray,
-    rows: np.ndarray,
-    testers: np.ndarray,
+    probes: Vectors, templates: Vectors, starts: np.ndarray, metric: int, rows: np.ndarray, testers: np.ndarray
 ) -> np.ndarray:
     """The float64 score of each pair, by the tester's best template, less the offsets. Distances are negated."""
     best_scores = np.full(len(rows), np.nan)
@@ -74,16 +72,16 @@ def exact_scores(
         probe = rows[pair]
         tester = testers[pair]
         for template in range(starts[tester], starts[tester + 1]):
-            norm_product = probe_norms[probe] * template_norms[template]
+            norm_product = probes.norms[probe] * templates.norms[template]
             if np.isnan(norm_product):  # One of the two cannot be compared.
                 continue
             if metric == EUCLIDEAN:
-                square = _product_or_squared_distance(probes, probe, templates, template, is_distance=True)
+                square = _product_or_squared_distance(probes.values, probe, templates.values, template, True)
                 score = -np.sqrt(square)
             else:
-                product = _product_or_squared_distance(probes, probe, templates, template, is_distance=False)
+                product = _product_or_squared_distance(probes.values, probe, templates.values, template, False)
                 score = product / (norm_product if metric == COSINE else 1.0)
-            score -= probe_offsets[probe] + template_offsets[template]
+            score -= probes.offsets[probe] + templates.offsets[template]
             is_no_better = score <= best_scores[pair]  # False for the first score, since the best is then NaN.
             if not is_no_better:
                 best_scores[pair] = score
@@ -120,67 +118,6 @@ def screening_vectors(
     return scaled, lengths
 
 
-class Codes(NamedTuple):
-    """Vectors as 8-bit integers. Each is ``step * (code - zero)``, with an error no longer than ``residual``."""
-
-    codes: np.ndarray
-    step: np.ndarray  # NaN for a vector that cannot be compared.
-    residual: np.ndarray
-
-
-@summing_kernel
-def quantise(vectors: np.ndarray, width: int, level: int, zero: int) -> Codes:
-    """Round the first ``width`` columns to integers within ``zero`` ± ``level``, each row on a scale of its own."""
-    codes = np.empty((len(vectors), width), np.uint8)
-    steps = np.empty(len(vectors), np.float32)
-    residuals = np.zeros(len(vectors))
-    for i in range(len(vectors)):
-        vector = vectors[i]
-        vector_codes = codes[i]
-
-        # Find the largest magnitude. Without their signs, floats are ordered as their bits are, and NaN comes last.
-        bits = vector.view(np.int32)
-        largest_bits = np.int32(0)
-        for k in range(width):
-            largest_bits = max(largest_bits, np.int32(bits[k] & _ALL_BUT_SIGN))
-        largest = np.int32(largest_bits).view(np.float32)
-        if np.isnan(largest):
-            vector_codes[:] = zero
-            steps[i] = np.nan
-            continue
-        if largest < _TINY:
-            vector_codes[:] = zero
-            steps[i] = 0
-            residuals[i] = _TINY * width
-            continue
-
-        # Round each value to a whole number of steps, and bound the length of the error that this makes.
-        steps[i] = largest / level
-        inverse_step = np.float32(1 / steps[i])
-        squared_error = np.float32(0)
-        for k in range(width):
-            scaled = vector[k] * inverse_step
-            rounded = np.rint(scaled)
-            vector_codes[k] = np.int32(rounded) + zero
-            squared_error += (scaled - rounded) * (scaled - rounded)
-        residuals[i] = steps[i] * (_SUM_MARGIN * np.sqrt(squared_error) + _VALUE_MARGIN * np.sqrt(width))
-    return Codes(codes, steps, residuals)
-
-
-@kernel
-def dequantise(
-    tile: np.ndarray, row_steps: np.ndarray, row_shifts: np.ndarray, column_steps: np.ndarray, column_shifts: np.ndarray
-) -> None:
-    """Turn the int32 products that a float32 tile holds into quick scores, in place."""
-    for i in range(len(tile)):
-        row = tile[i]
-        row_step = row_steps[i]
-        row_shift = row_shifts[i]
-        for j in range(len(row)):
-            integer_product = np.float32(row[j]).view(np.int32)  # The tile is of floats, but holds integers' bits.
-            row[j] = np.float32(integer_product) * (row_step * column_steps[j]) + (row_shift + column_shifts[j])
-
-
 @kernel
 def _best_of_templates(scores: np.ndarray, starts: np.ndarray) -> np.ndarray:
     testers = len(starts) - 1
@@ -189,9 +126,7 @@ def _best_of_templates(scores: np.ndarray, starts: np.ndarray) -> np.ndarray:
         for tester in range(testers):
             best = scores[probe, starts[tester]]
             for template in range(starts[tester] + 1, starts[tester + 1]):
-                score = scores[probe, template]
-                if (score > best) | np.isnan(best):  # `or` would compile to a branch, which is often mispredicted.
-                    best = score
+                best = better(best, scores[probe, template])
             best_scores[probe, tester] = best
     return best_scores
 

@@ -9,7 +9,7 @@ from riskscale.direction import Direction
 from riskscale.scan import index
 from riskscale.scan.kernels.vectors import COSINE
 from riskscale.scan.samples import NOT_A_PROBE, NOT_A_TEMPLATE
-from riskscale.scan.sources import embeddings, pairs, stored
+from riskscale.scan.sources import approximate, embeddings, pairs, stored
 from riskscale.storage.arrays import create_array, write_region
 from riskscale.storage.location import Location
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
@@ -19,7 +19,7 @@ from tests.scan.test_counts import assert_agrees, scanned
 @pytest.mark.parametrize("kind", ["features", "scores"])
 def test_small_batches_give_the_brute_force_counts(monkeypatch, kind):
     monkeypatch.setattr(pairs, "BATCH_PAIRS", 257)
-    monkeypatch.setattr(embeddings, "_MOST_TILE_SCORES", 500)
+    monkeypatch.setattr(approximate, "_MOST_TILE_SCORES", 500)
     monkeypatch.setattr(stored, "_READ_SCORES", 16 * 16)
     rng = np.random.default_rng(0)
     enrolled = rng.permutation(np.r_[np.arange(20), np.full(90, 7)])
@@ -45,7 +45,7 @@ def saved(values, folder, chunks=None):
 @pytest.mark.parametrize("kind", ["features", "normalised", "scores"])
 def test_memory_is_under_that_of_one_score_for_each_pair(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(pairs, "BATCH_PAIRS", 10_000)
-    monkeypatch.setattr(embeddings, "_MOST_TILE_SCORES", 50_000)
+    monkeypatch.setattr(approximate, "_MOST_TILE_SCORES", 50_000)
     monkeypatch.setattr(stored, "_READ_SCORES", 50_000)
     height, width = 250, 4000
     vectors = np.random.default_rng(0).normal(size=(width, 2)).astype("f4")

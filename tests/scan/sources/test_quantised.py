@@ -1,6 +1,6 @@
 """Screening in int8 changes no count, however badly the vectors quantise."""
 
-from functools import partial
+from itertools import product
 from types import SimpleNamespace
 
 import dask
@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 from riskscale.scan import index, parts
-from riskscale.scan.kernels import int8
-from riskscale.scan.kernels.vectors import METRICS, quantise
-from riskscale.scan.sources import embeddings
+from riskscale.scan.kernels import instructions, tiles
+from riskscale.scan.kernels.codes import MOST_FEATURES
+from riskscale.scan.kernels.strips import Product, strip_at
+from riskscale.scan.kernels.vectors import METRICS
+from riskscale.scan.sources import approximate, embeddings
 from tests.oracles import features_dataset
 from tests.scan.test_counts import scanned
 
@@ -40,52 +42,82 @@ def assert_same(dataset, screening, **options):
         np.testing.assert_array_equal(*(getattr(summary, name) for summary in summaries), name)
 
 
-@pytest.mark.parametrize("metric", ["cosine", "euclidean", "dot"])
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("screening", ["int8", "float32"])
-def test_every_quick_score_is_within_its_error_bound(screening, shape, metric):
-    features, worst = SHAPES[shape](np.random.default_rng(0).normal(size=(200, 4)), np.random.default_rng(1)), []
-    array = SimpleNamespace(shape=features.shape, chunks=(64, 4), dtype=features.dtype, read=features.__getitem__)
-    kind = partial(embeddings.Quantised, always=True) if screening == "int8" else embeddings.Embeddings
-    source, none = kind(array, (array,), METRICS[metric]), np.full(100, -1)
-    probes, testers = index.Probes(np.arange(100, 200), none, none), index.Testers(np.arange(100), np.arange(101), none)
-    for tile in source.tiles(probes, source.load(probes), testers):
-        exact = tile.exact(*np.indices(tile.screen.shape).reshape(2, -1)).reshape(tile.screen.shape)
-        exact = tile.units.scale * (exact * abs(exact) if tile.units.squared else exact - tile.units.offset)
-        np.testing.assert_array_equal(np.isnan(exact), np.isnan(tile.screen))
-        worst.append(np.nanmax(abs(tile.screen - exact) / tile.error[:, None]))
-    assert max(worst) <= 1
-    assert shape != "ordinary" or max(worst) > 0.05 + 0.15 * (screening == "int8")
+def in_memory(values):
+    return SimpleNamespace(shape=values.shape, chunks=values.shape, dtype=values.dtype, read=values.__getitem__)
 
 
-@pytest.mark.parametrize("level", [90, 127])
-def test_residuals_are_not_understated(level):
-    vectors = (np.random.default_rng(0).normal(size=(50, 300)) ** 3).astype("f4")
-    codes, step, residual = quantise(vectors, 300, level, level)
-    found = np.linalg.norm(vectors - step[:, None].astype(float) * (codes.astype(int) - level), axis=1)
-    assert (abs(codes.astype(int) - level).max(axis=1) == level).all()
-    assert ((found <= residual) & (residual < 1.01 * found)).all()
+def approximate_scores(tile):
+    height, width = tile.screen.shape
+    rows = []
+    while len(rows) < height:
+        rows.extend(strip_at(tile.screen, len(rows))[:, :width].copy())
+    return np.array(rows)
 
 
-@pytest.mark.parametrize(("rows", "width", "columns"), [(1, 16384, 3), (2, 97, 1), (67, 515, 130)])
-def test_the_product_is_exact_at_the_limit(rows, width, columns):
-    level, rng = int8.exact_level(), np.random.default_rng(0)
-    left, right = level * rng.choice([-1, 1, 1, 1], (rows, width)), level * rng.choice([-1, 1, 1, 1], (width, columns))
-    found = int8.product((left + level).astype("u1"), right.astype("i1"), level, np.empty((rows, columns), "i4"))
-    assert level >= 90
-    np.testing.assert_array_equal(found, left @ right)
+def worst_error(screening, shape, metric, width, *, normalised):
+    """As a share of its bound. Most testers have two templates, and a few have one or many."""
+    rng = np.random.default_rng(0)
+    features = SHAPES[shape](rng.normal(size=(250, width)), rng)
+    offsets = in_memory(0.3 * rng.normal(size=250) * np.nanmedian(abs(features))) if normalised else None
+    samples = in_memory(features)
+    source = embeddings.Embeddings(samples, (samples, offsets), METRICS[metric], offsets, screening)
+    starts = np.append(0, np.cumsum(np.r_[1, 9, 1, 3, np.full(63, 2)]))
+    probes = index.Probes(np.arange(200, 250), np.full(50, -1), np.full(50, -1))
+    testers = index.Testers(np.arange(starts[-1]), starts, np.full(starts[-1], -1))
+    [tile] = source.tiles(probes, source.load(probes), testers)
+    assert isinstance(tile.screen, Product) == (screening == "int8")
+    exact = tile.exact(*np.indices(tile.screen.shape).reshape(2, -1)).reshape(tile.screen.shape)
+    exact = tile.units.scale * (exact * abs(exact) if tile.units.squared else exact - tile.units.offset)
+    found = approximate_scores(tile)
+    np.testing.assert_array_equal(np.isnan(exact), np.isnan(found))
+    return np.nanmax(abs(found - exact) / tile.error[:, None])
 
 
-@pytest.mark.parametrize(("fast", "most_rescored", "products"), [(False, 1, 0), (True, 0, 2), (True, 1, 5)])
-def test_float32_takes_over_where_int8_does_not_pay(monkeypatch, fast, most_rescored, products):
-    rng, made, product = np.random.default_rng(0), [], embeddings.dequantise
-    monkeypatch.setattr(int8, "is_fast", lambda: fast)
-    monkeypatch.setattr(embeddings, "dequantise", lambda *arguments: made.append(1) or product(*arguments))
+@pytest.mark.parametrize("normalised", [False, True])
+@pytest.mark.parametrize("metric", METRICS)
+def test_every_float32_score_is_within_its_error_bound(metric, normalised):
+    for shape in SHAPES:
+        assert worst_error("float32", shape, metric, 4, normalised=normalised) <= 1, shape
+    assert normalised or worst_error("float32", "ordinary", metric, 4, normalised=False) > 0.05
+
+
+@pytest.mark.parametrize("normalised", [False, True])
+@pytest.mark.parametrize("metric", METRICS)
+def test_every_int8_score_is_within_its_error_bound(instruction_set, metric, normalised):
+    for shape, width in product(SHAPES, (2, 4, 150)):
+        assert worst_error("int8", shape, metric, width, normalised=normalised) <= 1, (shape, width)
+    assert worst_error("int8", "ordinary", metric, 4, normalised=normalised) > 0.2
+
+
+@pytest.mark.skipif(not instructions.available(), reason="this processor has no int8 instructions")
+@pytest.mark.parametrize(
+    ("screening", "most_rescored", "in_int8"), [("auto", 1, 5), ("auto", 0, 1), ("int8", 0, 5), ("float32", 1, 0)]
+)
+def test_float32_takes_over_where_int8_does_not_pay(monkeypatch, screening, most_rescored, in_int8):
+    screens = []
+    screen_tile = tiles.screen_tile
+
+    def noting(screen, *others):
+        screens.append(screen)
+        return screen_tile(screen, *others)
+
+    monkeypatch.setattr(tiles, "screen_tile", noting)
     monkeypatch.setattr(embeddings, "MOST_RESCORED", most_rescored)
-    monkeypatch.setattr(embeddings, "TILE_TEMPLATES", 100)
+    monkeypatch.setattr(approximate, "_TILE_CODES", 128 * 128)
     monkeypatch.setattr("riskscale.scan.plan._LEAST_SCREENED", 0)
-    assert_same(features_dataset(rng.normal(size=(520, 128)), np.arange(520) % 500), "auto", metric="cosine")
-    assert len(made) == 2 * products  # The pilot sees the same five tiles.
+    features = np.random.default_rng(0).normal(size=(620, 128))
+    assert_same(features_dataset(features, np.arange(620) % 600), screening, metric="cosine")
+    assert sum(isinstance(screen, Product) for screen in screens) == in_int8
+
+
+@pytest.mark.parametrize(("width", "cause"), [(8, "processor"), (MOST_FEATURES + 1, "features")])
+def test_int8_that_cannot_be_had_is_said_so(monkeypatch, caplog, width, cause):
+    monkeypatch.setattr(instructions, "available", tuple)
+    embeddings._warn_of_processor.cache_clear()
+    features = np.random.default_rng(0).normal(size=(12, width))
+    assert_same(features_dataset(features, np.arange(12) % 10), "int8", metric="cosine")
+    [message] = [record.message for record in caplog.records if "riskscale.screening" in record.message]
+    assert cause in message
 
 
 def test_a_tree_of_merges_gives_the_same(monkeypatch):

@@ -5,11 +5,13 @@ import json
 import dask
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from riskscale import run_audit
 from riskscale.scan import binning, index
-from riskscale.scan.kernels import tiles
-from riskscale.scan.sources import embeddings, stored
+from riskscale.scan.kernels import marks, tiles
+from riskscale.scan.sources import approximate, embeddings, stored
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
 from tests.scan.sources.test_quantised import EXACT, SHAPES
 from tests.scan.test_counts import assert_agrees, scanned
@@ -23,8 +25,9 @@ def rescored(monkeypatch):
     counts, record = [], tiles.record
     monkeypatch.setattr(binning, "SAMPLED_PAIRS", 1000)
     monkeypatch.setattr(index, "PANEL_PROBES", 15)
-    monkeypatch.setattr(embeddings, "TILE_TEMPLATES", 300)
-    monkeypatch.setattr(embeddings, "TILE_PROBES", 25)
+    monkeypatch.setattr(approximate, "TILE_TEMPLATES", 300)
+    monkeypatch.setattr(approximate, "TILE_PROBES", 25)
+    monkeypatch.setattr(marks, "BATCH_PAIRS", 200)
     monkeypatch.setattr(embeddings.Embeddings, "slab_templates", 600)
     monkeypatch.setattr(stored.StoredScores, "slab_templates", 300)
     monkeypatch.setattr(tiles, "record", lambda rows, *others: counts.append(len(rows)) or record(rows, *others))
@@ -77,6 +80,39 @@ def test_features(shape, metric, rescored):
             assert_histogram_agrees(found[-1], truth, threshold)
     for name in EXACT:
         np.testing.assert_array_equal(*(getattr(summary, name) for summary in found), name)
+
+
+@settings(max_examples=6)
+@given(st.integers(0, 2**32), st.sampled_from(["cosine", "euclidean", "dot"]), st.sampled_from([64, 128, 200]))
+def test_counts_are_exact_at_the_limits_of_int16(instruction_set, seed, metric, width):
+    """Near copies and opposites have products at both ends of the range, and the mates are among them."""
+    rng = np.random.default_rng(seed)
+    subject = np.r_[np.arange(700), rng.integers(0, 700, 100), rng.integers(0, 720, PROBES)]
+    enrolled = np.arange(len(subject)) < 800
+    families = rng.choice([-1.0, 1.0], (6, width))
+    families[0, np.arange(width) % 64 >= 4] = 0  # Its neighbouring codes are the largest.
+    people = families[rng.integers(0, 6, 720)] * rng.choice([-1, 1], (720, 1))
+    features = people[subject] + 10 ** rng.uniform(-3, -0.5, (len(subject), 1)) * rng.normal(size=(len(subject), width))
+    scores = score_matrix(features[~enrolled], features[enrolled], metric)
+    truth = BruteForce.of(scores, subject[~enrolled], subject[enrolled])
+    threshold = np.nanquantile(truth.others, 0.04) * (1 + 1e-13)  # Among the opposites.
+    dataset = features_dataset(features, subject, enrolled=("sample", enrolled))
+    with dask.config.set({"riskscale.screening": "int8"}):
+        summary = scanned(dataset, (600, width), None, metric, [-threshold if metric == "euclidean" else threshold])
+    assert_agrees(summary, truth, threshold)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean", "dot"])
+def test_the_mean_and_deviation_are_near_the_true_ones(instruction_set, metric):
+    features, subject, enrolled = population("failures", width=128)
+    scores = score_matrix(features[~enrolled], features[enrolled], metric)
+    others = BruteForce.of(scores, subject[~enrolled], subject[enrolled]).others
+    with dask.config.set({"riskscale.screening": "int8"}):
+        summary = scanned(features_dataset(features, subject, enrolled=("sample", enrolled)), (600, 128), None, metric)
+    varies = np.fmax.reduce(others, axis=1) > np.fmin.reduce(others, axis=1)
+    deviation = np.nanstd(others[varies], axis=1)
+    assert (abs(summary.mean[varies] - np.nanmean(others[varies], axis=1)) < 0.01 * deviation).all()
+    np.testing.assert_allclose(summary.std[varies], deviation, rtol=0.005)
 
 
 @pytest.mark.parametrize(("dtype", "steps"), [("f4", 1e4), ("f8", 1e9), ("i2", 4), ("f4", 0.3)])
