@@ -21,6 +21,7 @@ from riskscale.models.searches import NonMatches, Searches
 from riskscale.models.tail import LEAST_DEPTH, lists_suffice
 
 _LISTED_COUNT = 100  # Up to this count, the lists of best testers are finer than the histogram.
+_SURELY_COMMON = 2 * _LISTED_COUNT  # Where this many were seen, the smoothed count is over that too.
 
 # Leads are binned by their logarithms, so that a forecast costs the same however many probes there are.
 _LEAST_LEAD = 1e-5  # It is spent as soon as the gallery grows at all.
@@ -85,12 +86,26 @@ def _weight_by_bin(leads: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def _rarity(non_matches: NonMatches, scores: np.ndarray) -> np.ndarray:
     """``−log(how many of all the probes' non-matches reach the score)``"""
-    scores = without_infinities(scores)
-    reaching = non_matches.once(PooledTail.fit).expected(scores)
-    if non_matches.histogram.is_known:
-        by_histogram = non_matches.histogram.share_reaching(scores) * non_matches.testers.sum()
-        reaching = np.where(reaching > _LISTED_COUNT, np.maximum(by_histogram, _LISTED_COUNT), reaching)
-    return -np.log(np.maximum(reaching, NEARLY_ZERO))
+    flat_scores = without_infinities(scores).ravel()
+    order = np.argsort(flat_scores)  # Rising scores are looked up several times as fast.
+    rarity = np.empty(len(order))
+    rarity[order] = -np.log(np.maximum(_reaching(non_matches, flat_scores[order]), NEARLY_ZERO))
+    return rarity.reshape(scores.shape)
+
+
+def _reaching(non_matches: NonMatches, rising_scores: np.ndarray) -> np.ndarray:
+    """By the lists of best testers where few non-matches reach a score, and otherwise by the histogram."""
+    tail = non_matches.once(PooledTail.fit)
+    if not non_matches.histogram.is_known:
+        return tail.expected(rising_scores)
+    by_histogram = non_matches.histogram.share_reaching(rising_scores) * non_matches.testers.sum()
+    reaching = np.maximum(by_histogram, _LISTED_COUNT)
+
+    surely_common = tail.scores[-_SURELY_COMMON] if len(tail.scores) >= _SURELY_COMMON else -np.inf
+    high = slice(np.searchsorted(rising_scores, surely_common), None)
+    by_lists = tail.expected(rising_scores[high])
+    reaching[high] = np.where(by_lists > _LISTED_COUNT, reaching[high], by_lists)
+    return reaching
 
 
 def _rarity_of_best(non_matches: NonMatches, stride: int, depth: int) -> np.ndarray:

@@ -29,6 +29,7 @@ from riskscale.storage.variables import Variable
 _RECORD = ".step"  # How the name of a record ends.
 _PARTS = "parts"  # The folder in which the tasks of a batch save their steps.
 _CODEC = Zstd(level=-3)  # A negative level is quick, and still shrinks the many zeros of a tally.
+_BARELY_COMPRESSING = Zstd(level=-1000)  # The same format, written and read at the speed of a copy.
 _CHECKSUM_BYTES = 4
 _CHECKED_BY_A_TASK = 64  # Records. One alone would not repay the start of a task.
 
@@ -47,7 +48,7 @@ class Step:
     def is_done(self) -> bool:
         return self.record.stamp() is not None
 
-    def save(self, values: Mapping[str, npt.ArrayLike]) -> None:
+    def save(self, values: Mapping[str, npt.ArrayLike], *, compress: bool = True) -> None:
         """Write the record: a line of JSON with the arrays' shapes and types, and then their bytes.
 
         NumPy's own format will not do. Its header is parsed by ``ast``, which some releases of Python 3.11 cannot use
@@ -55,11 +56,9 @@ class Step:
         """
         arrays = {name: np.asarray(value) for name, value in values.items()}
         header = {name: (array.shape, array.dtype.str) for name, array in arrays.items()}
-        buffer = io.BytesIO()
-        buffer.write(json.dumps(header).encode() + b"\n")
-        for array in arrays.values():
-            buffer.write(_bytes_of(array))
-        compressed = _CODEC.encode(buffer.getbuffer())
+        first_line = np.frombuffer(json.dumps(header).encode() + b"\n", np.uint8)
+        content = np.concatenate([first_line, *map(_bytes_of, arrays.values())])
+        compressed = (_CODEC if compress else _BARELY_COMPRESSING).encode(content)
         self.record.write(compressed + _checksum(compressed))
 
     def load(self) -> dict[str, np.ndarray]:

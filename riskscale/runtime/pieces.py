@@ -43,7 +43,8 @@ def keep(table: pa.Table, file: Location | None) -> Piece:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
-    Step(file).save({"table": np.frombuffer(sink.getvalue(), np.uint8)})
+    # A table shrinks only by half, which repays the time on a network but not on a disk.
+    Step(file).save({"table": np.frombuffer(sink.getvalue(), np.uint8)}, compress=not file.is_local)
     return (file,)
 
 

@@ -63,9 +63,9 @@ def summarise(
 def _listed_testers(best_tester: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct testers in the lists, and the lists again as positions among those."""
     is_filled = best_tester != NO_TESTER
-    listed = np.unique(best_tester[is_filled])
-    positions = np.where(is_filled, np.searchsorted(listed, best_tester), NO_TESTER)
-    return listed, positions.astype(np.int32)
+    positions = np.full(best_tester.shape, NO_TESTER, np.int32)
+    listed, positions[is_filled] = np.unique(best_tester[is_filled], return_inverse=True)
+    return listed, positions
 
 
 def _mean_and_deviation(tally: Tally, centre: float) -> tuple[np.ndarray, np.ndarray]:

@@ -36,6 +36,7 @@ from riskscale.scan.kernels.tally import BEST, FOLD_BEST, Rules, Tally, Units, t
 from riskscale.summary import FOLDS
 
 _AHEAD = 2048  # How many scores ahead to prefetch, since a tile that is an array does not fit in the nearest caches.
+_GROUPS = 2 * BEST  # A row's best scores then mostly lie in groups of their own.
 _LEAST_SQUARES = 1e-25  # A smaller sum of squares may have lost digits to underflow in float32.
 
 
@@ -162,17 +163,20 @@ def _folds_of(fold: np.ndarray) -> _Folds:
 
 @kernel
 def _reached_by_enough(row: np.ndarray) -> float:
-    """A value that a whole list of the row's scores reach: the least of the maxima of that many groups."""
-    peaks = np.empty(BEST, row.dtype)
+    """A value that a whole list of the row's scores reach, and few more: the last of the best maxima of some groups."""
+    peaks = np.empty(_GROUPS, row.dtype)
     peaks[:] = -np.inf
-    for step in range(len(row) // BEST):
-        scores = row[step * BEST :]
-        for group in range(BEST):
+    for step in range(len(row) // _GROUPS):
+        scores = row[step * _GROUPS :]
+        for group in range(_GROUPS):
             peaks[group] = scores[group] if scores[group] > peaks[group] else peaks[group]
-    least = np.inf
-    for group in range(BEST):
-        least = min(least, peaks[group])
-    return least
+    reached = -np.inf
+    for peak in peaks:
+        reaching = np.int32(0)
+        for group in range(_GROUPS):
+            reaching = np.int32(reaching + (peaks[group] >= peak))
+        reached = max(reached, peak if reaching >= BEST else -np.inf)
+    return reached
 
 
 @inlined_kernel

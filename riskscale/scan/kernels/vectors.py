@@ -100,7 +100,7 @@ def screening_vectors(
     count, width = vectors.shape
     has_half_square = half_square_at != NO_HALF_SQUARE
     extra_columns = 2 if has_half_square else 0
-    scaled = np.ones((count, width + extra_columns), np.float32)
+    scaled = np.empty((count, width + extra_columns), np.float32)
     lengths = np.zeros(count)
     for i in range(count):
         factor = factors[i]
@@ -111,7 +111,8 @@ def screening_vectors(
             value = (vector[k] * factor - centre[k]) * scale
             scaled_vector[k] = value
             squared_length += value * value
-        if has_half_square:  # The other extra column stays 1, to pick up the other side's half square in a product.
+        if has_half_square:
+            scaled_vector[width + 1 - half_square_at] = 1  # It picks up the other side's half square in a product.
             scaled_vector[width + half_square_at] = -0.5 * squared_length
         if not np.isnan(factor):
             lengths[i] = np.sqrt(squared_length)

@@ -20,6 +20,7 @@ from riskscale.storage.arrays import StoredArray
 log = logging.getLogger("riskscale")
 Screening = Literal["auto", "int8", "float32"]
 _SLAB_VALUES = 1 << 22
+_INT8_COST = 1 / 3  # Of a comparison, against float32.
 MOST_RESCORED = 0.035  # If int8 leaves more than this share of the pairs to be scored exactly, float32 is quicker.
 _FILLING_TESTERS = 32768  # Many more pairs are rescored over about this many testers, while the lists of the best fill.
 
@@ -64,7 +65,8 @@ class Embeddings:
 
     @property
     def cost(self) -> float:
-        return max(0.25, self._width / 128)
+        in_float32 = max(0.25, self._width / 128)
+        return in_float32 if self.screening == "float32" else _INT8_COST * in_float32
 
     @property
     def _width(self) -> int:
