@@ -10,9 +10,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
+Name = TypeVar("Name")
 GIB = 2**30
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
 
@@ -44,7 +46,7 @@ def measure(*command: object, **environment: str) -> Run:
         return Run(seconds, peaks.pop(process.pid, 0) / GIB, max(peaks.values(), default=0) / GIB, output.read())
 
 
-def quickest(ways: dict[str, Callable[[], Run]]) -> dict[str, Run]:
+def quickest(ways: dict[Name, Callable[[], Run]]) -> dict[Name, Run]:
     """Run the commands in turn, for some rounds. Other load only adds time, so each keeps its least, and its peak."""
     rounds = [[way() for way in ways.values()] for _ in range(ROUNDS)]
     return {

@@ -32,22 +32,6 @@ def product(probes: str, subjects: str, dim: str) -> None:
         list(pool.map(lambda _: multiply(*shape, int(probes) * int(subjects) / CORES), range(CORES)))
 
 
-def int8_product(probes: str, subjects: str, dim: str) -> None:
-    """The same in int8: a bound on what screening can gain."""
-    from riskscale.scan.kernels import int8
-
-    codes = np.random.default_rng(0).integers(0, 90, (2048, int(dim)), np.uint8)
-    right = np.ascontiguousarray(codes.T).view(np.int8)
-
-    def multiply(_: int) -> None:
-        out = np.empty((512, 2048), np.int32)
-        for _ in range(round(int(probes) * int(subjects) / CORES / out.size)):
-            int8.product(codes[:512], right, 45, out)
-
-    with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(multiply, range(CORES)))
-
-
 def _faiss_search(queries: np.ndarray, slabs: Iterable[np.ndarray], count: int) -> np.ndarray:
     """Each unit query's best rows, exactly.
 

@@ -1,6 +1,6 @@
 """Whole audits beside their baselines, on the same cores. Name some of the parts to run only those.
 
-A marginal time is the difference between two gallery sizes, for each further comparison. It leaves out start-up.
+A marginal time is the difference between two gallery sizes, for each further comparison. The fixed cost is the rest.
 """
 
 import compileall
@@ -20,26 +20,44 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import zarr
 
 from benchmarks import peers, scale_out
 from benchmarks.harness import Run, hardware, measure, print_table, python, quickest, riskscale
+from benchmarks.public import path_of
 from riskscale.storage.location import Location
 from tests.services import minio
 
-PROBES, FIRST_RELEASE = 10_000, "c8855ab"
-HEADER = ["", "Whole command", "Marginal, ns a comparison", "Ratio to the first", "Peak memory"]
+PROBES = 10_000
+RELEASE = os.environ.get("RELEASE")  # A commit whose audits are to be timed too.
+HEADER = ["Whole command", "Marginal, ns a comparison", "Ratio to the first", "Fixed cost", "Peak memory"]
 
 
 @dataclass(frozen=True)
 class Pair:
     small: Run
     large: Run
-    further: int  # Comparisons.
+    comparisons: list[int]  # Of each.
 
     @property
     def marginal(self) -> float:
-        return (self.large.seconds - self.small.seconds) / self.further
+        fewer, more = self.comparisons
+        return (self.large.seconds - self.small.seconds) / (more - fewer)
+
+    @property
+    def fixed(self) -> float:
+        return self.small.seconds - self.comparisons[0] * self.marginal
+
+
+Way = Callable[[Any], Run]  # It is given a store.
+
+
+def at_both_sizes(ways: dict[str, Way], stores: list[Any], comparisons: list[int]) -> dict[str, Pair]:
+    """A command's two sizes run one after the other, so that a change in the machine's speed affects both."""
+    runs = quickest({(name, store): partial(way, store) for name, way in ways.items() for store in stores})
+    small, large = stores
+    return {name: Pair(runs[name, small], runs[name, large], comparisons) for name in ways}
 
 
 def show(title: str, pairs: dict[str, Pair]) -> None:
@@ -49,11 +67,12 @@ def show(title: str, pairs: dict[str, Pair]) -> None:
             name,
             f"{pair.small.seconds:.1f} s, {pair.large.seconds:.1f} s",
             *(f"{value:.2f}" for value in (1e9 * pair.marginal, pair.marginal / first)),
+            f"{pair.fixed:.1f} s",
             f"{max(pair.large.client_gib, pair.large.worker_gib):.2f} GiB",
         ]
         for name, pair in pairs.items()
     ]
-    print_table([title, *HEADER[1:]], rows)
+    print_table([title, *HEADER], rows)
 
 
 def peer(*arguments: object) -> Run:
@@ -79,40 +98,57 @@ def agree(ours: Run, theirs: Run) -> None:
         raise SystemExit(f"The rank-1 rates differ: {rank_one(ours)} and {theirs.output}")
 
 
-def identical(store: Path) -> None:
-    for name in ("above", "tied", "best_score", "best_tester", "tester_id", "non_matches"):
-        folders = [f"{store}-auto", f"{store}-float32", *[store.with_name("old")] * (name in ("above", "tied"))]
-        first, *others = (zarr.open_array(f"{folder}/scan.zarr/{name}")[:] for folder in folders)
-        if not all(np.array_equal(first, other) for other in others):
+def check_against_float32(store: Path) -> None:
+    audit(store, "float32")
+    for name in ("above", "tied", "best_score", "best_tester", "tester_id", "non_matches", "fold_best_score"):
+        screened, plain = (zarr.open_array(f"{store}-{way}/scan.zarr/{name}")[:] for way in ("auto", "float32"))
+        if not np.array_equal(screened, plain, equal_nan=screened.dtype.kind == "f"):
             raise SystemExit(f"The audits differ in '{name}'.")
 
 
-def embeddings(folder: Path, dim: int, sizes: tuple[int, int]) -> None:
-    runs: dict[str, list[Run]] = {}
-    released = partial(measure, sys.executable, "-P", "-m", "riskscale", PYTHONPATH=str(first_release(folder)))
-    released(
-        "audit", simulated(folder / "tiny", 1000, 100, dim), "--out", folder / "old", DASK_RISKSCALE__SCREENING="int8"
-    )
-    for size in sizes:
-        store = simulated(folder / "in", size, PROBES, dim)
-        timed = quickest(
-            {
-                "Bare float32 product": partial(peer, "product", PROBES, size, dim),
-                "Audit, float32": partial(audit, store, "float32"),
-                f"Audit, release {FIRST_RELEASE}": partial(
-                    released, "audit", store, "--out", folder / "old", "--overwrite"
-                ),
-                "Audit": partial(audit, store),
-                "faiss": partial(peer, "faiss", store),
-                "Bare int8 product": partial(peer, "int8_product", PROBES, size, dim),
-            }
-        )
-        identical(store)
-        agree(timed["Audit"], timed["faiss"])
-        runs = {name: [*runs.get(name, []), run] for name, run in timed.items()}
-        shutil.rmtree(store)
-    title = f"d = {dim}, {sizes[0]:,} and {sizes[1]:,} subjects, rank 1 {rank_one(runs['Audit'][1]):.0%}"
-    show(title, {name: Pair(*both, PROBES * (sizes[1] - sizes[0])) for name, both in runs.items()})
+def like_faces(store: Path, subjects: int, probes: int, dim: int) -> Path:
+    """Gaussian vectors with the mean of lfw_dlib, and its covariances within and between people."""
+    data = np.load(path_of("lfw_dlib"))
+    faces = pd.DataFrame(data["features"].astype(np.float64))
+    deviations = faces - faces.groupby(data["subject"]).transform("mean")
+    within = deviations.T @ deviations / (len(faces) - len(set(data["subject"])))
+    between = faces.cov() - within
+
+    group = zarr.open_group(simulated(store, subjects, probes, dim))
+    # By its singular values, a covariance that sampling has left slightly indefinite still has a root.
+    draw = partial(np.random.default_rng(0).multivariate_normal, method="svd", check_valid="ignore")
+    people = draw(faces.mean(), between, subjects)
+    group["features"][:] = people[group["subject"][:]] + draw(np.zeros(dim), within, subjects + probes)
+    return store
+
+
+def embeddings(folder: Path, dim: int, sizes: tuple[int, int], make: Callable[..., Path] = simulated) -> None:
+    stores = [make(folder / f"in-{size}", size, PROBES, dim) for size in sizes]
+    size_of = dict(zip(stores, sizes, strict=True))
+    ways: dict[str, Way] = {
+        "Bare float32 product": lambda store: peer("product", PROBES, size_of[store], dim),
+        "Audit": partial(cached, audit),
+        "faiss": partial(cached, partial(peer, "faiss")),
+    }
+    if RELEASE:
+        ways[f"Audit, at {RELEASE}"] = partial(cached, released_audit(folder, RELEASE))
+    pairs = at_both_sizes(ways, stores, [PROBES * size for size in sizes])
+    agree(pairs["Audit"].large, pairs["faiss"].large)
+    check_against_float32(stores[0])
+    show(f"d = {dim}, {sizes[0]:,} and {sizes[1]:,} subjects, rank 1 {rank_one(pairs['Audit'].large):.0%}", pairs)
+
+
+def released_audit(folder: Path, commit: str) -> Way:
+    """The audit of a commit in the git history, with its kernels compiled. Its dependencies must be installed."""
+    archive = subprocess.check_output(["git", "archive", commit, "riskscale"], cwd=Path(__file__).parents[1])
+    source = folder / "release"
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(source, filter="data")
+    compileall.compile_dir(source, quiet=1)
+    command = sys.executable, "-P", "-m", "riskscale", "audit", "--out", folder / "released", "--overwrite"
+    way = partial(measure, *command, PYTHONPATH=str(source))
+    way(simulated(folder / "tiny", 1000, 100, 128), DASK_RISKSCALE__SCREENING="int8")
+    return way
 
 
 def bob_python(folder: Path) -> Path:
@@ -122,7 +158,7 @@ def bob_python(folder: Path) -> Path:
     return folder / "bob" / "bin" / "python"
 
 
-def cached(way: Callable[[Path], Run], store: Path) -> Run:
+def cached(way: Way, store: Path) -> Run:
     """Read the store first, so that no command pays for a disk that the next one is spared."""
     for file in store.rglob("*"):
         if file.is_file():
@@ -133,14 +169,14 @@ def cached(way: Callable[[Path], Run], store: Path) -> Run:
 def stored(folder: Path) -> None:
     probes, sizes = 4096, (100_000, 500_000)
     stores = [simulated(folder / f"in-{size}", size, probes, 32, "--scores", "--noise", 0.7) for size in sizes]
-    ways: dict[str, Callable[[Path], Run]] = {
+    ways: dict[str, Way] = {
         "Audit": audit,
         "Reading alone, by Zarr": lambda store: peer("read", store),
         "Reading alone, by zarrs": lambda store: peer("read", store, "zarrs.ZarrsCodecPipeline"),
         "dask.array": lambda store: peer("dask_array", store),
     }
-    timed = [quickest({name: partial(cached, way, store) for name, way in ways.items()}) for store in stores]
-    pairs = {name: Pair(timed[0][name], timed[1][name], probes * (sizes[1] - sizes[0])) for name in ways}
+    ways = {name: partial(cached, way) for name, way in ways.items()}
+    pairs = at_both_sizes(ways, stores, [probes * size for size in sizes])
     agree(pairs["Audit"].large, pairs["dask.array"].large)
     runs, interpreter = [], bob_python(folder)
     for size in (5000, 25_000):
@@ -148,7 +184,7 @@ def stored(folder: Path) -> None:
         np.save(folder / "matrix.npy", zarr.open_array(store / "scores")[:])
         runs.append(measure(interpreter, peers.__file__, "bob", folder / "matrix.npy"))
     agree(audit(store), runs[-1])
-    pairs["bob.measure, 5,000 and 25,000 subjects"] = Pair(*runs, probes * 20_000)
+    pairs["bob.measure, 5,000 and 25,000 subjects"] = Pair(*runs, [probes * 5000, probes * 25_000])
     show(f"Stored scores, {probes:,} probes, {sizes[0]:,} and {sizes[1]:,} subjects", pairs)
 
 
@@ -172,12 +208,11 @@ def sharded(folder: Path) -> None:
     stores = [resharded(store, folder / f"{size}.zarr") for store, size in zip(plain, sizes, strict=True)]
 
     def timed(title: str, paths: list[Any]) -> None:
-        out = "--out", folder / "out", "--overwrite"
-        runs = [
-            quickest({"Reading alone": partial(peer, "read", path), "Audit": partial(riskscale, "audit", path, *out)})
-            for path in paths
-        ]
-        pairs = {name: Pair(runs[0][name], runs[1][name], probes * (sizes[1] - sizes[0])) for name in runs[0]}
+        ways: dict[str, Way] = {
+            "Reading alone": partial(peer, "read"),
+            "Audit": partial(riskscale, "audit", "--out", folder / "out", "--overwrite"),
+        }
+        pairs = at_both_sizes(ways, paths, [probes * size for size in sizes])
         show(f"{title}, {sizes[0]:,} and {sizes[1]:,} subjects", pairs)
 
     timed("Sharded, on disk", stores)
@@ -201,32 +236,29 @@ def scale(folder: Path) -> None:
 
 
 def small(folder: Path) -> None:
-    """Beside the first release, which is taken from the git history."""
-    store, root = simulated(folder / "in", 517, 517, 32, "--scores"), Path(__file__).parents[1]
-    ways = {}
-    for name, source in (("now", root), (FIRST_RELEASE, first_release(folder))):
-        command = partial(measure, sys.executable, "-P", "-m", "riskscale", PYTHONPATH=str(source))
-        ways["audit", name] = partial(command, "audit", store, "--out", folder / name, "--overwrite")
-        ways["predict", name] = partial(command, "predict", folder / name)
-    quickest(ways)  # To compile the kernels, and to bring the libraries into the page cache.
-    runs, rows = quickest(ways), []
-    for title, job in (("Audit of 517 × 517", "audit"), ("`predict`", "predict")):
-        then, now = (runs[job, name].seconds for name in (FIRST_RELEASE, "now"))
-        rows.append([title, f"{now:.2f} s", f"{then:.2f} s", f"{now / then:.2f}"])
-    print_table(["", "Now", f"Release {FIRST_RELEASE}", "Ratio"], rows)
+    store = simulated(folder / "in", 517, 517, 32, "--scores")
+    vectors = simulated(folder / "vectors", 517, 517, 128)
 
+    def compiling(screening: str) -> Run:
+        empty_cache = tempfile.mkdtemp(dir=folder)
+        arguments = "audit", vectors, "--out", folder / "first", "--overwrite"
+        return riskscale(*arguments, NUMBA_CACHE_DIR=empty_cache, DASK_RISKSCALE__SCREENING=screening)
 
-def first_release(folder: Path) -> Path:
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "riskscale"], cwd=Path(__file__).parents[1])
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(source := folder / "release", filter="data")
-    compileall.compile_dir(source, quiet=1)
-    return source
+    runs = quickest(
+        {
+            "Audit of 517 × 517 scores": partial(audit, store),
+            "`predict`": partial(riskscale, "predict", f"{store}-auto"),
+            "A machine's first audit of embeddings, in float32": partial(compiling, "float32"),
+            "The same in int8": partial(compiling, "int8"),
+        }
+    )
+    print_table(["", "Whole command"], [[name, f"{run.seconds:.1f} s"] for name, run in runs.items()])
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
     "128": lambda folder: embeddings(folder, 128, (300_000, 1_000_000)),
     "512": lambda folder: embeddings(folder, 512, (100_000, 300_000)),
+    "faces": lambda folder: embeddings(folder, 128, (300_000, 1_000_000), like_faces),
     "stored": stored,
     "sharded": sharded,
     "scale": scale,

@@ -217,19 +217,24 @@ class OpenSet(Memoised):
         It is exp(−factor · exposure), where a probe's exposure is how many non-matches reach its mated score. So the
         losses fall on the probes in proportion to that. The factor is found by bisection, in logarithms.
         """
+        _, step_of_probe = self._log_exposures
+        return self.once(OpenSet._survival_by_step, rank, closed_rate)[step_of_probe]
+
+    def _survival_by_step(self, rank: int, closed_rate: float) -> np.ndarray:
         log_exposures, step_of_probe = self._log_exposures
+        exposures = np.exp(log_exposures)
         measured_hits = self.probes.searches.hits(self.probes.size, rank)
         hit_rate_by_step = np.bincount(step_of_probe, weights=measured_hits) / self.probes.counted.sum()
         too_low = -_LOG_FACTOR_LIMIT
         too_high = _LOG_FACTOR_LIMIT
         for _ in range(_HALVINGS):
             log_factor = (too_low + too_high) / 2
-            survival_by_step = np.exp(-np.exp(log_exposures + log_factor))
+            survival_by_step = np.exp(-math.exp(log_factor) * exposures)
             if hit_rate_by_step @ survival_by_step > closed_rate:
                 too_low = log_factor
             else:
                 too_high = log_factor
-        return survival_by_step[step_of_probe]
+        return survival_by_step
 
     @cached_property
     def _log_exposures(self) -> tuple[np.ndarray, np.ndarray]:

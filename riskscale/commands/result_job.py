@@ -1,6 +1,7 @@
 """What ``audit`` and ``duplicates`` share: their output is a folder with a result, a summary and a report."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -40,9 +41,11 @@ class ResultJob(Job[Scanned, Result]):
 
     def write_result(self, draft: Location, summary: Summary, result: Result) -> Result:
         """Write the files that both jobs have, after the job's own. Returns the result as the caller gets it."""
-        from riskscale.report.page import page  # Matplotlib is slow to import, and a finished job does without.
+        with ThreadPoolExecutor(1) as pool:  # Compressing the summary leaves Python free to draw.
+            writing_summary = pool.submit(summary.write, draft / SUMMARY)
+            from riskscale.report.page import page  # Matplotlib is slow to import, and a finished job does without.
 
-        summary.write(draft / SUMMARY)
-        (draft / REPORT).write(page(result, redact=self._redact).encode())
+            (draft / REPORT).write(page(result, redact=self._redact).encode())
+            writing_summary.result()
         (draft / RESULT).write(result.to_json().encode())
         return self.folder.linked(result)

@@ -16,7 +16,7 @@ from riskscale.scan.kernels import inlined_kernel, summing_kernel
 from riskscale.scan.kernels.instructions import Instructions
 
 MOST_FEATURES = 16384  # More could overflow sums of 32 bits.
-LONGEST_RUN = 64  # Features. Shorter runs allow finer units, but each run's sums must be widened.
+LONGEST_RUN = 64  # Features. Shorter runs allow finer units, but each run costs some time to start and to end.
 _CACHE_LINE = 64  # Bytes. A register that lies across two lines takes twice as long to load or store.
 
 _TINY = 2.0**-60  # A vector with no value this large is rounded to zero, so that the inverse of a unit is finite.
@@ -35,17 +35,25 @@ class Limits(NamedTuple):
     run_features: int  # The last run is filled up with zeros.
     largest_code: int
     largest_sum: int  # Of the squares of a run's codes.
+    dropped_bits: int  # From each run's sum, so that the total of the runs fits as well.
+
+    @property
+    def run_error(self) -> int:
+        """The most that a run's sum changes when those bits are rounded off."""
+        return 2**self.dropped_bits // 2
 
 
 def limits_of(instructions: Instructions, width: int) -> Limits:
     has_short_sums = instructions.sum_bits == 16
     runs = math.ceil(width / LONGEST_RUN) if has_short_sums else 1
     steps = math.ceil(width / runs / instructions.depth)
+    dropped_bits = math.ceil(math.log2(runs))
     return Limits(
         runs=runs,
         run_features=steps * instructions.depth,
         largest_code=90 if has_short_sums else 127,
-        largest_sum=2 ** (instructions.sum_bits - 1) - 1,
+        largest_sum=2 ** (instructions.sum_bits - 1) - 2**dropped_bits,
+        dropped_bits=dropped_bits,
     )
 
 
@@ -147,7 +155,8 @@ def probe_layout(codes: np.ndarray, instructions: Instructions, limits: Limits) 
     words = _as_words(_by_step(codes, instructions, limits, instructions.rows))
     by_run = codes.reshape(-1, instructions.rows, limits.runs, limits.run_features)
     added_by_raising = limits.largest_code * by_run.sum(axis=3, dtype=np.int32)
-    wrapped_starts = (-added_by_raising).astype(f"u{instructions.depth}")
+    starts = limits.run_error - added_by_raising  # Dropping bits then rounds to the nearest, and not down.
+    wrapped_starts = starts.astype(f"u{instructions.depth}")
     return words, _as_words(wrapped_starts.transpose(0, 2, 1))
 
 

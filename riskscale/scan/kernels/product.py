@@ -20,11 +20,12 @@ stored in the order in which the steps read them:
 
 The instruction wants one side unsigned, so a template's codes are raised by a constant. A probe's sums start at minus
 what that adds. Without VNNI the sums have 16 bits, and may wrap on the way. ``codes`` keeps each *run* of features so
-short that its true sum fits, so wrapping does no harm. The runs are then added in 32 bits. Every product is exact.
+short that its true sum fits, so wrapping does no harm. To add up the runs, each first drops its last few bits.
 
 Last, the sums are scaled to float32 scores, while they are still in registers.
 """
 
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +46,7 @@ class Operands(NamedTuple):
     """A score is ``probe_unit * template_unit * (the product of their codes) + probe_shift + template_shift``."""
 
     instructions: int  # Their position in INSTRUCTIONS.
+    dropped_bits: int  # From each run's sum.
     probe_words: np.ndarray  # (strip, run, step, probe)
     probe_starts: np.ndarray  # (strip, run, probe): what the sums start from.
     probe_unit: np.ndarray  # (strip × probe,)
@@ -62,16 +64,16 @@ def multiply_block(
 
     def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, arguments: Arguments) -> None:
         operands, strip, group, out = arguments
-        number, *values = cgutils.unpack_tuple(builder, operands)
+        number, dropped_bits, *values = cgutils.unpack_tuple(builder, operands)
         arrays = {
             name: _Array(context, builder, array_type, value)
-            for name, array_type, value in zip(Operands._fields[1:], operands_type[1:], values, strict=True)
+            for name, array_type, value in zip(Operands._fields[2:], operands_type[2:], values, strict=True)
         }
         arrays["out"] = _Array(context, builder, out_type, out)
         for instructions in available():
             is_chosen = builder.icmp_signed("==", number, number.type(INSTRUCTIONS.index(instructions)))
             with builder.if_then(is_chosen):
-                _Block(builder, instructions, arrays, strip, group).emit()
+                _Block(builder, instructions, arrays, strip, group).emit(dropped_bits)
 
     return signature(types.none, operands_type, types.intp, types.intp, out_type), emit
 
@@ -108,24 +110,24 @@ class _Block:
         self.strip = strip
         self.group = group
         self.sums_type = ir.VectorType(ir.IntType(instructions.sum_bits), instructions.lanes)
-        self.totals_type = ir.VectorType(_INT32, instructions.lanes)
         self.scores_type = ir.VectorType(_FLOAT, instructions.lanes)
 
-    def emit(self) -> None:
-        needs_widening = self.instructions.sum_bits == 16
-        totals = self._sum_of_all_runs() if needs_widening else self._sum_of_run(cgutils.intp_t(0))
+    def emit(self, dropped_bits: ir.Value) -> None:
+        has_short_sums = self.instructions.sum_bits == 16
+        totals = self._sum_of_all_runs(dropped_bits) if has_short_sums else self._sum_of_run(cgutils.intp_t(0))
         self._store_scores(totals)
 
-    def _sum_of_all_runs(self) -> Registers:
+    def _sum_of_all_runs(self, dropped_bits: ir.Value) -> Registers:
         builder = self.builder
-        zeros = ir.Constant(self.totals_type, None)
+        bits = repeated(builder, builder.trunc(dropped_bits, self.sums_type.element), self.instructions.lanes)
+        zeros = ir.Constant(self.sums_type, None)
         totals = self._variables([zeros] * self.instructions.rows)
         _, runs, _, _ = self.arrays["probe_words"].shape
-        with cgutils.for_range(builder, runs) as run:
+        with self._loop(runs) as run:
             for row_totals, row_sums in zip(totals, self._sum_of_run(run.index), strict=True):
                 for total, sums in zip(row_totals, row_sums, strict=True):
-                    widened = builder.sext(sums, self.totals_type)
-                    builder.store(builder.add(builder.load(total), widened), total)
+                    shortened = builder.ashr(sums, bits)
+                    builder.store(builder.add(builder.load(total), shortened), total)
         return self._values(totals)
 
     def _sum_of_run(self, run: ir.Value) -> Registers:
@@ -133,7 +135,7 @@ class _Block:
         starts = self.arrays["probe_starts"].pointer(self.strip, run, 0)
         sums = self._variables([self._word_in_every_lane(starts, row) for row in range(self.instructions.rows)])
         _, _, steps, _ = self.arrays["probe_words"].shape
-        with cgutils.for_range(builder, steps) as step:
+        with self._loop(steps) as step:
             words = self.arrays["probe_words"].pointer(self.strip, run, step.index, 0)
             codes = self.arrays["template_codes"].pointer(self.group, run, step.index, 0)
             templates = self._across(codes, self.sums_type)
@@ -170,6 +172,11 @@ class _Block:
                 scaled = builder.fmul(product, unit, flags=["contract"])  # The two may become one instruction.
                 scores = builder.fadd(scaled, shift, flags=["contract"])
                 builder.store(scores, self._register_at(out, self.scores_type, register), align=1)
+
+    def _loop(self, count: ir.Value) -> AbstractContextManager[cgutils.Loop]:
+        """It runs at least once. Allowing for no turn at all would make LLVM move registers to memory."""
+        self.builder.assume(self.builder.icmp_signed(">", count, count.type(0)))
+        return cgutils.for_range(self.builder, count)
 
     def _variables(self, first_of_row: list[ir.Value]) -> Registers:
         """Places for the sums, which the compiler turns into registers."""

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from riskscale.scan.kernels import inlined_kernel, kernel
+from riskscale.scan.kernels.codes import aligned
 from riskscale.scan.kernels.lanes import LANES, fill, insert_sorted, load, store
 from riskscale.scan.kernels.strips import Screen
 from riskscale.summary import FOLDS, NO_TESTER
@@ -113,6 +114,8 @@ def empty_tally(rules: Rules) -> Tally:
     panel_probes = int((rules.panel_row != NOT_IN_PANEL).sum())
     by_fold = (panel_probes, FOLDS)
     bins = 2 * len(rules.edges) + 1  # One below each edge, one at it, and one above them all.
+    fold_best = aligned((*by_fold, FOLD_BEST), np.float32)  # Each list is then one line of the cache.
+    fold_best[:] = -np.inf
     return Tally(
         testers=np.zeros(probes, np.int64),
         above=np.zeros(rules.levels.shape, np.int64),
@@ -125,7 +128,7 @@ def empty_tally(rules: Rules) -> Tally:
         fold_testers=np.zeros(by_fold, np.int16),
         fold_above=np.zeros(by_fold, np.int16),
         fold_tied=np.zeros(by_fold, np.int16),
-        fold_best=np.full((*by_fold, FOLD_BEST), -np.inf, np.float32),
+        fold_best=fold_best,
     )
 
 

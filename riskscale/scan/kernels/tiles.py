@@ -14,11 +14,13 @@ from functools import partial
 import numpy as np
 
 from riskscale.scan.kernels import inlined_kernel, kernel
-from riskscale.scan.kernels.lanes import LANES, fill, insert_sorted, load, store
+from riskscale.scan.kernels.lanes import LANES, fill, insert_sorted, load, prefetch, store
 from riskscale.scan.kernels.marks import in_batches
 from riskscale.scan.kernels.screening import Placing, screen_tile
 from riskscale.scan.kernels.tally import Rules, Tally, Tile, empty_tally, keep_best
 from riskscale.summary import FOLDS
+
+_LISTS_AHEAD = 16  # How many of the folds' lists are on their way from memory, since they are too many for the cache.
 
 
 def tally_tiles(
@@ -100,6 +102,9 @@ def _record_in_folds(
     rules: Rules,
     tally: Tally,
 ) -> None:
+    list_starts = np.empty(len(chosen), np.int64)
+    deviations = np.empty(len(chosen), np.float32)
+    entering = 0
     for pair in chosen:
         probe = np.uint64(placing.first_probe + rows[pair])
         panel_row = np.uint64(rules.panel_row[probe])
@@ -107,10 +112,17 @@ def _record_in_folds(
         score = scores[pair]
         tally.fold_above[panel_row, fold] += score > rules.levels[probe, 0]
         tally.fold_tied[panel_row, fold] += score == rules.levels[probe, 0]
-        start = np.int64(panel_row) * FOLDS * LANES + np.int64(fold) * LANES
-        deviation = np.float32(score - rules.centre)
-        store(tally.fold_best, start, insert_sorted(load(tally.fold_best, start), fill(deviation)))
-        rules.fold_floor[panel_row, fold] = max(rules.fold_floor[panel_row, fold], tally.fold_best[panel_row, fold, -1])
+        list_starts[entering] = (np.int64(panel_row) * FOLDS + np.int64(fold)) * LANES
+        deviations[entering] = score - rules.centre
+        entering += deviations[entering] >= rules.fold_floor[panel_row, fold]
+
+    floors = rules.fold_floor.reshape(-1)
+    lists = tally.fold_best.reshape(-1)
+    for number in range(entering):
+        prefetch(lists, list_starts[min(number + _LISTS_AHEAD, entering - 1)])
+        start = list_starts[number]
+        store(lists, start, insert_sorted(load(lists, start), fill(deviations[number])))
+        floors[start // LANES] = max(floors[start // LANES], lists[start + LANES - 1])
 
 
 @inlined_kernel

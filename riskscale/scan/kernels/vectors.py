@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from riskscale.scan.kernels import inlined_kernel, kernel, summing_kernel
-from riskscale.scan.kernels.lanes import LANES, fill, load, total, widen
+from riskscale.scan.kernels.lanes import LANES, fill, load, prefetch, total, widen
 from riskscale.scan.kernels.strips import better
 
 # The metrics go by number, since a kernel compares numbers faster than text.
@@ -20,6 +20,8 @@ METRICS = {"cosine": COSINE, "euclidean": EUCLIDEAN, "dot": DOT}
 
 LENGTH_LIMIT = 1e150  # Only shorter vectors can be compared. Their products and squared distances fit in float64.
 NO_HALF_SQUARE = -1  # For `screening_vectors`, where the product of a pair is to be left as it is.
+_PAIRS_AHEAD = 4  # The vectors of listed pairs are seldom in the nearest caches, so they are asked for this early.
+_PREFETCHED_STEPS = 8
 
 
 class Vectors(NamedTuple):
@@ -62,6 +64,13 @@ def norms(vectors: np.ndarray, metric: int) -> np.ndarray:
     return lengths
 
 
+@inlined_kernel
+def _prefetch_start(vectors: np.ndarray, row: int) -> None:
+    """The processor fetches the rest of a long vector by itself."""
+    for step in range(_PREFETCHED_STEPS):
+        prefetch(vectors, row * vectors.shape[1] + step * LANES)
+
+
 @kernel
 def exact_scores(
     probes: Vectors, templates: Vectors, starts: np.ndarray, metric: int, rows: np.ndarray, testers: np.ndarray
@@ -71,6 +80,9 @@ def exact_scores(
     for pair in range(len(rows)):
         probe = rows[pair]
         tester = testers[pair]
+        later = min(pair + _PAIRS_AHEAD, len(rows) - 1)
+        _prefetch_start(templates.values, starts[testers[later]])
+        _prefetch_start(probes.values, rows[later])
         for template in range(starts[tester], starts[tester + 1]):
             norm_product = probes.norms[probe] * templates.norms[template]
             if np.isnan(norm_product):  # One of the two cannot be compared.

@@ -31,9 +31,10 @@ TILE_PROBES = 1024  # In float32.
 # Not a power of two: rows that far apart compete for the same lines of cache, which slows the product.
 TILE_TEMPLATES = 2048 + LANES
 _MOST_TILE_SCORES = 1 << 22  # A tester is never split, so a float32 tile with a very large one takes fewer probes.
-_TILE_CODES = (
-    1 << 18
-)  # Bytes. Every strip reads all of an int8 tile's templates, so they must stay in the second cache.
+# An int8 tile is wide, since each row costs some time to start. But every strip reads all of its templates' codes, which
+# should therefore stay in the second cache.
+_INT8_TILE_TEMPLATES = 4096
+_TILE_CODES = 1 << 19  # Bytes.
 _CENTRING_PROBES = 128  # Their median is the centre.
 _LONGEST_EXPONENT = 50  # Of two. The longest vector is scaled to this, which leaves float32 room to square it.
 _LEAST_LENGTH = 1e-130  # Keeps the square of the scale within float64.
@@ -188,7 +189,7 @@ class InInt8:
 
     def __init__(self, frame: Frame, probes: Vectors, instructions: Instructions) -> None:
         self.frame = frame
-        self.tile_templates = min(TILE_TEMPLATES - LANES, WORD * max(1, _TILE_CODES // frame.width // WORD))
+        self.tile_templates = min(_INT8_TILE_TEMPLATES, WORD * max(1, _TILE_CODES // frame.width // WORD))
         self._instructions = instructions
         self._limits = limits_of(instructions, frame.width)
         self._probes = frame.scaled(probes, _PROBES)
@@ -197,7 +198,8 @@ class InInt8:
         in_whole_strips = np.append(np.arange(count), np.full(-count % instructions.rows, GAP))
         codes, self._probe_shift = self._rounded(self._probes, in_whole_strips)
         self._probe_words, self._probe_starts = probe_layout(codes.codes, instructions, self._limits)
-        self._probe_unit = codes.unit
+        self._probe_unit = codes.unit * 2**self._limits.dropped_bits
+        self._probe_sum_error = self._limits.runs * self._limits.run_error * np.nan_to_num(codes.unit[:count]).astype(float)
         self._probe_residual = codes.residual[:count]
 
     def against(self, vectors: Vectors, starts: np.ndarray) -> Iterator[Approximation]:
@@ -207,6 +209,7 @@ class InInt8:
         codes, shifts = self._rounded(templates, layers.templates)
         operands = Operands(
             instructions=INSTRUCTIONS.index(self._instructions),
+            dropped_bits=self._limits.dropped_bits,
             probe_words=self._probe_words,
             probe_starts=self._probe_starts,
             probe_unit=self._probe_unit,
@@ -247,11 +250,13 @@ class InInt8:
 
         a·b − â·b̂ is r·b + â·s, and so at most ‖r‖‖b‖ + ‖â‖‖s‖. ‖a − b‖ and ‖â − b̂‖ differ by at most ‖r‖ + ‖s‖.
         """
+        from_dropped_bits = self._probe_sum_error * np.fmax.reduce(codes.unit, initial=0) + _UNDERFLOW
         if self.frame.takes_roots:  # A tile holds the root of half the squared distance.
-            return _MARGIN * (self._probe_residual + codes.residual.max()) / math.sqrt(2) + math.sqrt(_UNDERFLOW)
+            from_codes = (self._probe_residual + codes.residual.max()) / math.sqrt(2)
+            return _MARGIN * (from_codes + np.sqrt(from_dropped_bits))
         rounded_lengths = self._probes.lengths + self._probe_residual
-        bound = self._probe_residual * templates.lengths.max() + rounded_lengths * codes.residual.max()
-        return _MARGIN * bound + _UNDERFLOW
+        from_codes = self._probe_residual * templates.lengths.max() + rounded_lengths * codes.residual.max()
+        return _MARGIN * (from_codes + from_dropped_bits)
 
     def _strip(self, columns: int) -> np.ndarray:
         return aligned((self._instructions.rows, columns + LANES), np.float32)
