@@ -33,11 +33,13 @@ class Graph(NamedTuple):
 
     @classmethod
     def of(cls, neighbour: np.ndarray, gap: np.ndarray) -> "Graph":
-        place_back = np.empty(neighbour.shape, np.int8)
+        place_back = np.full(neighbour.shape, NONE, np.int8)
         for rows in _in_parts(np.arange(len(neighbour))):
-            is_own_row = neighbour[neighbour[rows]] == rows[:, None, None]  # (record, place, that neighbour's place)
-            is_listed_back = is_own_row.any(axis=2) & (neighbour[rows] != NONE)
-            place_back[rows] = np.where(is_listed_back, is_own_row.argmax(axis=2), NONE)
+            their_lists = neighbour.take(neighbour[rows], axis=0)  # (record, place, that neighbour's place)
+            is_own_row = their_lists == rows[:, None, None].astype(neighbour.dtype)
+            record, place, their_place = np.unravel_index(np.flatnonzero(is_own_row), is_own_row.shape)
+            place_back[rows[record], place] = their_place
+        place_back[neighbour == NONE] = NONE
         return cls(neighbour, gap, place_back)
 
 

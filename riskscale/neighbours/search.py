@@ -118,6 +118,18 @@ def side_of(records: Records, round: RoundName, block: int) -> Side:
     return Side(records.rows(block), subjects, Lists.empty(lists_so_far.cutoff, PLACES))
 
 
+def _side_to_beat(records: Records, round: int, block: int) -> Side:
+    """The same, for a task that meets none of the neighbours so far. So their scores can help to raise the cutoffs.
+
+    They hold places without a neighbour, which are not saved. They are a little lower, so that a tie still gets in.
+    """
+    lists_so_far, _ = records.lists(round, block)
+    lists = lists_so_far._replace(
+        score=np.nextafter(lists_so_far.score, -np.inf), neighbour=np.full_like(lists_so_far.neighbour, NO_NEIGHBOUR)
+    )
+    return Side(records.rows(block), records.keys(block)["subject"], lists)
+
+
 def save_found(task: Step, *sides: Side) -> None:
     """As a row for each neighbour, since most records gain none in a task."""
     record_rows = []
@@ -147,17 +159,19 @@ def _start(records: Records, block: int) -> None:
 
 def _search_pair(records: Records, round: int, first: int, second: int) -> None:
     """One task, which scores two blocks against each other, or one against itself."""
-    down = side_of(records, round, first)
-    across = side_of(records, round, second)
+    task = records.step(round, first, second)
+    down = _side_to_beat(records, round, first)
     vectors = records.vectors(down.rows)
     if first != second:
+        across = _side_to_beat(records, round, second)
         tiles = records.source.between(vectors, records.vectors(across.rows))
         search_tiles(tiles, down, across)
+        save_found(task, down, across)
     else:
         for top in range(0, len(vectors), _BAND):  # Only the upper triangle, a band at a time.
             tiles = records.source.between(vectors[top : top + _BAND], vectors[top:])
-            search_tiles(tiles, down, across, top)
-    save_found(records.step(round, first, second), down, across)
+            search_tiles(tiles, down, down, top)
+        save_found(task, down)
 
 
 def _merge(records: Records, round: RoundName, next_round: RoundName, block: int, tasks: list[Step]) -> None:

@@ -39,7 +39,10 @@ class Side(NamedTuple):
 
 
 def search_tiles(tiles: Iterable[Tile], down: Side, across: Side, first: int = 0) -> None:
-    """Add the tiles' pairs to the lists of both sides. The tiles begin at the record ``first`` of each side."""
+    """Add the tiles' pairs to the lists of both sides. The tiles begin at the record ``first`` of each side.
+
+    Both may be the same side. Then only the pairs above the diagonal are taken, so that none is listed twice.
+    """
     for tile in tiles:
         top = first + tile.first_probe
         left = first + tile.first_tester
@@ -47,7 +50,9 @@ def search_tiles(tiles: Iterable[Tile], down: Side, across: Side, first: int = 0
         column_cutoffs = across.lists.cutoff[left:]
         list_pairs = partial(_list_pairs_near_cutoffs, tile.screen, tile.error, tile.units, row_cutoffs, column_cutoffs)
         for rows, columns in in_batches(tile, list_pairs):
-            _add_to_both_lists(top + rows, left + columns, tile.exact(rows, columns), down, across)
+            taken = top + rows < left + columns if down is across else slice(None)
+            scores = tile.exact(rows[taken], columns[taken])
+            _add_to_both_lists(top + rows[taken], left + columns[taken], scores, down, across)
 
 
 @kernel
