@@ -19,11 +19,15 @@ from riskscale.storage.arrays import planned_array
 from riskscale.storage.location import Location
 
 PROBES, SUBJECTS, DIM, WORKERS = 100_000, 10**9, 128, 1000
+OF_BARE_PRODUCT = 0.6  # The marginal time of an audit, rounded up. See docs/performance.md.
 
 
 def estimate(folder: Path) -> None:
     gallery = planned_array(Location("s3://bucket/in.zarr/features"), (SUBJECTS + PROBES, DIM), "f4")
-    source, scratch = Embeddings(gallery, (gallery,), COSINE), Location("s3://bucket/audit/.riskscale-work")
+    source, scratch = (
+        Embeddings(gallery, (gallery,), COSINE, screening="auto"),
+        Location("s3://bucket/audit/.riskscale-work"),
+    )
     bounds = np.linspace(0, SUBJECTS, 257).astype(np.int64)
     testers = Gallery(Site(), [(scratch / f"index/gallery/{n}",) for n in range(256)], bounds, bounds)
     job = parts.Scan(source, scratch / "probes", scratch / "job")
@@ -46,7 +50,7 @@ def estimate(folder: Path) -> None:
         tasks.run_all(client, "", len, [(bytes(size // len(calls)),)] * 3000)
         each = (time.process_time() - began) / 3000
     count = len(calls) + sum(map(len, levels)) + len(tops)
-    seconds = PROBES * SUBJECTS * 1.3 * product_seconds(DIM) / WORKERS
+    seconds = PROBES * SUBJECTS * OF_BARE_PRODUCT * product_seconds(DIM) / WORKERS
     height = plan.blocks[0].stop
     # A task reads its probes, and at most twice their leaders; it writes, and the merge reads, at most a whole part.
     scratch_bytes = len(calls) * height * (4 * DIM + 2 * 8 * 32 + 2 * 500) + (len(plan.blocks) + 1) * 50 * SUBJECTS

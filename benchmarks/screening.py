@@ -71,5 +71,7 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     header = ["Pairs", "Scored again after int8", "After float32", "Scan in int8", "In float32", "Ratio"]
     with tempfile.TemporaryDirectory() as temporary:
+        for screening in ("int8", "float32"):  # To compile the kernels.
+            scan(path_of("verses"), Path(temporary, "out"), screening)
         rows = [row(name, data, Path(temporary, "out")) for name, data in inputs(Path(temporary))]
     print_table([hardware(), *header], rows)

@@ -21,6 +21,7 @@ from riskscale.runtime.cluster import HERE
 from riskscale.runtime.pieces import Site
 from riskscale.scan.index import Index, build_index
 from riskscale.scan.plan import plan_tasks, scan_settings, tile_source
+from riskscale.scan.sources.embeddings import INT8_COST, Embeddings
 from riskscale.storage.location import Location
 
 log = logging.getLogger("riskscale")
@@ -129,10 +130,11 @@ def _work_of_scan(data: Input, index: Index, scratch: Location) -> _Work:
     split = plan_tasks(source, probes, index.gallery)
     block_probes = split.blocks[0].stop
     slab_templates = min(templates, source.slab_templates)
-    if data.kind == "features":
+    if isinstance(source, Embeddings):
         bytes_read = (templates * len(split.blocks) + probes) * data.width * main.dtype.itemsize
         held_bytes = _FEATURE_BYTES * (block_probes + slab_templates) * data.width
-        score_seconds = _SCORE_SECONDS + product_seconds(data.width)
+        share_of_product = INT8_COST if source.starts_in_int8 else 1
+        score_seconds = _SCORE_SECONDS + share_of_product * product_seconds(data.width)
     else:
         bytes_read = _input_bytes(data)
         held_rows = min(block_probes, source.gallery[0].chunks[0] * 8)

@@ -26,14 +26,14 @@ from riskscale.summary import ScanSettings
 
 log = logging.getLogger("riskscale")
 
-# The sizes of tasks, in comparisons of 128 features, of which a core does about 2^28 a second.
+# The sizes of tasks, in float32 comparisons of 128 features, of which a core does about 2^28 a second.
 _LEAST_TASK = 2**26  # A shorter one would not repay its start.
 _USUAL_TASK = 2**31
 _LONGEST_TASK = 2**35  # A longer one would cost minutes to redo.
 _FEWEST_TASKS = 16  # So that even a small scan uses every core.
 _MOST_TASKS = 8192  # Past this number tasks grow, up to the longest, since each costs the scheduler time.
 _LEAST_SCREENED = 2**35  # Multiplications. Fewer would not repay compiling the int8 kernels.
-_LEAST_SCREENED_WIDTH = 16
+_LEAST_SCREENED_WIDTH = 16  # With fewer features, the product is too small a part of the work for int8 to save time.
 
 
 @dataclass(frozen=True)

@@ -68,3 +68,13 @@ def test_a_search_fills_every_place_and_is_not_done_twice(client, tmp_path, capl
         lists, floor = records.lists(search.FINAL, block)
         assert lists.neighbour.tolist() == neighbour[records.rows(block)].tolist()
         assert floor == pytest.approx(score[records.rows(block), -1])
+
+
+def test_a_tie_with_a_neighbour_of_an_earlier_round_goes_to_the_lesser_row(client, tmp_path):
+    vectors = np.random.default_rng(0).integers(-1, 2, (180, 3)).astype("f4")
+    with blocks_of(30):
+        records = records_in(tmp_path, vectors, "dot")
+    search.search_all(client, records)
+    neighbour, _ = best_of(scores_of(vectors, "dot"), 24)
+    found = np.vstack([records.lists(search.FINAL, block)[0].neighbour for block in records.blocks])
+    assert found.tolist() == neighbour.tolist()

@@ -4,7 +4,7 @@ Each vector has a unit of its own, which is as fine as these limits allow:
 
 - With VNNI, no code is beyond ±127.
 - Without it, none is beyond ±90, since two products are added in 16 bits: 2 × (90 + 90) × 90 < 2¹⁵. And the squares of
-  a run's codes sum to less than 2¹⁵. By the Cauchy-Schwarz inequality, so does the product of any two such runs.
+  a run's codes sum to a little under 2¹⁵. By the Cauchy-Schwarz inequality, so does the product of any two such runs.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riskscale.scan.kernels import inlined_kernel, summing_kernel
+from riskscale.scan.kernels import inlined_kernel, inner_kernel, summing_kernel
 from riskscale.scan.kernels.instructions import Instructions
 
 MOST_FEATURES = 16384  # More could overflow sums of 32 bits.
@@ -23,9 +23,8 @@ _TINY = 2.0**-60  # A vector with no value this large is rounded to zero, so tha
 _ALL_BUT_SIGN = 0x7FFFFFFF  # Of the bits of a float32.
 _SUM_MARGIN = 1.001  # A factor on the length of a vector's rounding error, since that is summed in float32.
 _VALUE_MARGIN = 1e-4  # In units. It covers the rounding of one scaled value to float32.
-_ROOM_FOR_ROUNDING = (
-    1.005  # Rounding seldom lengthens a run by more than this factor. If it does, the unit grows by it.
-)
+# Rounding seldom lengthens a run by more than this factor. If it does, the unit grows by it.
+_ROOM_FOR_ROUNDING = 1.005
 
 
 class Limits(NamedTuple):
@@ -75,7 +74,7 @@ def _largest_magnitude(values: np.ndarray) -> float:
     return np.int32(largest_bits).view(np.float32)  # type: ignore[return-value]
 
 
-@summing_kernel
+@inner_kernel
 def _largest_sum_of_squares(values: np.ndarray, run_features: int) -> float:
     """Of any run. For codes it is exact up to 2²⁴, and so wherever it is near a limit."""
     largest = np.float32(0)
@@ -88,7 +87,7 @@ def _largest_sum_of_squares(values: np.ndarray, run_features: int) -> float:
     return largest  # type: ignore[return-value]
 
 
-@summing_kernel
+@inner_kernel
 def _round(values: np.ndarray, unit: float, codes: np.ndarray) -> float:
     """Write the nearest codes, and return a bound on the length of the error that this makes."""
     inverse_unit = np.float32(1 / unit)

@@ -43,7 +43,7 @@ Registers = list[list[ir.Value]]  # For each probe of a block, those that lie ac
 
 
 class Operands(NamedTuple):
-    """A score is ``probe_unit * template_unit * (the product of their codes) + probe_shift + template_shift``."""
+    """A score is ``probe_unit * template_unit * (the total of their runs) + probe_shift + template_shift``."""
 
     instructions: int  # Their position in INSTRUCTIONS.
     dropped_bits: int  # From each run's sum.

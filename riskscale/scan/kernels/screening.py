@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riskscale.scan.kernels import inlined_kernel, kernel, summing_kernel
+from riskscale.scan.kernels import inlined_kernel, inner_kernel, kernel, summing_kernel
 from riskscale.scan.kernels.lanes import (
     LANES,
     fill,
@@ -161,7 +161,7 @@ def _folds_of(fold: np.ndarray) -> _Folds:
     return _Folds(columns[:count], numbers[:count], marks, sizes)
 
 
-@kernel
+@inner_kernel
 def _reached_by_enough(row: np.ndarray) -> float:
     """A value that a whole list of the row's scores reach, and few more: the last of the best maxima of some groups."""
     peaks = np.empty(_GROUPS, row.dtype)
@@ -252,7 +252,7 @@ def _mark_best_of_folds(row: np.ndarray, folds: _Folds, cutoffs: np.ndarray, mar
             mark_if(marks, folds.columns[k], True)
 
 
-@kernel
+@inner_kernel
 def _raise_cutoffs(row: np.ndarray, error: float, folds: _Folds, cutoffs: np.ndarray) -> None:
     """Take the folds' cutoffs from the row's own best scores in each, where those give higher ones."""
     best = np.empty(FOLDS * LANES, row.dtype)

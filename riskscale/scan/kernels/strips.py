@@ -19,7 +19,7 @@ import numpy as np
 from numba.core import types
 from numba.extending import overload
 
-from riskscale.scan.kernels import inlined_kernel, kernel
+from riskscale.scan.kernels import inlined_kernel, inner_kernel, kernel
 from riskscale.scan.kernels.instructions import INSTRUCTIONS
 from riskscale.scan.kernels.product import Operands, multiply_block
 
@@ -90,7 +90,7 @@ def better(best: float, score: float) -> float:
     return score if (score > best) | np.isnan(best) else best
 
 
-@kernel
+@inner_kernel
 def _best_of_layers(by_template: np.ndarray, layers: Layers, by_tester: np.ndarray) -> None:
     for i in range(len(by_tester)):
         best = by_tester[i]
@@ -134,7 +134,7 @@ def strip_at(screen: Screen, top: int) -> np.ndarray:
     return _strip_of_product(screen, top) if isinstance(screen, Product) else _strip_of_array(screen, top)
 
 
-@overload(strip_at, strict=False, jit_options={"forceinline": True})
+@overload(strip_at, strict=False, jit_options={"forceinline": True, "no_cfunc_wrapper": True})
 def _strip_in_kernel(screen: types.Type, top: types.Type) -> Callable[..., np.ndarray]:
     """A kernel that calls ``strip_at`` is compiled for one kind of tile at a time."""
     return _strip_of_array if isinstance(screen, types.Array) else _strip_of_product

@@ -64,7 +64,7 @@ class Rules(NamedTuple):
     levels: np.ndarray  # (probe, level): the mated score, then each threshold.
     floor: np.ndarray  # (probe,): only a score above this can be among its best.
     panel_row: np.ndarray  # (probe,): its row in the fold arrays, or NOT_IN_PANEL.
-    fold_floor: np.ndarray  # (panel probe, fold): as `floor`, in the units of `Tally.fold_best`.
+    fold_floor: np.ndarray  # (panel probe, fold): as `floor`, in the units of `Tally.fold_best`. `record` raises it.
     edges: np.ndarray  # Of the histogram.
     rung: np.ndarray  # (edge,): how many levels of the ladder it reaches.
     cut: float  # Every score above this is binned, and one in `stride` of the others.

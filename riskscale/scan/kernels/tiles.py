@@ -3,7 +3,7 @@
 A tile's scores are approximate, and exact ones cost far more. So there are two steps:
 
 1. ``screen_tile`` looks at every approximate score. It counts those that are clear, and lists the other pairs.
-2. ``record`` counts the listed pairs by their exact scores. Typically they are one or two pairs in a thousand.
+2. ``record`` counts the listed pairs by their exact scores. Typically they are a few pairs in a thousand.
 
 The counts are therefore exactly those of float64, however the work was tiled.
 """

@@ -31,8 +31,8 @@ TILE_PROBES = 1024  # In float32.
 # Not a power of two: rows that far apart compete for the same lines of cache, which slows the product.
 TILE_TEMPLATES = 2048 + LANES
 _MOST_TILE_SCORES = 1 << 22  # A tester is never split, so a float32 tile with a very large one takes fewer probes.
-# An int8 tile is wide, since each row costs some time to start. But every strip reads all of its templates' codes, which
-# should therefore stay in the second cache.
+# An int8 tile is wide, since each row costs some time to start. But every strip reads the codes of all its templates,
+# which should therefore stay in the second cache.
 _INT8_TILE_TEMPLATES = 4096
 _TILE_CODES = 1 << 19  # Bytes.
 _CENTRING_PROBES = 128  # Their median is the centre.
@@ -199,7 +199,8 @@ class InInt8:
         codes, self._probe_shift = self._rounded(self._probes, in_whole_strips)
         self._probe_words, self._probe_starts = probe_layout(codes.codes, instructions, self._limits)
         self._probe_unit = codes.unit * 2**self._limits.dropped_bits
-        self._probe_sum_error = self._limits.runs * self._limits.run_error * np.nan_to_num(codes.unit[:count]).astype(float)
+        error_of_total = self._limits.runs * self._limits.run_error
+        self._probe_error_of_total = error_of_total * np.nan_to_num(codes.unit[:count].astype(np.float64))
         self._probe_residual = codes.residual[:count]
 
     def against(self, vectors: Vectors, starts: np.ndarray) -> Iterator[Approximation]:
@@ -249,8 +250,9 @@ class InInt8:
         """Each probe's bound on the error from rounding to codes, which gives a = â + r and b = b̂ + s.
 
         a·b − â·b̂ is r·b + â·s, and so at most ‖r‖‖b‖ + ‖â‖‖s‖. ‖a − b‖ and ‖â − b̂‖ differ by at most ‖r‖ + ‖s‖.
+        The bits that are dropped from the sums add a little more.
         """
-        from_dropped_bits = self._probe_sum_error * np.fmax.reduce(codes.unit, initial=0) + _UNDERFLOW
+        from_dropped_bits = self._probe_error_of_total * np.fmax.reduce(codes.unit, initial=0) + _UNDERFLOW
         if self.frame.takes_roots:  # A tile holds the root of half the squared distance.
             from_codes = (self._probe_residual + codes.residual.max()) / math.sqrt(2)
             return _MARGIN * (from_codes + np.sqrt(from_dropped_bits))

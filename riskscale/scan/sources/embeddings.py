@@ -20,7 +20,7 @@ from riskscale.storage.arrays import StoredArray
 log = logging.getLogger("riskscale")
 Screening = Literal["auto", "int8", "float32"]
 _SLAB_VALUES = 1 << 22
-_INT8_COST = 1 / 3  # Of a comparison, against float32.
+INT8_COST = 1 / 3  # The time of its product, against float32's.
 MOST_RESCORED = 0.035  # If int8 leaves more than this share of the pairs to be scored exactly, float32 is quicker.
 _FILLING_TESTERS = 32768  # Many more pairs are rescored over about this many testers, while the lists of the best fill.
 
@@ -66,7 +66,12 @@ class Embeddings:
     @property
     def cost(self) -> float:
         in_float32 = max(0.25, self._width / 128)
-        return in_float32 if self.screening == "float32" else _INT8_COST * in_float32
+        return in_float32 if self.screening == "float32" else INT8_COST * in_float32
+
+    @property
+    def starts_in_int8(self) -> bool:
+        """On this machine."""
+        return self.screening != "float32" and bool(instructions.available())
 
     @property
     def _width(self) -> int:
@@ -92,7 +97,7 @@ class Embeddings:
     def tiles(self, probes: Probes, loaded: np.ndarray, testers: Testers) -> Iterator[Tile]:
         searching = self._probe_vectors(probes, loaded)
         frame = Frame.around(searching, self.metric, is_normalised=self.offsets is not None)
-        in_int8 = self.screening != "float32" and bool(instructions.available())
+        in_int8 = self.starts_in_int8
         if self.screening == "int8" and not in_int8:
             _warn_of_processor()
         multiplier = None

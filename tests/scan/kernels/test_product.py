@@ -1,4 +1,4 @@
-"""The integer product is exact for any codes within the limits, and rounding keeps every vector within them."""
+"""No sum of the integer product overflows for codes within the limits, and rounding keeps every vector within them."""
 
 import numpy as np
 import pytest
@@ -31,9 +31,10 @@ def straining(width, seed):
 
 
 def multiplied(probes, templates, instructions, limits):
-    """With units of 1 and no shifts, a score is the product of the codes."""
+    """With units of 1 and no shifts, a score is the total of the runs."""
     operands = Operands(
         INSTRUCTIONS.index(instructions),
+        limits.dropped_bits,
         *probe_layout(probes, instructions, limits),
         probe_unit=np.ones(len(probes), "f4"),
         probe_shift=np.zeros(len(probes), "f4"),
@@ -53,14 +54,20 @@ def test_the_product_is_exact_at_the_limits(instruction_set, width):
     codes = quantise(straining(width, seed=width), width, limits).codes
     found = multiplied(codes[:PROBES], codes, instruction_set, limits)
     whole = codes.astype(np.int64)
-    np.testing.assert_array_equal(found, (whole[:PROBES] @ whole.T).astype("f4"))
+    by_run = whole.reshape(len(whole), limits.runs, -1)
+    run_products = np.einsum("irk,jrk->ijr", by_run[:PROBES], by_run)
+    totals = np.floor(run_products / 2**limits.dropped_bits + 0.5).sum(axis=2)
+    np.testing.assert_array_equal(found, totals.astype("f4"))
+    lost = totals * 2**limits.dropped_bits - whole[:PROBES] @ whole.T
+    assert abs(lost).max() <= limits.runs * limits.run_error
 
     assert abs(whole).max() == limits.largest_code
     if instruction_set.sum_bits == 16 and width > 4:
-        first_run = whole[:, : limits.run_features]
-        run_products = first_run[:PROBES] @ first_run.T
         assert run_products.max() > 32_000
         assert run_products.min() < -32_000
+    if instruction_set.sum_bits == 16 and width in (128, 512, MOST_FEATURES):
+        assert totals.max() > 31_000
+        assert totals.min() < -31_000
 
 
 @pytest.mark.parametrize("instructions", INSTRUCTIONS, ids=lambda each: each.name)
