@@ -78,3 +78,11 @@ def test_a_tie_with_a_neighbour_of_an_earlier_round_goes_to_the_lesser_row(clien
     neighbour, _ = best_of(scores_of(vectors, "dot"), 24)
     found = np.vstack([records.lists(search.FINAL, block)[0].neighbour for block in records.blocks])
     assert found.tolist() == neighbour.tolist()
+
+
+def test_a_block_that_meets_itself_lists_each_neighbour_once(client, tmp_path):
+    vectors = gallery(100)
+    records = records_in(tmp_path, vectors)
+    search.search_all(client, records)
+    lists, _ = records.lists(search.FINAL, 0)
+    assert lists.neighbour.tolist() == best_of(scores_of(vectors), 24)[0].tolist()

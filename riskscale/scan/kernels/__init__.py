@@ -22,7 +22,7 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wra
 _ANY_ORDER = {"reassoc", "nsz"}  # Lets sums be reordered, and so vectorised. Full fastmath would assume away NaN.
 
 
-def kernel(function: Callable[..., T], **options: object) -> Callable[..., T]:
+def kernel(function: Callable[..., T], **options: Any) -> Callable[..., T]:
     """For Python to call. It runs without the GIL, and its code is cached if any folder is writable."""
     try:
         return numba.njit(function, cache=True, **_OPTIONS, **options)

@@ -134,7 +134,7 @@ def strip_at(screen: Screen, top: int) -> np.ndarray:
     return _strip_of_product(screen, top) if isinstance(screen, Product) else _strip_of_array(screen, top)
 
 
-@overload(strip_at, strict=False, jit_options={"forceinline": True, "no_cfunc_wrapper": True})
+@overload(strip_at, strict=False, jit_options={"forceinline": True})
 def _strip_in_kernel(screen: types.Type, top: types.Type) -> Callable[..., np.ndarray]:
     """A kernel that calls ``strip_at`` is compiled for one kind of tile at a time."""
     return _strip_of_array if isinstance(screen, types.Array) else _strip_of_product

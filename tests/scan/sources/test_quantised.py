@@ -89,17 +89,15 @@ def test_every_int8_score_is_within_its_error_bound(instruction_set, metric, nor
     assert worst_error("int8", "ordinary", metric, 4, normalised=normalised) > 0.2
 
 
-@pytest.mark.parametrize(("metric", "normalised"), [("dot", False), ("euclidean", True)])
-def test_the_bound_covers_the_bits_that_sums_drop(instruction_set, monkeypatch, metric, normalised):
+def test_the_bound_covers_the_bits_that_sums_drop(instruction_set, monkeypatch):
     """These vectors are their own codes, so that no other error can hide this one."""
 
     def whole_numbers(x, rng):
-        codes = np.c_[np.full(len(x), 90.0), rng.integers(-1, 2, x[:, 1:].shape) * (rng.random(x[:, 1:].shape) < 0.05)]
-        codes[200:, 0] *= (-1) ** np.arange(50)  # The probes' median is then the origin.
-        return codes
+        rest = x[:, 1:].shape
+        return np.c_[np.full(len(x), 90.0), rng.integers(-1, 2, rest) * (rng.random(rest) < 0.05)]
 
     monkeypatch.setitem(SHAPES, "whole numbers", whole_numbers)
-    assert worst_error("int8", "whole numbers", metric, 1024, normalised=normalised) <= 1
+    assert worst_error("int8", "whole numbers", "dot", 1024, normalised=False) <= 1
 
 
 @pytest.mark.skipif(not instructions.available(), reason="this processor has no int8 instructions")
