@@ -136,16 +136,17 @@ def save_found(task: Step, *sides: Side) -> None:
     neighbours = []
     scores = []
     for side in sides:
-        record, place = np.nonzero(side.lists.neighbour != NO_NEIGHBOUR)
-        record_rows.append(side.rows[record])
-        neighbours.append(side.lists.neighbour[record, place])
-        scores.append(side.lists.score[record, place])
+        filled = np.flatnonzero(side.lists.neighbour != NO_NEIGHBOUR)
+        record_rows.append(side.rows[filled // PLACES])
+        neighbours.append(side.lists.neighbour.take(filled))
+        scores.append(side.lists.score.take(filled))
     task.save(
         {
             "record": np.concatenate(record_rows),
             "neighbour": np.concatenate(neighbours),
             "score": np.concatenate(scores),
-        }
+        },
+        compress=False,  # Scores hardly shrink.
     )
 
 

@@ -7,12 +7,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from riskscale.scan.kernels import inlined_kernel, kernel
-from riskscale.scan.kernels.lanes import LANES, fill, load, put_marks
+from riskscale.scan.kernels.lanes import LANES, fill, load, prefetch, put_marks
 from riskscale.scan.kernels.marks import has_room, in_batches, list_marked, mark_if, no_marks
 from riskscale.scan.kernels.strips import Screen, strip_at
 from riskscale.scan.kernels.tally import Tile, Units, keep_best, to_screen
 
 NO_NEIGHBOUR = -1  # In a place of a list that is still empty.
+_PAIRS_AHEAD = 6  # The lists are too many for the nearest caches, so each is asked for this early.
+_PLACES_IN_LINE = 8  # Of the cache, as float64.
 
 
 class Lists(NamedTuple):
@@ -101,7 +103,13 @@ def _mark_reaching_either(row: np.ndarray, row_bound: float, column_bounds: np.n
 def _add_to_both_lists(rows: np.ndarray, columns: np.ndarray, scores: np.ndarray, down: Side, across: Side) -> None:
     row_scores, row_neighbours, row_cutoffs = down.lists
     column_scores, column_neighbours, column_cutoffs = across.lists
+    places = column_scores.shape[1]
     for pair in range(len(rows)):
+        later_list = places * columns[min(pair + _PAIRS_AHEAD, len(rows) - 1)]
+        for place in range(0, places + 1, _PLACES_IN_LINE):
+            prefetch(column_scores, later_list + place)
+            prefetch(column_neighbours, later_list + place)
+
         i = rows[pair]
         j = columns[pair]
         score = scores[pair]
