@@ -19,7 +19,7 @@ from riskscale.storage.arrays import planned_array
 from riskscale.storage.location import Location
 
 PROBES, SUBJECTS, DIM, WORKERS = 100_000, 10**9, 128, 1000
-OF_BARE_PRODUCT = 0.6  # The marginal time of an audit, rounded up. See docs/performance.md.
+OF_BARE_PRODUCT = 0.7  # The marginal time of an audit, rounded up. See docs/performance.md.
 
 
 def estimate(folder: Path) -> None:
