@@ -24,10 +24,8 @@ OF_BARE_PRODUCT = 0.7  # The marginal time of an audit, rounded up. See docs/per
 
 def estimate(folder: Path) -> None:
     gallery = planned_array(Location("s3://bucket/in.zarr/features"), (SUBJECTS + PROBES, DIM), "f4")
-    source, scratch = (
-        Embeddings(gallery, (gallery,), COSINE, screening="auto"),
-        Location("s3://bucket/audit/.riskscale-work"),
-    )
+    source = Embeddings(gallery, (gallery,), COSINE, screening="auto")
+    scratch = Location("s3://bucket/audit/.riskscale-work")
     bounds = np.linspace(0, SUBJECTS, 257).astype(np.int64)
     testers = Gallery(Site(), [(scratch / f"index/gallery/{n}",) for n in range(256)], bounds, bounds)
     job = parts.Scan(source, scratch / "probes", scratch / "job")

@@ -82,13 +82,8 @@ def hashes(ids: pa.Array, seed: int) -> np.ndarray:
     text = np.frombuffer(text_buffer or b"", np.uint8)
     state = mix(np.full(len(ids), seed + 1, np.uint64))
     for first in range(0, len(ids), _BATCH):
-        batch = slice(first, min(first + _BATCH, len(ids)))
-        starts = offsets[batch]
-        shortest = int((offsets[1:][batch] - starts).min())
-        for position in range(shortest):  # Every id has these bytes, so none need be picked out.
-            state[batch] = (state[batch] ^ text[starts + position]) * _FNV_PRIME
-        unfinished = np.arange(batch.start, batch.stop)
-        for position in itertools.count(shortest):
+        unfinished = np.arange(first, min(first + _BATCH, len(ids)))
+        for position in itertools.count():
             has_byte = offsets[unfinished] + position < offsets[unfinished + 1]
             unfinished = unfinished[has_byte]
             if not len(unfinished):

@@ -52,9 +52,11 @@ def search_tiles(tiles: Iterable[Tile], down: Side, across: Side, first: int = 0
         column_cutoffs = across.lists.cutoff[left:]
         list_pairs = partial(_list_pairs_near_cutoffs, tile.screen, tile.error, tile.units, row_cutoffs, column_cutoffs)
         for rows, columns in in_batches(tile, list_pairs):
-            taken = top + rows < left + columns if down is across else slice(None)
-            scores = tile.exact(rows[taken], columns[taken])
-            _add_to_both_lists(top + rows[taken], left + columns[taken], scores, down, across)
+            if down is across:
+                is_above_diagonal = top + rows < left + columns
+                rows = rows[is_above_diagonal]
+                columns = columns[is_above_diagonal]
+            _add_to_both_lists(top + rows, left + columns, tile.exact(rows, columns), down, across)
 
 
 @kernel
