@@ -351,7 +351,7 @@ def find_duplicates(
     redact
         leave all subject ids out of the report
     metric
-        compare features by cosine (the default), euclidean or dot
+        compare features by cosine (the default), euclidean, dot or hamming
     since
         update this earlier search, or the latest in this folder
     pairs
@@ -772,7 +772,7 @@ def run_audit(
     redact
         leave all subject ids out of the report
     metric
-        compare features by cosine (the default), euclidean or dot
+        compare features by cosine (the default), euclidean, dot or hamming
     previous
         fail on a significant drop since this audit, or the best in this folder
     baseline

@@ -14,7 +14,9 @@ from riskscale.commands.finished import announced
 from riskscale.commands.folder import OWNERS, AuditFolder, earlier_audits
 from riskscale.commands.groups import probe_grouping, with_gallery
 from riskscale.commands.life_cycle import check_unchanged, run_job
+from riskscale.commands.metric_checks import about_metric
 from riskscale.commands.result_job import ResultJob
+from riskscale.commands.understood import say_what_was_understood
 from riskscale.commands.unused import about_audit
 from riskscale.inputs.door import Door
 from riskscale.inputs.schema import Input
@@ -83,6 +85,7 @@ class _Audit(ResultJob[_Scanned]):
             check_cohort(self.data, self.cohort)
         self.model_store = None if options.transform is None else Location.of(options.transform)
         self.settings, provenance = _settle(self.data, self.cohort, options)
+        say_what_was_understood(self.data, self.settings)
         sources = locations(options.input, options.probes, *options.distractors, options.transform, options.normalise)
         super().__init__(folder, provenance, sources, overwrite=options.overwrite, redact=bool(options.redact))
 
@@ -103,7 +106,7 @@ class _Audit(ResultJob[_Scanned]):
         index = build_index(self.data, options, self.settings.seed, Site(checkpoint / "index", cluster.client))
         of_probes = {name: probe_grouping(self.data, index, name) for name in options.by}
         unused = about_audit(self.data, self.cohort, index, of_probes.values(), self.settings, options)
-        index = index.with_notices(*unused)
+        index = index.with_notices(*unused, *about_metric(self.data, self.settings))
 
         client = cluster.client()
         data = self._transformed(client, self.data, checkpoint / "transformed")

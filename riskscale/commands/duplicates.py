@@ -15,7 +15,9 @@ from riskscale.commands.finished import announced
 from riskscale.commands.folder import DUPLICATES, UNUSUAL, AuditFolder, audits_under
 from riskscale.commands.groups import crossed_attributes, groups
 from riskscale.commands.life_cycle import check_unchanged, run_job
+from riskscale.commands.metric_checks import about_metric
 from riskscale.commands.result_job import ResultJob
+from riskscale.commands.understood import say_what_was_understood
 from riskscale.errors import InputError, Notice
 from riskscale.inputs.door import Door
 from riskscale.inputs.schema import Input
@@ -88,6 +90,7 @@ class _Search(ResultJob[_Searched]):
                 f"{self.data.name} holds scores, and a search for duplicates needs features. Give it those."
             )
         self.settings, provenance = _settle(self.data, options)
+        say_what_was_understood(self.data, self.settings)
         sources = locations(options.input)
         super().__init__(folder, provenance, sources, overwrite=options.overwrite, redact=bool(options.redact))
 
@@ -134,6 +137,7 @@ class _Search(ResultJob[_Searched]):
         listing = sum_up(records, found, chance, table, is_update)
         groupings = [_grouping(records, found, names) for names in grouped_by]
         notices = (
+            *about_metric(self.data, self.settings),
             *about_pairs(listing, chance),
             *_idle_options(options, listing, groupings, self.earlier, was_updated),
         )

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.errors import ImportOptionError, InputError
-from riskscale.importing import recognise, side_files
+from riskscale.importing import readers, side_files
 from riskscale.importing.pairs import write_pairs
 from riskscale.importing.rows import TEMPLATE_ID, Column, Pairs, Rows
 from riskscale.inputs import ids, names
@@ -81,7 +81,7 @@ def convert(options: ImportOptions, *, is_whole_job: bool) -> Imported:
     ):
         options = _with_local_side_files(options, opened)
         local_source = opened.enter_context(origin.on_disk())
-        format, parsed = recognise.read(local_source, options.format, options, opened)
+        format, parsed = readers.read(local_source, options.format, options, opened)
         writer = StoreWriter(draft, "input")
         if is_whole_job:
             _warn_of_idle_cluster(options, origin, format, is_list=isinstance(parsed, Pairs))

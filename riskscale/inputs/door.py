@@ -74,6 +74,12 @@ class Door(ExitStack):
             warn_if_no_chunk_may_be_missing(data.name, data.variables.values())
         return data
 
+    def open_without_labels(self, source: Source) -> Input:
+        """Features in which any labels are only an attribute."""
+        data = self.open(source, unlabelled=True)
+        variables = {"subject_" if name == "subject" else name: values for name, values in data.variables.items()}
+        return replace(data, variables=variables)
+
     def open_joined(
         self,
         source: Source,
@@ -184,7 +190,7 @@ def _fingerprint(location: Location) -> str:
     """A hash of the source's content if it is small and local, and otherwise of its files' sizes and times."""
     if not location.is_local:
         return hashlib.sha256(repr(location.stamp() or sorted(location.files().items())).encode()).hexdigest()
-    from riskscale.importing.recognise import files_of
+    from riskscale.importing.parts import files_of
 
     source = Path(location.url)
     files = files_of(source)

@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 from riskscale.errors import InputError
 
 ABSENT = -1  # The position that ``find`` gives to an id that is not there.
+UNLABELLED = ""  # The subject of a sample whose person is not known.
+NULLS = ("\\N", "NULL")  # How databases write a missing value in text.
 _BATCH = 1 << 20  # Ids handled at once, which bounds the temporary copies.
 _FNV_PRIME = np.uint64(0x100000001B3)
 
@@ -28,6 +30,23 @@ def as_text(values: np.ndarray, name: str) -> pa.Array:
     if text.null_count:
         raise InputError(f"'{name}' lacks {text.null_count:,} of its ids. Give every entry one.")
     return text
+
+
+def as_subjects(values: np.ndarray | pa.Array, name: str) -> pa.Array:
+    """As ``as_text``, for the subjects of samples. None, NaN and a database's NULL all become ``UNLABELLED``."""
+    text = values.cast(pa.large_string()) if isinstance(values, pa.Array) else _as_text_or_null(values, name)
+    is_null = pc.is_in(text, pa.array([*NULLS, None], pa.large_string()))
+    return pc.if_else(is_null, pa.scalar(UNLABELLED, pa.large_string()), text)
+
+
+def _as_text_or_null(values: np.ndarray, name: str) -> pa.Array:
+    if values.dtype.kind not in "fO":
+        return as_text(values, name)
+    import pandas as pd  # It is slow to import, and only these types can hold a missing value.
+
+    is_missing = pd.isna(values)
+    position_among_present = pa.array(np.cumsum(~is_missing) - 1, mask=is_missing)
+    return as_text(values[~is_missing], name).take(position_among_present)
 
 
 def _as_integers(floats: np.ndarray, name: str) -> np.ndarray:

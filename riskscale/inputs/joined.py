@@ -162,6 +162,8 @@ def join(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> 
     }
     variables = {name: JoinedArray(tuple(shares)) for name, shares in columns.items() if shares}
     variables[gallery.main] = JoinedArray(tuple(part.variables[part.main] for part in parts))
+    if all(part.mask for part in parts):
+        variables["mask"] = JoinedArray(tuple(part.mask for part in parts))
 
     def combined(fingerprints: list[str]) -> str:
         return hashlib.sha256(repr((fingerprints, len(distractors))).encode()).hexdigest()

@@ -86,6 +86,7 @@ class Input:
     fingerprint: str
     refingerprint: Callable[[], str] | None = None  # Takes the fingerprint again, to notice a change mid-audit.
     unlabelled: bool = False  # Whether features may come without ``subject``.
+    notes: tuple[str, ...] = ()  # How a file was understood as it was opened, and what was left out of it.
     sizes: dict[str, int] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -122,6 +123,13 @@ class Input:
     def width(self) -> int:
         """Features in a sample."""
         return int(np.prod(self.variables[self.main].shape[1:]))
+
+    @property
+    def mask(self) -> Variable | None:
+        """Which bits of binary codes are valid. A variable of that name with one value a sample is an attribute."""
+        mask = self.variables.get("mask")
+        has_shape_of_features = mask is not None and mask.shape == self.variables[self.main].shape
+        return mask if self.kind == "features" and has_shape_of_features else None
 
     def flags(self, name: str) -> np.ndarray:
         return as_flags(self.variables[name].whole(), name)

@@ -24,7 +24,7 @@ from riskscale.options.accepted import LabelledSource, Names, OptionKind, PathLi
 from riskscale.options.checks import one_of, several, sources, whole
 from riskscale.options.gates import MAX_RANK, MAX_SIZE, Gates
 
-METRICS = ("cosine", "euclidean", "dot")
+METRICS = ("cosine", "euclidean", "dot", "hamming")
 # How many values one option takes. docs/audit.md lists these limits.
 _MAX_SIZES_OR_RANKS = 200
 _MAX_THRESHOLDS = 32
@@ -182,7 +182,7 @@ class _Audits(Writes, Seeded):
     matcher: str | None = option("the name of the matcher, for the report (default: the input's name)", "NAME")
     redact: bool | None = option("leave all subject ids out of the report", default=False)
     metric: str | None = option(
-        "compare features by cosine (the default), euclidean or dot", "NAME", check=one_of(*METRICS)
+        "compare features by cosine (the default), euclidean, dot or hamming", "NAME", check=one_of(*METRICS)
     )
 
     def __post_init__(self) -> None:
