@@ -92,6 +92,21 @@ class _Column:
 
 
 @dataclass(frozen=True)
+class _Strangers(_Column):
+    """The subjects of distractors. One that has no label is named by its row."""
+
+    prefix: str = ""
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        if self.source is None:
+            return _row_names(self.prefix, rows)
+        subjects = super().read(rows)
+        is_unlabelled = subjects == ids.UNLABELLED
+        subjects[is_unlabelled] = _row_names(self.prefix, rows[is_unlabelled])
+        return subjects
+
+
+@dataclass(frozen=True)
 class JoinedInput(Input):
     """Its variables are the features and who they are. The attributes stay with the parts; see ``joined_labels``."""
 
@@ -153,9 +168,9 @@ def join(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> 
     parts = (gallery, *distractors, probes) if probes else (gallery, *distractors)
     _check_same_features(parts)
     _refuse_shared_labels(gallery, distractors, probes)
-    has_several_distractors = len(distractors) > 1
+    of_probes = [_subjects(probes)] if probes else []
     columns = {
-        "subject": [_subjects(part, number if has_several_distractors else None) for number, part in enumerate(parts)],
+        "subject": [_subjects(gallery), *_strangers(distractors), *of_probes],
         "enrolled": _enrolled(gallery, distractors, probes),
         "sample_id": _sample_ids(parts, probes),
         "trained_on": _trained_on(parts),
@@ -228,14 +243,20 @@ def _first_samples_enrolled(gallery: Input) -> _Column:
 
 
 def _is_first_of_subject(data: Input) -> np.ndarray:
-    numbers, _ = ids.number(_text(data, "subject"))
+    numbers, _ = ids.number(_all_subjects(data))
     # Subjects are numbered as they appear, so a new one has a higher number than any before it.
     highest_before = np.maximum.accumulate(numbers)[:-1]
     return np.concatenate([[True], numbers[1:] > highest_before])
 
 
-def _text(part: Input, name: str) -> pa.Array:
-    return ids.as_text(part.variables[name].whole(), name)
+def _all_subjects(part: Input) -> pa.Array:
+    return ids.as_subjects(part.variables["subject"].whole(), "subject")
+
+
+def _as_subjects(values: np.ndarray) -> np.ndarray:
+    if values.dtype == _TEXT:  # This spares text a costly trip through Arrow.
+        return np.where(np.isin(values, ids.NULLS), ids.UNLABELLED, values)
+    return ids.to_numpy(ids.as_subjects(values, "subject"))
 
 
 def _as_ids(values: np.ndarray, name: str) -> np.ndarray:
@@ -250,22 +271,29 @@ def _numbered(part: Input, prefix: str) -> _Column:
     return _Column((part.sizes["sample"],), _TEXT, partial(_row_names, prefix))
 
 
-def _subjects(part: Input, number: int | None) -> _Column:
-    """A distractor without a label is named by its row, after the number of its file if there are several."""
-    own = _own(part, "subject", partial(_as_ids, name="subject"))
-    return own or _numbered(part, "distractor" if number is None else f"distractor {number}")
+def _subjects(part: Input) -> _Column:
+    return _Column((part.sizes["sample"],), _TEXT, _as_subjects, by_rows(part.variables["subject"]))
+
+
+def _strangers(distractors: Sequence[Input]) -> list[_Strangers]:
+    """The name of a distractor without a label has the number of its file, if there are several."""
+    columns = []
+    for number, part in enumerate(distractors, 1):
+        labels = by_rows(part.variables["subject"]) if "subject" in part.variables else None
+        prefix = f"distractor {number}" if len(distractors) > 1 else "distractor"
+        columns.append(_Strangers((part.sizes["sample"],), _TEXT, _as_subjects, labels, prefix))
+    return columns
 
 
 def _refuse_shared_labels(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> None:
     """Files that each number their people from 0 would otherwise turn strangers into mates."""
     if not distractors:
         return
-    audited = pc.unique(pa.concat_arrays([_text(part, "subject") for part in (gallery, probes) if part]))
+    audited = pc.unique(pa.concat_arrays([_all_subjects(part) for part in (gallery, probes) if part]))
     has_name_like_ours = pc.any(pc.starts_with(audited, "distractor ")).as_py()
-    for number, part in enumerate(distractors, 1):
+    for part, subjects in zip(distractors, _strangers(distractors), strict=True):
         if "subject" not in part.variables and not has_name_like_ours:
             continue
-        subjects = _subjects(part, number if len(distractors) > 1 else None)
         shared = _subjects_among(subjects, audited)
         if len(shared):
             raise InputError(

@@ -56,6 +56,7 @@ class Gallery:
     in_order: bool = True  # Whether the templates are in the order of their rows.
     fold_hashes: np.ndarray | None = None  # The least hashes, rising.
     largest: tuple[str, ...] = ()  # The subjects with the most templates.
+    unlabelled: int = 0  # Samples of the input that have no subject, and so are neither templates nor probes.
 
     def __len__(self) -> int:
         return int(self.tester_bounds[-1])
@@ -159,6 +160,7 @@ class _Samples(NamedTuple):
 
     piece: Piece  # Sorted by subject.
     labels_met: set[str]  # Of those that the rules name.
+    unlabelled: int
     sampled_ids: list[str]  # A few of the subjects, evenly spaced.
 
 
@@ -169,7 +171,7 @@ class _Range(NamedTuple):
     testers: Counter[int]  # How many went to each piece.
     probes: pa.Table
     largest: Counter[str]
-    blank: int  # Templates with an empty subject id.
+    blank: int  # Templates with an empty subject id, which only scores can have.
 
 
 class _Numbering(NamedTuple):
@@ -205,7 +207,7 @@ def build_gallery(
     labels_met = {label for part in samples for label in part.labels_met}
     probes = None
     if probe_reader:
-        probes, probe_labels_met = probe_reader.read(0, probe_reader.count)
+        probes, probe_labels_met, _ = probe_reader.read(0, probe_reader.count)
         labels_met |= probe_labels_met
     reader.check_met(labels_met)
 
@@ -213,7 +215,8 @@ def build_gallery(
     ranges = _sort_by_first_row(pieces_by_id, piece_rows, site)
     if probes is None:
         probes = pa.concat_tables([id_range.probes for id_range in ranges]).sort_by("row")
-    return _number_testers(ranges, probes, seed, site), probes
+    gallery = _number_testers(ranges, probes, seed, site)
+    return replace(gallery, unlabelled=sum(part.unlabelled for part in samples)), probes
 
 
 def _read_in_pieces(reader: SampleReader, piece_rows: int, site: Site) -> list[_Samples]:
@@ -224,11 +227,11 @@ def _read_in_pieces(reader: SampleReader, piece_rows: int, site: Site) -> list[_
 
 
 def _read_piece(reader: SampleReader, start: int, stop: int, file: Location | None) -> _Samples:
-    table, labels_met = reader.read(start, stop)
+    table, labels_met, unlabelled = reader.read(start, stop)
     table = table.sort_by("subject")
     spacing = max(1, (stop - start) // _SAMPLED_IDS)
     sampled_ids = table["subject"].take(np.arange(0, len(table), spacing)).to_pylist()
-    return _Samples(piece=keep(table, file), labels_met=labels_met, sampled_ids=sampled_ids)
+    return _Samples(piece=keep(table, file), labels_met=labels_met, unlabelled=unlabelled, sampled_ids=sampled_ids)
 
 
 def _sort_by_id(samples: list[_Samples], piece_count: int, site: Site) -> list[Piece]:

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskscale.errors import InputError, Notice
+from riskscale.errors import InputError, NoSubjectsError, Notice
 from riskscale.inputs import ids
 from riskscale.inputs.door import NO_LABELS
 from riskscale.inputs.schema import Input, RowReader, as_flags, by_rows, is_portable
@@ -224,12 +224,22 @@ def _gallery_and_probes(data: Input, rules: Selection, seed: int, site: Site) ->
         reader = SampleReader.of(data, "gallery", rules)
         probe_reader = SampleReader.of(data, "probe", rules)
     gallery, probe_table = build_gallery(reader, probe_reader, seed, site)
+    if gallery.unlabelled == reader.count:
+        raise NoSubjectsError(f"No sample of {data.name} has a subject. {NO_LABELS}")
     if not len(probe_table) or not len(gallery):
-        raise InputError(
+        mateless = (
             f"No probe has a mate: {'every' if len(gallery) else 'no'} sample is enrolled. Some subject needs "
-            "both an enrolled sample and another one; see --probes, or the variable 'enrolled'. " + NO_LABELS
+            "both an enrolled sample and another one; see --probes, or the variable 'enrolled'."
         )
+        left_out = [notice.message for notice in _about_unlabelled(gallery)]
+        raise InputError(" ".join([mateless, *left_out, NO_LABELS]))
     return gallery, probe_table
+
+
+def _about_unlabelled(gallery: Gallery) -> tuple[Notice, ...]:
+    if not gallery.unlabelled:
+        return ()
+    return (Notice("unlabelled", f"{gallery.unlabelled:,} samples have no subject, and are left out."),)
 
 
 def _assemble(gallery: Gallery, probe_table: pa.Table) -> Index:
@@ -253,6 +263,7 @@ def _assemble(gallery: Gallery, probe_table: pa.Table) -> Index:
         probe_subject=probe_subject,
         probe_id=probe_id,
         tester_id=tester_id,
+        notices=_about_unlabelled(gallery),
     )
 
 

@@ -1,11 +1,11 @@
-"""Read who each sample is into tables, and apply the user's rules on labels that are nobody.
+"""Read who each sample is into tables, and leave out those that are nobody: by the user's rules, or unlabelled.
 
 A table has the columns ``row``, ``subject``, ``role`` and, if the samples have ids of their own, ``id``.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +45,12 @@ class SampleKeys:
         return count_equal([self.subject, self.sample], [others.subject, others.sample])
 
 
+class SamplesRead(NamedTuple):
+    table: pa.Table  # The samples that take part.
+    labels_met: set[str]  # Of those that the rules name.
+    unlabelled: int  # Samples that have no subject, and that no rule names. They are left out.
+
+
 @dataclass(frozen=True)
 class SampleReader:
     """Reads all the samples of features, or one side of a matrix of scores. The variables that are absent are None."""
@@ -73,14 +79,15 @@ class SampleReader:
     def portable(self) -> bool:
         return all(is_portable(variable) for variable in (self.subject, self.id, self.enrolled) if variable)
 
-    def read(self, start: int, stop: int) -> tuple[pa.Table, set[str]]:
-        """The samples that take part, and the labels of the rules that were met among these rows."""
+    def read(self, start: int, stop: int) -> SamplesRead:
         rows = np.arange(start, min(stop, self.count))
         subject = self._subjects(rows)
         role = self._roles(rows)
-        is_left_out = _is_among(subject, self.leave_out)
-        is_distractor = _is_among(subject, self.as_distractors)
-        labels_met = set(pc.unique(subject.filter(is_left_out | is_distractor)).to_pylist())
+        is_left_out = self._is_among(subject, self.leave_out)
+        is_distractor = self._is_among(subject, self.as_distractors)
+        is_named_by_rule = is_left_out | is_distractor
+        labels_met = set(pc.unique(subject.filter(is_named_by_rule)).to_pylist())
+        is_unlabelled = self._is_unlabelled(subject) & ~is_named_by_rule
 
         if self.side == "probe":  # A row of scores cannot be enrolled.
             is_left_out = is_left_out | is_distractor
@@ -93,18 +100,30 @@ class SampleReader:
         columns = {"row": rows, "subject": subject, "role": role}
         if self.id:
             columns["id"] = ids.as_text(self.id.read(rows), f"{self.side}_id")
-        return pa.table(columns).filter(~is_left_out), labels_met
+        takes_part = ~is_left_out & ~is_unlabelled
+        return SamplesRead(pa.table(columns).filter(takes_part), labels_met, unlabelled=int(is_unlabelled.sum()))
 
     def check_met(self, labels_met: set[str]) -> None:
         for label in (*self.leave_out, *self.as_distractors):
-            if label not in labels_met:
+            [subject] = self._as_subjects(np.array([label])).to_pylist()
+            if subject not in labels_met:
                 [example] = self._subjects(rows=np.array([0])).to_pylist()
                 raise InputError(f"No sample has the label {label!r}, and a label is like {example!r}. Check it.")
 
     def _subjects(self, rows: np.ndarray) -> pa.Array:
         """Without labels, each row is a subject of its own."""
-        labels = self.subject.read(rows) if self.subject else rows
-        return ids.as_text(labels, _subject_name(self.side))
+        return self._as_subjects(self.subject.read(rows) if self.subject else rows)
+
+    def _as_subjects(self, labels: np.ndarray) -> pa.Array:
+        """Only features may have unlabelled samples. In scores, NULL is a label like any other."""
+        convert = ids.as_subjects if self.side == "sample" else ids.as_text
+        return convert(labels, _subject_name(self.side))
+
+    def _is_unlabelled(self, subject: pa.Array) -> np.ndarray:
+        return self._is_among(subject, [ids.UNLABELLED] if self.side == "sample" else [])
+
+    def _is_among(self, subject: pa.Array, labels: Sequence[str]) -> np.ndarray:
+        return np.asarray(pc.is_in(subject, self._as_subjects(np.array(labels, str))))
 
     def _roles(self, rows: np.ndarray) -> np.ndarray:
         role = np.full(len(rows), _ROLE_OF_SIDE[self.side], np.int8)
@@ -120,7 +139,3 @@ def _optional_variable(data: Input, name: str) -> RowReader | None:
 
 def _subject_name(side: str) -> str:
     return "subject" if side == "sample" else f"{side}_subject"
-
-
-def _is_among(subject: pa.Array, labels: Sequence[str]) -> np.ndarray:
-    return np.asarray(pc.is_in(subject, pa.array(labels, pa.large_string())))

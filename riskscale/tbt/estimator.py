@@ -10,10 +10,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from riskscale.errors import in_python
+from riskscale.inputs import ids
 from riskscale.options.accepted import ImageSize, Number, PathLike
 from riskscale.options.tbt import DEFAULT_METHOD, DEFAULT_ROUNDS, FitOptions
 from riskscale.tbt.claims import distances
 from riskscale.tbt.model import Model, Preprocessing
+from riskscale.tbt.samples import LEFT_OUT
 from riskscale.tbt.training import train
 
 log = logging.getLogger("riskscale")
@@ -84,7 +86,7 @@ class TBT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         X
             Features of shape (samples, features), or images of shape (samples, height, width).
         y
-            The subject of each sample.
+            The subject of each sample. A sample is left out if that is empty, or a database's NULL as text.
 
         Returns
         -------
@@ -106,7 +108,11 @@ class TBT(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         for warning in options.without_effect():
             log.warning(in_python(warning))
         samples, subjects = validate_data(self, X, y, allow_nd=True)
-        _, labels = np.unique(subjects, return_inverse=True)
+        is_labelled = ~np.isin(subjects.astype(str), [ids.UNLABELLED, *ids.NULLS])
+        if not is_labelled.all():
+            log.warning("%s samples have no subject, and are left out.", f"{np.count_nonzero(~is_labelled):,}")
+        labels = np.full(len(subjects), LEFT_OUT)
+        _, labels[is_labelled] = np.unique(subjects[is_labelled], return_inverse=True)
         preprocessing = Preprocessing.of(samples.shape[1:], options)
         [model] = train([options], samples, preprocessing, labels)
         return self._holding(model)

@@ -17,7 +17,8 @@ from riskscale.storage.location import Location
 from riskscale.tbt.figures import roc_png, thresholds_png
 from riskscale.tbt.graph import class_labels, sample_shape
 from riskscale.tbt.model import Preprocessing
-from riskscale.tbt.splits import LEFT_OUT, Outcome, Protocol, run_split
+from riskscale.tbt.samples import LEFT_OUT
+from riskscale.tbt.splits import Outcome, Protocol, run_split
 
 log = logging.getLogger("riskscale")
 MAX_VALUES = 1 << 26  # In the largest array of a split, which is then 512 MiB.
@@ -94,7 +95,7 @@ def fit_requests(options: EvaluateOptions) -> list[FitOptions]:
 
 def _checked_train_per_subject(labels: np.ndarray, train_per_subject: int) -> int:
     """Training needs two samples of a subject, and at least two subjects must have a probe left over."""
-    counts = np.bincount(labels)
+    counts = np.bincount(labels[labels != LEFT_OUT])
     second_largest = int(np.sort(counts)[-2]) if len(counts) >= 2 else 0
     if second_largest < 3:
         raise InputError("Evaluation needs at least 2 classes (subjects) with at least 3 samples each.")
@@ -103,12 +104,12 @@ def _checked_train_per_subject(labels: np.ndarray, train_per_subject: int) -> in
 
 def _only_subjects_with_probes(labels: np.ndarray, train_per_subject: int) -> np.ndarray:
     """New labels, from 0, for the subjects that have a sample left to test with. The others get ``LEFT_OUT``."""
-    has_probes = np.bincount(labels) > train_per_subject
+    has_probes = np.bincount(labels[labels != LEFT_OUT]) > train_per_subject
     without_probes = np.count_nonzero(~has_probes)
     if without_probes:
         log.warning("%s subjects have no sample left to test with, and are left out.", f"{without_probes:,}")
     new_label = np.where(has_probes, np.cumsum(has_probes) - 1, LEFT_OUT)
-    return new_label[labels]
+    return np.where(labels == LEFT_OUT, LEFT_OUT, new_label[labels])
 
 
 def _check_fits_in_memory(samples: int, features: int, subjects: int) -> None:

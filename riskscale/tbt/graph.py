@@ -8,10 +8,13 @@ import logging
 from functools import partial
 
 import numpy as np
+import pyarrow.compute as pc
 from distributed import Client
 
-from riskscale.errors import InputError
+from riskscale.errors import InputError, NoSubjectsError
 from riskscale.inputs import ids
+from riskscale.inputs.door import NO_LABELS
+from riskscale.inputs.joined import as_labels
 from riskscale.inputs.schema import Input
 from riskscale.options.tbt import ApplyOptions, TrainOptions
 from riskscale.runtime.scratch import cluster_for
@@ -22,7 +25,7 @@ from riskscale.storage.stores import StoreWriter, read_mark
 from riskscale.storage.variables import Undecodable
 from riskscale.tbt import balance
 from riskscale.tbt.model import Model, Preprocessing
-from riskscale.tbt.samples import check_finite, slabs, task_rows
+from riskscale.tbt.samples import LEFT_OUT, check_finite, slabs, task_rows
 from riskscale.tbt.training import recorded_request, train
 
 log = logging.getLogger("riskscale")
@@ -39,9 +42,15 @@ def sample_shape(data: Input) -> tuple[int, ...]:
 
 
 def class_labels(data: Input) -> np.ndarray:
-    """Each sample's subject, numbered from 0."""
-    subjects = ids.as_text(data.variables["subject"].whole(), "subject")
-    labels, _ = ids.number(subjects)
+    """Each sample's subject, numbered from 0, or LEFT_OUT if it has none."""
+    subjects = ids.as_subjects(data.variables["subject"].whole(), "subject")
+    is_labelled = np.asarray(pc.not_equal(subjects, ids.UNLABELLED))
+    if not is_labelled.any():
+        raise NoSubjectsError(f"No sample of {data.name} has a subject, and TBT learns from those. {NO_LABELS}")
+    if not is_labelled.all():
+        log.warning("%s samples have no subject, and are left out.", f"{np.count_nonzero(~is_labelled):,}")
+    labels = np.full(len(subjects), LEFT_OUT, np.int32)
+    labels[is_labelled], _ = ids.number(subjects.filter(is_labelled))
     return labels
 
 
@@ -144,6 +153,8 @@ def _write_attributes(writer: StoreWriter, data: Input, trained_on: np.ndarray) 
             left_out.append(f"'{name}'. {variable.problem}")
         elif name == "trained_on":  # An earlier model's marks are kept.
             trained_on = trained_on | variable.whole().astype(bool)
+        elif name == "subject" and variable.dtype == object:  # None must not be stored as the text "None".
+            writer.put(name, ("sample",), as_labels(variable.whole()))
         else:
             writer.put(name, ("sample",), variable.whole())
     writer.put("trained_on", ("sample",), trained_on)

@@ -19,6 +19,7 @@ from riskscale.storage.arrays import StoredArray
 from riskscale.tbt.model import FINGERPRINTS, Preprocessing, fingerprints
 from riskscale.tbt.moments import ClassSums, Moments, Scatter, class_sums
 
+LEFT_OUT = -1  # The label of a sample that takes no part.
 MAX_SCATTER_SIDE = 8192  # The side of the scatter matrix, which the client holds and decomposes.
 MAX_GATHERED = 1 << 28  # Values, which are 2 GiB in float64.
 _MAX_FEATURE = 1e100  # Sums of squares of such values still fit in float64.
@@ -64,9 +65,14 @@ def slabs(samples: Samples, rows: slice) -> Iterator[tuple[slice, np.ndarray]]:
         yield slice(offset, offset + len(values)), values
 
 
-def check_finite(vectors: np.ndarray, first: int) -> None:
-    """Refuse NaN, infinite or huge features. ``first`` is the number of the first sample, for the message."""
+def check_finite(vectors: np.ndarray, first: int, labels: np.ndarray | None = None) -> None:
+    """Refuse NaN, infinite or huge features, unless ``labels`` leaves the sample out.
+
+    ``first`` is the number of the first sample, for the message.
+    """
     is_usable = np.abs(vectors).max(axis=1) < _MAX_FEATURE  # False for NaN.
+    if labels is not None:
+        is_usable |= labels == LEFT_OUT
     if not is_usable.all():
         first_bad = first + np.flatnonzero(~is_usable)[0]
         raise InputError(
@@ -90,8 +96,8 @@ class _TaskTotals(NamedTuple):
     """What one task makes of its rows."""
 
     kept: np.ndarray  # The prepared samples that were asked for.
-    hashes: np.ndarray  # Of every sample.
-    scatter: Scatter | None  # None if the task was given no labels.
+    hashes: np.ndarray  # Of every sample that takes part.
+    scatter: Scatter | None  # None if the task summed nothing.
     by_class: ClassSums
 
 
@@ -99,8 +105,9 @@ def read_samples(
     samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Runner
 ) -> TrainingData:
     """Make the one pass. The rows ``wanted`` are also kept whole, for cross-validation."""
-    _check_size(len(labels), prepare.width)
-    if len(labels) < prepare.width:
+    count = np.count_nonzero(labels != LEFT_OUT)
+    _check_size(int(count), prepare.width)
+    if count < prepare.width:
         return _read_by_gathering(samples, prepare, labels, wanted, run)
     return _read_by_summing(samples, prepare, labels, wanted, run)
 
@@ -118,18 +125,18 @@ def _read_by_summing(
     samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Runner
 ) -> TrainingData:
     is_wanted = np.isin(np.arange(len(labels)), wanted)
-    calls = [(samples, prepare, rows, labels[rows], is_wanted[rows]) for rows in task_rows(samples)]
-    counts = np.bincount(labels)
+    calls = [(samples, prepare, rows, labels[rows], is_wanted[rows], True) for rows in task_rows(samples)]
+    counts = np.bincount(labels[labels != LEFT_OUT])
     sums = np.zeros((len(counts), prepare.width))
     scatter = None
     hashes = np.empty(0, np.uint64)
     kept_by_task = {}
     for task, totals in run(_read_rows, calls):
-        assert totals.scatter is not None
         kept_by_task[task] = totals.kept
         hashes = _smallest_hashes(hashes, totals.hashes)
-        scatter = _merged(scatter, totals.scatter)
-        sums[totals.by_class.classes] += totals.by_class.sums
+        if totals.scatter is not None:
+            scatter = _merged(scatter, totals.scatter)
+            sums[totals.by_class.classes] += totals.by_class.sums
     assert scatter is not None
     return TrainingData(
         moments=Moments.of(scatter, counts, sums),
@@ -143,8 +150,8 @@ def _read_by_summing(
 def _read_by_gathering(
     samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Runner
 ) -> TrainingData:
-    keep_all = np.ones(len(labels), bool)
-    calls = [(samples, prepare, rows, None, keep_all[rows]) for rows in task_rows(samples)]
+    takes_part = labels != LEFT_OUT
+    calls = [(samples, prepare, rows, labels[rows], takes_part[rows], False) for rows in task_rows(samples)]
     hashes = np.empty(0, np.uint64)
     kept_by_task = {}
     for task, totals in run(_read_rows, calls):
@@ -156,26 +163,31 @@ def _read_by_gathering(
     vectors -= mean
     span, triangle = np.linalg.qr(vectors.T)
     in_span = triangle.T  # A row for each sample, in the coordinates of the span.
-    moments = Moments.of(Scatter.of(in_span), np.bincount(labels), class_sums(in_span, labels).sums)
-    return TrainingData(moments=moments, wanted=in_span[wanted], mean=mean, span=span, fingerprints=hashes)
+    classes = labels[takes_part]
+    moments = Moments.of(Scatter.of(in_span), np.bincount(classes), class_sums(in_span, classes).sums)
+    wanted_places = np.searchsorted(np.flatnonzero(takes_part), wanted)
+    return TrainingData(moments=moments, wanted=in_span[wanted_places], mean=mean, span=span, fingerprints=hashes)
 
 
 def _read_rows(
-    samples: Samples, prepare: Preprocessing, rows: slice, labels: np.ndarray | None, keep: np.ndarray
+    samples: Samples, prepare: Preprocessing, rows: slice, labels: np.ndarray, keep: np.ndarray, sums_up: bool
 ) -> _TaskTotals:
-    """Hash these rows, keep those marked in ``keep`` and, given their labels, sum them up."""
-    classes, class_of_row = np.unique([] if labels is None else labels, return_inverse=True)
+    """Hash the rows that take part, keep those marked in ``keep`` and, with ``sums_up``, sum them up."""
+    takes_part = labels != LEFT_OUT
+    classes = np.unique(labels[takes_part & sums_up])
     sums = np.zeros((len(classes), prepare.width))
     scatter = None
     hashes = []
     kept = []
     for slab, values in slabs(samples, rows):
         vectors = prepare(values)
-        check_finite(vectors, rows.start + slab.start)
-        hashes.append(fingerprints(values))
+        check_finite(vectors, rows.start + slab.start, labels[slab])
+        hashes.append(fingerprints(values)[takes_part[slab]])
         kept.append(vectors[keep[slab]])
-        if labels is not None:
-            present, slab_sums = class_sums(vectors, class_of_row[slab])
+        if sums_up and takes_part[slab].any():
+            vectors = vectors[takes_part[slab]]
+            class_of_row = np.searchsorted(classes, labels[slab][takes_part[slab]])
+            present, slab_sums = class_sums(vectors, class_of_row)
             sums[present] += slab_sums
             scatter = _merged(scatter, Scatter.of(vectors))
     return _TaskTotals(

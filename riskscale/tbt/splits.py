@@ -15,11 +15,9 @@ from riskscale.tbt.claims import Claims, distances
 from riskscale.tbt.figures import AUTO, ROC_FARS, SplitCurves
 from riskscale.tbt.model import Model, Preprocessing
 from riskscale.tbt.moments import class_sums
-from riskscale.tbt.samples import check_finite, slabs
+from riskscale.tbt.samples import LEFT_OUT, check_finite, slabs
 from riskscale.tbt.training import train
 from riskscale.tbt.tuning import shuffled_by_class
-
-LEFT_OUT = -1  # The label of a sample that takes no part.
 
 
 @dataclass(frozen=True)
@@ -67,18 +65,18 @@ def run_split(
 ) -> list[Outcome]:
     """Draw the split of this number, and train and measure every request on it."""
     rng = np.random.default_rng([protocol.seed, number])
-    split = _draw_split(_prepared_samples(samples, prepare), labels, protocol, rng)
+    split = _draw_split(_prepared_samples(samples, prepare, labels), labels, protocol, rng)
     already_prepared = Preprocessing(shape=(prepare.width,), resize=None, equalise=False)
     models = train(requests, split.training, already_prepared, split.training_labels)
     return [_measure(request, model, split) for request, model in zip(requests, models, strict=True)]
 
 
-def _prepared_samples(samples: StoredArray, prepare: Preprocessing) -> np.ndarray:
+def _prepared_samples(samples: StoredArray, prepare: Preprocessing, labels: np.ndarray) -> np.ndarray:
     sample_count = samples.shape[0]
     vectors = np.empty((sample_count, prepare.width))
     for slab, values in slabs(samples, slice(0, sample_count)):
         vectors[slab] = prepare(values)
-        check_finite(vectors[slab], slab.start)
+        check_finite(vectors[slab], slab.start, labels[slab])
     return vectors
 
 

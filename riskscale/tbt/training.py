@@ -15,7 +15,7 @@ from riskscale.tbt.balance import Search, nearest_centres
 from riskscale.tbt.methods import Recipe, fit
 from riskscale.tbt.model import Model, Preprocessing, Record
 from riskscale.tbt.moments import Moments
-from riskscale.tbt.samples import Runner, Samples, TrainingData, read_samples, run_here
+from riskscale.tbt.samples import LEFT_OUT, Runner, Samples, TrainingData, read_samples, run_here
 from riskscale.tbt.tuning import HeldOut, choose_folds, tune
 
 _LEAST_SHARE_BETWEEN = 1e-20  # Centres that scatter by less, beside the samples' size, differ only by rounding.
@@ -37,10 +37,12 @@ def train(
 ) -> Iterator[Model]:
     """Yield a model for each request, from one pass over the samples. The requests must share a seed.
 
-    ``labels`` numbers the classes from 0. ``run`` and ``search`` can send the heavy work to a cluster.
+    ``labels`` numbers the classes from 0, or is LEFT_OUT. ``run`` and ``search`` can send the heavy work to a cluster.
     """
-    _check_classes(labels)
-    rows, fold = choose_folds(labels, requests[0].seed)
+    labelled_rows = np.flatnonzero(labels != LEFT_OUT)
+    _check_classes(labels[labelled_rows])
+    chosen, fold = choose_folds(labels[labelled_rows], requests[0].seed)
+    rows = labelled_rows[chosen]
     data = read_samples(samples, prepare, labels, rows, run)
     _check_centres_differ(data)
     moments = data.moments
@@ -54,7 +56,7 @@ def train(
             request=recorded_request(request),
             recipe=recipe,
             preprocessing=prepare,
-            samples=len(labels),
+            samples=len(labelled_rows),
             classes=len(moments.counts),
             rounds=tuple(fitted.rounds),
             converged=fitted.converged if recipe.method == "tbt" else None,
