@@ -307,6 +307,7 @@ def find_duplicates(
     redact: bool | None = False,
     metric: str | None = None,
     since: PathLike | None = None,
+    unlabelled: bool = False,
     pairs: Number = 1000,
 ) -> Result:
     """Search every record of a gallery against every other, exactly. It needs no labels and no probes.
@@ -354,6 +355,8 @@ def find_duplicates(
         compare features by cosine (the default), euclidean, dot or hamming
     since
         update this earlier search, or the latest in this folder
+    unlabelled
+        take any labels for an attribute, and skip no pair for them
     pairs
         how many of the strongest pairs to list (default: 1000)
 

@@ -20,12 +20,14 @@ from riskscale.commands.result_job import ResultJob
 from riskscale.commands.understood import say_what_was_understood
 from riskscale.errors import InputError, Notice
 from riskscale.inputs.door import Door
+from riskscale.inputs.names import NAMES, plain
 from riskscale.inputs.schema import Input
 from riskscale.neighbours.chance import by_chance, least_set_aside, within_found
 from riskscale.neighbours.listing import about_pairs, pair_table, sum_up
 from riskscale.neighbours.pairs import Found, find_pairs, write_unusual
 from riskscale.neighbours.records import NEIGHBOURS, Records, records_of
 from riskscale.neighbours.search import search_all
+from riskscale.neighbours.skipped import about_skipped_pairs
 from riskscale.neighbours.summarise import summarise
 from riskscale.neighbours.update import SPARE_STORE, update, write_stores
 from riskscale.options import PathLike, takes
@@ -77,6 +79,7 @@ class _Searched(NamedTuple):
     found: Found
     grouped_by: list[list[str]]  # For each --by, the attributes that it crosses.
     was_updated: bool  # Whether the earlier search spared any work.
+    about_labels: tuple[Notice, ...]
 
 
 class _Search(ResultJob[_Searched]):
@@ -84,7 +87,10 @@ class _Search(ResultJob[_Searched]):
 
     def __init__(self, options: DuplicatesOptions, folder: AuditFolder, door: Door) -> None:
         self.options = options
-        self.data = door.open(options.input, unlabelled=True)
+        if options.unlabelled:
+            self.data = door.open_without_labels(options.input)
+        else:
+            self.data = door.open(options.input, unlabelled=True)
         if self.data.kind != "features":
             raise InputError(
                 f"{self.data.name} holds scores, and a search for duplicates needs features. Give it those."
@@ -101,7 +107,7 @@ class _Search(ResultJob[_Searched]):
 
     def identity(self) -> object:
         without_thresholds = replace(self.settings, thresholds=())  # They are applied to the lists afterwards.
-        return self.data.fingerprint, without_thresholds, self.options.allow_missing_chunks
+        return self.data.fingerprint, without_thresholds, self.options.allow_missing_chunks, self.options.unlabelled
 
     def shared_files(self) -> list[Location]:
         return self.data.shared_files
@@ -121,15 +127,16 @@ class _Search(ResultJob[_Searched]):
 
         client = cluster.client()
         records = records_of(self.data, self.settings, attributes, checkpoint, label)
+        about_labels = (*about_skipped_pairs(client, records), *_without_labels_to_ignore(self.data, self.options))
         was_updated = earlier is not None and update(client, records, earlier.output.current(), self.settings.direction)
         if not was_updated:
             search_all(client, records)
         found = find_pairs(client, records, self.options.pairs, is_update=earlier is not None)
         check_unchanged([self.data])
-        return _Searched(records, found, grouped_by, was_updated)
+        return _Searched(records, found, grouped_by, was_updated, about_labels)
 
     def write(self, scanned: _Searched, draft: Location, cluster: Cluster) -> Result:
-        records, found, grouped_by, was_updated = scanned
+        records, found, grouped_by, was_updated, about_labels = scanned
         options = self.options
         is_update = self.earlier is not None
         chance = within_found(found.reaching, by_chance(found.sample, found.comparable))
@@ -138,6 +145,7 @@ class _Search(ResultJob[_Searched]):
         groupings = [_grouping(records, found, names) for names in grouped_by]
         notices = (
             *about_metric(self.data, self.settings),
+            *about_labels,
             *about_pairs(listing, chance),
             *_idle_options(options, listing, groupings, self.earlier, was_updated),
         )
@@ -201,6 +209,23 @@ def _earlier_search(out: Location, since: PathLike | None, settings: ScanSetting
     return old
 
 
+def _without_labels_to_ignore(data: Input, options: DuplicatesOptions) -> Iterator[Notice]:
+    has_labels = any(plain(name) in NAMES["subject"] for name in data.variables)
+    if options.unlabelled and not has_labels:
+        yield Notice("no-effect", f"--unlabelled has no effect: {data.name} has no labels.")
+
+
+def _why_no_work_was_spared(options: DuplicatesOptions, old: AuditFolder) -> str:
+    was_unlabelled = old.result().provenance.settings.get("unlabelled", False)
+    if was_unlabelled != options.unlabelled:
+        how = "with" if was_unlabelled else "without"
+        return f"it was searched {how} --unlabelled, so every record counts as changed, and every pair as new."
+    return (
+        "over half of the records are new or changed, or have lost their neighbours. If you did not expect that, "
+        "check that it is the same gallery, with the same ids."
+    )
+
+
 def _idle_options(
     options: DuplicatesOptions,
     listing: DuplicateSearch,
@@ -216,11 +241,7 @@ def _idle_options(
             "searched, and no pair is marked as new. That is right only for the first search of a series.",
         )
     if old is not None and not was_updated:
-        yield Notice(
-            "full-search",
-            f"--since {old.location} spared no work: over half of the records are new or changed, or have lost their "
-            "neighbours. If you did not expect that, check that it is the same gallery, with the same ids.",
-        )
+        yield Notice("full-search", f"--since {old.location} spared no work: {_why_no_work_was_spared(options, old)}")
     if listing.pairs < options.pairs != DuplicatesOptions.pairs:
         yield Notice(
             "fewer-pairs",

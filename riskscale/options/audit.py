@@ -198,6 +198,7 @@ class DuplicatesOptions(_Audits, Reads, ThresholdQuestions):
     out: PathLike = an_output("the folder for the results", "DIR")
     _: KW_ONLY
     since: PathLike | None = option("update this earlier search, or the latest in this folder", "OLD_DIR")
+    unlabelled: bool = option("take any labels for an attribute, and skip no pair for them", default=False)
     pairs: int = option("how many of the strongest pairs to list", "N", 1000, check=whole(1, 10**6))
     thresholds: tuple[float, ...] = option("give FPIR at these scores", "T,...", (), check=check_thresholds)
     target_fpirs: tuple[float, ...] = option(

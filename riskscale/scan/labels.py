@@ -133,11 +133,18 @@ def crowded_labels(index: Index) -> dict[str, int]:
     largest = _sample_counts(index).most_common(_MOST_CROWDED_LABELS + 1)
     sizes = [samples for _, samples in largest]
     for count in reversed(range(1, len(largest))):  # Call as many labels crowded as possible.
-        least_of_crowded = sizes[count - 1]
-        most_of_the_rest = sizes[count]
-        if least_of_crowded >= max(_LEAST_SAMPLES, _FAR_MORE * most_of_the_rest):
+        if stands_out(sizes[count - 1], most_of_the_rest=sizes[count]):
             return dict(largest[:count])
     return {}
+
+
+def stands_out(samples: int, most_of_the_rest: int) -> bool:
+    """Whether a label with this many samples is crowded."""
+    return samples >= max(_LEAST_SAMPLES, _FAR_MORE * most_of_the_rest)
+
+
+def is_mark_for_nobody(label: str) -> bool:
+    return _NOBODY.fullmatch(label) is not None
 
 
 def _sample_counts(index: Index) -> Counter[str]:
@@ -195,13 +202,12 @@ def junk_labels(
     typical_non_match = _finite_median(non_matches)
     halfway = (typical_mated + typical_non_match) / 2
     for label, samples in crowded_labels(index).items():
-        is_mark_for_nobody = _NOBODY.fullmatch(label) is not None
         can_go_by_scores = not math.isnan(within[label]) and not math.isnan(halfway)
-        is_junk = within[label] < halfway if can_go_by_scores else is_mark_for_nobody
+        is_junk = within[label] < halfway if can_go_by_scores else is_mark_for_nobody(label)
         if not is_junk:
             continue
         # A label that is not a mark for nobody may be a real id, and the report may have to leave ids out.
-        name = f"The label {label!r}" if is_mark_for_nobody else "One label"
+        name = f"The label {label!r}" if is_mark_for_nobody(label) else "One label"
         log.warning("The label %r does not look like one person.", label)
         yield Notice(
             "junk-label",
