@@ -1,4 +1,4 @@
-"""Open a file of arrays (``.npy``, ``.npz``, MATLAB, HDF5 or Zarr) as a dictionary of ``Array``s.
+"""Open a file of arrays (``.npy``, ``.npz``, MATLAB, HDF5, Zarr, safetensors or Kaldi's) as a dictionary of ``Array``s.
 
 The type of file is told by its first bytes, not its name; ``.fvecs`` and ``.bvecs`` have no such bytes. Values
 are read only when an array is sliced, so the file may be larger than memory.
@@ -10,13 +10,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
 from riskscale.errors import InputError
+from riskscale.importing import binary, kaldi, tensors
 from riskscale.importing.tables import magic
-from riskscale.inputs.names import listing
+from riskscale.inputs.names import listing, plain
 from riskscale.inputs.npz import DAMAGE, npz_arrays, read_npy_header
 from riskscale.storage.arrays import StoredArray
 from riskscale.storage.coding import CODING_KEYS, Coding
@@ -37,6 +38,7 @@ MAX_LOADED = 1 << 28  # The most values that are held in memory as one array or 
 _SLAB_VALUES = 1 << 23  # About so many values are read at once from an array that is streamed.
 _NETCDF_FILL = 9.969209968386869e36  # What netCDF writes for a masked float, if no other value is declared.
 _VECS = {".fvecs": "<f4", ".bvecs": "u1"}
+_METRIC_KEYS = ("metric", "distance", "distance_metric", "metric_type", "space")  # What tools call their metric.
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,16 @@ class Array:
             yield self.read((slice(first, first + slab_rows), *whole_row))
 
 
+class _Sliceable(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, region: Region, /) -> Any: ...
+
+
 def left_out(arrays: Mapping[str, Array]) -> list[str]:
     """The notes that tell the user of arrays that are not imported."""
     unused = [name for name, array in arrays.items() if array.can_decode]
@@ -95,7 +107,10 @@ def left_out(arrays: Mapping[str, Array]) -> list[str]:
 def is_container(path: Path) -> bool:
     if path.is_dir():
         return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
-    return path.suffix.lower() in _VECS or magic(path).startswith((NPY, ZIP, MATLAB, HDF5))
+    start = magic(path, kaldi.START_BYTES)
+    if path.suffix.lower() in _VECS or start.startswith((NPY, ZIP, MATLAB, HDF5)):
+        return True
+    return tensors.is_safetensors(path, start) or kaldi.is_kaldi(path, start)
 
 
 @contextmanager
@@ -105,7 +120,7 @@ def open_container(path: Path) -> Iterator[dict[str, Array]]:
     start = b"" if path.is_dir() else magic(path, 16)
     errors = (*DAMAGE, KeyError, TypeError, IndexError, RuntimeError)
     with reporting_damage(errors, f"{path} is damaged", "Save or copy it again."), ExitStack() as opened:
-        if start and path.suffix.lower() in _VECS:
+        if path.is_file() and path.suffix.lower() in _VECS:
             yield {"features": _vecs(path)}
         elif start.startswith((HDF5, b"MATLAB 7.3")):
             import h5py
@@ -117,11 +132,16 @@ def open_container(path: Path) -> Iterator[dict[str, Array]]:
             yield _npy(path)
         elif start.startswith(MATLAB):
             yield _matlab(path)
-        else:
+        elif path.is_dir():
             yield _zarr(path)
+        elif tensors.is_safetensors(path, start):
+            yield _safetensors(path, opened)
+        else:
+            vectors = kaldi.Vectors(path)
+            yield {"features": _of("features", vectors), "sample_id": _of("sample_id", vectors.keys)}
 
 
-def _of(name: str, values: "np.ndarray | StoredArray | h5py.Dataset") -> Array:
+def _of(name: str, values: "StoredArray | _Sliceable") -> Array:
     def read(region: Region) -> np.ndarray:
         return values.read(*region) if isinstance(values, StoredArray) else np.asarray(values[region])
 
@@ -131,7 +151,7 @@ def _of(name: str, values: "np.ndarray | StoredArray | h5py.Dataset") -> Array:
 def _npz(path: Path, opened: ExitStack) -> dict[str, Array]:
     members, _ = npz_arrays(path)
     if not members:
-        raise InputError(f"{path} is a spreadsheet or a zip archive. Save it as CSV, or unpack it.")
+        raise binary.other_zip(path)
     return {
         name: Array(name, member.shape, is_text=member.dtype.kind in "OSU", read=member.slicer(opened))
         for name, member in members.items()
@@ -173,6 +193,17 @@ def _vecs(path: Path) -> Array:
     return Array("features", (len(rows), width), is_text=False, read=read)
 
 
+def _safetensors(path: Path, opened: ExitStack) -> dict[str, Array]:
+    contents = tensors.open_tensors(path, opened)
+    arrays = _stated(contents.metadata)
+    for name, values in contents.arrays.items():
+        if isinstance(values, tensors.Tensor) and not values.can_decode:
+            arrays[name] = _undecodable(name, values.shape, values.problem)
+        else:
+            arrays[name] = _of(name, values)
+    return arrays
+
+
 def _zarr(path: Path) -> dict[str, Array]:
     location = Location.of(path)
     if is_bare_array(location):
@@ -183,7 +214,7 @@ def _zarr(path: Path) -> dict[str, Array]:
         attributes = store.attributes
     arrays = {name: _of(name, array) for name, array in store.arrays.items()}
     arrays |= {name: _undecodable(name, array.shape, array.problem) for name, array in store.undecodable.items()}
-    return arrays | _stated(attributes)
+    return _stated(attributes) | arrays
 
 
 def _unreadable(name: str, shape: tuple[int, ...], problem: str, *, is_text: bool = False) -> Array:
@@ -200,7 +231,24 @@ def _undecodable(name: str, shape: tuple[int, ...], problem: str) -> Array:
 
 
 def _stated(attributes: Mapping[str, object]) -> dict[str, Array]:
-    """The attribute ``higher_is_better`` of an HDF5 or Zarr group, if it has one, as though it were an array."""
+    """What a file's attributes say of the direction and the metric, as though they were arrays."""
+    return _stated_direction(attributes) | _stated_metric(attributes)
+
+
+def _stated_metric(attributes: Mapping[str, object]) -> dict[str, Array]:
+    key_of_plain_name = {plain(str(key)): key for key in attributes}
+    for name in map(plain, _METRIC_KEYS):
+        word = attributes[key_of_plain_name[name]] if name in key_of_plain_name else None
+        if isinstance(word, np.ndarray) and word.size == 1:
+            word = word.item()
+        if isinstance(word, bytes):
+            word = word.decode(errors="replace")
+        if isinstance(word, str) and word.strip():
+            return {"metric": _of("metric", np.array(word.strip()))}
+    return {}
+
+
+def _stated_direction(attributes: Mapping[str, object]) -> dict[str, Array]:
     name = "higher_is_better"
     if name not in attributes:
         return {}
@@ -307,6 +355,8 @@ def _hdf5(file: "h5py.File", *, matlab: bool) -> dict[str, Array]:
         netcdf_name = bytes(np.bytes_(node.attrs.get("NAME", b"")))
         if not netcdf_name.startswith(b"This is a netCDF dimension but not"):
             arrays[name] = _hdf5_array(file, name, node, matlab=matlab)
+        if len(node.shape) == 2 and "metric" not in arrays:
+            arrays.update(_stated_metric(node.attrs))
 
     file.visititems(visit)
     return arrays

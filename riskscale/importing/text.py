@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from riskscale.errors import ImportOptionError, InputError
+from riskscale.importing import binary
 from riskscale.importing.tables import Batch, TableFile, magic
 from riskscale.storage.damage import reporting_damage
 
@@ -58,7 +59,10 @@ class TextFile:
             raise InputError(f"The encoding {encoding!r} is unknown. Try utf-8, utf-16 or cp1252.") from None
         start = magic(path)
         compression = next((kind for mark, kind in _COMPRESSIONS.items() if start.startswith(mark)), None)
-        return cls(path, name, compression)
+        file = cls(path, name, compression)
+        with file._decompressed() as stream:
+            binary.refuse_binary(path, stream.read(binary.START_BYTES), name, compression)
+        return file
 
     @property
     def is_plain(self) -> bool:
@@ -106,13 +110,18 @@ class TextFile:
         return f"{self.path}, line {lines_before + lines_on + 1}"
 
     @contextmanager
-    def _opened(self, start: int) -> Iterator[pa.NativeFile]:
+    def _decompressed(self) -> Iterator[pa.NativeFile]:
         errors = (OSError, pa.ArrowInvalid) if self.compression else ()
+        with (
+            reporting_damage(errors, f"{self.path} is damaged", "Copy it again."),
+            pa.input_stream(str(self.path), self.compression) as stream,
+        ):
+            yield stream
+
+    @contextmanager
+    def _opened(self, start: int) -> Iterator[pa.NativeFile]:
         try:
-            with (
-                reporting_damage(errors, f"{self.path} is damaged", "Copy it again."),
-                pa.input_stream(str(self.path), self.compression) as raw,
-            ):
+            with self._decompressed() as raw:
                 stream = pa.transcoding_input_stream(raw, self.encoding, "utf-8")
                 if self.is_plain:
                     stream.seek(start)
