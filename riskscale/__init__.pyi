@@ -583,6 +583,7 @@ def plan(
     ignore_same: str | None = None,
     leave_out: Labels = (),
     as_distractors: Labels = (),
+    average: str | None = None,
     cores: Number | None = None,
 ) -> Cost:
     """Estimate what an audit would cost on cores like this machine's. It reads the ids, and scans nothing.
@@ -604,6 +605,8 @@ def plan(
         leave out every sample with these labels, such as -1
     as_distractors
         enrol each sample with these labels as a stranger
+    average
+        average each subject's enrolled samples (subject), or on both sides those that share an attribute
     cores
         cores in the whole cluster (default: this machine's)
 
@@ -699,6 +702,7 @@ def run_audit(
     ignore_same: str | None = None,
     leave_out: Labels = (),
     as_distractors: Labels = (),
+    average: str | None = None,
     seed: Number = 0,
     workers: Number | None = None,
     scheduler: str | None = None,
@@ -758,6 +762,8 @@ def run_audit(
         leave out every sample with these labels, such as -1
     as_distractors
         enrol each sample with these labels as a stranger
+    average
+        average each subject's enrolled samples (subject), or on both sides those that share an attribute
     seed
         the seed of every random choice (default: 0)
     workers

@@ -12,12 +12,13 @@ from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.questions import answers
 from riskscale.commands.finished import announced
 from riskscale.commands.folder import OWNERS, AuditFolder, earlier_audits
-from riskscale.commands.groups import probe_grouping, with_gallery
+from riskscale.commands.groups import of_averages, probe_grouping, with_gallery
 from riskscale.commands.life_cycle import check_unchanged, run_job
 from riskscale.commands.metric_checks import about_metric
 from riskscale.commands.result_job import ResultJob
 from riskscale.commands.understood import say_what_was_understood
 from riskscale.commands.unused import about_audit
+from riskscale.errors import InputError
 from riskscale.inputs.door import Door
 from riskscale.inputs.schema import Input
 from riskscale.models import ALWAYS
@@ -28,6 +29,8 @@ from riskscale.result import Provenance, Result
 from riskscale.runtime.checkpoint import Step
 from riskscale.runtime.pieces import Site
 from riskscale.runtime.scratch import Cluster
+from riskscale.scan.averaging.groups import averaged_by, group_samples
+from riskscale.scan.averaging.means import averaged
 from riskscale.scan.graph import scan
 from riskscale.scan.index import build_index, note_training
 from riskscale.scan.normalise import check_cohort
@@ -111,11 +114,19 @@ class _Audit(ResultJob[_Scanned]):
         client = cluster.client()
         data = self._transformed(client, self.data, checkpoint / "transformed")
         cohort = None if self.cohort is None else self._transformed(client, self.cohort, checkpoint / "of-cohort")
-        summary = scan(client, data, note_training(index, data), self.settings, checkpoint, cohort)
+        index = note_training(index, data)
+        enrolled_samples = index.gallery
+        if options.average is not None:
+            averaging = group_samples(self.data, index, options)
+            data, index = averaged(client, data, averaging, self.settings, checkpoint / "averaged")
+            for name in options.by:
+                of_probes[name], notices = of_averages(of_probes[name], averaging)
+                index = index.with_notices(*notices)
+        summary = scan(client, data, index, self.settings, checkpoint, cohort)
 
         groupings = []
         for name, grouping in of_probes.items():
-            of_both_sides, notices = with_gallery(grouping, self.data, index.gallery, name, summary.tester_id)
+            of_both_sides, notices = with_gallery(grouping, self.data, enrolled_samples, name, summary.tester_id)
             groupings.append(of_both_sides)
             summary = replace(summary, notices=(*summary.notices, *notices))
         cluster.close()
@@ -161,11 +172,15 @@ def _settle(data: Input, cohort: Input | None, options: AuditOptions) -> tuple[S
         for samples in filter(None, (data, cohort)):
             model.record.preprocessing.check(sample_shape(samples))
     metric = options.metric or ("euclidean" if model else None)
+    average = None if options.average is None else averaged_by(data, options.average)
+    if average and metric == "hamming":
+        raise InputError("--average has no meaning under --metric hamming, since a mean of bits is no code. Drop it.")
     gates: list[GreatestFpir | GreatestFnir] = [*options.gates.greatest_fpir, *options.gates.greatest_fnir]
     counted_thresholds = (*options.thresholds, *(gate.threshold for gate in gates if gate.threshold is not None))
     settings = scan_settings(data, metric, options.higher_is_better, counted_thresholds, options.seed)
     settings = replace(settings, cohort=cohort.fingerprint if cohort else None)
     resolved = {
+        "average": average,
         "normalise": settings.cohort,
         "metric": settings.metric,
         "higher_is_better": settings.higher_is_better,

@@ -13,6 +13,7 @@ from riskscale.inputs import ids
 from riskscale.inputs.joined import as_text_or_numbers
 from riskscale.inputs.schema import Input, is_portable
 from riskscale.runtime.pieces import Piece, column, load, numbers
+from riskscale.scan.averaging.groups import LEFT_OUT, Averaging
 from riskscale.scan.gallery import Gallery, tester_starts
 from riskscale.scan.index import Index
 from riskscale.scan.selection import attribute, attribute_values, file_of, find_attribute, lacking
@@ -41,6 +42,27 @@ def _variables(data: Input, asked: str, side: str) -> dict[str, Any]:
 
 def probe_grouping(data: Input, index: Index, asked: str) -> Grouping:
     return Grouping(*groups({name: v.read(index.probes.rows) for name, v in _variables(data, asked, "probe").items()}))
+
+
+def of_averages(grouping: Grouping, averaging: Averaging) -> tuple[Grouping, list[Notice]]:
+    """From the groups of the probes' samples, those of their averages. One whose samples disagree is mixed."""
+    position = averaging.position_of_probes()
+    is_kept = position != LEFT_OUT
+    of_sample = grouping.of_probe[is_kept]
+    least = np.full(len(averaging.index.probes), len(grouping.names))
+    most = np.zeros_like(least)
+    np.minimum.at(least, position[is_kept], of_sample)
+    np.maximum.at(most, position[is_kept], of_sample)
+    is_mixed = least != most
+
+    names = list(dict.fromkeys([*grouping.names, _MIXED]))
+    present, of_probe = np.unique(np.where(is_mixed, names.index(_MIXED), least), return_inverse=True)
+    message = (
+        f"The {grouping.attribute} varies within {is_mixed.sum():,} averaged probes, which --by puts in the group "
+        f"{_MIXED}."
+    )
+    notices = [Notice("mixed-attribute", message)] if is_mixed.any() else []
+    return Grouping(grouping.attribute, [names[number] for number in present], of_probe), notices
 
 
 def with_gallery(

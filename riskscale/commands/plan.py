@@ -19,6 +19,7 @@ from riskscale.options.audit import PlanOptions
 from riskscale.result import Document
 from riskscale.runtime.cluster import HERE
 from riskscale.runtime.pieces import Site
+from riskscale.scan.averaging.groups import group_samples
 from riskscale.scan.index import Index, build_index
 from riskscale.scan.plan import plan_tasks, scan_settings, tile_source
 from riskscale.scan.sources.embeddings import INT8_COST, Embeddings
@@ -76,7 +77,13 @@ def plan(options: PlanOptions) -> Cost:
         with Door(scratch, options.allow_missing_chunks, scheduler=HERE, read_large=False) as door:
             data = door.open_joined(options.input, options.probes, options.distractors)
             index = build_index(data, options, site=Site(scratch / "index"), read_vectors=False)
-            for notice in (*index.notices, *about_selection(data, None, index, options)):
+            index = index.with_notices(*about_selection(data, None, index, options))
+            enrolled_samples = index.gallery.templates
+            bytes_averaged = 0
+            if options.average is not None:
+                index = group_samples(data, index, options).index
+                bytes_averaged = _input_bytes(data)
+            for notice in index.notices:
                 log.warning("%s [%s]", notice.message, notice.code)
             work = _work_of_scan(data, index, scratch)
 
@@ -84,10 +91,9 @@ def plan(options: PlanOptions) -> Cost:
     if options.cores and options.cores > useful_cores:
         log.warning("--cores above %d saves no time, since the work is not cut into more tasks.", useful_cores)
     probes = len(index.probes)
+    bytes_read = work.bytes_read + bytes_averaged
     core_seconds = (
-        work.comparisons * work.score_seconds
-        + work.bytes_read * _BYTE_SECONDS
-        + index.gallery.templates * _TEMPLATE_SECONDS
+        work.comparisons * work.score_seconds + bytes_read * _BYTE_SECONDS + enrolled_samples * _TEMPLATE_SECONDS
     )
     seconds = core_seconds / min(cores, useful_cores) + _FIXED_SECONDS + _PROBE_SECONDS * probes
     return Cost(
@@ -95,7 +101,7 @@ def plan(options: PlanOptions) -> Cost:
         subjects=len(index.gallery),
         comparisons=work.comparisons,
         input_bytes=_input_bytes(data),
-        bytes_read=work.bytes_read,
+        bytes_read=bytes_read,
         tasks=work.tasks,
         worker_bytes=round(_RESTING_BYTES + work.task_bytes),
         client_bytes=round(_RESTING_BYTES + _SUMMARY_BYTES * probes),

@@ -87,6 +87,10 @@ def _labels(given: object, flag: str) -> tuple[str, ...]:
     return tuple(sorted({str(label) for label in several(given)}))
 
 
+def _name(given: object, flag: str) -> str:
+    return str(given)
+
+
 def _without_repeats(names: Names, flag: str) -> tuple[str, ...]:
     plain_names = [str(name) for name in several(names)]  # NumPy's own strings cannot be recorded as JSON.
     return tuple(dict.fromkeys(plain_names))
@@ -166,6 +170,11 @@ class Selection(Reads):
     ignore_same: str | None = option("a probe does not meet its own templates that share this attribute", "ATTRIBUTE")
     leave_out: tuple[str, ...] = leave_out_option()
     as_distractors: tuple[str, ...] = as_distractors_option()
+    average: str | None = option(
+        "average each subject's enrolled samples (subject), or on both sides those that share an attribute",
+        "ATTRIBUTE",
+        check=_name,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

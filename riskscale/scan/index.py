@@ -23,7 +23,7 @@ from riskscale.options.audit import Selection
 from riskscale.runtime.pieces import Piece, Site, column, load, numbers
 from riskscale.scan.gallery import Gallery, build_gallery, tester_starts
 from riskscale.scan.identity import by_vectors, shared_across_subjects
-from riskscale.scan.occasions import find_occasions
+from riskscale.scan.occasions import Occasions, find_occasions
 from riskscale.scan.samples import NOT_A_PROBE, NOT_A_TEMPLATE, SampleKeys, SampleReader
 from riskscale.scan.selection import check_labels
 
@@ -129,10 +129,12 @@ class Index:
     # With ``ignore_same``, a probe does not meet a template of its own subject if these numbers are equal.
     occasions: tuple[np.ndarray, np.ndarray] | None = None
     left_out: int = 0  # Probes that ``ignore_same`` left without a mate. They are not among ``probes``.
+    input_rows: np.ndarray | None = None  # If the probes are averages, the row of each one's first sample.
 
     def probe_names(self) -> ProbeNames:
         """Without sample ids, a probe goes by its row."""
-        probe_id = ids.as_text(self.probes.rows, "row") if self.probe_id is None else self.probe_id
+        rows = self.probes.rows if self.input_rows is None else self.input_rows
+        probe_id = ids.as_text(rows, "row") if self.probe_id is None else self.probe_id
         return {"probe_subject": ids.to_numpy(self.probe_subject), "probe_id": ids.to_numpy(probe_id)}
 
     def numbered_probes(self) -> Probes:
@@ -192,6 +194,7 @@ def build_index(
     """Without a ``site``, the whole gallery is held in this process.
 
     Without ``read_vectors``, no probe in features is found to be a template too. That serves only to count the work.
+    With ``rules.average``, this is the index of the samples, and ``scan.averaging`` applies ``rules.ignore_same``.
     """
     rules = rules or Selection()
     check_labels(data, rules)
@@ -211,8 +214,9 @@ def build_index(
 
     if data.kind != "owner-tester":
         _need_mates_and_testers(data, index)
-    if rules.ignore_same is not None:
-        index = _ignoring_same(data, index, rules.ignore_same)
+    if rules.ignore_same is not None and rules.average is None:
+        occasions = find_occasions(data, *index.sample_keys(), rules.ignore_same)
+        index = ignoring_same(index, occasions, rules.ignore_same)
     return index
 
 
@@ -322,10 +326,8 @@ def _need_mates_and_testers(data: Input, index: Index) -> None:
         raise InputError("Only one subject is enrolled, and a gallery size must be at least 2. Enrol others.")
 
 
-def _ignoring_same(data: Input, index: Index, attribute: str) -> Index:
+def ignoring_same(index: Index, occasions: Occasions, attribute: str) -> Index:
     """With each sample's occasion, and without the probes that share theirs with all of their mates."""
-    probes, templates = index.sample_keys()
-    occasions = find_occasions(data, probes, templates, attribute)
     kept = np.flatnonzero(~occasions.left_without_mate)
     if not index.probes.is_mated[kept].any():
         raise InputError(
@@ -336,6 +338,7 @@ def _ignoring_same(data: Input, index: Index, attribute: str) -> Index:
         probes=index.probes.take(kept),
         probe_subject=index.probe_subject.take(kept),
         probe_id=None if index.probe_id is None else index.probe_id.take(kept),
+        input_rows=None if index.input_rows is None else index.input_rows[kept],
         occasions=(occasions.of_probes[kept], occasions.of_templates),
         left_out=len(index.probes) - len(kept),
     )

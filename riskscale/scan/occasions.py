@@ -34,17 +34,8 @@ def find_occasions(data: Input, probes: SampleKeys, templates: SampleKeys, asked
     probe_labels, mate_labels = _read_labels(data, probes.rows, templates.rows[is_mate], asked)
     probe_occasion, template_occasion = _number_labels(probe_labels, mate_labels, is_mate, asked)
 
-    # For each probe, count the templates of its subject, and those of them that it may not meet.
-    mates = count_equal([probes.subject], [templates.subject])
-    same_sample = probes.count_itself_among(templates)
-    same_occasion = count_equal([probes.subject, probe_occasion], [templates.subject, template_occasion])
-    same_in_both = count_equal(
-        [probes.subject, probes.sample, probe_occasion], [templates.subject, templates.sample, template_occasion]
-    )
-    ruled_out = same_occasion - same_in_both
-
     notices = _about_missing(probe_labels[is_mated], mate_labels, asked)
-    if not ruled_out.any():
+    if not _ruled_out(probes, templates, probe_occasion, template_occasion).any():
         message = (
             f"{_FLAG} rules out no pair: no probe has the same {asked} as a template of its subject. The probes "
             f"have {_example(probe_labels)}, and the templates {_example(mate_labels)}. If some are the same, "
@@ -54,9 +45,29 @@ def find_occasions(data: Input, probes: SampleKeys, templates: SampleKeys, asked
     return Occasions(
         of_probes=probe_occasion,
         of_templates=template_occasion,
-        left_without_mate=is_mated & (same_sample + ruled_out == mates),
+        left_without_mate=left_without_mate(probes, templates, probe_occasion, template_occasion),
         notices=tuple(notices),
     )
+
+
+def left_without_mate(
+    probes: SampleKeys, templates: SampleKeys, probe_occasion: np.ndarray, template_occasion: np.ndarray
+) -> np.ndarray:
+    mates = count_equal([probes.subject], [templates.subject])
+    same_sample = probes.count_itself_among(templates)
+    ruled_out = _ruled_out(probes, templates, probe_occasion, template_occasion)
+    return (mates > 0) & (same_sample + ruled_out == mates)
+
+
+def _ruled_out(
+    probes: SampleKeys, templates: SampleKeys, probe_occasion: np.ndarray, template_occasion: np.ndarray
+) -> np.ndarray:
+    """For each probe, how many other samples of its subject it would meet but for their occasion."""
+    same_occasion = count_equal([probes.subject, probe_occasion], [templates.subject, template_occasion])
+    same_in_both = count_equal(
+        [probes.subject, probes.sample, probe_occasion], [templates.subject, templates.sample, template_occasion]
+    )
+    return same_occasion - same_in_both
 
 
 def _number_labels(
