@@ -61,6 +61,10 @@ class NothingToMeasureError(InputError):
     """The scan has shown that the input can give no result, so its checkpoint is of no use."""
 
 
+class InputChangedError(OSError):
+    """An input was rewritten while a job read it, so none of the work can be trusted."""
+
+
 class CannotFitError(Exception):
     """The evidence does not support a model. The message says why."""
 

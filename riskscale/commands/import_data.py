@@ -23,4 +23,4 @@ def import_data(options: ImportOptions) -> Imported:
     --------
     >>> print(riskscale.import_data("scores.csv", "scores.zarr", higher_is_better=True))
     """
-    return convert(options, is_whole_job=True)
+    return convert(options)

@@ -19,14 +19,14 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
-from riskscale.errors import InputError, NothingToMeasureError
-from riskscale.inputs.door import COPY_PREFIX, Door
+from riskscale.errors import InputChangedError, InputError, NothingToMeasureError
+from riskscale.inputs.door import Door
 from riskscale.inputs.schema import Input
 from riskscale.runtime.checkpoint import has_parts, repair
 from riskscale.runtime.scratch import Cluster
 from riskscale.storage.damage import DamagedFileError
 from riskscale.storage.location import Location
-from riskscale.storage.output import LEASES, Output
+from riskscale.storage.output import COPY_PREFIX, LEASES, Output
 from riskscale.version import __version__
 
 log = logging.getLogger("riskscale")
@@ -72,10 +72,6 @@ class JobOptions(Protocol):
 
     @property
     def scheduler(self) -> str | None: ...
-
-
-class InputChangedError(OSError):
-    """An input was rewritten while a job read it, so none of the work can be trusted."""
 
 
 def check_unchanged(inputs: Iterable[Input], activity: str = "scanned") -> None:

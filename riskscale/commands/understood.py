@@ -1,13 +1,38 @@
-"""Say how an input was understood, before the scan, so that a wrong guess is seen at once."""
+"""Say how an input of features was understood, before the scan, so that a wrong guess is seen at once."""
 
 import logging
 
+from riskscale.inputs import names
+from riskscale.inputs.joined import JoinedInput
 from riskscale.inputs.schema import Input
+from riskscale.storage.variables import VARIABLES
 from riskscale.summary import ScanSettings
 
 log = logging.getLogger("riskscale")
 
 
 def say_what_was_understood(data: Input, settings: ScanSettings) -> None:
-    if data.kind == "features":
-        log.info("%s: %s vectors, compared by %s.", data.name, f"{data.sizes['sample']:,}", settings.metric)
+    """For each file, a line on what it holds and, if there is more to say, one on how it was read."""
+    if data.kind != "features":
+        return
+    for file in data.parts if isinstance(data, JoinedInput) else (data,):
+        vectors = f"{file.sizes['sample']:,} vectors of {file.width:,} features"
+        log.info("%s: %s, compared by the %s metric. %s", file.name, vectors, settings.metric, _who(file))
+        if notes := [*file.notes, *_unused_arrays(file)]:
+            log.info("%s", " ".join(notes))
+
+
+def _who(file: Input) -> str:
+    if "subject" not in file.variables:
+        return "No labels are used."
+    return f"The person is {file.attributes.get(names.SUBJECTS_FROM, 'subject')!r}."
+
+
+def _unused_arrays(file: Input) -> list[str]:
+    """Of a store, an ``.npz`` or a Dataset: the arrays that are neither our variables nor one value for each sample."""
+    unused = [
+        name
+        for name, variable in file.variables.items()
+        if name not in VARIABLES and variable is not file.mask and variable.shape not in ((file.sizes["sample"],), ())
+    ]
+    return [f"Left out the arrays {names.listing(unused)}."] if unused else []

@@ -1,39 +1,43 @@
 """Convert a file in any supported format to a Zarr store.
 
-``recognise`` picks the format's reader, and this module writes what the reader returns: first the large variable,
+``readers`` picks the format's reader, and this module has what the reader returns written: first the large variable,
 then the ids and attributes. The store appears at its path only when it is complete and valid.
 """
 
 import logging
-import re
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import dask
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing import readers, side_files
+from riskscale.importing.census import Counts, count_in_samples, count_in_scores
+from riskscale.importing.in_parts import SampleImport
 from riskscale.importing.pairs import write_pairs
-from riskscale.importing.rows import TEMPLATE_ID, Column, Pairs, Rows
+from riskscale.importing.parts import find_source
+from riskscale.importing.rows import TEMPLATE_ID, Column, Pairs, Rows, Samples, Wanted
+from riskscale.importing.variables import as_stored, check_type, dims_of, stored_names
 from riskscale.inputs import ids, names
-from riskscale.inputs.schema import Input, as_flags, check_feature_count
+from riskscale.inputs.schema import Input
+from riskscale.inputs.split import with_split
 from riskscale.options.data import SIDE_FILES, FileOptions, ImportOptions
 from riskscale.runtime.cluster import HERE, connect
+from riskscale.runtime.pieces import Site
 from riskscale.storage.arrays import rows_per_chunk, score_chunks, write_region
 from riskscale.storage.location import Location, locations
-from riskscale.storage.stores import StoreWriter, replacing_store
+from riskscale.storage.stores import StoreWriter, replacing_store, store_output
 from riskscale.storage.variables import VARIABLES
 
 log = logging.getLogger("riskscale")
 _HELD_VALUES = 1 << 24  # A band of whole rows is held before it is written. This bounds its size for a matrix.
-_LONGEST_NAME = 64  # Of a user's column, once it is stored as an array.
 
 
 @dataclass(frozen=True)
@@ -64,31 +68,95 @@ class Imported:
         return "\n".join([*lines, *self.notes])
 
 
-class _Counts(NamedTuple):
-    probes: int
-    mated_probes: int
-    subjects: int  # Enrolled.
+class _Draft(NamedTuple):
+    """A store that has all its variables, and is not yet published."""
+
+    format: str
+    data: Input
+    direction: bool | None
+    notes: list[str]
+    counts_of_scores: Counts | None  # None for samples, which are counted only if someone asks.
+    site: Site  # Who can work on the samples.
+
+    def summary(self) -> Imported:
+        counts = self.counts_of_scores
+        notes = list(self.notes)
+        if counts is None:
+            data = with_split(self.data)
+            counts = count_in_samples(data, replace(self.site, stage="Counting"))
+            notes += data.notes
+            if "subject" not in data.variables:
+                notes.append("There are no subject ids: each sample is counted as a subject.")
+        if counts.unlabelled:
+            notes.append(f"{counts.unlabelled:,} samples have no subject, so an audit leaves them out.")
+        return Imported(
+            format=self.format,
+            kind=self.data.kind,
+            probes=counts.probes,
+            mated_probes=counts.mated_probes,
+            subjects=counts.subjects,
+            higher_is_better=self.direction,
+            attributes=tuple(
+                name for name, array in self.data.variables.items() if name not in VARIABLES and len(array.shape) == 1
+            ),
+            notes=tuple(notes),
+        )
 
 
-def convert(options: ImportOptions, *, is_whole_job: bool) -> Imported:
-    """Do the import. As a step of another job it is handed that job's options, and does not warn that they are idle."""
+def convert(options: ImportOptions) -> Imported:
+    """Do the import, as a job of its own."""
+    with _drafting(options, Wanted(), checkpoints=None) as draft:
+        if draft.data.kind == "features" and "subject" in draft.data.variables:
+            options.warn("unlabelled", because="the samples have subject ids, and keep them")
+        return draft.summary()
+
+
+def convert_for_job(options: ImportOptions, wanted: Wanted, checkpoints: Location) -> tuple[str, ...]:
+    """Do the import as a step of another job, which has a folder for its checkpoint. Returns notes on any samples."""
+    with _drafting(options, wanted, checkpoints) as draft:
+        if draft.data.kind == "features":
+            return tuple(draft.notes)
+        log.info("%s", draft.summary())
+        return ()
+
+
+@contextmanager
+def _drafting(options: ImportOptions, wanted: Wanted, checkpoints: Location | None) -> Iterator[_Draft]:
+    """Write the store, and publish it on leaving.
+
+    With ``checkpoints``, the options of the cluster are another job's, so there is no warning that they are idle.
+    """
     origin = Location.of(options.source)
     target = Location.of(options.store)
-    inputs = locations(options.source, *(getattr(options, name) for name in SIDE_FILES))
+    given_side_files = [path for name in SIDE_FILES if (path := getattr(options, name)) is not None]
+    inputs = locations(options.source, *given_side_files)
     with (
         replacing_store(target, "input", inputs, overwrite=options.overwrite) as (draft, scratch),
         ExitStack() as opened,
     ):
+        settings = repr([options.format, options.key, options.columns, options.delimiter, options.decimal, wanted])
         options = _with_local_side_files(options, opened)
-        local_source = opened.enter_context(origin.on_disk())
-        format, parsed = readers.read(local_source, options.format, options, opened)
+        format, parsed = readers.read(origin, options, _files_among(inputs[1:]), wanted, opened)
         writer = StoreWriter(draft, "input")
-        if is_whole_job:
-            _warn_of_idle_cluster(options, origin, format, is_list=isinstance(parsed, Pairs))
 
-        if isinstance(parsed, Pairs):
-            # A remote source has been downloaded, and only this machine has the copy.
-            scheduler = HERE if not origin.is_local and options.workers is None else options.scheduler
+        # Of a remote source that has been downloaded, only this machine has the copy.
+        is_downloaded = not origin.is_local and (not isinstance(parsed, Samples) or parsed.source.origin.is_local)
+        scheduler = HERE if is_downloaded and options.workers is None else options.scheduler
+        site = Site()
+        if isinstance(parsed, Samples):
+            work = checkpoints or store_output(target).work
+            job = SampleImport(
+                parsed, settings, work, checkpoints is not None, scratch, options.workers, scheduler, opened
+            )
+            site = job.site
+        if checkpoints is None:
+            uses_cluster = isinstance(parsed, Pairs) or site.cluster is not None
+            _warn_of_idle_cluster(options, origin, uses_cluster=uses_cluster, is_downloaded=is_downloaded)
+
+        direction = None
+        if isinstance(parsed, Samples):
+            variables = _copy_samples(job, options, writer)
+        elif isinstance(parsed, Pairs):
             with connect(options.workers, scheduler) as client:
                 variables, direction = write_pairs(client, parsed, options, writer, scratch)
         else:
@@ -97,27 +165,40 @@ def convert(options: ImportOptions, *, is_whole_job: bool) -> Imported:
         _add_side_files(variables, options, parsed.notes, of_samples=_holds_samples(writer))
         data = _write_variables(writer, variables, options)
 
-        counts = _counts(data, variables)
-        if data.kind == "features" and "subject" not in variables:
-            parsed.notes.append("There are no subject ids: each sample is counted as a subject.")
-        elif is_whole_job:
-            options.warn("unlabelled", because="the samples have subject ids, and keep them")
-        if data.kind != "features" and not counts.mated_probes:
+        counts = None if data.kind == "features" else count_in_scores(data, variables)
+        if counts and not counts.mated_probes:
             raise ImportOptionError(
                 f"No probe in {origin} has a mate, when it is read in the format {format}. "
                 "Check that the two sides have the same subject ids, or see --subjects and --format."
             )
-        writer.finish({} if direction is None else {"higher_is_better": direction})
-    return Imported(
-        format=format,
-        kind=data.kind,
-        probes=counts.probes,
-        mated_probes=counts.mated_probes,
-        subjects=counts.subjects,
-        higher_is_better=direction,
-        attributes=tuple(name for name in data.variables if name not in VARIABLES),
-        notes=tuple(parsed.notes),
-    )
+        yield _Draft(format, data, direction, parsed.notes, counts, site)
+        attributes: dict[str, object] = {} if isinstance(parsed, Pairs) else dict(parsed.attributes)
+        if data.kind == "features" and (side_file := options.subjects or options.labels):
+            attributes[names.SUBJECTS_FROM] = Path(side_file).name
+        writer.finish(attributes if direction is None else attributes | {"higher_is_better": direction})
+
+
+def _files_among(side_files: list[Location]) -> list[Location]:
+    """A side file may be a pattern too."""
+    files = list(side_files)
+    for pattern in (location for location in side_files if "*" in location.url):
+        files += [part.location for part in find_source(pattern).parts]
+    return files
+
+
+def _copy_samples(job: SampleImport, options: FileOptions, writer: StoreWriter) -> dict[str, Column]:
+    """Write all that the parts hold. The ids are returned only if side files need them."""
+    samples = job.samples
+    if failed_captures := job.write(writer):
+        samples.notes.append(f"{failed_captures:,} rows have no vector, and count as failed captures.")
+    if not (samples.labels or options.subjects or options.attributes):
+        return {}
+    held = [name for name in ("sample_id", "subject") if name in writer.arrays]
+    variables: dict[str, Column] = {name: ids.as_text(writer.arrays[name].whole(), name) for name in held}
+    if samples.labels:
+        variables["subject"] = side_files.read_labels(samples.labels, options)
+    of_labels = side_files.label_variables(samples.labels, options, _ids(variables, "sample_id"))
+    return {name: values for name, values in of_labels.items() if name not in writer.arrays} | variables
 
 
 def _holds_samples(writer: StoreWriter) -> bool:
@@ -129,19 +210,21 @@ def _copy_rows(rows: Rows, options: FileOptions, writer: StoreWriter) -> dict[st
     _write_rows(writer, rows.main, rows.slabs)
     if rows.compared:
         _write_rows(writer, "compared", rows.compared)
+    if rows.mask:
+        _write_rows(writer, "mask", rows.mask)
     variables = rows.variables()
     return _from_label_files(rows.main, variables, options) | variables
 
 
-def _warn_of_idle_cluster(options: ImportOptions, origin: Location, format: str, *, is_list: bool) -> None:
-    if not is_list:
+def _warn_of_idle_cluster(options: ImportOptions, origin: Location, *, uses_cluster: bool, is_downloaded: bool) -> None:
+    if not uses_cluster:
         given = {
             "--workers": options.workers,
             "--scheduler": options.scheduler,
             "--wait": dask.config.get("riskscale.wait", None),
         }
-        because = f"the format {format} is read in this process, and only lists of scores on a cluster"
-    elif not origin.is_local:
+        because = "only lists of scores and embeddings in several parts are read on a cluster"
+    elif is_downloaded:
         given = {"--scheduler": options.scheduler}
         because = f"{origin} is downloaded to this machine, and read here"
     else:
@@ -157,8 +240,14 @@ def _with_local_side_files(options: ImportOptions, opened: ExitStack) -> ImportO
     for name in SIDE_FILES:
         path = getattr(options, name)
         if path is not None and ("://" in path or not path):
-            copies[name] = str(opened.enter_context(Location.of(path).on_disk()))
+            copies[name] = _downloaded(Location.of(path), opened)
     return replace(options, **copies)
+
+
+def _downloaded(side_file: Location, opened: ExitStack) -> str:
+    if "*" in side_file.url:
+        return opened.enter_context(find_source(side_file).on_disk()).origin.url
+    return str(opened.enter_context(side_file.on_disk()))
 
 
 def _ids(variables: dict[str, Column], name: str) -> pa.Array | None:
@@ -206,15 +295,18 @@ def _write_variables(writer: StoreWriter, variables: dict[str, Column], options:
         templates = writer.arrays["scores"].shape[1]
     else:
         templates = len(variables.get("gallery_subject", ()))
-    for name, column in variables.items():
-        values = _as_stored(column, name)
+    for name, stored_name in stored_names(variables, taken=writer.arrays).items():
+        values = as_stored(variables[name], name)
+        if stored_name == "mask" and "mask" in writer.arrays and len(writer.arrays["mask"].shape) > 1:
+            stored_name = "mask_"
+        if stored_name in writer.arrays:  # A side file overrules what the parts held.
+            writer.remove(stored_name)
         if name in VARIABLES:
             dims, _ = VARIABLES[name]
-            writer.put(name, dims, values)
         else:
-            stored_name = _safe_name(name, taken={*VARIABLES, *variables, *writer.arrays})
             is_of_gallery = stored_name.startswith("gallery_") and len(values) == templates
-            writer.put(stored_name, ("gallery" if is_of_gallery else row_dim,), values)
+            dims = ("gallery" if is_of_gallery else row_dim,)
+        writer.put(stored_name, dims, values)
     data = Input("The source", writer.arrays, attributes={}, fingerprint="", unlabelled=options.unlabelled)
     for name, array in writer.arrays.items():
         if name not in VARIABLES:
@@ -224,71 +316,18 @@ def _write_variables(writer: StoreWriter, variables: dict[str, Column], options:
     return data
 
 
-def _safe_name(name: str, taken: set[str]) -> str:
-    """A user's name for a column, changed if need be to suit a folder. A changed name avoids those ``taken``."""
-    safe = re.sub(r"\W+", "_", name.strip().lower())
-    safe = safe.lstrip("_")[:_LONGEST_NAME] or "column"
-    while safe != name and safe in taken:
-        safe += "_"
-    return safe
-
-
-def _as_stored(column: Column, name: str) -> np.ndarray:
-    if not isinstance(column, np.ndarray):
-        return np.asarray(column) if column.type == pa.bool_() else ids.to_numpy(column)
-    if column.dtype.kind in "cV" or (column.dtype.kind == "f" and column.dtype.itemsize > 8):
-        raise InputError(f"'{name}' has the type {column.dtype}. Convert it to text or plain numbers, or remove it.")
-    return ids.to_numpy(ids.as_text(column, name)) if column.dtype.kind in "SO" else column
-
-
-def _counts(data: Input, variables: dict[str, Column]) -> _Counts:
-    if data.kind == "owner-tester":
-        return _Counts(probes=data.sizes["probe"], mated_probes=data.sizes["probe"], subjects=data.sizes["gallery"])
-    if data.kind != "features":
-        probe_subjects = variables["probe_subject"]
-        template_subjects = variables["gallery_subject"]
-    elif "subject" in variables:
-        subjects: pa.Array = variables["subject"]
-        is_enrolled = _is_enrolled(variables)
-        probe_subjects = subjects.filter(~is_enrolled)
-        template_subjects = subjects.filter(is_enrolled)
-    else:
-        return _Counts(probes=0, mated_probes=0, subjects=data.sizes["sample"])
-    mates = ids.count(probe_subjects, template_subjects)
-    if "gallery_id" in variables and "probe_id" in variables:
-        probe_ids = ids.as_text(np.asarray(variables["probe_id"]), "probe_id")
-        template_ids = ids.as_text(np.asarray(variables["gallery_id"]), "gallery_id")
-        mates -= np.asarray(pc.is_in(probe_ids, template_ids))  # A sample is not its own mate.
-    return _Counts(
-        probes=len(probe_subjects), mated_probes=int((mates > 0).sum()), subjects=len(pc.unique(template_subjects))
-    )
-
-
-def _is_enrolled(variables: dict[str, Column]) -> np.ndarray:
-    """By default, each subject's first sample is."""
-    if "enrolled" in variables:
-        return as_flags(np.asarray(variables["enrolled"]), "enrolled")
-    subject_numbers, _ = ids.number(variables["subject"])
-    _, first_samples = np.unique(subject_numbers, return_index=True)
-    is_first = np.zeros(len(subject_numbers), bool)
-    is_first[first_samples] = True
-    return is_first
-
-
 def _write_rows(writer: StoreWriter, name: str, slabs: Iterable[np.ndarray]) -> None:
     """Append slabs to a new variable. The array grows as they come, since a text file does not say how long it is."""
     slabs = iter(slabs)
     first = next(slabs, None)
     if first is None or not first.size:
         raise InputError(f"There are no {name} in the file. Check it.")
-    if first.dtype.kind not in "fiub" or first.dtype.itemsize > 8:
-        raise InputError(f"The {name} have the type {first.dtype}. Convert them to real numbers.")
-    dims, _ = VARIABLES[name]
+    check_type(name, first)
+    dims = dims_of(name, first.ndim)
     width = first[0].size
     if dims[0] == "probe":
         chunks: tuple[int, ...] = score_chunks(max(1, _HELD_VALUES // width), width)
     else:
-        check_feature_count(width)
         chunks = (rows_per_chunk(first.shape, first.dtype), *first.shape[1:])
     array = None
     rows_written = 0

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import json
 
 from riskscale.errors import InputError
-from riskscale.importing.tables import Batch, TableFile, numbers_of, words_of
+from riskscale.importing.tables import Batch, TableFile, holds_vectors, numbers_of, words_of
 from riskscale.importing.text import TextFile
 from riskscale.storage.damage import reporting_damage
 
@@ -22,6 +22,7 @@ from riskscale.storage.damage import reporting_damage
 class JsonTable(TableFile):
     file: TextFile
     keys: list[str]  # Each column's full name, such as 'payload.subject'.
+    other_lists: list[int]  # The columns that hold lists of anything but numbers.
     text_keys: pa.Schema  # Left to itself, Arrow would read text that looks like a date as one.
 
     @classmethod
@@ -30,17 +31,27 @@ class JsonTable(TableFile):
         _, first_block = next(file.blocks())
         rows = _parse(file, first_block, None)
         schema = _flat(rows).schema
+        nested = [column for column, kind in enumerate(schema.types) if pa.types.is_nested(kind)]
         return cls(
             path=file.path,
             header=_short_names(schema.names),
             numeric=[pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in schema.types],
             used=list(range(len(schema))),
-            lists=[column for column, kind in enumerate(schema.types) if pa.types.is_nested(kind)],
+            lists=[column for column in nested if holds_vectors(schema.types[column])],
             notes=[],
             file=file,
             keys=schema.names,
+            other_lists=[column for column in nested if not holds_vectors(schema.types[column])],
             text_keys=pa.schema(_dates_as_text(rows.schema)),
         )
+
+    @property
+    def kind(self) -> str:
+        return "JSON lines"
+
+    @property
+    def opaque(self) -> list[int]:
+        return self.other_lists
 
     def parts(self) -> Sequence[Self]:
         return [self]

@@ -20,8 +20,9 @@ from itertools import compress
 from pathlib import Path
 
 from riskscale.errors import ImportOptionError, InputError
+from riskscale.importing.columnar import open_columnar
 from riskscale.importing.json_lines import JsonTable
-from riskscale.importing.tables import ParquetTable, TableFile, is_parquet
+from riskscale.importing.tables import TableFile
 from riskscale.importing.text import BLANK, MAX_LINE, MISSING, SPACES, TextFile, TextTable, not_text
 from riskscale.inputs.names import KNOWN, NAMES, plain
 from riskscale.options.data import FileOptions
@@ -96,8 +97,8 @@ class _Sample:
 
 def open_table(path: Path, options: FileOptions, *, numbers: bool = True) -> TableFile:
     """Pass ``numbers=False`` for a table of ids, whose header can be told from its rows only by familiar names."""
-    if is_parquet(path):
-        return ParquetTable.of(path)
+    if columnar := open_columnar(path):
+        return columnar
     file = TextFile.of(path, options.encoding)
     places, lines = _first_lines(file)
     begins_with_object = re.match(r'\s*\{\s*"', lines[0])

@@ -1,20 +1,23 @@
-"""What a format's reader returns: ``Rows`` or ``Pairs``.
+"""What a format's reader returns: ``Rows``, ``Samples`` or ``Pairs``.
 
 ``Rows`` are for a source that is already in the order of the store, such as a matrix, and can be copied as it is
-read. ``Pairs`` are for a list with a row for each comparison, which has to be rearranged first.
+read. ``Samples`` are embeddings in a table or in several files, which the workers read. ``Pairs`` are for a list with a
+row for each comparison, which has to be rearranged first.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from riskscale.errors import InputError
+from riskscale.importing.parts import Part, Source
 from riskscale.importing.tables import Batch, TableFile
-from riskscale.inputs import ids
+from riskscale.inputs import ids, names
 
 SEPARATOR = "\x1f"  # A probe or a template is known by a key: its subject, id and any attributes, joined by this.
 SUBJECT_PART = 0  # The positions in a key.
@@ -38,6 +41,54 @@ class Rows:
     compared: Iterable[np.ndarray] | None = None
     higher_is_better: bool | None = None
     notes: list[str] = field(default_factory=list)
+    count: int | None = None  # Of the rows, if that is known before they are read.
+    mask: Iterable[np.ndarray] | None = None  # Of binary codes: which bits are valid.
+    attributes: dict[str, str] = field(default_factory=dict)  # For the store as a whole.
+
+
+class PartReader(Protocol):
+    """Reads any part of a source of embeddings. It is sent to the workers."""
+
+    def piece_rows(self, part: Part) -> list[int | None]:
+        """The rows in each of the pieces that tasks can read apart. None where only reading them would tell."""
+
+    def read(self, part: Part, piece: int) -> Iterator[dict[str, Column]]:
+        """The next rows of some of the variables, again and again, with the types of ``Samples.example``."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    source: Source
+    reader: PartReader
+    example: dict[str, Column]  # A few rows of every variable. Text is an Arrow array, and all else NumPy's.
+    notes: list[str]
+    attributes: dict[str, str]  # For the store as a whole.
+    labels: str | None  # A side file that gives the subjects, in place of any that the parts have.
+    as_floats: Callable[[], "Samples"] | None = None  # The same, for when ``MissingIntegersError`` is raised.
+
+
+class MissingIntegersError(InputError):
+    """A row has no vector, and the features are integers, which have no NaN to mark that with."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a job needs of a table that it imports for itself. The other columns are not decoded."""
+
+    subjects: bool = True  # If not, a column of labels is an attribute like any other.
+    attributes: tuple[str, ...] | None = None  # None stands for all.
+
+    def has(self, role: str) -> bool:
+        return self.subjects or role != "subject"
+
+    def among(self, present: Collection[str]) -> list[str]:
+        """If a wanted attribute is absent, all are kept, so that the job's error can say which there are."""
+        if self.attributes is None:
+            return list(present)
+        wanted = set(map(names.plain, self.attributes))
+        if not wanted <= set(map(names.plain, present)):
+            return list(present)
+        return [name for name in present if names.plain(name) in (*wanted, "split")]
 
 
 class StatusColumns(NamedTuple):

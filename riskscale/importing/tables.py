@@ -1,31 +1,25 @@
-"""The interface that format readers use for any table, and its implementation for Parquet.
+"""The interface that format readers use for any table.
 
-A ``TableFile`` is read as ``Batch``es of rows, so it may be larger than memory. ``text.py`` has the implementation for
-text files, and ``layout.open_table`` opens either kind.
+A ``TableFile`` is read as ``Batch``es of rows, so it may be larger than memory. ``text.py``, ``json_lines.py`` and
+``columnar.py`` implement it, and ``layout.open_table`` opens any kind.
 """
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import parquet
 
 from riskscale.errors import InputError
-from riskscale.storage.damage import reporting_damage
 
-PART_ROWS = 1 << 22  # About so many rows of a Parquet file go to one task.
 NEITHER = -1  # The meaning of a word that is neither true nor false.
-_BATCH_VALUES = 1 << 20  # About so many numbers of a Parquet file are held at once.
-_LEAST_BATCH_ROWS = 16
-_VALUES_IN_A_CELL = 512  # A guess, for a column of lists or of text, whose width is not known until it is read.
+_SPARK_VECTOR = ["type", "size", "indices", "values"]  # The fields of the struct in which Spark ML keeps one.
+_SPARK_SPARSE = 0  # A value of its field "type".
 _TRUTHS = {
     **dict.fromkeys(["1", "1.0", "true", "t", "yes", "y", "target", "genuine", "mated", "mate", "match", "same"], True),
     **dict.fromkeys(["0", "0.0", "-1", "false", "f", "no", "n", "nontarget", "impostor", "imposter"], False),
@@ -49,17 +43,16 @@ class Batch:
             self.refuse(is_blank if needed is None else is_blank & needed, f"column {column + 1} has no id. Fill it in")
         return values
 
-    def flags(self, column: int) -> np.ndarray:
+    def flags(self, column: int, more_words: Mapping[str, bool] | None = None) -> np.ndarray:
         """A text column of words such as 'yes', '0' or 'impostor', as booleans."""
-        meanings = self.meanings(column)
+        meanings = self.meanings(column, more_words)
         self.refuse(meanings == NEITHER, f"column {column + 1} is neither true nor false. Write 1 or 0")
         return meanings == 1
 
-    def meanings(self, column: int) -> np.ndarray:
-        """1 for a word that means true, 0 for false, and ``NEITHER`` for any other."""
+    def meanings(self, column: int, more_words: Mapping[str, bool] | None = None) -> np.ndarray:
+        """``meaning_of`` each row's word."""
         values = self.text[column]
-        words = [re.sub(r"(?<=\w)[-_ ]", "", word.lower()) for word in values.dictionary.to_pylist()]
-        meaning_of_word = np.array([_TRUTHS.get(word, NEITHER) for word in words], np.int8)
+        meaning_of_word = np.array([meaning_of(word, more_words) for word in values.dictionary.to_pylist()], np.int8)
         return meaning_of_word[values.indices.to_numpy()]
 
     def refuse(self, bad: np.ndarray, cause: str) -> None:
@@ -76,8 +69,37 @@ class TableFile(ABC):
     header: list[str]  # Empty if the table has none.
     numeric: list[bool]  # For each column.
     used: list[int]  # The columns that hold anything.
-    lists: list[int]  # The columns that hold a list in each row.
+    lists: list[int]  # The columns that hold a list of numbers in each row.
     notes: list[str]  # What to tell the user about how the file was read.
+
+    @property
+    def kind(self) -> str:
+        """What the user would call the file's format."""
+        return "text"
+
+    @property
+    def opaque(self) -> list[int]:
+        """The columns that are neither numbers, text nor vectors, such as pictures."""
+        return []
+
+    @property
+    def binary(self) -> list[int]:
+        """Those of them that hold bytes. They can be read as text, if they are that, or as vectors."""
+        return []
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """What the file says about itself."""
+        return {}
+
+    @property
+    def rows(self) -> int | None:
+        """None if only reading them all would tell."""
+        return None
+
+    def type_of(self, column: int) -> str | None:
+        """What the file declares a column to hold: "numbers", "text" or "vectors of TYPE". None if it does not."""
+        return None
 
     def first_batch(self, text: Sequence[int], numbers: Sequence[int]) -> Batch | None:
         """None if the table has no rows."""
@@ -92,74 +114,17 @@ class TableFile(ABC):
         """Read some columns as text, and others as numbers."""
 
 
-@dataclass(frozen=True)
-class ParquetTable(TableFile):
-    groups: range
-    starts: Sequence[int]  # The first row of each group of the file, and the number of rows.
-
-    @classmethod
-    def of(cls, path: Path) -> Self:
-        with _parquet_file(path) as file:
-            group_rows = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
-            schema = file.schema_arrow
-            index_names = (schema.pandas_metadata or {}).get("index_columns", [])
-        header = schema.names
-        types = schema.types
-        numeric = [
-            pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind) for kind in types
-        ]
-        # pandas saves its index last. As in its CSV files, that comes first here, unless it only numbers the rows.
-        index_first = sorted(range(len(header)), key=lambda column: header[column] not in index_names)
-        used = [
-            column for column in index_first if not (numeric[column] and header[column].startswith("__index_level"))
-        ]
-        if not used:
-            raise InputError(f"{path} has no columns. Check the file.")
-        return cls(
-            path=path,
-            header=header,
-            numeric=numeric,
-            used=used,
-            lists=[column for column in used if pa.types.is_nested(types[column])],
-            notes=[],
-            groups=range(len(group_rows)),
-            starts=np.cumsum([0, *group_rows]).tolist(),
-        )
-
-    def parts(self) -> Sequence[Self]:
-        total_rows = max(1, self.starts[-1])
-        groups_in_part = max(1, len(self.groups) * PART_ROWS // total_rows)
-        firsts = range(0, len(self.groups), groups_in_part)
-        return [replace(self, groups=self.groups[first : first + groups_in_part]) for first in firsts]
-
-    def batches(self, text: Sequence[int], numbers: Sequence[int]) -> Iterator[Batch]:
-        names = [self.header[column] for column in {*text, *numbers}]
-        first_row = self.starts[self.groups.start]
-        with _parquet_file(self.path) as file:
-            for rows in file.iter_batches(self._batch_rows(numbers), self.groups, names, use_threads=False):
-                where = partial(self._where, first_row)
-                yield Batch(
-                    rows=len(rows),
-                    text={column: words_of(rows[self.header[column]]) for column in text},
-                    numbers={column: numbers_of(rows[self.header[column]], where) for column in numbers},
-                    where=where,
-                )
-                first_row += len(rows)
-
-    def _batch_rows(self, numbers: Sequence[int]) -> int:
-        if numbers and all(self.numeric[column] for column in numbers):
-            values_in_row = len(numbers)
-        else:
-            values_in_row = max(1, len(numbers)) * _VALUES_IN_A_CELL
-        return max(_LEAST_BATCH_ROWS, _BATCH_VALUES // values_in_row)
-
-    def _where(self, first: int, row: int) -> str:
-        return f"{self.path}, row {first + row + 1}"
+def meaning_of(word: str, more_words: Mapping[str, bool] | None = None) -> int:
+    """1 for a word that means true, 0 for false, and ``NEITHER`` for any other."""
+    plain = re.sub(r"(?<=\w)[-_ ]", "", word.lower())
+    return _TRUTHS.get(plain, (more_words or {}).get(plain, NEITHER))
 
 
 def words_of(column: pa.Array) -> pa.DictionaryArray:
     """An Arrow column of any type as text, with 7.0 written as 7 and a missing value as the empty string."""
     plain = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    if isinstance(plain, pa.ExtensionArray):
+        plain = plain.storage
     encoded = plain.dictionary_encode(null_encoding="encode")
     words = encoded.dictionary
     if pa.types.is_floating(words.type):  # As pandas holds integers of which some are missing.
@@ -168,36 +133,91 @@ def words_of(column: pa.Array) -> pa.DictionaryArray:
         is_exact = pc.less(pc.abs(words), 2.0**53)  # Above this, a float64 cannot hold every integer.
         if pc.all(pc.and_(is_whole, is_exact)).as_py():
             words = words.cast(pa.int64())
+    if pa.types.is_fixed_size_binary(words.type):  # Such as a UUID.
+        words = pa.array([word and word.hex() for word in words.to_pylist()], pa.string())
     words = words.cast(pa.string()).fill_null("")
     words.validate(full=True)
     return pa.DictionaryArray.from_arrays(encoded.indices, pc.utf8_trim_whitespace(words))
 
 
 def numbers_of(column: pa.Array, where: Callable[[int], str]) -> np.ndarray:
-    """An Arrow column as floats. A column of lists, which must be equally long, gives a matrix."""
-    if not pa.types.is_nested(column.type):
-        float_type = pa.float32() if column.type == pa.float32() else pa.float64()
-        return column.cast(float_type).to_numpy(zero_copy_only=False)
-    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-    short_rows = np.flatnonzero(lengths != lengths.max())
-    if len(short_rows):
-        row = short_rows[0]
-        raise InputError(f"{where(row)} has {lengths[row]} features, and others have {lengths.max()}. Repair it.")
-    return numbers_of(column.flatten(), where).reshape(len(column), -1)
+    """An Arrow column as floats or, if it holds vectors or bytes, as a matrix."""
+    if holds_vectors(column.type) or holds_bytes(column.type):
+        return _matrix_of(column, where)
+    float_type = pa.float32() if column.type == pa.float32() else pa.float64()
+    return column.cast(float_type).to_numpy(zero_copy_only=False)
 
 
-@contextmanager
-def _parquet_file(path: Path) -> Iterator[parquet.ParquetFile]:
-    errors = (pa.ArrowException, OSError, KeyError, ValueError)
-    with (
-        reporting_damage(errors, f"{path} cannot be read as Parquet", "Write it again, with plain types."),
-        parquet.ParquetFile(path, page_checksum_verification=True) as file,
-    ):
-        yield file
+def holds_vectors(kind: pa.DataType) -> bool:
+    """Whether it is a list of numbers or of such lists, or Spark's vector."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return holds_vectors(kind.storage_type)
+    if pa.types.is_struct(kind):
+        return [field.name for field in kind] == _SPARK_VECTOR
+    if not pa.types.is_nested(kind) or pa.types.is_map(kind) or pa.types.is_union(kind):
+        return False
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
+    return holds_vectors(kind.value_type) or any(test(kind.value_type) for test in tests)
 
 
-def is_parquet(path: Path) -> bool:
-    return magic(path, 4) == b"PAR1"
+def holds_bytes(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_binary_view, pa.types.is_fixed_size_binary)
+    return any(test(kind) for test in tests)
+
+
+def _matrix_of(column: pa.Array, where: Callable[[int], str]) -> np.ndarray:
+    """A row with no vector is all NaN. If no row has one, the matrix has no columns."""
+    lists = _as_lists(column, where)
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    has_vector = lengths > 0
+    if not has_vector.any():
+        return np.empty((len(lists), 0), np.float32)
+    usual_length = np.sort(lengths[has_vector])[has_vector.sum() // 2]
+    odd_rows = np.flatnonzero(has_vector & (lengths != usual_length))
+    if len(odd_rows):
+        row = odd_rows[0]
+        raise InputError(f"{where(row)} has {lengths[row]} features, and others have {usual_length}. Repair it.")
+
+    rows_with_vector = np.flatnonzero(has_vector)
+    values = _elements(lists.flatten(), lambda element: where(rows_with_vector[element // usual_length]))
+    vectors = values.reshape(len(rows_with_vector), -1)
+    return with_failed_captures(vectors, has_vector)
+
+
+def with_failed_captures(vectors: np.ndarray, has_vector: np.ndarray) -> np.ndarray:
+    """Put a row of NaN wherever there is no vector. That turns integers into floats."""
+    if has_vector.all():
+        return vectors
+    dtype = vectors.dtype if vectors.dtype.kind == "f" else np.float32
+    matrix = np.full((len(has_vector), vectors.shape[1]), np.nan, dtype)
+    matrix[has_vector] = vectors
+    return matrix
+
+
+def _as_lists(column: pa.Array, where: Callable[[int], str]) -> pa.Array:
+    if isinstance(column, pa.ExtensionArray):
+        return _as_lists(column.storage, where)
+    if holds_bytes(column.type):
+        cells = column.cast(pa.large_binary()).fill_null(b"")
+        _, offsets, content = cells.buffers()
+        bounds = np.frombuffer(offsets, np.int64)[cells.offset : cells.offset + len(cells) + 1]
+        return pa.LargeListArray.from_arrays(bounds, np.frombuffer(content, np.uint8))
+    if not pa.types.is_struct(column.type):
+        return column
+    fields = dict(zip(_SPARK_VECTOR, column.flatten(), strict=True))
+    sparse_row = pc.index(fields["type"], _SPARK_SPARSE).as_py()
+    if sparse_row >= 0:
+        raise InputError(f"{where(sparse_row)} has a sparse vector. Save it dense, as with Spark's vector_to_array.")
+    return fields["values"]
+
+
+def _elements(values: pa.Array, where: Callable[[int], str]) -> np.ndarray:
+    """The numbers in some vectors. Narrow types are kept, since bytes may be packed bits, and to save space."""
+    if pa.types.is_floating(values.type):
+        return values.to_numpy(zero_copy_only=False)
+    if values.type not in (pa.bool_(), pa.uint8(), pa.int8()):
+        return numbers_of(values, where)
+    return values.cast(pa.float32() if values.null_count else values.type).to_numpy(zero_copy_only=False)
 
 
 def magic(path: Path, length: int = 8) -> bytes:

@@ -2,14 +2,23 @@
 
 These are all the same vector: ``[0.5, 2.0]``, NumPy's ``[0.5 2. ]``, PostgreSQL's ``{0.5,2}``, R's ``c(0.5, 2)``,
 ``tensor([0.5, 2.0], device='cuda:0')``, ``[np.float32(0.5), np.float32(2.0)]`` and ``0.5;2``.
+A binary code may also be a string of bits, such as ``01101000``, or of hexadecimal digits, such as ``\\x68``.
 """
+
+import re
+from enum import Enum, auto
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskscale.importing.tables import Batch, numbers_of
+from riskscale.importing.tables import Batch, numbers_of, with_failed_captures
+from riskscale.importing.text import MISSING
 
+_NO_VECTOR = pa.array([*MISSING, "[]", "{}", "()"])
+# A shorter string is more likely a number or a name than a code.
+_BITS = "[01]{16,}"
+_HEXADECIMAL = r"(\\x|0x)?([0-9a-fA-F]{2}){8,}"
 _WRAPPING = (
     (r",\s*(dtype|device|grad_fn|requires_grad)=(?s:.*)", ""),  # A tensor's keywords, after its values.
     (r"np\.\w+\(([^()\[]*)\)", r"\1"),  # NumPy's type around each value.
@@ -18,14 +27,56 @@ _WRAPPING = (
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)$"
 
 
-def parse_vectors(batch: Batch, column: int) -> np.ndarray:
+class Notation(Enum):
+    """How a cell holds a vector."""
+
+    NUMBERS = auto()
+    BITS = auto()
+    HEXADECIMAL = auto()
+    BYTES = auto()  # Not as text, but as a binary type of Parquet or Arrow.
+
+
+def notation_of_codes(cells: list[str]) -> Notation | None:
+    """None unless those of the cells that hold anything are all binary codes of one length."""
+    codes = [cell for cell in cells if cell not in MISSING]
+    if len(set(map(len, codes))) != 1:
+        return None
+    if all(re.fullmatch(_BITS, code) for code in codes):
+        return Notation.BITS
+    return Notation.HEXADECIMAL if all(re.fullmatch(_HEXADECIMAL, code) for code in codes) else None
+
+
+def parse_vectors(batch: Batch, column: int, notation: Notation) -> np.ndarray:
+    """A row with no vector is all NaN. If no row has one, the matrix has no columns."""
     cells = batch.text[column].dictionary_decode()
+    has_vector = ~np.asarray(pc.is_in(cells, _NO_VECTOR))
+    rows = np.flatnonzero(has_vector)
+    if not len(rows):
+        return np.empty((batch.rows, 0), np.float32)
+    with_vectors = Batch(rows=len(rows), text={}, numbers={}, where=lambda row: batch.where(int(rows[row])))
+    parse = {Notation.NUMBERS: _from_numbers, Notation.BITS: _from_bits, Notation.HEXADECIMAL: _from_hexadecimal}
+    return with_failed_captures(parse[notation](cells.filter(has_vector), with_vectors), has_vector)
+
+
+def _from_bits(cells: pa.Array, batch: Batch) -> np.ndarray:
+    is_code = np.asarray(pc.match_substring_regex(cells, f"^{_BITS}$"))
+    batch.refuse(~is_code, "the code is not a string of 0 and 1, as the others are. Repair it")
+    return numbers_of(cells.cast(pa.large_binary()), batch.where) == ord("1")
+
+
+def _from_hexadecimal(cells: pa.Array, batch: Batch) -> np.ndarray:
+    is_code = np.asarray(pc.match_substring_regex(cells, f"^{_HEXADECIMAL}$"))
+    batch.refuse(~is_code, "the code is not hexadecimal, as the others are. Repair it")
+    digits = pc.replace_substring_regex(cells, r"^(\\x|0x)", "").to_pylist()
+    return numbers_of(pa.array(map(bytes.fromhex, digits), pa.large_binary()), batch.where)
+
+
+def _from_numbers(cells: pa.Array, batch: Batch) -> np.ndarray:
     is_shortened = pc.or_(pc.match_substring(cells, "..."), pc.match_substring(cells, "…"))
     batch.refuse(
         np.asarray(is_shortened),
         "the vector was printed with '...' in place of most of its values. Save it again in full, as with .tolist()",
     )
-    batch.refuse(np.asarray(pc.equal(cells, "")), "the vector is empty. Remove that row, or fill it with nan")
     for pattern, kept in _WRAPPING:
         cells = pc.replace_substring_regex(cells, pattern, kept)
     cells = pc.utf8_rtrim(cells, "])} \t\f\r\n")

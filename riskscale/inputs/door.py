@@ -15,21 +15,24 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 from uuid import uuid4
 
 from riskscale.errors import ImportOptionError, NoSubjectsError
 from riskscale.inputs.joined import join
-from riskscale.inputs.names import NAMES, as_features, plain, side_of
+from riskscale.inputs.names import NAMES, SUBJECTS_FROM, as_features, attribute, plain, side_of
 from riskscale.inputs.npz import npz_arrays, open_npz
 from riskscale.inputs.schema import Input
+from riskscale.inputs.split import with_split
 from riskscale.options.accepted import Source
 from riskscale.options.data import ImportOptions
 from riskscale.storage.location import Location
-from riskscale.storage.output import TakenOverError
+from riskscale.storage.output import COPY_PREFIX, TakenOverError
 from riskscale.storage.stores import (
     MARK,
     OpenStore,
     is_bare_array,
+    is_zarr,
     open_bare_array,
     open_store,
     warn_if_no_chunk_may_be_missing,
@@ -38,14 +41,22 @@ from riskscale.storage.variables import MAIN, VARIABLES
 
 log = logging.getLogger("riskscale")
 NO_LABELS = "For a gallery with no labels or no probes, use 'riskscale duplicates'."
-COPY_PREFIX = "input-"  # How the name of a copy's folder begins.
 _HASHED_BYTES = 1 << 26  # The most that is read just for a fingerprint. It takes a fraction of a second.
+
+
+class _Asked(NamedTuple):
+    """How one source is to be opened."""
+
+    higher_is_better: bool | None = None
+    unlabelled: bool = False
+    finds_subjects: bool = True  # Whether a table's column of labels is looked for.
 
 
 class Door(ExitStack):
     """Opens sources of any kind. The copies that it has to make are kept in ``scratch`` until it is closed.
 
-    With ``read_large=False``, a Dataset's large variables are not read, and its fingerprint is empty.
+    With ``read_large=False``, a Dataset's large variables are not read, and its fingerprint is empty. With
+    ``attributes``, a table's other columns are not decoded.
     """
 
     def __init__(
@@ -56,6 +67,7 @@ class Door(ExitStack):
         scheduler: str | None = None,
         *,
         read_large: bool = True,
+        attributes: Iterable[str] | None = None,
     ) -> None:
         super().__init__()
         self._scratch = scratch
@@ -63,22 +75,30 @@ class Door(ExitStack):
         self._workers = workers
         self._scheduler = scheduler
         self._read_large = read_large
+        self._attributes = None if attributes is None else tuple(attributes)
 
     def open(self, source: Source, *, higher_is_better: bool | None = None, unlabelled: bool = False) -> Input:
         """``higher_is_better`` is for a file that must be imported. With ``unlabelled``, features need no subjects."""
+        return self._open(source, _Asked(higher_is_better, unlabelled))
+
+    def open_without_labels(self, source: Source) -> Input:
+        """Features in which any labels are only an attribute, under the name that they had in the source."""
+        data = self._open(source, _Asked(unlabelled=True, finds_subjects=False))
+        if "subject" not in data.variables:
+            return data
+        variables = dict(data.variables)
+        labels = variables.pop("subject")
+        name = attribute(str(data.attributes.get(SUBJECTS_FROM, "subject")))
+        return replace(data, variables={name: labels} | variables)
+
+    def _open(self, source: Source, asked: _Asked) -> Input:
         if isinstance(source, str | os.PathLike):
-            data = self._open_path(Location.of(source), higher_is_better, unlabelled)
+            data = self._open_path(Location.of(source), asked)
         else:
-            data = self._open_dataset(source, unlabelled)
+            data = self._open_dataset(source, asked.unlabelled)
         if self._allow_missing_chunks:
             warn_if_no_chunk_may_be_missing(data.name, data.variables.values())
         return data
-
-    def open_without_labels(self, source: Source) -> Input:
-        """Features in which any labels are only an attribute."""
-        data = self.open(source, unlabelled=True)
-        variables = {"subject_" if name == "subject" else name: values for name, values in data.variables.items()}
-        return replace(data, variables=variables)
 
     def open_joined(
         self,
@@ -94,19 +114,23 @@ class Door(ExitStack):
             if probes is not None:
                 raise
             raise error.adding(NO_LABELS) from None
+        if probes is None:  # Otherwise the whole input is enrolled.
+            data = with_split(data)
         searching = None if probes is None else self.open(probes, higher_is_better=higher_is_better)
         others = [self.open(other, higher_is_better=higher_is_better, unlabelled=True) for other in distractors]
         return join(data, others, searching) if searching or others else data
 
-    def _open_path(self, location: Location, higher_is_better: bool | None, unlabelled: bool) -> Input:
+    def _open_path(self, location: Location, asked: _Asked) -> Input:
+        unlabelled = asked.unlabelled
         if _is_store(location) and not _has_two_sides(location):
             return _read_store(location, allow_missing_chunks=self._allow_missing_chunks, unlabelled=unlabelled)
-        with ExitStack() as download:
-            path = download.enter_context(location.on_disk())
-            if _is_native_npz(path):
-                self.push(download.pop_all())
-                return replace(open_npz(path, unlabelled=unlabelled), name=location.url)
-        return self._imported(location, higher_is_better, unlabelled)  # It downloads a remote file for itself.
+        if location.name.lower().endswith(".npz") and location.stamp():
+            with ExitStack() as download:
+                path = download.enter_context(location.on_disk())
+                if _is_native_npz(path):
+                    self.push(download.pop_all())
+                    return replace(open_npz(path, unlabelled=unlabelled), name=location.url)
+        return self._imported(location, asked)  # It downloads a remote file for itself.
 
     def _open_dataset(self, source: Source, unlabelled: bool) -> Input:
         from riskscale.inputs.dataset import as_dataset, computed_once, open_dataset  # xarray is slow to import.
@@ -116,28 +140,28 @@ class Door(ExitStack):
             return open_dataset(dataset, read_large=False, unlabelled=unlabelled)
         return computed_once(dataset, self._folder_for_copy(), self._workers, self._scheduler, unlabelled=unlabelled)
 
-    def _imported(self, source: Location, higher_is_better: bool | None, unlabelled: bool) -> Input:
-        from riskscale.importing.importer import convert  # Only now, since most inputs need none of its readers.
+    def _imported(self, source: Location, asked: _Asked) -> Input:
+        # Only now, since most inputs need none of the readers.
+        from riskscale.importing.importer import convert_for_job
+        from riskscale.importing.rows import Wanted
 
         store = self._folder_for_copy()
         options = ImportOptions(
             source.url,
             store.url,
-            higher_is_better=higher_is_better,
-            unlabelled=unlabelled,
+            higher_is_better=asked.higher_is_better,
+            unlabelled=asked.unlabelled,
             workers=self._workers,
             scheduler=self._scheduler,
         )
         try:
-            imported = convert(options, is_whole_job=False)
+            notes = convert_for_job(options, Wanted(asked.finds_subjects, self._attributes), self._scratch)
         except ImportOptionError as error:
             raise error.adding("(Those are options of 'riskscale import'.)") from None
         except TakenOverError:  # No other run writes to this copy, but one that publishes clears it away.
             raise FileNotFoundError(f"{store} was cleared by another run. Run the same command again.") from None
-        if not unlabelled:  # Otherwise it would speak of probes and mates, which are not wanted.
-            log.info("%s", imported)
-        data = _read_store(store, unlabelled=unlabelled)
-        return replace(data, name=source.url, fingerprint=_fingerprint(source), refingerprint=None)
+        data = _read_store(store, unlabelled=asked.unlabelled)
+        return replace(data, name=source.url, fingerprint=_fingerprint(source), refingerprint=None, notes=notes)
 
     def _folder_for_copy(self) -> Location:
         folder = self._scratch / f"{COPY_PREFIX}{uuid4().hex}"
@@ -151,9 +175,14 @@ def _read_store(location: Location, *, allow_missing_chunks: bool = False, unlab
         store = open_bare_array(location, "features", allow_missing=allow_missing_chunks)
     else:
         store = open_store(location, allow_missing=allow_missing_chunks)
-    if unlabelled and MARK not in store.attributes:  # An import has already decided each array's role.
-        store = OpenStore.of(as_features(store.variables, location), store.attributes)
-    return Input(str(location), store.variables, store.attributes, store.fingerprint(), store.fingerprint, unlabelled)
+    attributes = store.attributes
+    if unlabelled and MARK not in attributes:  # An import has already decided each array's role.
+        renamed = as_features(store.variables, location)
+        for name, array in store.variables.items():
+            if array is renamed.get("subject"):
+                attributes = attributes | {SUBJECTS_FROM: name}
+        store = OpenStore.of(renamed, store.attributes)
+    return Input(str(location), store.variables, attributes, store.fingerprint(), store.fingerprint, unlabelled)
 
 
 def _is_store(location: Location) -> bool:
@@ -165,7 +194,7 @@ def _is_store(location: Location) -> bool:
         return False
     if is_named_zarr or not location.can_list:
         return True
-    return any((location / name).stamp() for name in ("zarr.json", ".zgroup", ".zarray")) or not location.files()
+    return is_zarr(location) or not location.files()
 
 
 def _has_two_sides(store: Location) -> bool:
@@ -176,9 +205,7 @@ def _has_two_sides(store: Location) -> bool:
 
 
 def _is_native_npz(path: Path) -> bool:
-    """Whether it is an ``.npz`` that uses riskscale's own variable names, and so needs no import."""
-    if not path.is_file() or path.suffix.lower() != ".npz":
-        return False
+    """Whether an ``.npz`` uses riskscale's own variable names, and so needs no import."""
     arrays = npz_arrays(path)[0]
     has_ids = bool(arrays.keys() & {"subject", "probe_subject", "gallery_subject", "mated_scores"})
     if arrays.keys() & set(MAIN):
@@ -188,10 +215,11 @@ def _is_native_npz(path: Path) -> bool:
 
 def _fingerprint(location: Location) -> str:
     """A hash of the source's content if it is small and local, and otherwise of its files' sizes and times."""
-    if not location.is_local:
-        return hashlib.sha256(repr(location.stamp() or sorted(location.files().items())).encode()).hexdigest()
-    from riskscale.importing.parts import files_of
+    from riskscale.importing.parts import files_of, find_source
 
+    if not location.is_local:
+        listed = location.stamp() or sorted(location.files().items())
+        return hashlib.sha256(repr(listed).encode()).hexdigest() if listed else find_source(location).digest
     source = Path(location.url)
     files = files_of(source)
     openbr_mask = source.with_suffix(".mask")

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from riskscale.errors import ImportOptionError, InputError
 from riskscale.storage.variables import MAIN, VARIABLES, Variable
 
+_DIGITS = 24  # Numbers in names are padded to this length, to sort by value.
 _Array = TypeVar("_Array", bound=Variable)
 
 
@@ -45,6 +46,19 @@ NAMES: dict[str, list[str]] = {
     "enrolled": _joined("enrolled isenrolled", "-"),
     "features": _joined("feature embedding vector descriptor", "- s") + _joined("x fea emb feats", "-"),
 }
+#: The words of a column 'split', and whether each means that the sample is enrolled.
+SPLITS = {
+    "gallery": True,
+    "database": True,
+    "db": True,
+    "probe": False,
+    "probes": False,
+    "query": False,
+    "queries": False,
+}
+#: Under these keys, a file's metadata may name the metric that its vectors are meant for.
+METRIC_KEYS = ("metric", "distance", "distance_metric", "metric_type", "space")
+SUBJECTS_FROM = "subjects_from"  # An attribute of a store: the column or the array that its subjects were read from.
 KNOWN = frozenset(name for names in NAMES.values() for name in names)
 
 
@@ -62,6 +76,14 @@ def find(role: str, names: Sequence[str], chosen: Mapping[str, str], where: obje
             f"Choose with --columns {role}=NAME, and give each column a name of its own."
         )
     return columns[0] if columns else None
+
+
+def find_sample_id(names: Sequence[str], chosen: Mapping[str, str], where: object) -> int | None:
+    """As ``find``. Any of 'image_id', 'path' and 'id' tells the samples apart, so the most telling name is taken."""
+    if "sample_id" in chosen:
+        return find("sample_id", names, chosen, where)
+    columns = _familiar_columns("sample_id", names, taken={plain(name) for name in chosen.values()})
+    return min(columns, key=lambda column: NAMES["sample_id"].index(plain(names[column])), default=None)
 
 
 def _columns_called(wanted: str, names: Sequence[str]) -> list[int]:
@@ -109,7 +131,7 @@ def _foreign_names(arrays: Mapping[str, Variable], dimensions: int) -> list[str]
 
 def is_unnamed(name: str) -> bool:
     """Whether the name is empty, or one that pandas gives to row labels, such as 'Unnamed: 0'."""
-    return bool(re.fullmatch(r"|unnamed\d+|indexlevel\d+", plain(name)))
+    return bool(re.fullmatch(r"|unnamed\d+|indexlevel\d+|nulldaskindex", plain(name)))
 
 
 def attribute(name: str) -> str:
@@ -161,6 +183,11 @@ def direction_of(name: str) -> bool | None:
     if plain(name).startswith("similarit"):
         return True
     return None
+
+
+def natural_order(name: str) -> tuple[str, str]:
+    """A key that sorts the numbers in names by value: 'emb_2' comes before 'emb_10'."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(_DIGITS), name), name
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:

@@ -27,6 +27,7 @@ class Site:
 
     scratch: Location | None = None
     cluster: Callable[[], Client] | None = None  # Called only when there is work for it.
+    stage: str = "Indexing"  # What the user is told is under way.
 
     def file(self, name: str) -> Location | None:
         return self.scratch and self.scratch / name
@@ -34,7 +35,7 @@ class Site:
     def run(self, function: Callable[..., T], calls: Sequence[tuple[object, ...]], *, here: bool = False) -> list[T]:
         if here or not self.cluster:
             return [function(*call) for call in calls]
-        return run_all(self.cluster(), "Indexing", function, calls)
+        return run_all(self.cluster(), self.stage, function, calls)
 
 
 def keep(table: pa.Table, file: Location | None) -> Piece:

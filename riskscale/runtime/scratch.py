@@ -21,14 +21,18 @@ def cluster_for(
 ) -> Iterator[Client]:
     """A cluster whose workers can all read these files, and read and write the scratch folder."""
     with connect(workers, scheduler) as client:
-        tokens = scratch / f"tokens-{uuid4().hex}"
-        try:
-            token = tokens / "token-client"
-            token.write(b"")
-            ask_workers(client, partial(trouble_with, [token, *reads], tokens))
-        finally:
-            tokens.discard()
+        check_access(client, scratch, reads)
         yield client
+
+
+def check_access(client: Client, scratch: Location, reads: Iterable[Location]) -> None:
+    tokens = scratch / f"tokens-{uuid4().hex}"
+    try:
+        token = tokens / "token-client"
+        token.write(b"")
+        ask_workers(client, partial(trouble_with, [token, *reads], tokens))
+    finally:
+        tokens.discard()
 
 
 def trouble_with(files: list[Location], writable: Location | None) -> Exception | None:

@@ -22,7 +22,7 @@ from distributed import Client, Future, KilledWorker, Worker
 from threadpoolctl import OpenBLASController, threadpool_limits
 
 from riskscale import version
-from riskscale.errors import InputError
+from riskscale.errors import InputChangedError, InputError
 
 T = TypeVar("T")
 
@@ -94,7 +94,8 @@ def run_tasks(
                 raise _scheduler_lost() from None
             except KilledWorker:
                 raise OSError(f"{stage}: a task lost one worker after another. Give each worker more memory.") from None
-            if isinstance(result, InputError | FileNotFoundError):  # The caller may well clear the scratch folder.
+            may_clear_scratch = isinstance(result, InputError | InputChangedError | FileNotFoundError)
+            if may_clear_scratch:
                 _call_off(client, list(waiting))
             if isinstance(result, InputError | OSError):
                 raise result

@@ -17,14 +17,17 @@ def is_litter(path: str) -> bool:
     return any(part.lower() in _LITTER or part.startswith(_APPLE_DOUBLE) for part in path.split("/"))
 
 
-def files_below(folder: Path, passed_over: Callable[[str], bool]) -> Iterator[Path]:
+def files_below(folder: Path, passed_over: Callable[[str], bool], depth: int | None = None) -> Iterator[Path]:
     """Everything below a folder that is not itself a folder. Links are followed, unless they lead in a circle.
+
+    A ``depth`` of 1 gives only what lies in the folder itself.
 
     A folder that cannot be listed is an error. ``os.walk`` and ``Path.rglob`` would take it for an empty one.
     """
 
     def walk(current: Path, above: frozenset[Path]) -> Iterator[Path]:
-        if (real := current.resolve()) in above:
+        real = current.resolve()
+        if real in above or len(above) == depth:
             return
         try:
             with os.scandir(current) as listing:

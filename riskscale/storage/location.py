@@ -133,10 +133,14 @@ class Location:
             if not names and not self.stamp():
                 raise InputError(f"There is nothing at {self}. Check the path.")
             for remote, path in [(self / name, copy / name) for name in names] or [(self, copy)]:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("wb") as file:
-                    file.writelines(remote._pieces())
+                remote.download(path)
             yield copy
+
+    def download(self, path: Path) -> None:
+        """Copy this remote file to a disk."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            file.writelines(self._pieces())
 
     def _pieces(self) -> Iterator[bytes | memoryview]:
         """A big file comes by ranges, because obstore allows one request only a few minutes."""
@@ -333,31 +337,44 @@ def storage_errors(where: object) -> Iterator[None]:
         raise ConnectionError(f"Cannot reach {where}: {cause}") from None
 
 
+def _settings() -> tuple[tuple[str, str], ...]:
+    return tuple(sorted(item for item in os.environ.items() if item[0].startswith(("AWS_", "AZURE_", "GOOGLE_"))))
+
+
 def _object_store(url: str) -> ObjectStore:
-    settings = (item for item in os.environ.items() if item[0].startswith(("AWS_", "AZURE_", "GOOGLE_")))
-    return _connection(url, tuple(sorted(settings)))
+    return _connection(url, _settings())
 
 
 @lru_cache(256)
 def _connection(url: str, environment: tuple[tuple[str, str], ...]) -> ObjectStore:
     """A cached client. obstore reads the environment itself: it is an argument so that a change misses the cache."""
     scheme, _, rest = url.partition("://")
-    options: Any = {"allow_http": True} if scheme == "http" else None
-    if prefix := _VARIABLE_PREFIXES.get(scheme):
+    options: Any = client_options(url) or None
+    if scheme in _VARIABLE_PREFIXES:
         bucket, slash, key = rest.partition("/")
         url = f"{scheme}://{bucket}{slash}{quote(os.fsencode(key))}"
-        if any("ENDPOINT" in name and value.startswith("http:") for name, value in environment):
-            # Once it is given one option for its client, obstore drops all that the environment holds.
-            options = {"allow_http": True} | {
-                name.removeprefix(prefix).lower(): value
-                for name, value in environment
-                if re.fullmatch(f"{prefix}({_CLIENT_OPTIONS})", name, re.IGNORECASE)
-            }
     try:
         return obstore.store.from_url(url, client_options=options)
     except (ValueError, ObjectStoreError) as error:  # Nothing has been sent yet, so this is no outage.
         cause = str(error).partition("\n")[0]
         raise InputError(f"Cannot use {url} ({cause}). Check the URL, and the settings of its storage.") from None
+
+
+def client_options(url: str) -> dict[str, object]:
+    """What a client of the store needs besides the environment: leave to use plain HTTP, where the user chose that."""
+    scheme, _, _ = url.partition("://")
+    if scheme == "http":
+        return {"allow_http": True}
+    prefix = _VARIABLE_PREFIXES.get(scheme)
+    has_http_endpoint = any("ENDPOINT" in name and value.startswith("http:") for name, value in _settings())
+    if not prefix or not has_http_endpoint:
+        return {}
+    # Once it is given one option for its client, obstore drops all that the environment holds.
+    return {"allow_http": True} | {
+        name.removeprefix(prefix).lower(): value
+        for name, value in _settings()
+        if re.fullmatch(f"{prefix}({_CLIENT_OPTIONS})", name, re.IGNORECASE)
+    }
 
 
 def _stamp(item: "obstore.ObjectMeta") -> str:

@@ -32,6 +32,7 @@ from riskscale.storage.lock import any_is_held, locked
 WORK = ".riskscale-work"
 DRAFTS = "drafts"
 LEASES = "leases"
+COPY_PREFIX = "input-"  # How the name of a folder with a copy of an input begins.
 # While a draft is being copied into place, the output's marker file holds this.
 _POINTER = '{"being_replaced_by_draft": "%s"}'
 

@@ -264,6 +264,11 @@ def _bare_document(location: Location) -> Document | None:
     return document if document and is_array(document) else None
 
 
+def is_zarr(location: Location) -> bool:
+    """Whether it is a folder with the metadata of a Zarr group or array."""
+    return not location.stamp() and any((location / name).stamp() for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
 def is_bare_array(location: Location) -> bool:
     """Whether it is one Zarr array, and not a group."""
     return _bare_document(Output(location, GROUP).current()) is not None

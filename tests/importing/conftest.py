@@ -3,7 +3,7 @@ from itertools import count
 import pytest
 
 from riskscale import import_data, run_audit
-from riskscale.importing import containers, importer, shuffle, tables, text
+from riskscale.importing import columnar, containers, importer, shuffle, text
 from tests.inputs.opening import as_input
 
 
@@ -38,7 +38,7 @@ def small_pieces(monkeypatch):
     """Make a small file take many blocks, parts, spills and chunks."""
     monkeypatch.setattr(text.TextFile.blocks, "__defaults__", (0, None, 900))
     monkeypatch.setattr(text, "PART_BYTES", 4000)
-    monkeypatch.setattr(tables, "PART_ROWS", 100)
+    monkeypatch.setattr(columnar, "PART_ROWS", 100)
     monkeypatch.setattr(shuffle, "_SMALL_FILE", 0)
     monkeypatch.setattr(shuffle, "SPILL_ROWS", 60)
     monkeypatch.setattr(shuffle, "BLOCK_CHUNKS", 2)

@@ -17,14 +17,15 @@ from riskscale.errors import ImportOptionError, InputError, NoSubjectsInFileErro
 from riskscale.importing import side_files
 from riskscale.importing.containers import Array, left_out, open_container
 from riskscale.importing.formats.matrices import CORNER, matrix_ids
-from riskscale.importing.formats.sides import by_side, subject_array
+from riskscale.importing.formats.sides import MASKS, by_side, stated_metric, subject_array
 from riskscale.importing.rows import Column, Rows
 from riskscale.inputs import ids, names
+from riskscale.inputs.names import SUBJECTS_FROM
 from riskscale.inputs.schema import as_flags, check_feature_count
 from riskscale.options.data import FileOptions
 from riskscale.storage.variables import VARIABLES
 
-_OF_SCORES = {"higher_is_better", "all_against_all", "mask", "mates"}
+_OF_SCORES = {"higher_is_better", "all_against_all", "mates"}
 
 
 class _Unclaimed:
@@ -35,6 +36,7 @@ class _Unclaimed:
         self.arrays = _beside(main, in_file)
         self._in_file = in_file
         self._options = options
+        self.claimed: dict[str, str] = {}  # The name of the array that plays each role.
         of_gallery, of_probes = by_side(in_file)
         self._side_of_role = {"gallery_subject": of_gallery, "probe_subject": of_probes}
 
@@ -45,6 +47,8 @@ class _Unclaimed:
         """The array that an option names or, without the option, the one with a familiar name for the role."""
         array = self._in_file.get(given.strip("/")) if given else self._familiar(role)
         self.remove(array)
+        if array:
+            self.claimed[role] = _last(array.name)
         return array
 
     def claim_labels(self, role: str, given: str | None) -> pa.Array | None:
@@ -52,7 +56,8 @@ class _Unclaimed:
         if given:
             self._options.refuse(role, because=f"{given} gives those ids")
         if array := self.claim(role, given):
-            return ids.as_text(array.vector(), array.name)
+            may_be_unlabelled = role == "subject"
+            return (ids.as_subjects if may_be_unlabelled else ids.as_text)(array.vector(), array.name)
         return side_files.read_labels(given, self._options) if given else None
 
     def _familiar(self, role: str) -> Array | None:
@@ -80,10 +85,11 @@ def read(path: Path, arrays: dict[str, Array], options: FileOptions, kind: str |
         subjects = others.claim_labels("subject", options.labels)
 
     has_sides = probes is not None or gallery is not None or "mated_scores" in others.arrays
-    has_option_of_scores = bool(options.given().keys() & _OF_SCORES)
+    is_square = len(main.shape) == 2 and main.shape[0] == main.shape[1]
+    has_option_of_scores = bool(options.given().keys() & _OF_SCORES or (options.mask and is_square))
     seems_matrix = has_sides or _is_named(main, "score") or (has_option_of_scores and not _is_named(main, "features"))
     if kind == "embeddings" or (kind is None and not seems_matrix):
-        return _embeddings(main, others, subjects, options, is_guess=kind is None)
+        return _embeddings(main, others, subjects, options, opened, is_guess=kind is None)
     row_labels = subjects if probes is None else probes
     column_labels = subjects if gallery is None else gallery
     return _matrix(main, others, row_labels, column_labels, options, opened)
@@ -94,7 +100,13 @@ def _is_named(array: Array, role: str) -> bool:
 
 
 def _embeddings(
-    main: Array, others: _Unclaimed, subjects: pa.Array | None, options: FileOptions, *, is_guess: bool
+    main: Array,
+    others: _Unclaimed,
+    subjects: pa.Array | None,
+    options: FileOptions,
+    opened: ExitStack,
+    *,
+    is_guess: bool,
 ) -> Rows:
     if options.subjects:
         options.warn("subject", because="--subjects says who is who")
@@ -120,13 +132,40 @@ def _embeddings(
     else:
         samples = main.shape[0]
     notes: list[str] = []
-    main = _upright(main, samples, None, notes)
+    mask = _mask_of_codes(others, main.shape, options, opened, notes)
+    upright = _upright(main, samples, None, notes)
+    if mask and upright is not main:
+        mask = mask.transposed()
+    main = upright
+    attributes = stated_metric(others.arrays)
+    if "subject" in others.claimed:
+        attributes[SUBJECTS_FROM] = others.claimed["subject"]
     check_feature_count(math.prod(main.shape[1:]))
     variables = _attributes(others.arrays, samples, ("sample",), notes)
     if subjects is not None:
         variables["subject"] = subjects
     stored_as = "features" if len(main.shape) == 2 else "images"
-    return Rows(main=stored_as, slabs=main.slabs(), variables=lambda: variables, notes=notes)
+    return Rows(
+        main=stored_as,
+        slabs=main.slabs(),
+        variables=lambda: variables,
+        notes=notes,
+        count=main.shape[0],
+        mask=mask.slabs() if mask else None,
+        attributes=attributes,
+    )
+
+
+def _mask_of_codes(
+    others: _Unclaimed, shape: tuple[int, ...], options: FileOptions, opened: ExitStack, notes: list[str]
+) -> Array | None:
+    """Which bits are valid: what ``--mask`` names, or else an array called so that has the features' shape."""
+    if options.mask:
+        return _mask(others, shape, options, opened, notes)
+    for name, array in others.arrays.items():
+        if names.plain(name) in MASKS and array.shape == shape:
+            return others.arrays.pop(name)
+    return None
 
 
 def _matrix(
@@ -195,7 +234,7 @@ def _mask(
             mask_file = Path(options.mask)
             mask = _main(mask_file, opened.enter_context(open_container(mask_file)), key=None)
     if mask and mask.shape != shape:
-        raise InputError(f"The mask has the shape {mask.shape}, and the scores have {shape}. They must match.")
+        raise InputError(f"The mask has the shape {mask.shape}, and what it masks has {shape}. They must match.")
     return mask
 
 
@@ -239,7 +278,10 @@ def _main(path: Path, arrays: dict[str, Array], key: str | None) -> Array:
     else:
         familiar = (*names.NAMES["score"], *names.NAMES["features"], "images")
         matches = [name for name in numeric if names.plain(_last(name)) in familiar]
-        matches = matches or [name for name in numeric if not arrays[name].is_vector]
+        matrices = [name for name in numeric if not arrays[name].is_vector]
+        matches = matches or [name for name in matrices if names.plain(_last(name)) not in MASKS] or matrices
+        if len(arrays) == 1:  # The last of several shards may have one row, or none.
+            matches = numeric
     if len(matches) != 1:
         held = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:20]) or "no arrays"
         raise ImportOptionError(f"Name the matrix of numbers in {path} with --key. It holds: {held}.")

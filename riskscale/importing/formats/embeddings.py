@@ -1,255 +1,278 @@
-"""Read embeddings from CSV, Parquet or JSON lines, a row for each sample::
+"""Read embeddings from a table of CSV, Parquet, Arrow or JSON lines, in one file or in many parts.
 
-    subject,age,emb_0,emb_1,emb_2
-    alice,31,0.12,-0.80,0.33
-
-The features are a column of vectors, or a numbered series of columns, or else all the numeric columns. Other columns,
-such as ``age`` here, become attributes. Where two readings are plausible, the user must choose.
+The uses of the columns are chosen from one part, the *model*. All the others must have its columns, in any order.
 """
 
-import logging
-import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import TypeAlias
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from riskscale.errors import ImportOptionError, InputError, NoSubjectsInFileError
-from riskscale.importing import side_files
-from riskscale.importing.layout import is_vector, open_table
-from riskscale.importing.rows import Column, Rows
+from riskscale.errors import InputError
+from riskscale.importing.containers import is_container
+from riskscale.importing.formats.columns import Columns, choose_columns, span
+from riskscale.importing.layout import open_table
+from riskscale.importing.partitions import with_columns
+from riskscale.importing.parts import Part, Source
+from riskscale.importing.rows import Column, MissingIntegersError, Samples, Wanted
 from riskscale.importing.tables import Batch, TableFile
-from riskscale.importing.vectors import parse_vectors
-from riskscale.inputs import names
-from riskscale.options.data import SAMPLE_ROLES, FileOptions
+from riskscale.importing.vectors import Notation, parse_vectors
+from riskscale.inputs import ids, names
+from riskscale.options.data import FileOptions
 
-log = logging.getLogger("riskscale")
-_SHORT = 5  # A series or a vector this short, such as a box or five landmarks, is not a rival to a longer one.
-_FIRST_CELLS = 8  # So many distinct cells of a text column are examined for a vector.
-_FEW_ROWS = 10  # With fewer rows, a column of whole numbers is no sign of anything.
-_STEMS = set(names.NAMES["features"]) - {"x"}  # A series x1, x2 is more likely a box.
-_Group: TypeAlias = tuple[int, ...]  # The columns of a numbered series, or one column of vectors.
-_CHOOSE = "Name the features, as in --columns 'features=emb_*'"
+_SAME_COLUMNS = "Give all the parts the same columns, or choose some with a pattern."
+
+
+@contextmanager
+def open_part(part: Part, options: FileOptions) -> Iterator[TableFile]:
+    """The part as a table, with the columns that its folders give."""
+    with ExitStack() as opened:
+        if not part.location.is_local and part.can_seek:
+            table: TableFile = opened.enter_context(part.in_bucket())
+        else:
+            path = opened.enter_context(part.on_disk())
+            if is_container(path):
+                raise InputError(f"{path} holds arrays, and other parts are tables. Choose some with a pattern.")
+            table = open_table(path, options)
+        yield with_columns(table, part.columns)
+
+
+def read(source: Source, options: FileOptions, wanted: Wanted) -> Samples:
+    model = source.largest
+    with model.unchanged(), open_part(model, options) as table:
+        columns = choose_columns(table, options, wanted)
+        reader = _TableReader.of(table, str(model.location), columns, options)
+        example = reader.variables_in(next(reader.batches(table, reader.columns)))
+    header = table.header
+    notes = [*source.notes, *table.notes]
+    if header:
+        notes.append(f"The features are in {len(columns.features):,} column(s): {span(header, columns.features)}.")
+    left_out = columns.left_out if columns.mask == reader.columns.mask else [*columns.left_out, columns.mask]
+    if left_out:
+        described = [header[column] or f"number {column + 1}" for column in left_out if column is not None]
+        notes.append(f"Left out the columns {names.listing(described)}.")
+    return _samples(source, reader, example, notes, _store_attributes(table, columns))
+
+
+def _samples(
+    source: Source, reader: "_TableReader", example: dict[str, Column], notes: list[str], attributes: dict[str, str]
+) -> Samples:
+    def as_floats() -> Samples:
+        features = np.asarray(example["features"], np.float32)
+        of_floats = replace(reader, dtype=features.dtype)
+        return _samples(source, of_floats, example | {"features": features}, notes, attributes)
+
+    return Samples(source, reader, example, notes, attributes, reader.options.labels, as_floats)
+
+
+def _store_attributes(table: TableFile, columns: Columns) -> dict[str, str]:
+    attributes = {}
+    if "subject" in columns.roles:
+        subject = columns.roles["subject"]
+        attributes[names.SUBJECTS_FROM] = (table.header and table.header[subject]) or f"column {subject + 1}"
+    [first, *_] = columns.features
+    if first in table.binary or columns.notations.get(first) in (Notation.BITS, Notation.HEXADECIMAL):
+        attributes["metric"] = "hamming"
+    for key in reversed(names.METRIC_KEYS):  # The first of them wins.
+        if key in table.metadata:
+            attributes["metric"] = table.metadata[key]
+    return attributes
 
 
 @dataclass(frozen=True)
-class _Columns:
-    """What each column of the table is read as."""
+class _TableReader:
+    """A ``PartReader``. Columns go by their positions in the model."""
 
-    roles: dict[str, int]  # Those of ``SAMPLE_ROLES`` that the table has.
-    attributes: dict[str, int]
-    features: list[int]
-    printed: list[int]  # Those of the features whose cells are vectors, written as text.
+    options: FileOptions
+    model: str  # Its path or URL.
+    kind: str
+    header: list[str]
+    column_count: int
+    types: dict[int, str | None]  # Of the columns that have a role or are features.
+    columns: Columns
+    lengths: dict[int, int]  # Of the vectors in the columns that hold vectors.
+    dtype: np.dtype  # Of the features.
 
-    def batches(self, table: TableFile) -> Iterator[Batch]:
-        text = [*self.roles.values(), *self.attributes.values(), *self.printed]
-        numbers = [column for column in self.features if column not in self.printed]
-        return table.batches(text, numbers)
+    @classmethod
+    def of(cls, table: TableFile, model: str, columns: Columns, options: FileOptions) -> Self:
+        reader = cls(
+            options=options,
+            model=model,
+            kind=table.kind,
+            header=table.header,
+            column_count=len(table.numeric),
+            types={column: table.type_of(column) for column in (*columns.roles.values(), *columns.features)},
+            columns=replace(columns, mask=None),
+            lengths={},
+            dtype=np.dtype(float),
+        )
+        values = reader._first_values(table, columns.features)
+        lengths = {column: matrix.shape[1] for column, matrix in values.items() if matrix.ndim == 2}
+        reader = replace(reader, lengths=lengths, dtype=np.result_type(*values.values()))
+        return reader if columns.mask is None else reader._with_mask(table, columns.mask, values)
 
-    def variables_in(self, batch: Batch) -> dict[str, pa.Array]:
-        variables = {name: batch.text[column].dictionary_decode() for name, column in self.attributes.items()}
-        for role, column in self.roles.items():
+    def _first_values(self, table: TableFile, wanted: list[int]) -> dict[int, np.ndarray]:
+        """The values in the first batch that has a vector in each of these columns."""
+        only_these = replace(self.columns, roles={}, attributes={}, features=wanted)
+        for batch in self.batches(table, only_these):
+            values = {column: self._values(batch, column) for column in wanted}
+            if all(matrix.size for matrix in values.values()):
+                return values
+        raise InputError(f"There are no features in {table.path}. Check the file.")
+
+    def _with_mask(self, table: TableFile, mask: int, features: dict[int, np.ndarray]) -> Self:
+        """A column of that name is a mask of bits only if the features can be bits, and it is as long as they are."""
+        codes = np.column_stack(list(features.values()))
+        if (np.nan_to_num(codes.astype(float)) % 1).any():
+            return self
+        length = self._first_values(table, [mask])[mask].shape[1]
+        if length != codes.shape[1]:
+            return self
+        return replace(self, columns=replace(self.columns, mask=mask), lengths=self.lengths | {mask: length})
+
+    def piece_rows(self, part: Part) -> list[int | None]:
+        if not part.can_seek:
+            return [None]
+        with open_part(part, self.options) as table:
+            self._positions(table)
+            return [piece.rows for piece in table.parts()]
+
+    def read(self, part: Part, piece: int) -> Iterator[dict[str, Column]]:
+        with open_part(part, self.options) as table:
+            pieces = table.parts() if part.can_seek else [table]
+            subjects = None
+            for batch in self.batches(pieces[piece], self.columns):
+                variables = self.variables_in(batch)
+                subjects = variables.get("subject")
+                yield variables
+            if subjects is not None and piece == len(pieces) - 1:
+                names.refuse_totals(subjects[-1].as_py(), table.path)
+
+    def batches(self, table: TableFile, columns: Columns) -> Iterator[Batch]:
+        """The rows of a part, with its columns under their positions in the model."""
+        position = self._positions(table)
+        of_values = columns.features if columns.mask is None else [*columns.features, columns.mask]
+        printed = [column for column in of_values if column in columns.notations]
+        text = [*columns.roles.values(), *columns.attributes.values(), *printed]
+        numbers = [column for column in of_values if column not in columns.notations]
+        for batch in table.batches([position[column] for column in text], [position[column] for column in numbers]):
+            yield replace(
+                batch,
+                text={column: batch.text[position[column]] for column in text},
+                numbers={column: batch.numbers[position[column]] for column in numbers},
+            )
+
+    def variables_in(self, batch: Batch) -> dict[str, Column]:
+        variables: dict[str, Column] = {"features": self._features(batch)}
+        if self.columns.mask is not None:
+            variables["mask"] = _as_mask(self._filled(batch, self.columns.mask))
+        for name, column in self.columns.attributes.items():
+            variables[name] = _without_nulls(batch.text[column])
+        for role, column in self.columns.roles.items():
+            if role == "subject":
+                variables[role] = ids.as_subjects(batch.text[column].dictionary_decode(), role)
+                continue
             words = batch.ids(column)  # This refuses an empty cell, in a column of flags too.
-            variables[role] = pa.array(batch.flags(column)) if role == "enrolled" else words.dictionary_decode()
+            variables[role] = batch.flags(column, names.SPLITS) if role == "enrolled" else _as_text(words)
         return variables
 
-    def features_in(self, batch: Batch) -> np.ndarray:
-        values = [
-            parse_vectors(batch, column) if column in self.printed else batch.numbers[column]
-            for column in self.features
-        ]
-        return np.column_stack(values)
-
-
-def read(path: Path, options: FileOptions) -> Rows:
-    table = open_table(path, options)
-    columns = _choose_columns(table, options)
-    parts: dict[str, list[pa.Array]] = {name: [] for name in columns.attributes | columns.roles}
-
-    def slabs() -> Iterator[np.ndarray]:
-        for batch in columns.batches(table):
-            for name, values in columns.variables_in(batch).items():
-                parts[name].append(values)
-            yield columns.features_in(batch)
-
-    def variables() -> dict[str, Column]:
-        joined = {}
-        for name, arrays in parts.items():
-            kind = pa.bool_() if name == "enrolled" else pa.large_string()
-            joined[name] = pa.chunked_array(arrays).cast(kind).combine_chunks()
-        if "subject" in joined:
-            names.refuse_totals(joined["subject"][-1].as_py(), path)
-        if options.labels:
-            joined["subject"] = side_files.read_labels(options.labels, options)
-        return joined
-
-    return Rows(main="features", slabs=slabs(), variables=variables, notes=table.notes)
-
-
-def _choose_columns(table: TableFile, options: FileOptions) -> _Columns:
-    """Give each column its use, and say in the table's notes which are features and which are left out."""
-    header = table.header or [""] * len(table.numeric)
-    roles = _named_roles(table, header, options)
-    vector_lengths = _printed_vectors(table)
-    key_role = "sample_id" if options.subjects or options.labels else "subject"
-    first = table.used[0]
-    first_is_index = names.is_unnamed(header[first]) and not table.numeric[first] and first not in vector_lengths
-    if key_role not in roles and first_is_index:
-        roles[key_role] = first
-    if key_role == "subject" and "subject" not in roles and not options.unlabelled:
-        raise NoSubjectsInFileError(
-            f"{table.path} has no column of subjects. Pass --columns subject=NAME, --labels FILE or --unlabelled."
+    def _features(self, batch: Batch) -> np.ndarray:
+        values = [self._filled(batch, column) for column in self.columns.features]
+        features = values[0] if len(values) == 1 and values[0].ndim == 2 else np.column_stack(values)
+        if np.can_cast(features.dtype, self.dtype):
+            return features.astype(self.dtype, copy=False)
+        is_missing = np.isnan(features)
+        if self.dtype.kind != "f" and is_missing.any():
+            raise MissingIntegersError(f"{batch.where(int(is_missing.any(axis=1).argmax()))} has no vector.")
+        if is_missing.all():
+            return features.astype(self.dtype)
+        raise InputError(
+            f"{batch.where(0)} has features of the type {features.dtype}, and {self.model} has {self.dtype}. "
+            "Give all the parts one type."
         )
 
-    without_role = [column for column in table.used if column not in roles.values()]
-    data_columns = [column for column in without_role if not (table.header and names.is_unnamed(header[column]))]
-    features, rivals = _feature_columns(table, header, data_columns, vector_lengths, options.columns.get("features"))
-    not_attributes = {*features, *rivals, *table.lists}
-    attributes = {names.attribute(header[column]): column for column in data_columns if column not in not_attributes}
-    if "" in attributes:
-        raise InputError(f"Column {attributes[''] + 1} of {table.path} is text. Add a header that names the columns.")
+    def _values(self, batch: Batch, column: int) -> np.ndarray:
+        notation = self.columns.notations.get(column)
+        return parse_vectors(batch, column, notation) if notation else batch.numbers[column]
 
-    if table.header:
-        table.notes.append(f"The features are in {len(features):,} column(s): {_span(header, features)}.")
-    if left_out := sorted(set(without_role) - {*features, *attributes.values()}):
-        described = [header[column] or f"number {column + 1}" for column in left_out]
-        table.notes.append(f"Left out the columns {names.listing(described)}.")
-    # A lone column of text can only be meant as vectors, even if its first cells do not look it.
-    is_lone_text = len(features) == 1 and not table.numeric[features[0]] and features[0] not in table.lists
-    return _Columns(
-        roles={role: roles[role] for role in SAMPLE_ROLES if role in roles},
-        attributes=attributes,
-        features=features,
-        printed=[column for column in features if column in vector_lengths or is_lone_text],
-    )
-
-
-def _named_roles(table: TableFile, header: list[str], options: FileOptions) -> dict[str, int]:
-    """The columns of subjects, sample ids and enrolment, as far as their names tell."""
-    has_x = any(header[column].lower() == "x" and table.numeric[column] for column in table.used)
-    if has_x and "subject" not in options.columns:  # Beside a number called x, y is a coordinate and not a label.
-        header = ["" if name.lower() == "y" else name for name in header]
-    roles = {role: names.find(role, header, options.columns, table.path) for role in SAMPLE_ROLES}
-    if options.labels or options.subjects:
-        options.refuse("subject", because="a side file gives the subjects")
-    return {role: column for role, column in roles.items() if column is not None}
-
-
-def _span(header: Sequence[str], columns: Sequence[int]) -> str:
-    """For example: 'emb_0' to 'emb_127'."""
-    ends = sorted({columns[0], columns[-1]})
-    return " to ".join(repr(header[column]) for column in ends)
-
-
-def _printed_vectors(table: TableFile) -> dict[int, int]:
-    """The text columns that hold vectors, each with about how many numbers its first vector has."""
-    text_columns = [column for column in table.used if not table.numeric[column] and column not in table.lists]
-    batch = table.first_batch(text_columns, []) if text_columns else None
-    if batch is None:
-        return {}
-    lengths = {}
-    for column in text_columns:
-        first_cells = batch.text[column].dictionary[:_FIRST_CELLS].to_pylist()
-        if vector := next(filter(is_vector, first_cells), None):
-            words_with_digits = re.findall(r"[^\s,;|]*\d[^\s,;|]*", vector)
-            lengths[column] = len(words_with_digits)
-    return lengths
-
-
-def _feature_columns(
-    table: TableFile, header: Sequence[str], columns: list[int], printed: dict[int, int], pattern: str | None
-) -> tuple[list[int], list[int]]:
-    """The columns of features, and those of any other long series or vector, which would make poor attributes."""
-    numeric = [column for column in columns if table.numeric[column]]
-    vectors = [column for column in columns if column in table.lists or column in printed]
-    series = _numbered_series(table, header, [column for column in columns if column not in vectors])
-    lengths = {group: len(group) for group in series}
-    for column in vectors:
-        lengths[(column,)] = printed.get(column, _SHORT + 1)  # A list counts as long until it is measured.
-    not_numeric = [column for column in columns if not table.numeric[column]]
-    named = [column for column in not_numeric if names.plain(header[column]) in names.NAMES["features"]]
-
-    if pattern:
-        features = _matching(header, columns, pattern)
-    elif len(named) > 1 or (not named and len(table.lists) > 1):
-        raise ImportOptionError(f"{table.path} has several columns of lists. Choose with --columns features=NAME.")
-    elif named and (named[0] in vectors or not series):
-        features = named
-    else:
-        for column in table.lists:
-            batch = table.first_batch([], [column])
-            lengths[(column,)] = batch.numbers[column][0].size if batch else 0
-        features = _longest(table, header, lengths, numeric) if lengths else numeric
-        _refuse_whole_numbers(table, header, [column for column in features if table.numeric[column]])
-    if not features:
-        raise ImportOptionError(f"{table.path} has no columns of features. {_CHOOSE}.")
-    in_long_groups = [column for group, length in lengths.items() if length > _SHORT for column in group]
-    return features, in_long_groups
-
-
-def _numbered_series(table: TableFile, header: Sequence[str], columns: list[int]) -> list[_Group]:
-    """Groups of columns whose names differ only in their numbers, and of which some are numeric."""
-    by_stem = defaultdict(list)
-    for column in columns:
-        if re.search(r"\d", header[column]):
-            by_stem[re.sub(r"\d+", "0", header[column])].append(column)
-    groups = [tuple(group) for group in by_stem.values() if len(group) > 1]
-    return [group for group in groups if any(table.numeric[column] for column in group)]
-
-
-def _matching(header: Sequence[str], columns: list[int], patterns: str) -> list[int]:
-    """The columns that match any of the patterns, which are joined by bars."""
-    matches = {
-        pattern: {column for column in columns if fnmatchcase(header[column].casefold(), pattern.casefold())}
-        for pattern in patterns.split("|")
-    }
-    matching_any = set().union(*matches.values())
-    for pattern, matched in matches.items():
-        if matching_any and not matched:
-            log.warning("%r in --columns features has no effect: it matches no column.", pattern)
-    return [column for column in columns if column in matching_any]
-
-
-def _longest(table: TableFile, header: Sequence[str], lengths: dict[_Group, int], numeric: list[int]) -> list[int]:
-    """The longest series or vector, if nothing else in the table could be the features, or a part of them."""
-    longest, *shorter = sorted(lengths, key=lambda group: -lengths[group])
-    named_as_features = [group for group in lengths if re.sub(r"\d", "", names.plain(header[group[0]])) in _STEMS]
-    if named_as_features == [longest]:
-        return list(longest)
-    harmless_length = min(_SHORT, lengths[longest] / 2)
-    rivals = [group for group in shorter if lengths[group] > harmless_length]
-    rivals += [group for group in shorter if group in named_as_features and group not in rivals]
-    in_no_group = sorted(set(numeric).difference(*lengths))
-    if len(in_no_group) >= lengths[longest]:
-        rivals.append(tuple(in_no_group))
-    if rivals:
-        spans = [_span(header, group) for group in (longest, *rivals[:3])]
-        raise ImportOptionError(
-            f"In {table.path}, the features could be {', or '.join(spans)}, or all of them. {_CHOOSE}; "
-            "join patterns with |."
+    def _filled(self, batch: Batch, column: int) -> np.ndarray:
+        """A column's values, with NaN of the usual length where the batch has no vector at all."""
+        values = self._values(batch, column)
+        length = self.lengths.get(column)
+        found = values.shape[1] if values.ndim == 2 else None
+        if found == length:
+            return values
+        has_values = ~np.isnan(values.reshape(batch.rows, found if found is not None else 1)).all(axis=1)
+        if not has_values.any():
+            return np.full((batch.rows, length or 1), np.nan, np.float32)
+        raise InputError(
+            f"{batch.where(int(has_values.argmax()))} has {found or 1} features, and the first vector of "
+            f"{self.model} has {length or 1}. Use one matcher for all."
         )
-    return list(longest)
 
-
-def _refuse_whole_numbers(table: TableFile, header: Sequence[str], columns: list[int]) -> None:
-    """Among fractions, a column of whole numbers is more likely a row number, a label or an age than a feature."""
-    batch = table.first_batch([], columns) if columns else None
-    if batch is None or batch.rows < _FEW_ROWS:
-        return
-    finite = {column: values[np.isfinite(values)] for column, values in batch.numbers.items()}
-    whole_columns = [column for column in columns if not (finite[column] % 1).any()]
-    if 2 * len(whole_columns) > len(columns):
-        return
-    for column in whole_columns:
-        is_constant_or_binary = len(np.unique(finite[column])) <= 2
-        if not is_constant_or_binary:
-            name = header[column] or column + 1
-            raise ImportOptionError(
-                f"Column {name!r} of {table.path} holds whole numbers among fractions, so it may "
-                f"not be a feature. {_CHOOSE}, or 'features=*' if it is one."
+    def _positions(self, table: TableFile) -> Sequence[int] | dict[int, int]:
+        """Where the part has each column of the model. Raises if the two differ."""
+        if table.kind != self.kind:
+            raise InputError(
+                f"{table.path} is {table.kind}, and {self.model} is {self.kind}. Choose the parts with a pattern."
             )
+        if table.header == self.header and len(table.numeric) == self.column_count:
+            positions: Sequence[int] | dict[int, int] = range(self.column_count)
+        else:
+            positions = self._positions_by_name(table)
+        for column, declared in self.types.items():
+            found = table.type_of(positions[column])
+            if found and declared and found != declared:
+                raise InputError(
+                    f"The column {self.header[column]!r} holds {found} in {table.path}, and {declared} in "
+                    f"{self.model}. Give it one type."
+                )
+        return positions
+
+    def _positions_by_name(self, table: TableFile) -> dict[int, int]:
+        if not table.header or not self.header:
+            own = "a header" if table.header else f"{len(table.numeric):,} columns and no header"
+            of_model = "a header" if self.header else f"{self.column_count:,} columns and no header"
+            raise InputError(f"{table.path} has {own}, and {self.model} has {of_model}. {_SAME_COLUMNS}")
+        in_part = _by_name(table.header, table.path)
+        in_model = _by_name(self.header, self.model)
+        used = {*self.columns.roles.values(), *self.columns.features}
+        for name, column in in_model.items():
+            if name not in in_part and (column in used or not names.is_unnamed(name)):
+                raise InputError(
+                    f"{table.path} lacks the column {self.header[column]!r}, which {self.model} has. {_SAME_COLUMNS}"
+                )
+        for name, column in in_part.items():
+            if name not in in_model and not names.is_unnamed(name):
+                raise InputError(
+                    f"{table.path} has the column {table.header[column]!r}, which {self.model} lacks. {_SAME_COLUMNS}"
+                )
+        return {column: in_part[name] for name, column in in_model.items() if name in in_part}
+
+
+def _by_name(header: list[str], where: object) -> dict[str, int]:
+    """The position of each column, by its name in lower case."""
+    positions: dict[str, int] = {}
+    for column, name in enumerate(header):
+        if positions.setdefault(name.casefold(), column) != column and name:
+            raise InputError(f"{where} has two columns called {name!r}, so it cannot be matched with other parts.")
+    return positions
+
+
+def _as_text(words: pa.DictionaryArray) -> pa.Array:
+    return words.dictionary.cast(pa.large_string()).take(words.indices)
+
+
+def _without_nulls(words: pa.DictionaryArray) -> pa.Array:
+    """PostgreSQL's and MySQL's mark for a missing value becomes an empty one."""
+    text = _as_text(words)
+    return pc.if_else(pc.equal(text, "\\N"), pa.scalar("", pa.large_string()), text)
+
+
+def _as_mask(values: np.ndarray) -> np.ndarray:
+    """As bytes, which hold one bit or eight, as the features do. No bit of a missing mask is valid."""
+    return np.nan_to_num(values).astype(np.int16).astype(np.uint8)

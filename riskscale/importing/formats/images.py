@@ -21,8 +21,7 @@ SUFFIXES = (".pgm", ".ppm", ".pnm", ".png", ".jpg", ".jpeg")
 MAX_PIXELS = 1 << 26  # In an image that is to be resized.
 
 
-def read(source: Path, files: list[Path], options: FileOptions) -> Rows:
-    folder = next(path for path in (source, *source.parents) if path.is_dir())  # Of a pattern, the fixed part.
+def read(folder: Path, files: list[Path], options: FileOptions) -> Rows:
     paths = [path for path in files if path.suffix.lower() in SUFFIXES and path.parent != folder]
     if not paths:
         raise InputError(f"{folder} must hold a folder for each subject, of PGM, PNG or JPEG images.")

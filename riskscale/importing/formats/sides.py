@@ -4,6 +4,7 @@
 enrolled, and then the probes. A vector that both sides have, such as the cameras, becomes one attribute.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
@@ -20,6 +21,7 @@ from riskscale.importing.rows import Column, Rows
 from riskscale.inputs import ids, names
 from riskscale.options.data import FileOptions
 
+MASKS = ("mask", "masks")
 _FEATURES = (*names.NAMES["features"], "f", "feat", "embs")
 _OF_BOTH_SIDES = (*names.NAMES["score"], *names.NAMES["features"], "distmat")
 
@@ -54,6 +56,16 @@ def subject_array(side: dict[str, Array], path: Path) -> Array | None:
     return matches[0] if matches else None
 
 
+def stated_metric(arrays: dict[str, Array]) -> dict[str, str]:
+    """The store's attribute ``metric``, if the file names one. Its array is removed from ``arrays``."""
+    for key in names.METRIC_KEYS:
+        array = arrays.get(key)
+        if array and array.is_text and math.prod(array.shape) == 1:
+            [metric] = ids.as_text(arrays.pop(key).whole().ravel(), key).to_pylist()
+            return {"metric": metric}
+    return {}
+
+
 def read(path: Path, arrays: dict[str, Array], options: FileOptions) -> Rows | None:
     """None if the file does not have features on both sides, or has a matrix that is of neither."""
     of_gallery, of_probes = by_side(arrays)
@@ -69,7 +81,7 @@ def read(path: Path, arrays: dict[str, Array], options: FileOptions) -> Rows | N
         array = arrays.get(given.strip("/")) if given else subject_array(side, path)
         if array:
             used.add(array.name)
-            return ids.as_text(array.vector(), array.name)
+            return ids.as_subjects(array.vector(), array.name)
         if given:
             return side_files.read_labels(given, options)
         raise ImportOptionError(
@@ -80,17 +92,38 @@ def read(path: Path, arrays: dict[str, Array], options: FileOptions) -> Rows | N
     subjects = [subjects_of(of_gallery, options.gallery_labels), subjects_of(of_probes, options.probe_labels)]
     templates, probes = map(len, subjects)
     notes = [f"'{features.gallery.name}' is enrolled, and '{features.probes.name}' holds the probes."]
+    masks = _masks(array_pairs, features)
     features = _upright(features, templates, probes, notes)
+    if masks:
+        used.update(array.name for array in masks)
+        masks = _upright(masks, templates, probes, notes=[])
     variables = _label_attributes(options, notes)
     for rest, pair in array_pairs.items():
         is_unused = pair.gallery.name not in used and pair.probes.name not in used
         if is_unused and pair.gallery.is_attribute_of(templates) and pair.probes.is_attribute_of(probes):
             used.update(array.name for array in pair)
             variables[rest if rest == "sample_id" else names.attribute(rest)] = _joined(pair)
-    notes += left_out({name: array for name, array in arrays.items() if name not in used})
+    unused = {name: array for name, array in arrays.items() if name not in used}
+    attributes = stated_metric(unused)
+    notes += left_out(unused)
     variables["subject"] = pa.concat_arrays(subjects)
     variables["enrolled"] = np.repeat([True, False], [templates, probes])
-    return Rows(main="features", slabs=_slabs(features), variables=lambda: variables, notes=notes)
+    return Rows(
+        main="features",
+        slabs=_slabs(features),
+        variables=lambda: variables,
+        notes=notes,
+        count=templates + probes,
+        mask=_slabs(masks) if masks else None,
+        attributes=attributes,
+    )
+
+
+def _masks(array_pairs: dict[str, _ArrayPair], features: _ArrayPair) -> _ArrayPair | None:
+    """Of binary codes: which bits are valid."""
+    shapes = [array.shape for array in features]
+    named = (array_pairs[name] for name in MASKS if name in array_pairs)
+    return next((pair for pair in named if [array.shape for array in pair] == shapes), None)
 
 
 def _is_matrix(array: Array) -> bool:
@@ -105,7 +138,7 @@ def _features(path: Path, arrays: dict[str, Array], array_pairs: dict[str, _Arra
             return None
     matrices = {rest: pair for rest, pair in array_pairs.items() if all(map(_is_matrix, pair))}
     familiar = [pair for rest, pair in matrices.items() if names.plain(rest) in _FEATURES]
-    matches = familiar or [pair for pair in matrices.values() if not pair.gallery.is_vector]
+    matches = familiar or [pair for rest, pair in matrices.items() if not pair.gallery.is_vector and rest not in MASKS]
     if len(matches) > 1:
         listed = names.listing(sorted(pair.gallery.name for pair in matches))
         raise InputError(f"In {path}, any of {listed} could be the gallery's features. Save only one pair.")

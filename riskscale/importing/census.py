@@ -1,0 +1,95 @@
+"""Count the probes, their mates and the enrolled subjects of an import, for its summary."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskscale.importing.rows import Column
+from riskscale.inputs import ids
+from riskscale.inputs.schema import Input, RowReader, as_flags, by_rows
+from riskscale.runtime.pieces import Piece, Site, gather, load, numbers, scatter
+from riskscale.storage.location import Location
+
+_SLAB_ROWS = 1 << 18  # The ids of about so many samples are held at once,
+_PIECE_ROWS = 1 << 20  # and the hashes of so many.
+_MOST_PIECES = 256  # Past this, the pieces grow instead, since there is a file for each pair of them.
+
+
+class Counts(NamedTuple):
+    probes: int
+    mated_probes: int
+    subjects: int  # Enrolled.
+    unlabelled: int = 0
+
+
+def count_in_scores(data: Input, variables: dict[str, Column]) -> Counts:
+    if data.kind == "owner-tester":
+        return Counts(probes=data.sizes["probe"], mated_probes=data.sizes["probe"], subjects=data.sizes["gallery"])
+    probe_subjects = variables["probe_subject"]
+    template_subjects = variables["gallery_subject"]
+    mates = ids.count(probe_subjects, template_subjects)
+    if "gallery_id" in variables and "probe_id" in variables:
+        probe_ids = ids.as_text(np.asarray(variables["probe_id"]), "probe_id")
+        template_ids = ids.as_text(np.asarray(variables["gallery_id"]), "gallery_id")
+        mates -= np.asarray(pc.is_in(probe_ids, template_ids))  # A sample is not its own mate.
+    return Counts(
+        probes=len(probe_subjects), mated_probes=int((mates > 0).sum()), subjects=len(pc.unique(template_subjects))
+    )
+
+
+def count_in_samples(data: Input, site: Site) -> Counts:
+    """Subjects are told apart by 64-bit hashes, which the workers sort. Among a billion, two may count as one."""
+    samples = data.sizes["sample"]
+    if "subject" not in data.variables:
+        return Counts(probes=0, mated_probes=0, subjects=samples)
+    subject = by_rows(data.variables["subject"])
+    enrolled = by_rows(data.variables["enrolled"]) if "enrolled" in data.variables else None
+    piece_rows = max(_PIECE_ROWS, math.ceil(samples / _MOST_PIECES))
+    pieces = [range(first, min(first + piece_rows, samples)) for first in range(0, samples, piece_rows)]
+    if len(pieces) == 1:
+        site = Site()
+    calls = [(subject, enrolled, rows, len(pieces), site.file(f"census/{rows.start}")) for rows in pieces]
+    by_hash = gather(site.run(_send_by_hash, calls))
+    counts = site.run(_count, [(piece,) for piece in by_hash.values()])
+    probes, mated_probes, subjects, labelled = np.sum([(0, 0, 0, 0), *counts], axis=0).tolist()
+    return Counts(probes, mated_probes, subjects, unlabelled=samples - labelled)
+
+
+def _send_by_hash(
+    subject: RowReader, enrolled: RowReader | None, rows: range, pieces: int, folder: Location | None
+) -> dict[int, Piece]:
+    slabs = []
+    for first in range(rows.start, rows.stop, _SLAB_ROWS):
+        slab_rows = np.arange(first, min(first + _SLAB_ROWS, rows.stop))
+        subjects = ids.as_subjects(subject.read(slab_rows), "subject")
+        columns = {"hash": ids.hashes(subjects, seed=0)}
+        if enrolled:
+            columns["enrolled"] = as_flags(enrolled.read(slab_rows), "enrolled")
+        slabs.append(pa.table(columns).filter(pc.not_equal(subjects, ids.UNLABELLED)))
+    table = pa.concat_tables(slabs)
+    destinations = numbers(table, "hash") % np.uint64(pieces)
+    return scatter(table, destinations.astype(np.uint16), folder)
+
+
+def _count(piece: Piece) -> tuple[int, int, int, int]:
+    """The probes, the mated probes, the enrolled subjects, and all the samples."""
+    table = load(piece)
+    hashes = numbers(table, "hash")
+    if "enrolled" not in table.column_names:  # Each subject's first sample is.
+        subjects = len(_distinct(hashes))
+        return len(hashes) - subjects, len(hashes) - subjects, subjects, len(hashes)
+    is_enrolled = numbers(table, "enrolled")
+    enrolled_subjects = _distinct(hashes[is_enrolled])
+    probes = hashes[~is_enrolled]
+    return len(probes), int(np.isin(probes, enrolled_subjects).sum()), len(enrolled_subjects), len(hashes)
+
+
+def _distinct(hashes: np.ndarray) -> np.ndarray:
+    """Since NumPy 2.3, ``np.unique`` builds a hash table, which takes many times the time and memory of a sort."""
+    in_order = np.sort(hashes)
+    is_first = np.ones(len(in_order), bool)
+    is_first[1:] = in_order[1:] != in_order[:-1]
+    return in_order[is_first]

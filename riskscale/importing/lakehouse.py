@@ -1,0 +1,102 @@
+"""Delta, Iceberg and Hudi tables, whose folders are never read as bare files.
+
+Such a table keeps its old files, and only its log says which ones count. The others hold the people who were deleted,
+and the vectors of an earlier model.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from riskscale.errors import InputError
+from riskscale.storage.location import Location, client_options
+
+if TYPE_CHECKING:
+    from deltalake import DeltaTable
+
+_OLD_ROWS = "Its bare files may hold rows that were deleted or replaced."
+_EXPORT = "Export its rows as Parquet."
+# With these features of Delta's protocol, a file still holds its rows as plain Parquet. Deletion vectors are checked.
+_HARMLESS_FEATURES = {"deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "variantType"}
+
+
+def is_delta_table(folder: Location) -> bool:
+    return folder.can_list and bool((folder / "_delta_log").files())
+
+
+def delta_files(location: Location) -> dict[str, dict[str, str]]:
+    """The files of the latest version, each with the value of every column that it may lack.
+
+    Those are the columns that the table is partitioned by, and any that was added after the file was written.
+    """
+    try:
+        from deltalake import DeltaTable
+        from deltalake.exceptions import DeltaError
+    except ImportError:
+        raise InputError(
+            f"{location} is a Delta table, and reading one needs the package deltalake. Install it, or riskscale "
+            "with its extra 'delta'."
+        ) from None
+
+    settings = {name: str(value) for name, value in client_options(location.url).items()}
+    try:
+        table = DeltaTable(location.url, storage_options=settings, skip_stats=True)
+        files = pa.table(table.get_add_actions()).to_pylist()
+    except (DeltaError, ValueError, FileNotFoundError) as error:
+        cause = re.split(r"\n|<", str(error))[0]
+        raise InputError(f"The log of the Delta table {location} cannot be read ({cause}). Restore it.") from None
+    _check_plain_parquet(table, location)
+    if any(file.get("deletion_vector") for file in files):
+        raise InputError(
+            f"The Delta table {location} marks deleted rows with deletion vectors, which cannot be read here. "
+            "Run REORG TABLE ... APPLY (PURGE) on it, or export its rows as Parquet."
+        )
+    if not files:
+        raise InputError(f"The Delta table {location} has no rows. Check the path.")
+    columns = [field.name for field in table.schema().fields]
+    return {
+        unquote(file["path"]): {name: _as_text(file.get("partition", {}).get(name)) for name in columns}
+        for file in files
+    }
+
+
+def _check_plain_parquet(table: "DeltaTable", location: Location) -> None:
+    features = set(table.protocol().reader_features or ()) - _HARMLESS_FEATURES
+    if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+        features.add("columnMapping")
+    if features:
+        raise InputError(f"The Delta table {location} uses {min(features)}, which cannot be read here. {_EXPORT}")
+
+
+def _as_text(value: object) -> str:
+    return "" if value is None else pa.scalar(value).cast(pa.string()).as_py()
+
+
+def refuse_bare_files(files: Sequence[Location]) -> None:
+    """Refuse files that lie anywhere in the folder of a table."""
+    holding_rows = {file.parent for file in files if file.can_list and file.name.endswith((".parquet", ".orc"))}
+    above = {folder for inner in holding_rows for folder in _with_parents(inner) if "=" not in folder.name}
+    for folder in sorted(above, key=lambda folder: len(folder.url)):
+        with suppress(OSError):  # The user need not be allowed to look above the source.
+            _refuse_table(folder, has_data_folder=folder / "data" in above)
+
+
+def _with_parents(folder: Location) -> Iterator[Location]:
+    """Up to the bucket, or to the top of the disk."""
+    least_slashes = 1 if folder.is_local else 2
+    while folder.url.count("/") >= least_slashes and folder.url != "/":
+        yield folder
+        folder = folder.parent
+
+
+def _refuse_table(folder: Location, *, has_data_folder: bool) -> None:
+    if is_delta_table(folder):
+        raise InputError(f"{folder} is a Delta table. {_OLD_ROWS} Give that folder itself, with no pattern.")
+    if has_data_folder and any(".metadata.json" in name for name in (folder / "metadata").files()):
+        raise InputError(f"{folder} is an Iceberg table, which cannot be read here. {_OLD_ROWS} {_EXPORT}")
+    if (folder / ".hoodie" / "hoodie.properties").stamp():
+        raise InputError(f"{folder} is a Hudi table, which cannot be read here. {_OLD_ROWS} {_EXPORT}")
