@@ -25,7 +25,7 @@ def say_what_was_understood(data: Input, settings: ScanSettings) -> None:
 def _who(file: Input) -> str:
     if "subject" not in file.variables:
         return "No labels are used."
-    return f"The person is {file.attributes.get(names.SUBJECTS_FROM, 'subject')!r}."
+    return f"The person is in {file.attributes.get(names.SUBJECTS_FROM, 'subject')!r}."
 
 
 def _unused_arrays(file: Input) -> list[str]:

@@ -24,7 +24,7 @@ from riskscale.importing.in_parts import SampleImport
 from riskscale.importing.pairs import write_pairs
 from riskscale.importing.parts import find_source
 from riskscale.importing.rows import TEMPLATE_ID, Column, Pairs, Rows, Samples, Wanted
-from riskscale.importing.variables import as_stored, check_type, dims_of, stored_names
+from riskscale.importing.variables import as_stored, check_numbers, dims_of, stored_names
 from riskscale.inputs import ids, names
 from riskscale.inputs.schema import Input
 from riskscale.inputs.split import with_split
@@ -322,7 +322,7 @@ def _write_rows(writer: StoreWriter, name: str, slabs: Iterable[np.ndarray]) -> 
     first = next(slabs, None)
     if first is None or not first.size:
         raise InputError(f"There are no {name} in the file. Check it.")
-    check_type(name, first)
+    check_numbers(name, first)
     dims = dims_of(name, first.ndim)
     width = first[0].size
     if dims[0] == "probe":

@@ -125,7 +125,7 @@ def _read_arrays(source: Source, options: ImportOptions, opened: ExitStack) -> t
         return format, rows
     if options.format not in (None, "embeddings"):
         raise ImportOptionError(
-            f"{source.origin} is {len(source.parts):,} files of arrays, so it can only be embeddings."
+            f"{source.origin} is several files of arrays, so its --format is embeddings. Join the parts of a matrix."
         )
     _check_flags(source.origin, "embeddings", options, _TAKES["embeddings of arrays"], is_text=False)
     return "embeddings", shards.read(source, options.format, options)

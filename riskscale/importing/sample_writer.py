@@ -22,7 +22,7 @@ import pyarrow as pa
 from riskscale.errors import InputError
 from riskscale.importing.parts import Part
 from riskscale.importing.rows import Column, PartReader, Samples
-from riskscale.importing.variables import check_type, dims_of, stored_names
+from riskscale.importing.variables import check_attribute, check_numbers, dims_of, stored_names
 from riskscale.runtime.checkpoint import Parts, Step
 from riskscale.runtime.pieces import Site, column, keep, load
 from riskscale.storage.arrays import CHUNK_BYTES, StoredArray, planned_array, rows_per_chunk, write_chunk
@@ -114,7 +114,8 @@ def _piece_rows(parts: list[Part], reader: PartReader) -> list[list[int | None]]
 def _planned(location: Location, name: str, example: Column) -> StoredArray:
     """An array of one chunk. It is enough to write any whole chunk with."""
     if isinstance(example, np.ndarray):
-        check_type(name, example)
+        check = check_attribute if example.ndim == 1 else check_numbers
+        check(name, example)
         shape = (rows_per_chunk(example.shape, example.dtype), *example.shape[1:])
         return planned_array(location, shape, example.dtype, shape)
     bytes_in_row = max(_TEXT.itemsize, example.nbytes // len(example) - np.dtype(np.int64).itemsize)

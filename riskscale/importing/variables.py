@@ -10,7 +10,7 @@ from riskscale.errors import InputError
 from riskscale.importing.rows import Column
 from riskscale.inputs import ids
 from riskscale.inputs.schema import check_feature_count
-from riskscale.storage.variables import MAIN, VARIABLES
+from riskscale.storage.variables import VARIABLES
 
 _LONGEST_NAME = 64  # Of a user's column, once it is stored as an array.
 
@@ -37,19 +37,22 @@ def dims_of(name: str, count: int) -> tuple[str, ...]:
     return {1: ("sample",), 2: VARIABLES["features"][0], 3: VARIABLES["images"][0]}[count]
 
 
-def check_type(name: str, values: np.ndarray) -> None:
+def check_numbers(name: str, rows: np.ndarray) -> None:
+    """Check the first rows of a large variable."""
+    if rows.dtype.kind not in "fiub" or rows.dtype.itemsize > 8:
+        raise InputError(f"The {name} have the type {rows.dtype}. Convert them to real numbers.")
+    if name in ("features", "images"):
+        check_feature_count(rows[0].size)
+
+
+def check_attribute(name: str, values: np.ndarray) -> None:
     dtype = values.dtype
-    if values.ndim > 1:
-        if dtype.kind not in "fiub" or dtype.itemsize > 8:
-            raise InputError(f"The {name} have the type {dtype}. Convert them to real numbers.")
-        if name in MAIN and name != "scores":
-            check_feature_count(values[0].size)
-    elif dtype.kind in "cV" or (dtype.kind == "f" and dtype.itemsize > 8):
+    if dtype.kind in "cV" or (dtype.kind == "f" and dtype.itemsize > 8):
         raise InputError(f"'{name}' has the type {dtype}. Convert it to text or plain numbers, or remove it.")
 
 
 def as_stored(column: Column, name: str) -> np.ndarray:
     if not isinstance(column, np.ndarray):
         return np.asarray(column) if column.type == pa.bool_() else ids.to_numpy(column)
-    check_type(name, column)
+    check_attribute(name, column)
     return ids.to_numpy(ids.as_text(column, name)) if column.dtype.kind in "SO" else column
