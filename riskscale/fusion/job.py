@@ -121,9 +121,9 @@ def _say_if_templates_merge(indexes: list[Index]) -> None:
 
 def _source(data: Input, matcher: Matcher, folder: Location) -> TileSource:
     """One matcher's scores, where the workers can read them."""
-    for name in scanned_variables(data):
-        copy_for_workers(data.variables[name], folder / name)
     settings = scan_settings(data, matcher.metric, matcher.higher_is_better, thresholds=(), seed=0)
+    for name in scanned_variables(data, settings):
+        copy_for_workers(data.variables[name], folder / name)
     return tile_source(data, settings, comparisons=0, scratch=folder)  # So few that they are never screened in int8.
 
 

@@ -18,7 +18,7 @@ from riskscale.neighbours.cliques import NONE, Cliques, Graph, find_cliques
 from riskscale.neighbours.records import NEIGHBOURS, Records, gathered
 from riskscale.neighbours.search import FINAL
 from riskscale.runtime.tasks import run_all, run_tasks
-from riskscale.scan.kernels.vectors import COSINE, DOT, EUCLIDEAN
+from riskscale.scan.kernels.vectors import COSINE, DOT, EUCLIDEAN, HAMMING
 from riskscale.storage.location import Location
 from riskscale.text.spreadsheets import as_csv
 
@@ -112,7 +112,8 @@ def find_pairs(client: Client, records: Records, count: int, is_update: bool) ->
     [(comparable, crowded)] = run_all(client, "Judging records", _judge_records, [(records, is_update)])
     if comparable < 2:
         raise NothingToMeasureError(
-            "Fewer than two records can be compared: the rest are not finite or, under cosine, zero."
+            "Fewer than two records can be compared: the rest are not finite, are zero under cosine, or have no valid "
+            "bit."
         )
 
     strongest: Candidates | None = None
@@ -145,6 +146,8 @@ def squared_distances(scores: np.ndarray, lengths: np.ndarray, metric: int) -> n
     """``lengths`` are the products of both records' lengths. A dot product has no distance but that of its cosine."""
     if metric == EUCLIDEAN:
         return scores**2
+    if metric == HAMMING:  # Between vectors of 0 and 1, the squared distance is the number of bits that differ.
+        return -scores
     with np.errstate(invalid="ignore"):
         cosines = scores / lengths if metric == DOT else scores
         return np.maximum(1 - cosines, 0)

@@ -26,9 +26,8 @@ from riskscale.inputs.schema import Input
 from riskscale.runtime.checkpoint import Parts, Step, copy_for_workers
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.kernels.neighbours import Lists
-from riskscale.scan.kernels.vectors import norms
-from riskscale.scan.plan import tile_source
-from riskscale.scan.sources.embeddings import Embeddings
+from riskscale.scan.plan import scanned_variables, tile_source
+from riskscale.scan.sources.features import Features
 from riskscale.storage.arrays import StoredArray
 from riskscale.storage.location import Location
 from riskscale.storage.stores import StoreWriter
@@ -45,7 +44,7 @@ RoundName = int | str  # A round's number, or its name.
 
 @dataclass(frozen=True)
 class Records:
-    source: Embeddings
+    source: Features
     columns: dict[str, StoredArray]  # "sample_id" and "subject", if the input has them, and any attributes.
     block: int  # Records in each block but the last.
     folder: Location
@@ -70,7 +69,7 @@ class Records:
         return self.step("keys", block).load()
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
-        return self.source.vectors(self.source.samples, rows)
+        return self.source.vectors(rows)
 
     def read(self, column: str, rows: np.ndarray) -> np.ndarray:
         """The rows may be in any order, and may repeat."""
@@ -112,7 +111,8 @@ def records_of(
         raise InputError(
             f"{data.name} has {count:,} record(s). A search for duplicates takes from 2 to {_MOST_RECORDS:,}."
         )
-    copy_for_workers(data.variables[data.main], scratch / data.main)
+    for name in scanned_variables(data, settings):
+        copy_for_workers(data.variables[name], scratch / name)
     columns = {
         name: _column_for_workers(name, data.variables[name], scratch / "columns")
         for name in ("sample_id", "subject", *attributes)
@@ -120,7 +120,7 @@ def records_of(
     }
     pair_count = count * count // 2
     source = tile_source(data, settings, pair_count, scratch)
-    assert isinstance(source, Embeddings)
+    assert isinstance(source, Features)
     block = _records_in_block(source, count)
     return Records(source, columns, block, folder=scratch / f"{label}-{block}")
 
@@ -135,7 +135,7 @@ def _column_for_workers(name: str, column: Variable, folder: Location) -> Stored
     return writer.arrays[safe_name]
 
 
-def _records_in_block(source: Embeddings, count: int) -> int:
+def _records_in_block(source: Features, count: int) -> int:
     """Enough blocks to keep a cluster busy, each small enough to multiply in memory."""
     pairs_in_task = dask.config.get("riskscale.task-comparisons", None)
     if pairs_in_task:
@@ -169,7 +169,7 @@ def write_keys(records: Records, block: int) -> None:
         key = ids.mix(key + label_hashes)
     if "sample_id" in records.columns:  # A row number would not do: it changes with the rows before.
         key = ids.mix(key + name)
-    length = norms(vectors, records.source.metric)
+    length = records.source.lengths(vectors)
     records.step("keys", block).save(
         {"subject": subject, "key": key, "content": content, "name": name, "length": length}
     )

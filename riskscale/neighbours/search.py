@@ -8,7 +8,6 @@ lists are merged. Their last scores are the cutoffs of the next round, so few of
 import logging
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -87,8 +86,7 @@ def first_cutoffs(records: Records, block: int, vectors: np.ndarray, chosen: np.
     if not len(cutoffs):
         return cutoffs
     sampled = slice(None, None, math.ceil(len(vectors) / _SAMPLED))
-    in_float32 = replace(records.source, screening="float32")
-    for tile in in_float32.between(vectors[chosen], vectors[sampled]):
+    for tile in records.source.arrays_between(vectors[chosen], vectors[sampled]):
         assert isinstance(tile.screen, np.ndarray)
         height, width = tile.screen.shape
         if width <= PLACES:

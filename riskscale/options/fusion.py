@@ -28,7 +28,7 @@ class FuseOptions(Writes, Reads):
         "apply the mapping of this earlier fusion, to the same matchers in order", "STORE"
     )
     metric: tuple[str, ...] = option(
-        "cosine (the default), euclidean or dot: one for all the inputs of features, or one for each",
+        "cosine (the default), euclidean, dot or hamming: one for all the inputs of features, or one for each",
         "NAME,...",
         (),
         check=_metrics,

@@ -31,7 +31,7 @@ from riskscale.scan.plan import Plan, plan_tasks, scanned_variables, tile_source
 from riskscale.scan.regroup import regroup_gallery
 from riskscale.scan.sources import TileSource
 from riskscale.scan.sources.candidates import summarise_lists
-from riskscale.scan.sources.embeddings import Embeddings
+from riskscale.scan.sources.features import Features
 from riskscale.scan.sources.stored import oriented, score_types
 from riskscale.scan.summarise import summarise
 from riskscale.storage.location import Location
@@ -48,10 +48,10 @@ def scan(
         return _summarise_candidate_lists(data, index, settings)
 
     comparisons = len(index.probes) * len(index.gallery)
-    for name in scanned_variables(data):
+    for name in scanned_variables(data, settings):
         copy_for_workers(data.variables[name], scratch / name)
     source = tile_source(data, settings, comparisons, scratch)
-    if cohort and isinstance(source, Embeddings):
+    if cohort and isinstance(source, Features):
         source, notices = normalised(client, source, index, cohort, scratch)
         index = index.with_notices(*notices)
     medians_within_labels = _medians_within_crowded_labels(client, source, data, index)

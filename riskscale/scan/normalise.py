@@ -22,8 +22,7 @@ from riskscale.runtime.pieces import column
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.index import Index
 from riskscale.scan.kernels.cohort import NEAREST, best_of_rows
-from riskscale.scan.kernels.vectors import norms
-from riskscale.scan.sources.embeddings import Embeddings
+from riskscale.scan.sources.features import Features
 from riskscale.storage.arrays import StoredArray, create_array, write_region
 from riskscale.storage.location import Location
 
@@ -47,10 +46,10 @@ def check_cohort(data: Input, cohort: Input) -> None:
 
 
 def normalised(
-    client: Client, source: Embeddings, index: Index, cohort: Input, scratch: Location
-) -> tuple[Embeddings, tuple[Notice, ...]]:
+    client: Client, source: Features, index: Index, cohort: Input, scratch: Location
+) -> tuple[Features, tuple[Notice, ...]]:
     """The source of normalised scores, and any warnings about the cohort."""
-    vectors = _usable_vectors(cohort, source.metric)
+    vectors = _usable_vectors(cohort, source)
     saved_cohort = Step(scratch / "cohort")
     saved_cohort.save({"vectors": vectors})
     sample_count = source.samples.shape[0]
@@ -69,12 +68,10 @@ def normalised(
     return source, (*_overlap(index, cohort, copies), *_unusable(cohort.sizes["sample"], len(vectors)))
 
 
-def _usable_vectors(cohort: Input, metric: int) -> np.ndarray:
-    """Those of the cohort's samples that can be compared, as floats that a kernel takes."""
-    vectors = cohort.variables[cohort.main].whole().reshape(-1, cohort.width)
-    native_float = np.result_type(vectors.dtype, np.float32).newbyteorder("=")
-    vectors = np.ascontiguousarray(vectors, native_float)
-    is_comparable = ~np.isnan(norms(vectors, metric))
+def _usable_vectors(cohort: Input, source: Features) -> np.ndarray:
+    """Those of the cohort's samples that can be compared."""
+    vectors = source.vectors_of(cohort)
+    is_comparable = ~np.isnan(source.lengths(vectors))
     if is_comparable.sum() < NEAREST:
         raise InputError(f"Under {NEAREST} of the cohort's samples can be compared: the rest are not finite, or zero.")
     return vectors[is_comparable]
@@ -86,9 +83,9 @@ def _unusable(given: int, usable: int) -> Iterator[Notice]:
         yield Notice("unused-input", message)
 
 
-def _write_offsets(source: Embeddings, saved_cohort: Step, offsets: StoredArray, rows: np.ndarray) -> int:
+def _write_offsets(source: Features, saved_cohort: Step, offsets: StoredArray, rows: np.ndarray) -> int:
     """offset = mean(the best scores against the cohort) / 2. Returns how many of these samples are in the cohort."""
-    vectors = source.vectors(source.samples, rows)
+    vectors = source.vectors(rows)
     cohort = saved_cohort.load()["vectors"]
     best_scores, best_in_cohort = best_of_rows(source.between(vectors, cohort), len(rows))
     half_of_mean = best_scores.mean(axis=1) / 2
@@ -98,6 +95,8 @@ def _write_offsets(source: Embeddings, saved_cohort: Step, offsets: StoredArray,
 
 def _count_copies(vectors: np.ndarray, cohort: np.ndarray, nearest: np.ndarray) -> int:
     """How many vectors equal their nearest in the cohort, but for rounding."""
+    if vectors.dtype.kind != "f":  # Binary codes.
+        return int(((nearest >= 0) & (vectors == cohort[nearest]).all(axis=1)).sum())
     starts_alike = np.isclose(vectors[:, 0], cohort[nearest, 0], rtol=_FIRST_FEATURE_TOLERANCE, atol=0)
     suspects = np.flatnonzero((nearest >= 0) & starts_alike)
     largest_gap = np.abs(vectors[suspects] - cohort[nearest[suspects]]).max(axis=1)

@@ -13,12 +13,14 @@ import dask
 import numpy as np
 
 from riskscale.errors import InputError, whole_number
+from riskscale.inputs.bits import packing_of
 from riskscale.inputs.schema import Input
 from riskscale.options.audit import check_thresholds
 from riskscale.scan.gallery import Gallery
 from riskscale.scan.kernels.codes import MOST_FEATURES
-from riskscale.scan.kernels.vectors import METRICS
+from riskscale.scan.kernels.vectors import HAMMING, METRICS
 from riskscale.scan.sources import TileSource
+from riskscale.scan.sources.binary import BinaryCodes
 from riskscale.scan.sources.embeddings import Embeddings, Screening
 from riskscale.scan.sources.stored import StoredScores
 from riskscale.storage.location import Location
@@ -63,16 +65,20 @@ def _work_in_task(all_work: float) -> float:
     return np.clip(all_work / _FEWEST_TASKS, _LEAST_TASK, upper_limit)
 
 
-def scanned_variables(data: Input) -> list[str]:
-    has_mask = data.kind != "features" and "compared" in data.variables
-    return [data.main, "compared"] if has_mask else [data.main]
+def scanned_variables(data: Input, settings: ScanSettings) -> list[str]:
+    if data.kind != "features":
+        return [data.main, "compared"] if "compared" in data.variables else [data.main]
+    return [data.main, "mask"] if data.mask and settings.metric == "hamming" else [data.main]
 
 
 def tile_source(data: Input, settings: ScanSettings, comparisons: int, scratch: Location) -> TileSource:
     """The source that suits this input. If the input is not a store, the caller must first copy it to ``scratch``."""
-    arrays = tuple(data.variables[name].planned(scratch / name) for name in scanned_variables(data))
+    arrays = tuple(data.variables[name].planned(scratch / name) for name in scanned_variables(data, settings))
     if not settings.metric:
         return StoredScores(arrays, settings.direction)
+    if settings.metric == "hamming":
+        masks = arrays[1] if data.mask else None
+        return BinaryCodes(arrays[0], arrays, HAMMING, packing=packing_of(data), masks=masks)
     screening = _screening(data.width, comparisons)
     return Embeddings(arrays[0], arrays, METRICS[settings.metric], screening=screening)
 
@@ -97,6 +103,8 @@ def scan_settings(
     if data.kind == "features":
         metric = (metric or "cosine").lower()
         higher_is_better = _direction_of_metric(metric, asked=higher_is_better)
+        if metric == "hamming":
+            packing_of(data)  # Features that are not bits are refused before any work.
     elif metric is not None:
         raise InputError("--metric is for features, and this input holds scores. Drop it.")
     else:
@@ -112,7 +120,7 @@ def scan_settings(
 def _direction_of_metric(metric: str, asked: bool | None) -> bool:
     if metric not in METRICS:
         raise InputError(f"The metric {metric!r} is unknown. Choose one of: {', '.join(METRICS)}.")
-    is_distance = metric == "euclidean"
+    is_distance = metric in ("euclidean", "hamming")
     if asked == is_distance:
         raise InputError(f"The {metric} metric has the opposite direction. Drop the direction flag for features.")
     return not is_distance

@@ -4,6 +4,8 @@ vectors       exact scores of embeddings, and their copies in float32
 instructions  which 8-bit products this processor has
 codes         rounds vectors to 8 bits
 product       multiplies those in registers
+hamming       exact scores of binary codes
+overlap       the same in registers, a few rows at a time
 strips        hands on a tile's approximate scores, a few rows at a time
 screening     counts the scores that are clear, and `marks` the others
 tiles         counts those by their exact scores, into a `tally`

@@ -71,10 +71,14 @@ INSTRUCTIONS = (
 )
 
 
-@cache
-def available() -> tuple[Instructions, ...]:
+def features() -> set[str]:
     """Those of the processor that numba compiles for, which is this one unless ``NUMBA_CPU_FEATURES`` is set."""
     asked = config.CPU_FEATURES  # type: ignore[attr-defined]
-    features = codegen.get_host_cpu_features() if asked is None else asked
-    present = {feature.removeprefix("+") for feature in features.split(",") if feature.startswith("+")}
+    listed = codegen.get_host_cpu_features() if asked is None else asked
+    return {feature.removeprefix("+") for feature in listed.split(",") if feature.startswith("+")}
+
+
+@cache
+def available() -> tuple[Instructions, ...]:
+    present = features()
     return tuple(each for each in INSTRUCTIONS if any(needed <= present for needed in each.needs))

@@ -66,10 +66,10 @@ def multiply_block(
         operands, strip, group, out = arguments
         number, dropped_bits, *values = cgutils.unpack_tuple(builder, operands)
         arrays = {
-            name: _Array(context, builder, array_type, value)
+            name: EmittedArray(context, builder, array_type, value)
             for name, array_type, value in zip(Operands._fields[2:], operands_type[2:], values, strict=True)
         }
-        arrays["out"] = _Array(context, builder, out_type, out)
+        arrays["out"] = EmittedArray(context, builder, out_type, out)
         for instructions in available():
             is_chosen = builder.icmp_signed("==", number, number.type(INSTRUCTIONS.index(instructions)))
             with builder.if_then(is_chosen):
@@ -78,7 +78,7 @@ def multiply_block(
     return signature(types.none, operands_type, types.intp, types.intp, out_type), emit
 
 
-class _Array:
+class EmittedArray:
     """An array, as the instructions that are being written see it. Nothing checks bounds."""
 
     def __init__(self, context: BaseContext, builder: ir.IRBuilder, array_type: types.Array, value: ir.Value) -> None:
@@ -100,7 +100,7 @@ class _Block:
         self,
         builder: ir.IRBuilder,
         instructions: Instructions,
-        arrays: dict[str, _Array],
+        arrays: dict[str, EmittedArray],
         strip: ir.Value,
         group: ir.Value,
     ) -> None:

@@ -3,7 +3,7 @@
 A score that is clearly above or below the mated score and each threshold is counted at once. A pair is marked, and so
 left to be scored exactly, if any of these holds:
 
-- It is too close to the mated score or a threshold to call.
+- It is too close to the mated score or a threshold to call. In a tile with no error, even a tie is clear.
 - It may be among the probe's best, in the gallery or in a fold.
 - The histogram takes it.
 
@@ -67,7 +67,9 @@ def screen_tile(
     marks = no_marks(width)
     spare = no_marks(width)
     clearly_above = np.zeros((level_count, len(marks)), np.uint64)
+    clearly_tied = np.zeros((level_count, len(marks)), np.uint64)
     is_level_screened = np.zeros(level_count, np.bool_)
+    has_clear_ties = np.zeros(level_count, np.bool_)
     folds = _folds_of(placing.fold)
     rounded = screen.dtype.type
     fold_cutoffs = np.empty(FOLDS, rounded)
@@ -119,17 +121,24 @@ def screen_tile(
                 value = to_screen(rules.levels[probe, level], units)
                 low = rounded(value - error[i])
                 is_level_screened[level] = low <= cutoff
-                if is_level_screened[level]:
+                has_clear_ties[level] = is_level_screened[level] and not error[i] and low == value
+                if has_clear_ties[level]:
+                    _note_above_and_tied(row, low, clearly_above[level], clearly_tied[level])
+                elif is_level_screened[level]:
                     _mark_between(row, low, rounded(value + error[i]), marks, clearly_above[level], spare)
 
             # Now that the marks are final, count the pairs that have none.
             for level in range(level_count):
                 if is_level_screened[level]:
                     tally.above[probe, level] += _count_unmarked(clearly_above[level], marks)
+                if has_clear_ties[level]:
+                    tally.tied[probe, level] += _count_unmarked(clearly_tied[level], marks)
             if takes_part:
                 _count_fold_testers(row, count, folds, tally.fold_testers[panel_row])
             if takes_part and is_level_screened[0]:
                 _count_unmarked_by_fold(clearly_above[0], marks, placing.fold, folds.marks, tally.fold_above[panel_row])
+            if takes_part and has_clear_ties[0]:
+                _count_unmarked_by_fold(clearly_tied[0], marks, placing.fold, folds.marks, tally.fold_tied[panel_row])
             listed = list_marked(marks, i, pairs, listed)
         top += len(strip)
     return top, listed
@@ -275,6 +284,15 @@ def _mark_between(
     mark_reaching(row, low, spare)
     for position in range(len(marks)):
         marks[position] |= spare[position] & ~above[position]
+
+
+@inlined_kernel
+def _note_above_and_tied(row: np.ndarray, level: float, above: np.ndarray, tied: np.ndarray) -> None:
+    """For exact scores. Whole numbers tie so often that to list those pairs would cost more than all the rest."""
+    mark_above(row, level, above)
+    mark_reaching(row, level, tied)
+    for position in range(len(tied)):
+        tied[position] &= ~above[position]
 
 
 @inlined_kernel

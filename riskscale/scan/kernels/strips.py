@@ -1,7 +1,8 @@
 """A tile's approximate scores, a few rows (a *strip*) at a time.
 
-A tile of float32 or stored scores is an array, and its strips are slices. An int8 tile is a ``Product``, which is never
-held whole: ``strip_at`` multiplies one strip into a small buffer, and the caller screens it while it is still in cache.
+A tile of float32 or stored scores is an array, and its strips are slices. A tile of int8 or of bits is a ``Product``,
+which is never held whole: ``strip_at`` works out one strip in a small buffer, and the caller screens it while it is
+still in cache.
 
 Where testers have several templates, the columns of a product are in *layers*, so that the best of each tester is found
 many testers at a time. With the testers A (3 templates), B (1), C (2) and D (2):
@@ -21,6 +22,7 @@ from numba.extending import overload
 
 from riskscale.scan.kernels import inlined_kernel, inner_kernel, kernel
 from riskscale.scan.kernels.instructions import INSTRUCTIONS
+from riskscale.scan.kernels.overlap import BitOperands, score_strip
 from riskscale.scan.kernels.product import Operands, multiply_block
 
 WORD = 64  # Scores are screened this many at a time. It is a multiple of the templates in any block of a product.
@@ -59,7 +61,7 @@ def _in_whole_words(columns: int) -> int:
 class Product(NamedTuple):
     """The scores of some probes against some testers, not yet worked out."""
 
-    operands: Operands
+    operands: Operands | BitOperands
     layers: Layers
     # What is subtracted from each probe's and each column's scores after the product. They are empty if nothing is.
     probe_offsets: np.ndarray
@@ -114,9 +116,20 @@ def multiply_strip(operands: Operands, strip: int, out: np.ndarray) -> None:
         multiply_block(operands, strip, group, out)
 
 
+def _work_out_strip(operands: Operands | BitOperands, strip: int, out: np.ndarray) -> None:
+    work_out = score_strip if isinstance(operands, BitOperands) else multiply_strip
+    work_out(operands, strip, out)
+
+
+@overload(_work_out_strip, strict=False, jit_options={"forceinline": True})
+def _work_out_strip_in_kernel(operands: types.NamedTuple, strip: types.Type, out: types.Type) -> Callable[..., None]:
+    work_out = score_strip if operands.instance_class is BitOperands else multiply_strip
+    return lambda operands, strip, out: work_out(operands, strip, out)
+
+
 def _strip_of_product(screen: Product, top: int) -> np.ndarray:
     strip_rows = len(screen.by_template)
-    multiply_strip(screen.operands, top // strip_rows, screen.by_template)
+    _work_out_strip(screen.operands, top // strip_rows, screen.by_template)
     if len(screen.column_offsets):
         probe_offsets = screen.probe_offsets[top : top + strip_rows]
         subtract_offsets(screen.by_template, probe_offsets, screen.column_offsets, screen.takes_roots)
@@ -138,3 +151,17 @@ def strip_at(screen: Screen, top: int) -> np.ndarray:
 def _strip_in_kernel(screen: types.Type, top: types.Type) -> Callable[..., np.ndarray]:
     """A kernel that calls ``strip_at`` is compiled for one kind of tile at a time."""
     return _strip_of_array if isinstance(screen, types.Array) else _strip_of_product
+
+
+@kernel
+def as_array(screen: Screen) -> np.ndarray:
+    """All of a tile's approximate scores."""
+    height, width = screen.shape
+    scores = np.empty((height, width), screen.dtype)
+    top = 0
+    while top < height:
+        for row in strip_at(screen, top):
+            for j in range(width):
+                scores[top, j] = row[j]
+            top += 1
+    return scores

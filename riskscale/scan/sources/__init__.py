@@ -1,7 +1,8 @@
-"""Where the scan's scores come from: embeddings, which are multiplied, or a stored matrix, which is read.
+"""Where the scan's scores come from: embeddings or binary codes, which it compares, or a stored matrix, which it reads.
 
 A source is a small frozen dataclass that travels to the workers. To add one, give it the members below and name it in
-``TileSource``. Candidate lists need no scan, so ``candidates`` summarises them directly.
+``TileSource``. A source that compares features gets most of them from ``Features``. Candidate lists need no scan, so
+``candidates`` summarises them directly.
 
 gallery, gallery_axis
     The arrays that hold the templates, and the axis along which they lie.
@@ -17,7 +18,7 @@ tiles(probes, loaded, testers)
     A ``Tile`` at a time, covering every pair once. Each probe meets the testers in order.
 """
 
-from riskscale.scan.sources.embeddings import Embeddings
+from riskscale.scan.sources.features import Features
 from riskscale.scan.sources.stored import StoredScores
 
-TileSource = Embeddings | StoredScores
+TileSource = Features | StoredScores
