@@ -1,11 +1,13 @@
 """``fuse``: join several matchers' scores into one store."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 
 from riskscale.commands.life_cycle import Job, check_unchanged, run_job
+from riskscale.commands.metric_checks import about_metric
 from riskscale.fusion.job import Fitted, fit, write_store
-from riskscale.fusion.matchers import directions_for_import
+from riskscale.fusion.matchers import directions_for_import, settings_of
 from riskscale.fusion.record import Fusion, recorded
 from riskscale.inputs.door import Door
 from riskscale.options import takes
@@ -77,7 +79,11 @@ class _Fuse(Job[Fitted, Fusion]):
         return check_replaceable(self.output, "input", sources, overwrite=self.options.overwrite)
 
     def scan(self, checkpoint: Location, cluster: Cluster) -> Fitted:
-        return fit(self.inputs, self.options, self.given, checkpoint, cluster)
+        fitted = fit(self.inputs, self.options, self.given, checkpoint, cluster)
+        notices = list(fitted.fusion.warnings)
+        for data, matcher in zip(self.inputs, fitted.fusion.matchers, strict=True):
+            notices += about_metric(replace(data, name=matcher.name), settings_of(data, matcher))
+        return fitted._replace(fusion=replace(fitted.fusion, warnings=tuple(notices)))
 
     def write(self, scanned: Fitted, draft: Location, cluster: Cluster) -> Fusion:
         fusion = write_store(cluster.client(), scanned, draft)

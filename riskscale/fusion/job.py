@@ -17,7 +17,7 @@ from riskscale.fusion.drift import check_mapping
 from riskscale.fusion.labels import columns_of, indexed, junk_notices, merged_junk
 from riskscale.fusion.lineup import lined_up
 from riskscale.fusion.mapping import Matcher
-from riskscale.fusion.matchers import idle_options, matchers_of
+from riskscale.fusion.matchers import idle_options, matchers_of, settings_of
 from riskscale.fusion.record import ATTRIBUTE, Fusion
 from riskscale.fusion.sampling import chosen, folds, no_better_than_chance, sampled, weights_by_fold
 from riskscale.fusion.writing import code_notices, write_scores
@@ -28,7 +28,7 @@ from riskscale.runtime.checkpoint import copy_for_workers
 from riskscale.runtime.scratch import Cluster
 from riskscale.runtime.tasks import run_all
 from riskscale.scan.index import Index
-from riskscale.scan.plan import scan_settings, scanned_variables, tile_source
+from riskscale.scan.plan import scanned_variables, tile_source
 from riskscale.scan.regroup import regroup
 from riskscale.scan.sources import TileSource
 from riskscale.storage.location import Location
@@ -121,7 +121,7 @@ def _say_if_templates_merge(indexes: list[Index]) -> None:
 
 def _source(data: Input, matcher: Matcher, folder: Location) -> TileSource:
     """One matcher's scores, where the workers can read them."""
-    settings = scan_settings(data, matcher.metric, matcher.higher_is_better, thresholds=(), seed=0)
+    settings = settings_of(data, matcher)
     for name in scanned_variables(data, settings):
         copy_for_workers(data.variables[name], folder / name)
     return tile_source(data, settings, comparisons=0, scratch=folder)  # So few that they are never screened in int8.

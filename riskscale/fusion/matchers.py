@@ -10,6 +10,7 @@ from riskscale.fusion.record import Fusion
 from riskscale.inputs.schema import Input
 from riskscale.options.fusion import FuseOptions
 from riskscale.scan.plan import scan_settings
+from riskscale.summary import ScanSettings
 
 
 def directions_for_import(options: FuseOptions, given: Fusion | None) -> list[bool | None]:
@@ -61,6 +62,10 @@ def _recorded_matcher(data: Input, name: str, recorded: Matcher) -> Matcher:
     if not may_be(data, recorded):
         raise InputError(f"{name} differs in kind or direction from {recorded.name}. Check the inputs' order.")
     return replace(recorded, name=name)
+
+
+def settings_of(data: Input, matcher: Matcher) -> ScanSettings:
+    return scan_settings(data, matcher.metric, matcher.higher_is_better, thresholds=(), seed=0)
 
 
 def may_be(data: Input, matcher: Matcher) -> bool:

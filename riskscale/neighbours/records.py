@@ -12,6 +12,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import dask
 import numpy as np
@@ -25,7 +26,7 @@ from riskscale.inputs.joined import as_labels, as_text_or_numbers
 from riskscale.inputs.schema import Input
 from riskscale.runtime.checkpoint import Parts, Step, copy_for_workers
 from riskscale.runtime.tasks import run_all
-from riskscale.scan.kernels.neighbours import Lists
+from riskscale.scan.kernels.neighbours import NO_NEIGHBOUR, Lists
 from riskscale.scan.plan import scanned_variables, tile_source
 from riskscale.scan.sources.features import Features
 from riskscale.storage.arrays import StoredArray
@@ -40,6 +41,23 @@ _MOST_RECORDS = 2**31 - 1  # The lists hold rows as int32.
 _FEWEST_BLOCKS = 8  # Enough to keep a cluster busy.
 _LEAST_BLOCK = 2048  # Records. A smaller product would not repay its task.
 RoundName = int | str  # A round's number, or its name.
+
+
+class Floor(NamedTuple):
+    """How far each record's list is known to be complete: above ``score``, and at it up to the neighbour ``row``."""
+
+    score: np.ndarray
+    row: np.ndarray
+
+    @classmethod
+    def none(cls, records: int) -> "Floor":
+        return cls(score=np.full(records, -np.inf), row=np.full(records, NO_NEIGHBOUR, np.int32))
+
+    def raised_to_last_of(self, lists: Lists) -> "Floor":
+        """A full list may have dropped any neighbour that ranks after its last."""
+        last = Floor(score=lists.score[:, -1], row=lists.neighbour[:, -1])
+        is_before = (last.score > self.score) | ((last.score == self.score) & (last.row < self.row))
+        return Floor(score=np.where(is_before, last.score, self.score), row=np.where(is_before, last.row, self.row))
 
 
 @dataclass(frozen=True)
@@ -84,14 +102,13 @@ class Records:
         names = self.read("sample_id", rows) if "sample_id" in self.columns else rows
         return ids.as_text(names, "sample_id")
 
-    def lists(self, round: RoundName, block: int) -> tuple[Lists, np.ndarray]:
-        """With each record's floor: its list is known to be complete only above that score."""
+    def lists(self, round: RoundName, block: int) -> tuple[Lists, Floor]:
         saved = self.step("lists", round, block).load()
         lists = Lists(score=saved["score"], neighbour=saved["neighbour"], cutoff=saved["cutoff"])
-        return lists, saved["floor"]
+        return lists, Floor(score=saved["floor"], row=saved["floor_row"])
 
-    def save_lists(self, round: RoundName, block: int, lists: Lists, floor: np.ndarray) -> None:
-        self.step("lists", round, block).save({**lists._asdict(), "floor": floor})
+    def save_lists(self, round: RoundName, block: int, lists: Lists, floor: Floor) -> None:
+        self.step("lists", round, block).save({**lists._asdict(), "floor": floor.score, "floor_row": floor.row})
 
     def run(
         self, client: Client, stage: str, task: Callable[..., None], calls: Mapping[Step, tuple[object, ...]]

@@ -13,7 +13,7 @@ from itertools import product
 import numpy as np
 from distributed import Client
 
-from riskscale.neighbours.records import PLACES, Records, RoundName, hash_records
+from riskscale.neighbours.records import PLACES, Floor, Records, RoundName, hash_records
 from riskscale.runtime.checkpoint import Step
 from riskscale.scan.kernels.neighbours import NO_NEIGHBOUR, Lists, Side, insert, search_tiles
 from riskscale.scan.kernels.tally import Units
@@ -152,8 +152,7 @@ def _start(records: Records, block: int) -> None:
     """Save a block's lists for the first round: empty, but with cutoffs."""
     vectors = records.vectors(records.rows(block))
     cutoffs = first_cutoffs(records, block, vectors, chosen=slice(None))
-    no_floor = np.full(len(cutoffs), -np.inf)
-    records.save_lists(0, block, Lists.empty(cutoffs, PLACES), no_floor)
+    records.save_lists(0, block, Lists.empty(cutoffs, PLACES), Floor.none(len(cutoffs)))
 
 
 def _search_pair(records: Records, round: int, first: int, second: int) -> None:
@@ -180,5 +179,4 @@ def _merge(records: Records, round: RoundName, next_round: RoundName, block: int
         block_of_record, row_in_block = np.divmod(pairs["record"], records.block)
         is_own = block_of_record == block
         insert(lists, row_in_block[is_own], pairs["neighbour"][is_own], pairs["score"][is_own])
-    last_score = lists.score[:, -1]
-    records.save_lists(next_round, block, lists, floor=np.maximum(floor, last_score))
+    records.save_lists(next_round, block, lists, floor.raised_to_last_of(lists))

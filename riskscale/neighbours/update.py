@@ -12,7 +12,7 @@ from distributed import Client
 
 from riskscale.direction import Direction
 from riskscale.inputs import ids
-from riskscale.neighbours.records import NEIGHBOURS, PLACES, Records, gathered, hash_records
+from riskscale.neighbours.records import NEIGHBOURS, PLACES, Floor, Records, gathered, hash_records
 from riskscale.neighbours.search import FINAL, first_cutoffs, merge_round, save_found, side_of
 from riskscale.runtime.checkpoint import Step
 from riskscale.runtime.tasks import run_all
@@ -88,7 +88,10 @@ def _match(records: Records, old_key_array: StoredArray) -> None:
     old_row[matched_new] = matched_old
     new_row = np.full(len(old_keys) + 1, _NO_ROW, np.int32)  # NO_NEIGHBOUR, which is -1, looks up the extra entry.
     new_row[matched_old] = matched_new
-    records.step("match").save({"old_row": old_row, "new_row": new_row})
+    # For each old row, the least new row of the records that were there or after it.
+    of_those_kept = np.where(new_row == _NO_ROW, len(new_keys), new_row)
+    least_from = np.minimum.accumulate(of_those_kept[::-1])[::-1]
+    records.step("match").save({"old_row": old_row, "new_row": new_row, "least_from": least_from})
 
 
 def _carry_over(records: Records, block: int, old_arrays: dict[str, StoredArray], direction: Direction) -> int:
@@ -99,20 +102,24 @@ def _carry_over(records: Records, block: int, old_arrays: dict[str, StoredArray]
     unchanged = np.flatnonzero(old_rows != _NO_ROW)
     unchanged = unchanged[np.argsort(old_rows[unchanged])]  # A store reads rows in order.
 
-    floor = np.full(len(rows), -np.inf)
-    lists = Lists.empty(floor, PLACES)
+    floor = Floor.none(len(rows))
+    lists = Lists.empty(floor.score, PLACES)
     is_fresh = np.ones(len(rows), bool)
     if len(unchanged):
         neighbour, score, old_floor = _old_lists(old_arrays, old_rows[unchanged], match["new_row"], direction)
-        # A record that ties with the last of a list may have been left off it, so only higher scores are certain.
-        is_certain = (neighbour != _NO_ROW) & (score > old_floor[:, None])
-        listed_everyone = old_floor == -np.inf
+        # Records that tie with the floor were left off the list if they came after its row. A tie goes to the lesser
+        # row, so a listed one is certain of its place if it still comes before all of those.
+        floor_row = match["least_from"][old_floor.row + 1] - 1
+        is_certain_tie = (score == old_floor.score[:, None]) & (neighbour <= floor_row[:, None])
+        is_certain = (neighbour != _NO_ROW) & ((score > old_floor.score[:, None]) | is_certain_tie)
+        listed_everyone = old_floor.score == -np.inf
         keeps_list = (is_certain.sum(axis=1) >= NEIGHBOURS) | listed_everyone
         is_fresh[unchanged[keeps_list]] = False
-        floor[unchanged[keeps_list]] = old_floor[keeps_list]
+        floor.score[unchanged[keeps_list]] = old_floor.score[keeps_list]
+        floor.row[unchanged[keeps_list]] = floor_row[keeps_list]
         record, place = np.nonzero(is_certain & keeps_list[:, None])
         insert(lists, unchanged[record].astype(np.int32), neighbour[record, place], score[record, place])
-    np.maximum(lists.cutoff, floor, out=lists.cutoff)
+    np.maximum(lists.cutoff, floor.score, out=lists.cutoff)
 
     if is_fresh.any():
         _start_fresh(records, block, is_fresh, lists)
@@ -122,7 +129,7 @@ def _carry_over(records: Records, block: int, old_arrays: dict[str, StoredArray]
 
 def _old_lists(
     old_arrays: dict[str, StoredArray], old_rows: np.ndarray, new_row: np.ndarray, direction: Direction
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, Floor]:
     """These records' neighbours (by their new rows), scores and floors, with the spare places."""
 
     def with_spares(name: str) -> np.ndarray:
@@ -130,7 +137,10 @@ def _old_lists(
 
     neighbour = new_row[with_spares("neighbour")]
     score = direction.from_user(with_spares("score"))
-    return neighbour, score, old_arrays["floor"].read(old_rows)
+    floor = Floor.none(len(old_rows))._replace(score=old_arrays["floor"].read(old_rows))
+    if "floor_row" in old_arrays:  # A search by an earlier release has none, and so no tie is certain.
+        floor = floor._replace(row=old_arrays["floor_row"].read(old_rows))
+    return neighbour, score, floor
 
 
 def _start_fresh(records: Records, block: int, is_fresh: np.ndarray, lists: Lists) -> None:
@@ -176,6 +186,7 @@ def write_stores(client: Client, records: Records, folder: Location, settings: S
     create_lists(spares, "spare_neighbour", "i4", PLACES - NEIGHBOURS)
     create_lists(spares, "spare_score", "f8", PLACES - NEIGHBOURS)
     spares.create("floor", ("record",), (len(records),), "f8", chunks=(records.block,))
+    spares.create("floor_row", ("record",), (len(records),), "i4", chunks=(records.block,))
     spares.create("key", ("record",), (len(records),), "u8", chunks=(records.block,))
 
     arrays = published.arrays | spares.arrays
@@ -192,7 +203,8 @@ def _write_block(records: Records, block: int, arrays: dict[str, StoredArray], d
         "score": score[:, :NEIGHBOURS],
         "spare_neighbour": lists.neighbour[:, NEIGHBOURS:],
         "spare_score": score[:, NEIGHBOURS:],
-        "floor": floor,
+        "floor": floor.score,
+        "floor_row": floor.row,
         "key": records.keys(block)["key"],
     }
     first_row = block * records.block

@@ -112,16 +112,21 @@ def _about_other_vectors(has_other_vector: np.ndarray) -> list[Notice]:
 
 def _sketches(data: Input, rows: np.ndarray) -> _Sketches:
     files = data.parts if isinstance(data, JoinedInput) else (data,)
-    rounding = _rounding({file.variables[file.main].dtype for file in files})
-    directions = np.random.default_rng(0).normal(size=(data.width, _DIRECTIONS)) / math.sqrt(_DIRECTIONS)
+    types = {file.variables[file.main].dtype for file in files}
+    rounding = _rounding(types)
+    # float64 would lose the low bits of packed words, so those are taken a byte at a time.
+    are_words = all(dtype.kind == "u" and dtype.itemsize >= 4 for dtype in types)
+    width = data.width * (8 if are_words else 1)
+    directions = np.random.default_rng(0).normal(size=(width, _DIRECTIONS)) / math.sqrt(_DIRECTIONS)
     points = np.empty((len(rows), _DIRECTIONS))
     tolerance = np.empty(len(rows))
-    for positions, vectors in _slabs_of_vectors(files, rows):
+    for positions, values in _slabs_of_vectors(files, rows):
+        vectors = (np.ascontiguousarray(values, np.uint64).view(np.uint8) if are_words else values).astype(np.float64)
         is_comparable = (np.abs(vectors) < LENGTH_LIMIT).all(axis=1)
         vectors[~is_comparable] = 0
         points[positions] = vectors @ directions
         # Features that lie far from the origin differ by little of their length, so noise goes by their spread.
-        spread = vectors.std(axis=1) * math.sqrt(data.width)
+        spread = vectors.std(axis=1) * math.sqrt(width)
         tolerance[positions] = _NOISE * spread + rounding * np.linalg.norm(vectors, axis=1)
     return _Sketches(points, tolerance)
 
@@ -135,7 +140,7 @@ def _rounding(types: set[np.dtype]) -> float:
 
 
 def _slabs_of_vectors(files: tuple[Input, ...], rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """A slab at a time: some positions among ``rows``, and their vectors in float64."""
+    """A slab at a time: some positions among ``rows``, and their vectors."""
     by_row = np.argsort(rows)
     first_rows = np.cumsum([0, *(file.sizes["sample"] for file in files[:-1])])
     positions_by_file = np.split(by_row, np.searchsorted(rows[by_row], first_rows[1:]))
@@ -148,7 +153,7 @@ def _slabs_of_vectors(files: tuple[Input, ...], rows: np.ndarray) -> Iterator[tu
             for start in range(0, len(in_file), slab_rows):
                 positions = in_file[start : start + slab_rows]
                 rows_in_file = rows[positions] - first_row
-                yield positions, features.read(rows_in_file).reshape(len(positions), -1).astype(np.float64)
+                yield positions, features.read(rows_in_file).reshape(len(positions), -1)
 
 
 def shared_across_subjects(probes: SampleKeys, templates: SampleKeys) -> list[Notice]:

@@ -15,10 +15,10 @@ import numpy as np
 from riskscale.errors import InputError, whole_number
 from riskscale.inputs.bits import packing_of
 from riskscale.inputs.schema import Input
-from riskscale.options.audit import check_thresholds
+from riskscale.options.audit import METRICS, check_thresholds
 from riskscale.scan.gallery import Gallery
+from riskscale.scan.kernels import vectors
 from riskscale.scan.kernels.codes import MOST_FEATURES
-from riskscale.scan.kernels.vectors import HAMMING, METRICS
 from riskscale.scan.sources import TileSource
 from riskscale.scan.sources.binary import BinaryCodes
 from riskscale.scan.sources.embeddings import Embeddings, Screening
@@ -78,9 +78,9 @@ def tile_source(data: Input, settings: ScanSettings, comparisons: int, scratch: 
         return StoredScores(arrays, settings.direction)
     if settings.metric == "hamming":
         masks = arrays[1] if data.mask else None
-        return BinaryCodes(arrays[0], arrays, HAMMING, packing=packing_of(data), masks=masks)
+        return BinaryCodes(arrays[0], arrays, vectors.HAMMING, packing=packing_of(data), masks=masks)
     screening = _screening(data.width, comparisons)
-    return Embeddings(arrays[0], arrays, METRICS[settings.metric], screening=screening)
+    return Embeddings(arrays[0], arrays, vectors.METRICS[settings.metric], screening=screening)
 
 
 def _screening(width: int, comparisons: int) -> Screening:

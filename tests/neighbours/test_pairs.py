@@ -9,7 +9,7 @@ from riskscale import InputError
 from riskscale.neighbours import levels, pairs
 from riskscale.neighbours.chance import by_chance
 from riskscale.neighbours.pairs import Candidates, find_pairs, near_to_too_many
-from riskscale.neighbours.records import PLACES, write_keys
+from riskscale.neighbours.records import PLACES, Floor, write_keys
 from riskscale.neighbours.search import FINAL
 from riskscale.scan.kernels.neighbours import Lists
 from riskscale.scan.kernels.vectors import COSINE, DOT, EUCLIDEAN
@@ -30,7 +30,7 @@ def pairs_of(client, tmp_path_factory):
             rows = records.rows(block)
             write_keys(records, block)
             lists = Lists(np.nan_to_num(score[rows], nan=-np.inf), neighbour[rows].astype("i4"), np.zeros(len(rows)))
-            records.save_lists(FINAL, block, lists, lists.cutoff)
+            records.save_lists(FINAL, block, lists, Floor.none(len(rows)))
         if old_row is not None:
             records.step("match").save({"old_row": old_row})
         found = find_pairs(client, records, count, old_row is not None)

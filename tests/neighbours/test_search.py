@@ -67,7 +67,7 @@ def test_a_search_fills_every_place_and_is_not_done_twice(client, tmp_path, capl
     for block in records.blocks:
         lists, floor = records.lists(search.FINAL, block)
         assert lists.neighbour.tolist() == neighbour[records.rows(block)].tolist()
-        assert floor == pytest.approx(score[records.rows(block), -1])
+        assert floor.score == pytest.approx(score[records.rows(block), -1])
 
 
 def test_a_tie_with_a_neighbour_of_an_earlier_round_goes_to_the_lesser_row(client, tmp_path):

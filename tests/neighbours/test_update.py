@@ -54,16 +54,15 @@ def test_an_unchanged_gallery_is_not_searched_in_any_order(client, old, tmp_path
     assert fresh == [] and records.step("match").load()["old_row"].tolist() == list(range(80))[::-1]
 
 
-@pytest.mark.parametrize("removed", [7, 8])
+@pytest.mark.parametrize("removed", [8, 9])
 def test_a_record_is_searched_again_when_under_16_of_its_neighbours_are_certain(client, old, tmp_path, removed):
-    """The 24th is not certain, since another record may tie with it."""
-    neighbour = best_of(scores_of(OLD, "euclidean"), 23)[0]
+    neighbour = best_of(scores_of(OLD, "euclidean"), 24)[0]
     kept = np.setdiff1d(np.arange(80), neighbour[0, :removed])
     records, fresh = updated(client, old, tmp_path, OLD[kept])
     assert fresh == np.flatnonzero(np.isin(neighbour[kept], kept).sum(axis=1) < 16).tolist()
-    assert (0 in fresh) == (removed == 8)
+    assert (0 in fresh) == (removed == 9)
     old_floor = zarr.open_array(old / "spares.zarr/floor")[0]
-    assert (records.lists(FINAL, 0)[1][0] == old_floor) == (removed == 7)
+    assert (records.lists(FINAL, 0)[1].score[0] == old_floor) == (removed == 8)
 
 
 @pytest.mark.parametrize(("new", "is_done"), [(80, True), (81, False)])
@@ -89,3 +88,32 @@ def test_a_short_list_is_whole_and_a_further_copy_is_new(client, tmp_path):
     match = records.step("match").load()
     assert fresh == [3] and match["old_row"].tolist() == [1, 0, 2, -1, 4, 5]
     assert match["new_row"].tolist() == [1, 0, 2, -1, 4, 5, -1]
+
+
+def tied(count, seed):
+    """Most records tie with dozens of others for the last places of their lists."""
+    return np.random.default_rng(seed).integers(0, 2, (count, 6)).astype("f4")
+
+
+def test_ties_at_the_end_of_a_list_do_not_have_its_record_searched_again(client, tmp_path):
+    vectors = tied(150, 0)
+    old = searched(client, tmp_path / "old", vectors)
+    _, fresh = updated(client, old, tmp_path / "new", np.vstack([vectors[2:], np.full((1, 6), 0.5, "f4")]))
+    assert fresh == [148]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_tied_lists_stay_exact_as_records_come_go_and_move(client, tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    vectors = tied(150, seed)
+    old = searched(client, tmp_path / "0", vectors, block=100)
+    for month in range(1, 5):
+        vectors = np.delete(vectors, rng.choice(len(vectors), 15), axis=0)
+        vectors = np.insert(vectors, rng.choice(len(vectors), 12), tied(12, [seed, month]), axis=0)
+        if month == 3:
+            vectors[[20, 70]] = vectors[[70, 20]]
+        records, fresh = updated(client, old, tmp_path / f"scratch-{month}", vectors, block=100)
+        if fresh is None:
+            search_all(client, records)
+        old = tmp_path / str(month)
+        write_stores(client, records, Location.of(old), EUCLIDEAN)

@@ -16,8 +16,8 @@ from riskscale.scan.kernels.strips import better
 COSINE = 0
 EUCLIDEAN = 1
 DOT = 2
-HAMMING = 3  # Of binary codes, which have kernels of their own.
-METRICS = {"cosine": COSINE, "euclidean": EUCLIDEAN, "dot": DOT, "hamming": HAMMING}
+METRICS = {"cosine": COSINE, "euclidean": EUCLIDEAN, "dot": DOT}
+HAMMING = 3  # It is not for vectors of numbers, but for binary codes, which have kernels of their own.
 
 LENGTH_LIMIT = 1e150  # Only shorter vectors can be compared. Their products and squared distances fit in float64.
 NO_HALF_SQUARE = -1  # For `screening_vectors`, where the product of a pair is to be left as it is.

@@ -136,7 +136,7 @@ def test_a_tree_of_merges_gives_the_same(monkeypatch):
     dataset = features_dataset(np.rint(rng.normal(size=(420, 3))), np.arange(420) % 400)
     whole = scanned(dataset, (16, 3), metric="dot")
     monkeypatch.setattr(parts, "FAN_IN", 2)
-    monkeypatch.setattr(embeddings, "_SLAB_VALUES", 48)
+    monkeypatch.setattr("riskscale.scan.sources.features._SLAB_VALUES", 48)
     merged = scanned(dataset, (16, 3), 300, metric="dot")
     for name in EXACT:
         np.testing.assert_array_equal(getattr(merged, name), getattr(whole, name), name)
