@@ -99,7 +99,7 @@ def test_an_audit_is_the_same_with_its_gallery_on_the_workers(tmp_path, monkeypa
     dataset.to_zarr(tmp_path / "in.zarr", encoding=encoding, write_empty_chunks=True, consolidated=False)
     asked = {"by": "camera", "ignore_same": "camera", "leave_out": "bad", "thresholds": 0.9, "sizes": 1000}
     asked |= {"distractors": [rng.integers(-2, 3, (700, 6))]} if joined else {}
-    monkeypatch.setattr("riskscale.scan.sources.embeddings._SLAB_VALUES", 6 * 16)  # So that it is regrouped.
+    monkeypatch.setattr("riskscale.scan.sources.features._SLAB_VALUES", 6 * 16)  # So that it is regrouped.
     whole = riskscale.run_audit(tmp_path / "in.zarr", tmp_path / "whole", **asked)
     monkeypatch.setattr(gallery, "PIECE_ROWS", 100)
     pieces = riskscale.run_audit(tmp_path / "in.zarr", tmp_path / "pieces", **asked)

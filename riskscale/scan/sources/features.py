@@ -125,4 +125,5 @@ class Features(ABC):
         return self._measured(loaded, self.offsets.read(probes.rows) if self.offsets else None)
 
     def _measured(self, values: np.ndarray, offsets: np.ndarray | None = None) -> Vectors:
+        values = np.ascontiguousarray(values)
         return Vectors(values, self.lengths(values), np.zeros(len(values)) if offsets is None else offsets)
