@@ -7,6 +7,7 @@ import numpy as np
 
 from riskscale.analysis.probes import ProbeSet
 from riskscale.errors import Notice
+from riskscale.models import cutoff
 from riskscale.text.wording import percent
 
 _RISK_BY_CHANCE = 0.5  # By chance, half of the testers would beat the mate.
@@ -25,6 +26,7 @@ _FURTHEST_MEAN = 10
 def checks_of_sense(probes: ProbeSet) -> Iterator[Notice]:
     yield from _about_chance(probes)
     yield from _about_copies(probes)
+    yield from _about_cutoff(probes)
 
 
 def _about_chance(probes: ProbeSet) -> Iterator[Notice]:
@@ -63,6 +65,25 @@ def _margin_around_chance(probes: ProbeSet, risks: np.ndarray) -> float:
     if all_ranks_are_known:
         margin = max(margin, _NEAR_CHANCE)
     return min(_FAR_FROM_CHANCE, margin)
+
+
+def _about_cutoff(probes: ProbeSet) -> Iterator[Notice]:
+    summary = probes.summary_with_mates
+    has_scores = summary.testers > 0
+    if summary.settings.metric or not summary.missing[has_scores].any() or not summary.histogram.is_known:
+        return
+    is_enrolled = summary.testers + summary.missing < summary.enrolled  # The one subject that is left is its own.
+    met_mate = summary.has_mate & ~np.isnan(summary.mated_score)
+    searched = is_enrolled & (has_scores | met_mate)  # A probe that failed outright says nothing of a threshold.
+    kept = cutoff.Kept(
+        mated=int(met_mate.sum()),
+        all_mated=int(searched.sum()),
+        non_mated=int(summary.testers.sum()),
+        all_non_mated=int((summary.testers + summary.missing)[has_scores | met_mate].sum()),
+        probes_without_mate=int((searched & ~met_mate).sum()),
+    )
+    if cutoff.is_cut(*summary.histogram.points(), kept):
+        yield Notice("cut-at-threshold", cutoff.warning(kept))
 
 
 def _about_copies(probes: ProbeSet) -> Iterator[Notice]:

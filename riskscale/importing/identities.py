@@ -47,12 +47,13 @@ def from_side_files(
 ) -> tuple[Identities, Identities] | None:
     """The probes and the templates, by ``--subjects`` or ``--mates``. None if neither was given."""
     if options.subjects:
-        samples, subjects = side_files.read_subjects(options.subjects, options)
+        samples, subjects = side_files.read_subjects(options.subjects, options, wanted=probes)
         probe_subjects = side_files.look_up(probes, samples, subjects, options.subjects)
         template_subjects = side_files.look_up(templates, samples, subjects, options.subjects)
+        side_files.refuse_unlabelled(pa.concat_arrays([probe_subjects, template_subjects]), options.subjects)
         return Identities(probes, probe_subjects), Identities(templates, template_subjects)
     if options.mates:
-        mates = side_files.read_mates(options.mates, options)
+        mates = side_files.read_mates(options.mates, options, probes=probes, templates=templates)
         return from_mates(probes, templates, mates, options, notes, shared=shared)
     return None
 

@@ -34,6 +34,7 @@ _SAMPLE_LINES = 200
 _SAMPLE_BYTES = 1 << 20
 _FEW_LINES = 16  # Until the sample has more lines than this, it may run past _SAMPLE_BYTES.
 _TOP_LINES = 5  # Where numbers cannot show where the data begin, a header is looked for in so many lines.
+_SURE_NAMES = ("subject", "subjectid", "sampleid")  # No id is called so, though one may be 'test' or 'person'.
 _MARKS = ("\t", ";", "|", ",")  # The delimiters besides spaces, in the order in which they are tried.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
 
@@ -130,7 +131,7 @@ def _text_table(file: TextFile, places: list[int], lines: list[str], options: Fi
     header_row = _header_row(sample, known_names, numbers)
     if header_row is None:
         header = []
-        skipped = next((row for row, line in enumerate(lines) if not line.startswith("#")), 0)
+        skipped = _comment_lines(lines)
         first_row = skipped
     else:
         header = sample.names_in(header_row)
@@ -153,6 +154,13 @@ def _text_table(file: TextFile, places: list[int], lines: list[str], options: Fi
         decimal=decimal,
         start=places[first_row],
     )
+
+
+def _comment_lines(lines: list[str]) -> int:
+    """How many lines at the top are comments. None are, if the ids further down begin with '#' too."""
+    count = next((row for row, line in enumerate(lines) if not line.startswith("#")), 0)
+    ids_have_hashes = any(re.match(r"#\w", line) for line in lines[count:])
+    return 0 if ids_have_hashes and re.match(r"#\w", lines[0]) else count
 
 
 def is_number(cell: str) -> bool:
@@ -254,16 +262,39 @@ def _header_row(sample: _Sample, known_names: frozenset[str], numbers: bool) -> 
     A row may be the header if it is above the first row of data, is nearly full, and has either a familiar name such
     as 'score' or text above a column of numbers. Of several such rows, the one with the most familiar names wins.
     """
+    is_unnamed_series = sample.rows[0] == ["", "0"]  # As pandas saves one, beside its index.
+    if is_unnamed_series and not numbers:
+        return 0
     familiar_names = _possible_headers(sample, known_names, numbers)
     if not familiar_names:
         return None
     best = max(familiar_names, key=lambda row: familiar_names[row])
-    if not numbers and familiar_names[best] < 2 and sample.width > 1:
-        # One familiar word below a complete row of ids is more likely another id.
-        is_below_complete_row = any(len(row) == sample.width and all(row) for row in sample.rows[:best])
-        if is_below_complete_row:
-            return None
+    if not numbers and familiar_names[best] < 2 and _is_among_ids(sample, best, known_names):
+        return None
     return best
+
+
+def _is_among_ids(sample: _Sample, position: int, known_names: frozenset[str]) -> bool:
+    """Whether a row with one familiar word is data: it is below a row of ids, or is like the rows below it."""
+    row = sample.rows[position]
+    full_rows_above = [above for above in sample.rows[:position] if len(above) == sample.width and all(above)]
+    if sample.width == 1:
+        is_below_id = any(not re.search(r"^#|\s", above[0]) for above in full_rows_above)  # A title has spaces.
+        return is_below_id and plain(row[0]) not in _SURE_NAMES
+    if full_rows_above:
+        return True
+    if len(row) != sample.width or any(plain(cell) in _SURE_NAMES for cell in row):
+        return False
+    below = [other for other in sample.rows[position + 1 :] if len(other) == sample.width]
+    unfamiliar = [column for column, cell in enumerate(row) if plain(cell) not in known_names]
+    return any(_pattern(row[column]) in {_pattern(other[column]) for other in below} - {None} for column in unfamiliar)
+
+
+def _pattern(cell: str) -> str | None:
+    """What an id shares with its like, and a heading would not: a file's suffix, or its text around the numbers."""
+    if suffix := re.search(r"(?<=\w)\.[a-zA-Z]\w{2,3}$", cell):
+        return suffix[0].lower()
+    return re.sub(r"\d+", "0", cell) if re.search(r"\d", cell) else None
 
 
 def _possible_headers(sample: _Sample, known_names: frozenset[str], numbers: bool) -> dict[int, int]:

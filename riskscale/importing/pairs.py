@@ -1,11 +1,11 @@
 """Write a list of comparisons to a store, as a score matrix or as candidate lists.
 
-``shuffle`` moves the scores. This module decides each id's subject and position, and refuses lists that would give
-a misleading audit, such as each search's best matches passed off as a matrix.
+``shuffle`` moves the scores. This module decides each id's subject and position, and ``missing_pairs`` checks a list
+that lacks some.
 """
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from riskscale.errors import ImportOptionError, InputError, NoSubjectsInFileErro
 from riskscale.importing import identities, side_files
 from riskscale.importing.direction import checked_direction
 from riskscale.importing.identities import Identities
+from riskscale.importing.missing_pairs import Axes, refuse_best_matches, refuse_sparse, warn_of_threshold
 from riskscale.importing.rows import (
     FIRST_ATTRIBUTE_PART,
     ID_PART,
@@ -43,31 +44,12 @@ from riskscale.runtime.tasks import run_all
 from riskscale.storage.location import Location
 from riskscale.storage.stores import StoreWriter
 
-_SMALL = 1 << 22  # A matrix of up to so many cells may lack any number of pairs.
-_SPARSEST = 20  # A larger one needs at least one pair in so many.
 _NOTES = {
     "missing": "pairs are missing. Each probe counts only the templates that it met",
     "repeated": "rows repeat a pair and its score, and count once",
     "unlisted": "scores are of pairs that are not among the trials, and are left out",
     "unscored": "trials have no score, and count as failed comparisons",
 }
-_BEST_MATCHES = (
-    "If these are each search's best matches, pass --format candidates and --gallery-labels. If the pairs were chosen "
-    "before they were scored, pass --all-against-all or --no-all-against-all, whichever is true."
-)
-
-
-@dataclass(frozen=True)
-class _Axes:
-    """Who is in each row and in each column of the store."""
-
-    probe_keys: pa.Array
-    template_keys: pa.Array
-    probes: Identities
-    gallery: Identities
-
-    def cells(self, spill: Spill) -> Cells:
-        return spill.load(self.probe_keys, self.template_keys)
 
 
 def write_pairs(
@@ -90,7 +72,7 @@ def write_pairs(
     try:
         if pairs.are_candidates:
             return variables | _candidates(scored, axes, repeats=pairs.subjects_repeat), direction
-        _refuse_sparse(scored, axes)
+        refuse_sparse(scored, axes)
         counts = write_matrix(client, spilled.spills, axes.probe_keys, axes.template_keys, writer, scratch)
     except ConflictingScoresError as conflict:
         row, column = conflict.args
@@ -100,7 +82,9 @@ def write_pairs(
     if not counts["missing"]:
         writer.remove("compared")
     elif options.all_against_all is None and not options.symmetric:
-        _refuse_best_matches(pairs, scored, axes, counts["missing"])
+        refuse_best_matches(pairs, scored, axes, counts["missing"])
+    if counts["missing"] > len(axes.probe_keys):  # That is more than each sample's comparison with itself.
+        warn_of_threshold(scored, axes, direction, has_self_pairs="gallery_id" in variables)
     pairs.notes.extend(_notes(counts, options.symmetric))
     return variables, direction
 
@@ -118,7 +102,7 @@ def _check_side_files_are_given(pairs: Pairs, options: FileOptions) -> None:
         )
 
 
-def _axes(pairs: Pairs, spilled: Spilled, options: FileOptions) -> _Axes:
+def _axes(pairs: Pairs, spilled: Spilled, options: FileOptions) -> Axes:
     """Put the probes in the order of their keys, and the templates in the order of their subjects."""
     probe_keys = spilled.probes.sort()
     template_keys = spilled.templates.sort()
@@ -126,7 +110,7 @@ def _axes(pairs: Pairs, spilled: Spilled, options: FileOptions) -> _Axes:
         template_keys = _enrolled(template_keys, pairs, options)
     probes, gallery = _identities(probe_keys, template_keys, pairs, spilled, options)
     by_subject = pc.sort_indices(gallery.subject).to_numpy()
-    return _Axes(
+    return Axes(
         probe_keys=probe_keys,
         template_keys=template_keys.take(by_subject),
         probes=probes,
@@ -134,7 +118,7 @@ def _axes(pairs: Pairs, spilled: Spilled, options: FileOptions) -> _Axes:
     )
 
 
-def _ids_and_attributes(axes: _Axes, pairs: Pairs, options: FileOptions) -> dict[str, Column]:
+def _ids_and_attributes(axes: Axes, pairs: Pairs, options: FileOptions) -> dict[str, Column]:
     variables = _attributes_in(axes.probe_keys, pairs.attribute_names)
     variables |= _attributes_in(axes.template_keys, pairs.gallery_attribute_names)
     if pairs.are_candidates:
@@ -158,23 +142,14 @@ def _notes(counts: Counter[str], symmetric: bool) -> list[str]:
     return [f"{counts[name]:,} {note}." for name, note in _NOTES.items() if counts[name]]
 
 
-def _refuse_sparse(scored: list[Spill], axes: _Axes) -> None:
-    rows = sum(spill.rows for spill in scored)
-    cells = len(axes.probe_keys) * len(axes.template_keys)
-    if cells > max(_SMALL, _SPARSEST * rows):
-        raise ImportOptionError(
-            f"{cells - rows:,} of the {cells:,} pairs are missing. An audit needs each probe compared with most of the "
-            "gallery, as a verification list is not. If these are each search's best matches, pass --format candidates."
-        )
-
-
 def _enrolled(returned_keys: pa.Array, pairs: Pairs, options: FileOptions) -> pa.Array:
     """Keys for the whole gallery: those in the lists, and those that no search returned."""
     assert options.gallery_labels
     returned_keys = returned_keys.filter(pc.not_equal(returned_keys, ""))
-    enrolled = pc.unique(side_files.read_labels(options.gallery_labels, options))
     labels_are_subjects = pairs.sources[0].gallery_subject is not None
     returned = key_part(returned_keys, SUBJECT_PART if labels_are_subjects else ID_PART)
+    enrolled = pc.unique(side_files.read_labels(options.gallery_labels, options, listed=returned))
+    side_files.refuse_unlabelled(enrolled, options.gallery_labels)
     side_files.look_up(returned, enrolled, enrolled, options.gallery_labels)  # Raises if one is not enrolled.
     never_returned = enrolled.filter(pc.invert(pc.is_in(enrolled, returned))).to_pylist()
     other_keys = [f"{name if labels_are_subjects else ''}{SEPARATOR}{name}" for name in never_returned]
@@ -187,10 +162,11 @@ def _enrolled_attributes(gallery: Identities, pairs: Pairs, options: FileOptions
     assert path
     attributes = {}
     wanted = gallery.id if pairs.sources[0].gallery_subject is None else gallery.subject
-    for name, column in side_files.label_attributes(path, options).items():
-        listed = side_files.read_labels(path, options)
+    columns = side_files.label_attributes(path, options, listed=wanted)
+    enrolled = side_files.read_labels(path, options, listed=wanted) if columns else None
+    for name, column in columns.items():
         try:
-            attributes[names.of_gallery(name)] = side_files.look_up(wanted, listed, column, path)
+            attributes[names.of_gallery(name)] = side_files.look_up(wanted, enrolled, column, path)
         except InputError:
             pairs.notes.append(f"Left out the column {name!r} of {path}, which gives one subject two values.")
     return attributes
@@ -227,7 +203,7 @@ def _identities_in(sorted_keys: pa.Array, kind: str, attribute_names: tuple[str,
     return samples
 
 
-def _candidates(spills: list[Spill], axes: _Axes, *, repeats: bool) -> dict[str, Column]:
+def _candidates(spills: list[Spill], axes: Axes, *, repeats: bool) -> dict[str, Column]:
     """Each search's candidates as a row, padded to the longest list. This is done in memory, hence the limit."""
     if sum(spill.rows for spill in spills) > MAX_CANDIDATES:
         raise InputError(f"The lists hold over {MAX_CANDIDATES:,} candidates. Use fewer or shorter lists.")
@@ -245,7 +221,7 @@ def _candidates(spills: list[Spill], axes: _Axes, *, repeats: bool) -> dict[str,
     return {"candidate_score": scores, "candidate_subject": subject_of_template[templates]}
 
 
-def _distinct_cells(spills: list[Spill], axes: _Axes, *, repeats: bool) -> Cells:
+def _distinct_cells(spills: list[Spill], axes: Axes, *, repeats: bool) -> Cells:
     """All the pairs, by row and then by column, with a repeated one only once.
 
     With ``repeats``, two scores for one pair are of two templates. Both are kept, and the audit counts the better.
@@ -262,43 +238,6 @@ def _distinct_cells(spills: list[Spill], axes: _Axes, *, repeats: bool) -> Cells
     if len(conflicts):
         raise ConflictingScoresError(cells.row[conflicts[0]], cells.column[conflicts[0]])
     return cells.take(~is_repeat)
-
-
-def _refuse_best_matches(pairs: Pairs, scored: list[Spill], axes: _Axes, missing: int) -> None:
-    """Refuse a list that looks like the top L matches of each search.
-
-    Read as a matrix, a search that missed its mate would seem never to have been compared with it, and the miss would
-    not count. The signs are that all probes have equally many scores, and some lack their mate or most of the gallery.
-    """
-    probes = len(axes.probe_keys)
-    templates = len(axes.template_keys)
-    if missing <= probes:  # No more is missing than each sample's comparison with itself.
-        return
-    if pairs.is_ranked:
-        raise ImportOptionError(f"The list has a column of ranks, and lacks {missing:,} pairs. {_BEST_MATCHES}")
-    if sum(spill.rows for spill in scored) % probes:
-        return
-    scores_of_probe, lacking = _count_scores_and_lacking_mates(scored, axes)
-    length = scores_of_probe[0]
-    if (scores_of_probe == length).all() and (lacking or 2 * length < templates):
-        raise ImportOptionError(
-            f"Every probe has {length:,} scores of {templates:,}, and {lacking:,} lack their mate. {_BEST_MATCHES}"
-        )
-
-
-def _count_scores_and_lacking_mates(scored: list[Spill], axes: _Axes) -> tuple[np.ndarray, int]:
-    """How many scores each probe has, and how many probes have an enrolled mate but no score with it."""
-    subject_of_template, subjects = ids.number(axes.gallery.subject)
-    subject_of_probe = ids.find(axes.probes.subject, subjects)
-    scores_of_probe = np.zeros(len(subject_of_probe), int)
-    met_mate = np.zeros(len(subject_of_probe), bool)
-    for spill in scored:
-        row, column, _ = axes.cells(spill)
-        scores_of_probe += np.bincount(row, minlength=len(scores_of_probe))
-        is_mated_pair = subject_of_probe[row] == subject_of_template[column]
-        met_mate[row[is_mated_pair]] = True
-    has_mate = subject_of_probe != ids.ABSENT
-    return scores_of_probe, int((has_mate & ~met_mate).sum())
 
 
 def _trace_conflict(

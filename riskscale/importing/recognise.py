@@ -11,10 +11,13 @@ from riskscale.errors import ImportOptionError
 from riskscale.importing import side_files
 from riskscale.importing.formats import images, openbr
 from riskscale.importing.layout import open_table
-from riskscale.importing.tables import TableFile
+from riskscale.importing.side_tables import holds_flags
+from riskscale.importing.tables import NEITHER, TableFile
 from riskscale.importing.text import SPACES, TextTable
 from riskscale.inputs import names
 from riskscale.options.data import FORMATS, FileOptions
+
+_MOST = 0.9  # As a share of rows.
 
 
 def has_score_column(table: TableFile, options: FileOptions) -> bool:
@@ -55,6 +58,8 @@ def _by_shape(table: TableFile, options: FileOptions) -> list[str]:
             mates_are_trials = len(side_files.side_table(options.mates, options).used) == 3
             return ["kaldi"] if mates_are_trials else ["pyeer"]
         return ["pyeer"] if options.subjects else ["pyeer", "kaldi"]
+    if width == 4 and (formats := _with_a_column_of_trials(table)):
+        return formats
     is_spaced = isinstance(table, TextTable) and table.delimiter in (SPACES, "\t")
     if width in (4, 5) and is_spaced:
         has_id_before_score = not numeric[-2]
@@ -65,6 +70,28 @@ def _by_shape(table: TableFile, options: FileOptions) -> list[str]:
     if width > 6 and not numeric[0] and options.higher_is_better is None:
         return ["embeddings"]
     return []
+
+
+def _with_a_column_of_trials(table: TableFile) -> list[str]:
+    """The formats that fit four columns, if they may be two ids, a score, and whether the pair is a target."""
+    first, second, third, fourth = table.used
+    if table.numeric[third] and not table.numeric[fourth]:  # bob's files end in a score.
+        return ["kaldi"] if _is_mostly_flags(table, fourth) else []
+    if not table.numeric[fourth]:
+        return []
+    if not table.numeric[third]:
+        return ["kaldi"] if _is_mostly_flags(table, third) else []
+    if table.numeric[first] or table.numeric[second]:
+        return []
+    if holds_flags(table, fourth):
+        return ["kaldi"]
+    return ["kaldi", "bob"] if holds_flags(table, third) else []  # bob's probes may be called 0 and 1.
+
+
+def _is_mostly_flags(table: TableFile, column: int) -> bool:
+    """A misspelt one is then an error that names its line."""
+    batch = table.first_batch([column], [])
+    return batch is not None and bool((batch.meanings(column) != NEITHER).mean() > _MOST)
 
 
 def _by_header(table: TableFile, options: FileOptions) -> list[str]:

@@ -1,149 +1,79 @@
 """Read side files: labels, a table of ``id, subject``, a list of mated pairs, or a table of attributes.
 
-A side file supplies what the source lacks. It is small, and is read whole into memory, as text.
+A side file supplies what the source lacks. It is small, and is read whole into memory, as text. Its columns are
+found by their names or, if it has no header, by ``headless``.
 """
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskscale.errors import ImportOptionError, InputError
-from riskscale.importing import containers
-from riskscale.importing.layout import open_table
-from riskscale.importing.rows import Column
-from riskscale.importing.tables import TableFile, magic
-from riskscale.importing.text import SPACES, TextFile, TextTable, not_text
+from riskscale.errors import InputError
+from riskscale.importing import headless
+from riskscale.importing.labels import label_attributes, label_variables, read_labels
+from riskscale.importing.side_tables import (
+    ID_NAMES,
+    SUBJECT_NAMES,
+    data_columns,
+    holds_flags,
+    name_of,
+    named,
+    side_table,
+    unnamed_columns,
+    whole_columns,
+    whole_flags,
+)
+from riskscale.importing.tables import TableFile
+from riskscale.importing.text import TextFile, not_text
 from riskscale.inputs import ids, names
 from riskscale.options.data import FileOptions
 
-_ID_NAMES = frozenset(name for role in ("sample_id", "probe", "gallery") for name in names.NAMES[role])
-_SUBJECT_NAMES = frozenset(name for role in names.NAMES if role.endswith("subject") for name in names.NAMES[role])
-
-
-def side_table(path: str, options: FileOptions) -> TableFile:
-    return open_table(Path(path), FileOptions(encoding=options.encoding), numbers=False)
-
-
-def whole_columns(table: TableFile, columns: list[int], *, optional: int = 0) -> list[pa.Array]:
-    """Read columns into memory, as text. Only the last ``optional`` of them may have empty cells."""
-    required = columns[: len(columns) - optional]
-    parts: list[list[pa.Array]] = [[pa.array([], pa.large_string())] for _ in columns]
-    for batch in table.batches(columns, []):
-        for column, column_parts in zip(columns, parts, strict=True):
-            values = batch.ids(column) if column in required else batch.text[column]
-            column_parts.append(values.dictionary_decode().cast(pa.large_string()))
-    return [pa.concat_arrays(column_parts) for column_parts in parts]
-
-
-def _whole_flags(table: TableFile, column: int) -> np.ndarray:
-    flags = [batch.flags(column) for batch in table.batches([column], [])]
-    return np.concatenate([np.empty(0, bool), *flags])
-
-
-def _named(table: TableFile, wanted: Collection[str]) -> list[int]:
-    """The columns that have one of these names."""
-    return [column for column, name in enumerate(table.header) if names.plain(name) in wanted]
-
-
-def read_labels(path: str, options: FileOptions) -> pa.Array:
-    """One id a row: an ``.npy``, a file of lines, or the subject column of a table."""
-    if magic(Path(path)).startswith(containers.NPY):
-        with containers.open_container(Path(path)) as arrays:
-            return ids.as_text(arrays[Path(path).stem].vector(), path)
-    table = side_table(path, options)
-    if isinstance(table, TextTable) and not table.header and table.delimiter == SPACES:
-        _refuse_unnamed_columns(table)
-        table = open_table(Path(path), FileOptions(encoding=options.encoding, delimiter="\t"), numbers=False)
-    columns = _label_columns(table)
-    if len(columns) == 1:
-        [labels] = whole_columns(table, columns)
-        if len(labels):
-            return labels
-    raise InputError(f"{path} must have one id a line, or a header with one column called 'subject'.")
-
-
-def _label_columns(table: TableFile) -> list[int]:
-    return _named(table, {"subject"}) or _named(table, _SUBJECT_NAMES) or _columns(table)
-
-
-def _refuse_unnamed_columns(table: TableFile) -> None:
-    """'Ann Lee' and 'person 7' are ids, but 'ann 2' or '17.jpg 4' may be two columns."""
-    try:
-        columns = [pc.unique(column) for column in whole_columns(table, table.used)]
-    except InputError:  # The lines differ in their number of words, as names do.
-        return
-    varying = [column for column in columns if len(column) > 1]
-    if len(varying) > 1 and any(pc.all(pc.match_substring_regex(column, r"\d")).as_py() for column in varying):
-        raise InputError(
-            f"{table.path} seems to have {len(columns)} columns. Add a header that calls one of them 'subject' or, "
-            "if each line is one id, replace its spaces."
-        )
-
-
-def label_attributes(path: str | None, options: FileOptions) -> dict[str, pa.Array]:
-    """The further columns of a file of labels. There are none if ``path`` is the name of an array."""
-    if not path or not Path(path).is_file() or magic(Path(path)).startswith(containers.NPY):
-        return {}
-    table = side_table(path, options)
-    taken = {*_label_columns(table), *table.lists}
-    others = [column for column in _columns(table) if table.header and table.header[column] and column not in taken]
-    if not others:
-        return {}
-    attributes = whole_columns(table, others, optional=len(others))
-    return {table.header[column]: values for column, values in zip(others, attributes, strict=True)}
-
-
-def label_variables(path: str | None, options: FileOptions, samples: pa.Array | None) -> dict[str, Column]:
-    """The same, for embeddings, where a column may say what is enrolled, or show that the rows are in another order."""
-    variables: dict[str, Column] = {}
-    for name, values in label_attributes(path, options).items():
-        if samples and names.plain(name) in _ID_NAMES and _is_reordered(values, samples):
-            raise ImportOptionError(
-                f"{path} has the samples in another order. Pass it as --subjects, which matches ids."
-            )
-        if path and names.plain(name) in names.NAMES["enrolled"]:
-            table = side_table(path, options)
-            variables["enrolled"] = _whole_flags(table, table.header.index(name))
-        else:
-            variables[names.attribute(name)] = values
-    return variables
-
-
-def _is_reordered(values: pa.Array, original: pa.Array) -> bool:
-    return values != original and values.sort() == original.sort()
-
-
-def _columns(table: TableFile) -> list[int]:
-    """The columns that hold data, leaving out the row numbers that pandas and R add."""
-    row_numbers = {
-        column for column, name in enumerate(table.header) if names.is_unnamed(name) and table.numeric[column]
-    }
-    return [column for column in table.used if column not in row_numbers]
+__all__ = [
+    "label_attributes",
+    "label_variables",
+    "look_up",
+    "read_attributes",
+    "read_labels",
+    "read_mates",
+    "read_subjects",
+    "refuse_unlabelled",
+    "side_table",
+    "whole_columns",
+]
 
 
 def _two_columns(table: TableFile, first: Collection[str], second: Collection[str]) -> list[int]:
     """Choose two columns by their names if those are familiar, and otherwise by their order."""
-    named_first = _named(table, first)
-    named_second = _named(table, second)
-    others = [column for column in _columns(table) if column not in named_first + named_second]
+    named_first = named(table, first)
+    named_second = named(table, second)
+    others = [column for column in data_columns(table) if column not in named_first + named_second]
     if named_first or named_second:
         return (named_first or others[:1]) + (named_second or others)
     return others
 
 
-def read_subjects(path: str, options: FileOptions) -> tuple[pa.Array, pa.Array]:
-    """Sample ids and their subjects: two columns or, in an ``.srt`` file, a line of samples for each subject."""
+def read_subjects(path: str, options: FileOptions, *, wanted: pa.Array | None = None) -> tuple[pa.Array, pa.Array]:
+    """Sample ids and their subjects: two columns or, in an ``.srt`` file, a line of samples for each subject.
+
+    A missing subject is ``UNLABELLED``. ``wanted`` are the source's ids, which help to tell the columns apart.
+    """
     if path.lower().endswith(".srt"):
         return _read_srt(path, options.encoding)
     table = side_table(path, options)
-    columns = _two_columns(table, _ID_NAMES, _SUBJECT_NAMES)
+    unnamed = {} if table.header else unnamed_columns([table])
+    if len(unnamed) > 1:
+        columns = list(headless.of_subjects(path, unnamed, wanted))
+        headless.tell(path, dict(zip(columns, ["the ids", "their subjects"], strict=True)))
+    else:
+        columns = _two_columns(table, ID_NAMES, SUBJECT_NAMES)
     if len(columns) != 2:
         raise InputError(f"{path} must have two columns, or ones called 'id' and 'subject'.")
-    samples, subjects = whole_columns(table, columns)
-    return samples, subjects
+    samples, subjects = whole_columns(table, columns, optional=1)
+    return samples, ids.as_subjects(subjects, path)
 
 
 def _read_srt(path: str, encoding: str) -> tuple[pa.Array, pa.Array]:
@@ -157,6 +87,16 @@ def _read_srt(path: str, encoding: str) -> tuple[pa.Array, pa.Array]:
     samples = [sample for line in lines for sample in line]
     subjects = [line[0] for line in lines for _ in line]
     return pa.array(samples, pa.large_string()), pa.array(subjects, pa.large_string())
+
+
+def refuse_unlabelled(subjects: pa.Array, path: object) -> None:
+    """Embeddings may lack a subject, but a score cannot be called mated or not without one."""
+    is_unlabelled = np.asarray(pc.equal(subjects, ids.UNLABELLED))
+    if is_unlabelled.any():
+        raise InputError(
+            f"{path} has no id, or NULL, for {is_unlabelled.sum():,} of the probes or templates. "
+            "With scores, each needs one. Fill them in."
+        )
 
 
 def look_up(wanted: pa.Array, keys: pa.Array, values: pa.Array, path: str) -> pa.Array:
@@ -175,18 +115,43 @@ def look_up(wanted: pa.Array, keys: pa.Array, values: pa.Array, path: str) -> pa
     return values.take(first_row_of_key[wanted_keys])
 
 
-def read_mates(path: str, options: FileOptions) -> tuple[pa.Array, pa.Array]:
-    """The probe and the template of each mated pair. If there is a true-or-false column, only true rows count."""
+def read_mates(
+    path: str, options: FileOptions, *, probes: pa.Array | None = None, templates: pa.Array | None = None
+) -> tuple[pa.Array, pa.Array]:
+    """The probe and the template of each mated pair. If there is a true-or-false column, only true rows count.
+
+    ``probes`` and ``templates`` are the ids that have scores, which help to tell the columns apart.
+    """
     table = side_table(path, options)
-    id_columns = _two_columns(table, names.NAMES["probe"], names.NAMES["gallery"])
+    if table.header or len(table.used) < 2:
+        id_columns = _two_columns(table, names.NAMES["probe"], names.NAMES["gallery"])
+        flag_columns = [column for column in named(table, names.NAMES["mated"]) if column not in id_columns]
+    else:
+        id_columns, flag_columns = _unnamed_mates(path, table, probes, templates)
     if len(id_columns) != 2:
         raise InputError(f"{path} must have two columns: a probe, and a template that is its mate.")
-    probes, templates = whole_columns(table, id_columns)
-    flag_columns = [column for column in _named(table, names.NAMES["mated"]) if column not in id_columns]
+    mated_probes, mated_templates = whole_columns(table, id_columns)
     if not flag_columns:
-        return probes, templates
-    is_mated = _whole_flags(table, flag_columns[0])
-    return probes.filter(is_mated), templates.filter(is_mated)
+        return mated_probes, mated_templates
+    is_mated = whole_flags(table, flag_columns[0])
+    return mated_probes.filter(is_mated), mated_templates.filter(is_mated)
+
+
+def _unnamed_mates(
+    path: str, table: TableFile, probes: pa.Array | None, templates: pa.Array | None
+) -> tuple[list[int], list[int]]:
+    """The columns of probes and templates, and any third, which can only say whether the pair is mated."""
+    columns = unnamed_columns([table])
+    if len(columns) > 3:
+        raise InputError(f"{path} has {len(columns)} columns. Add a header that calls two 'probe' and 'template'.")
+    flag_columns = [column for column in columns if holds_flags(table, column)] if len(columns) == 3 else []
+    if len(flag_columns) == 1:
+        del columns[flag_columns[0]]
+    id_columns = list(headless.of_mates(path, columns, probes, templates))
+    flag_columns = [column for column in {*columns, *flag_columns} if column not in id_columns]
+    meanings = ["the probes", "the templates", "whether they are mates"]
+    headless.tell(path, dict(zip([*id_columns, *flag_columns], meanings, strict=False)))
+    return id_columns, flag_columns
 
 
 def read_attributes(
@@ -194,10 +159,33 @@ def read_attributes(
 ) -> dict[str, pa.Array]:
     """Each sample's attributes, from a table keyed by sample id or by subject, whichever matches more samples."""
     table = side_table(path, options)
-    subject_columns = _named(table, _SUBJECT_NAMES)
+    read = _named_keys_and_attributes if table.header else _unnamed_keys_and_attributes
+    wanted, keys, attributes = read(path, table, samples, subjects)
+    if not attributes:
+        raise InputError(f"{path} has no column besides the ids. Add the attributes, under a header.")
+    is_known = pc.not_equal(wanted, ids.UNLABELLED)  # A sample with no subject has none of a subject's attributes.
+    position_among_known = pa.array(np.cumsum(is_known) - 1, mask=~np.asarray(is_known))
+    return {
+        names.attribute(name): look_up(wanted.filter(is_known), keys, values, path)
+        .take(position_among_known)
+        .fill_null("")
+        for name, values in attributes.items()
+    }
+
+
+class _Keyed(NamedTuple):
+    wanted: pa.Array  # The source's ids or subjects, whichever the keys are.
+    keys: pa.Array
+    attributes: dict[str, pa.Array]
+
+
+def _named_keys_and_attributes(
+    path: str, table: TableFile, samples: pa.Array | None, subjects: pa.Array | None
+) -> _Keyed:
+    subject_columns = named(table, SUBJECT_NAMES)
     wanted_by_key: dict[int, pa.Array] = {}
     if samples:
-        wanted_by_key |= dict.fromkeys(_named(table, _ID_NAMES), samples)
+        wanted_by_key |= dict.fromkeys(named(table, ID_NAMES), samples)
     if subjects:
         wanted_by_key |= dict.fromkeys(subject_columns, subjects)
     if not wanted_by_key:
@@ -205,15 +193,25 @@ def read_attributes(
 
     def count_matches(column: int) -> int:
         [keys] = whole_columns(table, [column], optional=1)
-        return pc.sum(pc.is_in(wanted_by_key[column], keys)).as_py()
+        return headless.matches(keys, wanted_by_key[column])
 
     key_column = max(wanted_by_key, key=count_matches)
     id_columns = [key_column, *subject_columns[:1]]
-    others = [column for column in _columns(table) if column not in id_columns and table.header[column]]
-    if not others:
-        raise InputError(f"{path} has no column besides the ids. Add the attributes, under a header.")
+    others = [column for column in data_columns(table) if column not in id_columns and table.header[column]]
     keys, *attributes = whole_columns(table, [key_column, *others], optional=len(others))
-    return {
-        names.attribute(table.header[column]): look_up(wanted_by_key[key_column], keys, values, path)
-        for column, values in zip(others, attributes, strict=True)
-    }
+    by_name = {table.header[column]: values for column, values in zip(others, attributes, strict=True)}
+    return _Keyed(wanted_by_key[key_column], keys, by_name)
+
+
+def _unnamed_keys_and_attributes(
+    path: str, table: TableFile, samples: pa.Array | None, subjects: pa.Array | None
+) -> _Keyed:
+    columns = unnamed_columns([table])
+    wanted = {kind: values for kind, values in (("samples' ids", samples), ("subjects", subjects)) if values}
+    key_column, kind = headless.of_attributes(path, columns, wanted)
+    keys = columns.pop(key_column)
+    if headless.begins_with_headings(keys, columns, wanted[kind]):
+        return _Keyed(wanted[kind], keys[1:], {values[0].as_py(): values[1:] for values in columns.values()})
+    meanings = {column: f"the attribute {name_of(column)!r}" for column in columns}
+    headless.tell(path, {key_column: f"the {kind}"} | meanings)
+    return _Keyed(wanted[kind], keys, {name_of(column): values for column, values in columns.items()})

@@ -34,6 +34,8 @@ def matrix_ids(
     A symmetric matrix with the same labels on both sides is all against all. Symmetry is judged from ``corner``, the
     first ``CORNER`` rows and columns.
     """
+    side_files.refuse_unlabelled(probes, options.probe_labels or options.labels or "The source")
+    side_files.refuse_unlabelled(gallery, options.gallery_labels or options.labels or "The source")
     if sides := identities.from_side_files(probes, gallery, options, notes, shared=True):
         _refuse_repeated_ids(probes, "rows")
         _refuse_repeated_ids(gallery, "columns")

@@ -5,8 +5,8 @@
     probe,probe_subject,gallery,gallery_subject,score
     p1,alice,g7,bob,0.31
 
-The other readers take the files of bob, pyeer, Kaldi, CSU and NIST's FRTE, whose columns are in a fixed order.
-A reader only says which column is which: the workers read the rows later.
+The other readers take the files of bob, pyeer, Kaldi, wespeaker, CSU and NIST's FRTE, whose columns are in a fixed
+order. A reader only says which column is which: the workers read the rows later.
 """
 
 import re
@@ -18,7 +18,7 @@ import numpy as np
 from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing.layout import open_table
 from riskscale.importing.rows import PairColumns, Pairs, StatusColumns
-from riskscale.importing.side_files import side_table
+from riskscale.importing.side_tables import holds_flags, side_table
 from riskscale.importing.tables import NEITHER, TableFile
 from riskscale.inputs import names
 from riskscale.options.data import LIST_ROLES, FileOptions
@@ -186,17 +186,31 @@ def read_pyeer(paths: list[Path], options: FileOptions) -> Pairs:
 
 
 def read_kaldi(paths: list[Path], options: FileOptions) -> Pairs:
+    """The trials say which pairs are mates. They are a file of their own or, as in wespeaker, a fourth column."""
+    sources = []
+    for table in _tables(paths, options, "speaker utterance score", "enrol test score target"):
+        speaker, utterance, *others = table.used
+        score, label = _score_and_label(table, others)
+        mated = None if options.mates else label
+        sources.append(PairColumns(table, probe=utterance, gallery=speaker, score=score, mated=mated))
+    if all(source.mated is not None for source in sources):
+        return Pairs(sources, higher_is_better=True)
     trials = None if options.mates is None else side_table(options.mates, options)
     if trials is None or len(trials.used) != 3:
         raise ImportOptionError("Kaldi scores need --mates, the trials: lines of 'speaker utterance target|nontarget'.")
-    sources = []
-    for table in _tables(paths, options, "speaker utterance score"):
-        speaker, utterance, score = table.used
-        sources.append(PairColumns(table, probe=utterance, gallery=speaker, score=score))
     label = _label_column(trials)
     speaker, utterance = (column for column in trials.used if column != label)
     sources.append(PairColumns(trials, probe=utterance, gallery=speaker, score=None, mated=label))
     return Pairs(sources, higher_is_better=True)
+
+
+def _score_and_label(table: TableFile, columns: list[int]) -> tuple[int, int | None]:
+    """wespeaker puts the label after the score, and 3D-Speaker and SpeechBrain put it before."""
+    if len(columns) == 1:
+        return columns[0], None
+    third, fourth = columns
+    is_label_first = table.numeric[fourth] and holds_flags(table, third) and not holds_flags(table, fourth)
+    return (fourth, third) if is_label_first else (third, fourth)
 
 
 def _label_column(trials: TableFile) -> int:
