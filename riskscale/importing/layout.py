@@ -23,12 +23,13 @@ from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing.columnar import open_columnar
 from riskscale.importing.json_lines import JsonTable
 from riskscale.importing.tables import TableFile
-from riskscale.importing.text import BLANK, MAX_LINE, MISSING, SPACES, TextFile, TextTable, not_text
+from riskscale.importing.text import BLANK, MAX_LINE, MINUSES, MISSING, SPACES, TextFile, TextTable, not_text
 from riskscale.inputs.names import KNOWN, NAMES, plain
 from riskscale.options.data import FileOptions
 
 MAX_COLUMNS = 1 << 18
-_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?|nan)", re.IGNORECASE)
+# A typeset minus counts, so that its column is read as numbers, and the error names it.
+_NUMBER = re.compile(rf"[-+{MINUSES}]?((\d+[.,]?\d*|[.,]\d+)(e[-+{MINUSES}]?\d+)?|inf(inity)?|nan)", re.IGNORECASE)
 _OPEN_VECTOR = re.compile(r"([a-zA-Z][\w.]*\(|[\[({])[\[(\s]*([-+]?\.?\d|nan|np\.)")  # As in '[0.1' or 'array([-2'.
 _SAMPLE_LINES = 200
 _SAMPLE_BYTES = 1 << 20
@@ -360,7 +361,7 @@ def _is_data(row: list[str], below: list[list[str]], numeric: list[bool], has_he
 
 
 def _is_fraction(cell: str) -> bool:
-    return is_number(cell) and not cell.lstrip("+-").isdecimal()
+    return is_number(cell) and not cell.lstrip(f"+-{MINUSES}").isdecimal()
 
 
 def _decimal(file: TextFile, cells: list[str], delimiter: str) -> str:

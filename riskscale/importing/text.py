@@ -28,6 +28,7 @@ BLOCK = 1 << 24  # About so many bytes are parsed at once.
 SPACES = " "  # As a delimiter: any run of spaces and tabs.
 BLANK = b' \t\r\n,;|"'  # A line of nothing but these is an empty row.
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "None", "NaN", "nan", "NAN"]
+MINUSES = "\u2212\u2013"  # The minus sign and the en dash, which word processors put in place of '-'.
 PART_BYTES = 1 << 27  # About so much of a file goes to one task.
 _WRAP = b"\f"  # Stands for a line break inside a cell.
 _OPEN_QUOTE = "a quotation mark is not closed"
@@ -225,6 +226,8 @@ class TextTable(TableFile):
             return InputError(f"{where}: it has {actual} cells, and the other rows have {expected}. {remedy}")
         if wrong_cell := re.search(r"column #(\d+).*invalid value '(.*)'", complaint, re.DOTALL):
             column, cell = wrong_cell.groups()
+            if set(cell) & set(MINUSES):
+                return InputError(f"{where}: {cell[:40]!r} has a Unicode minus sign. Replace each of them with '-'.")
             return ImportOptionError(
                 f"{where}: {cell[:40]!r} in column {int(column) + 1} is not a number (see also --decimal). {remedy}"
             )

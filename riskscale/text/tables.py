@@ -40,7 +40,14 @@ from riskscale.text.wording import (
 )
 
 # The warnings that put every figure in doubt. They are shown before any figure.
-DOUBTS = ("worse-than-chance", "no-better-than-chance", "copied-probes", "junk-label", "similar-ids")
+DOUBTS = (
+    "worse-than-chance",
+    "no-better-than-chance",
+    "copied-probes",
+    "cut-at-threshold",
+    "junk-label",
+    "similar-ids",
+)
 # A table with a column for each group is left out if it would be wider than this.
 _MOST_COLUMNS = 12
 # The same level as that of the 95% intervals.

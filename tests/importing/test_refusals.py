@@ -198,3 +198,12 @@ def test_a_failed_import_leaves_what_was_there(load, caplog, has_old_store):
         np.testing.assert_array_equal(as_input("store").variables["features"].whole(), s.FEATURES)
         with pytest.raises(InputError, match="overwrite=True"):
             import_data(source, "store")
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_a_unicode_minus_is_named(load, header):
+    table = s.embeddings().assign(**{"subject": [f"s{row % 10}" for row in range(30)]})
+    table[list(range(6))] = -abs(s.FEATURES)
+    s.text("a.csv", table.to_csv(index=False, header=header).replace("-", "−"))
+    with pytest.raises(InputError, match=f"line {1 + header}: .* has a Unicode minus sign"):
+        load("a.csv", format="embeddings")
