@@ -75,6 +75,23 @@ def faiss_neighbours(gallery: str, out: str) -> None:
     np.save(out, _faiss_search(vectors, [vectors], 17)[:, 1:])
 
 
+def faiss_binary(store: str, use_heap: str, query_batch: str) -> None:
+    """An exact search of binary codes for the best 32, with faiss's own threads. Ties count as they do in an audit."""
+    import faiss
+    import zarr
+
+    group = zarr.open_group(store, mode="r")
+    features, subjects = group["features"], group.attrs["subjects"]
+    index = faiss.IndexBinaryFlat(8 * features.shape[1])
+    index.use_heap = use_heap == "True"
+    index.query_batch_size = int(query_batch)
+    index.add(features[:subjects])
+    distances, best = index.search(features[subjects:], 32)
+    is_first = distances == distances[:, :1]
+    is_mate = best == np.arange(len(best))[:, None]
+    print(np.mean((is_first & is_mate).sum(axis=1) / is_first.sum(axis=1)))
+
+
 def read(store: str, pipeline: str = "") -> None:
     """Read every score, checksums included, and keep none."""
     import zarr

@@ -5,7 +5,7 @@ the whole gallery. The blend's weight is fitted again for each set, to the other
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from unittest.mock import patch
 
@@ -14,7 +14,7 @@ import pandas as pd
 
 from benchmarks.forecasts import NAMES, analyse, rmse
 from benchmarks.harness import print_table
-from benchmarks.public import owner_tester
+from benchmarks.public import OwnerTester, owner_tester
 from benchmarks.tasks import TASKS
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.estimator import fitted
@@ -42,11 +42,13 @@ class Pilot:
         return Analysis(ProbeSet.of(self.summary))
 
 
-def pilots(name: str) -> Iterator[Pilot]:
-    mated, scores, owners = owner_tester(name)
+def pilots(
+    name: str, read: Callable[[str], OwnerTester] = owner_tester, growths: Iterable[int] = GROWTHS
+) -> Iterator[Pilot]:
+    mated, scores, owners = read(name)
     peaks, size = np.nanmax(scores, axis=1), scores.shape[1]
     hits = (mated >= peaks) / (1 + (scores == mated[:, None]).sum(axis=1))
-    for growth in (growth for growth in GROWTHS if (size - 1) // growth >= LEAST_TESTERS):
+    for growth in (growth for growth in growths if (size - 1) // growth >= LEAST_TESTERS):
         for draw in range(DRAWS):
             some = scores[:, np.random.default_rng([SEED, growth, draw]).permutation(size)[: (size - 1) // growth + 1]]
             summary = analyse(mated, np.where(np.isnan(some), some[:, -1:], some)[:, :-1], owners).probes.summary

@@ -8,6 +8,8 @@ import xarray as xr
 
 def score_matrix(probes, templates, metric):
     """Higher is better. NaN where a vector cannot be compared."""
+    if metric == "hamming":
+        return hamming_matrix(probes, templates)
     a, b = (np.asarray(x, np.float64) for x in (probes, templates))
     a, b = (np.where(np.isfinite(x).all(axis=1, keepdims=True), x, np.nan) for x in (a, b))
     if metric == "euclidean":
@@ -17,6 +19,16 @@ def score_matrix(probes, templates, metric):
         return products
     with np.errstate(invalid="ignore"):
         return products / np.outer(np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=1))
+
+
+def hamming_matrix(probes, templates, probe_masks=None, template_masks=None):
+    """Negated distances between rows of 0 and 1, or with masks their shares. NaN where they cannot be compared."""
+    differs = np.abs(np.asarray(probes, np.float32)[:, None] - np.asarray(templates, np.float32))
+    if probe_masks is None:
+        return -differs.sum(axis=2, dtype=np.float64)
+    is_valid = probe_masks[:, None] & template_masks
+    with np.errstate(invalid="ignore"):
+        return -(differs * is_valid).sum(axis=2, dtype=np.float64) / is_valid.sum(axis=2)
 
 
 @dataclass

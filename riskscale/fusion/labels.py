@@ -60,7 +60,7 @@ def _labels_held(data: Input, labels: Collection[str]) -> set[str]:
     if not labels:
         return set()
     variable_names = ["subject"] if data.kind == "features" else ["probe_subject", "gallery_subject"]
-    subjects = pa.concat_arrays([ids.as_text(data.variables[name].whole(), name) for name in variable_names])
+    subjects = pa.concat_arrays([_as_text(data.variables[name].whole(), name) for name in variable_names])
     matching_subjects = subjects.filter(_among(subjects, labels))
     return set(pc.unique(matching_subjects).to_pylist())
 
@@ -187,7 +187,13 @@ def _tester_labels(data: Input, index: Index) -> pa.Array:
 def _of_first_templates(data: Input, index: Index, variable_name: str) -> pa.Array:
     """A variable's value for each tester's first template, as text."""
     values = by_rows(data.variables[variable_name]).read(_first_rows(index.testers))
-    return ids.as_text(values, variable_name)
+    return _as_text(values, variable_name)
+
+
+def _as_text(values: np.ndarray, variable_name: str) -> pa.Array:
+    """Only the subjects of features may be missing."""
+    convert = ids.as_subjects if variable_name == "subject" else ids.as_text
+    return convert(values, variable_name)
 
 
 def _first_rows(testers: Testers) -> np.ndarray:
