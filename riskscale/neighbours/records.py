@@ -87,7 +87,7 @@ class Records:
         return self.step("keys", block).load()
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
-        return self.source.vectors(rows)
+        return self.source.vectors(self.source.samples, rows)
 
     def read(self, column: str, rows: np.ndarray) -> np.ndarray:
         """The rows may be in any order, and may repeat."""

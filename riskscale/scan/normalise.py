@@ -85,7 +85,7 @@ def _unusable(given: int, usable: int) -> Iterator[Notice]:
 
 def _write_offsets(source: Features, saved_cohort: Step, offsets: StoredArray, rows: np.ndarray) -> int:
     """offset = mean(the best scores against the cohort) / 2. Returns how many of these samples are in the cohort."""
-    vectors = source.vectors(rows)
+    vectors = source.vectors(source.samples, rows)
     cohort = saved_cohort.load()["vectors"]
     best_scores, best_in_cohort = best_of_rows(source.between(vectors, cohort), len(rows))
     half_of_mean = best_scores.mean(axis=1) / 2

@@ -78,16 +78,14 @@ class BinaryCodes(Features):
     def _counted_bytes(self) -> int:
         return self._code_bytes * (_OVERLAPS_WITH_MASKS if self.masks else 1)
 
-    def vectors(self, rows: np.ndarray) -> np.ndarray:
-        return self._packed(self.samples.read(rows), self.masks.read(rows) if self.masks else None)
+    def vectors(self, array: StoredArray, rows: np.ndarray) -> np.ndarray:
+        masks = self.gallery[1] if self.masks and array is self.gallery[0] else self.masks
+        return self._packed(array.read(rows), masks.read(rows) if masks else None)
 
     def vectors_of(self, other: Input) -> np.ndarray:
         self.packing.check_same(packing_of(other))
         source = replace(self, packing=replace(self.packing, name=other.name))
         return source._packed(other.variables[other.main].whole(), other.mask.whole() if other.mask else None)
-
-    def _template_values(self, rows: np.ndarray) -> np.ndarray:
-        return self._packed(self.gallery[0].read(rows), self.gallery[1].read(rows) if self.masks else None)
 
     def _packed(self, codes: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         """From the values as they are saved to the rows that ``kernels.hamming`` describes."""

@@ -43,8 +43,8 @@ class Embeddings(Features):
     def width(self) -> int:
         return math.prod(self.samples.shape[1:])
 
-    def vectors(self, rows: np.ndarray) -> np.ndarray:
-        return _as_floats(self.samples.read(rows), self.width)
+    def vectors(self, array: StoredArray, rows: np.ndarray) -> np.ndarray:
+        return _as_floats(array.read(rows), self.width)
 
     def vectors_of(self, other: Input) -> np.ndarray:
         return _as_floats(other.variables[other.main].whole(), self.width)
@@ -54,9 +54,6 @@ class Embeddings(Features):
 
     def arrays_between(self, down: np.ndarray, across: np.ndarray) -> Iterator[Tile]:
         return replace(self, screening="float32").between(down, across)
-
-    def _template_values(self, rows: np.ndarray) -> np.ndarray:
-        return _as_floats(self.gallery[0].read(rows), self.width)
 
     def _exact(
         self, probes: Vectors, templates: Vectors, starts: np.ndarray, rows: np.ndarray, testers: np.ndarray

@@ -55,8 +55,8 @@ class Features(ABC):
         """The room that a sample takes, in values of four bytes."""
 
     @abstractmethod
-    def vectors(self, rows: np.ndarray) -> np.ndarray:
-        """These samples, as the kernels take them."""
+    def vectors(self, array: StoredArray, rows: np.ndarray) -> np.ndarray:
+        """These rows of ``samples`` or of the first array of ``gallery``, as the kernels take them."""
 
     @abstractmethod
     def vectors_of(self, other: Input) -> np.ndarray:
@@ -69,10 +69,6 @@ class Features(ABC):
     @abstractmethod
     def arrays_between(self, down: np.ndarray, across: np.ndarray) -> Iterator[Tile]:
         """As ``between``, with tiles whose screens are arrays."""
-
-    @abstractmethod
-    def _template_values(self, rows: np.ndarray) -> np.ndarray:
-        """As ``vectors``, from ``gallery``."""
 
     @abstractmethod
     def _exact(
@@ -93,7 +89,7 @@ class Features(ABC):
         return min(rows, 4 * wanted) * max(1, wanted // rows)
 
     def load(self, probes: Probes) -> np.ndarray:
-        return self.vectors(probes.rows)
+        return self.vectors(self.samples, probes.rows)
 
     def mated(self, probes: Probes, loaded: np.ndarray, mates: Testers) -> tuple[np.ndarray, np.ndarray]:
         best_scores = np.full(len(probes), np.nan)
@@ -119,7 +115,7 @@ class Features(ABC):
         for first, stop in testers.cuts(self.slab_templates):
             span = testers.span(first, stop)
             offsets = self.gallery[-1].read(span.rows) if self.offsets else None
-            yield Slab(first, span, self._measured(self._template_values(span.rows), offsets))
+            yield Slab(first, span, self._measured(self.vectors(self.gallery[0], span.rows), offsets))
 
     def _probe_vectors(self, probes: Probes, loaded: np.ndarray) -> Vectors:
         return self._measured(loaded, self.offsets.read(probes.rows) if self.offsets else None)

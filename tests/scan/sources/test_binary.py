@@ -63,8 +63,8 @@ def test_each_way_of_counting_gives_every_score(monkeypatch, bits, with_masks, w
     held = InMemory(codes.shape, codes.dtype, lambda: codes)
     held_masks = InMemory(codes.shape, codes.dtype, lambda: masks) if with_masks else None
     packing = Packing("codes", Form.BITS, Form.BITS if with_masks else None)
-    source = binary.BinaryCodes(held, (held,), HAMMING, packing=packing, masks=held_masks)
-    vectors = source.vectors(np.arange(77))
+    source = binary.BinaryCodes(held, (held, held_masks), HAMMING, packing=packing, masks=held_masks)
+    vectors = source.vectors(held, np.arange(77))
     [tile] = source.arrays_between(vectors[:7], vectors)
     expected = hamming_matrix(codes[:7], codes, *((masks[:7], masks) if with_masks else ()))
     np.testing.assert_array_equal(tile.exact(*np.indices((7, 77)).reshape(2, -1)), expected.ravel())
