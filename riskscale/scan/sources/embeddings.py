@@ -15,6 +15,7 @@ from riskscale.scan.kernels.tally import Tile
 from riskscale.scan.kernels.vectors import Vectors, exact_scores, norms
 from riskscale.scan.sources.approximate import Frame, InFloat32, InInt8, scale_for
 from riskscale.scan.sources.features import Features, Slab
+from riskscale.storage.arrays import StoredArray
 
 log = logging.getLogger("riskscale")
 Screening = Literal["auto", "int8", "float32"]
