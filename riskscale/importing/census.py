@@ -1,6 +1,7 @@
 """Count the probes, their mates and the enrolled subjects of an import, for its summary."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,13 @@ from riskscale.importing.rows import Column
 from riskscale.inputs import ids
 from riskscale.inputs.schema import Input, RowReader, as_flags, by_rows
 from riskscale.runtime.pieces import Piece, Site, gather, load, numbers, scatter
+from riskscale.storage.arrays import StoredArray
 from riskscale.storage.location import Location
+from riskscale.storage.whole_chunks import read_text_chunk
 
 _SLAB_ROWS = 1 << 18  # The ids of about so many samples are held at once,
 _PIECE_ROWS = 1 << 20  # and the hashes of so many.
+_WORD = 8  # Bytes.
 _MOST_PIECES = 256  # Past this, the pieces grow instead, since there is a file for each pair of them.
 
 
@@ -47,7 +51,7 @@ def count_in_samples(data: Input, site: Site) -> Counts:
         return Counts(probes=0, mated_probes=0, subjects=samples)
     subject = by_rows(data.variables["subject"])
     enrolled = by_rows(data.variables["enrolled"]) if "enrolled" in data.variables else None
-    piece_rows = max(_PIECE_ROWS, math.ceil(samples / _MOST_PIECES))
+    piece_rows = _PIECE_ROWS * math.ceil(samples / _MOST_PIECES / _PIECE_ROWS)  # No chunk of text is longer.
     pieces = [range(first, min(first + piece_rows, samples)) for first in range(0, samples, piece_rows)]
     if len(pieces) == 1:
         site = Site()
@@ -62,16 +66,43 @@ def _send_by_hash(
     subject: RowReader, enrolled: RowReader | None, rows: range, pieces: int, folder: Location | None
 ) -> dict[int, Piece]:
     slabs = []
-    for first in range(rows.start, rows.stop, _SLAB_ROWS):
-        slab_rows = np.arange(first, min(first + _SLAB_ROWS, rows.stop))
-        subjects = ids.as_subjects(subject.read(slab_rows), "subject")
-        columns = {"hash": ids.hashes(subjects, seed=0)}
+    for first, subjects in _subjects(subject, rows):
+        columns = {"hash": _hashes(subjects)}
         if enrolled:
-            columns["enrolled"] = as_flags(enrolled.read(slab_rows), "enrolled")
-        slabs.append(pa.table(columns).filter(pc.not_equal(subjects, ids.UNLABELLED)))
+            columns["enrolled"] = as_flags(enrolled.read(np.arange(first, first + len(subjects))), "enrolled")
+        is_labelled = pc.not_equal(subjects, ids.UNLABELLED)
+        slabs.append(pa.table(columns).filter(is_labelled))
     table = pa.concat_tables(slabs)
     destinations = numbers(table, "hash") % np.uint64(pieces)
     return scatter(table, destinations.astype(np.uint16), folder)
+
+
+def _subjects(subject: RowReader, rows: range) -> Iterator[tuple[int, pa.Array]]:
+    """Slab by slab, each with its first row."""
+    if isinstance(subject, StoredArray):
+        [chunk_rows] = subject.chunks
+        for number in range(math.ceil(rows.start / chunk_rows), math.ceil(rows.stop / chunk_rows)):
+            yield number * chunk_rows, read_text_chunk(subject, number)
+        return
+    for first in range(rows.start, rows.stop, _SLAB_ROWS):
+        slab_rows = np.arange(first, min(first + _SLAB_ROWS, rows.stop))
+        yield first, ids.as_text(subject.read(slab_rows), "subject")
+
+
+def _hashes(text: pa.Array) -> np.ndarray:
+    """Eight bytes at a time. ``ids.hashes`` takes one at a time, and cannot change, since stored data depends on it."""
+    _, offset_buffer, text_buffer = text.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64)[text.offset : text.offset + len(text) + 1]
+    padded = np.concatenate([np.frombuffer(text_buffer or b"", np.uint8), np.zeros(_WORD, np.uint8)])
+    word_at = np.ndarray(len(padded) - _WORD + 1, "<u8", padded, strides=(1,))
+    lengths = np.diff(offsets)
+    hashes = ids.mix(lengths.astype(np.uint64))
+    for start in range(0, lengths.max(initial=0), _WORD):
+        longer = slice(None) if start < lengths.min() else np.flatnonzero(lengths > start)
+        words = word_at[offsets[:-1][longer] + start]
+        bytes_beyond_end = np.maximum(0, start + _WORD - lengths[longer]).astype(np.uint64)
+        hashes[longer] = ids.mix(hashes[longer] ^ (words << 8 * bytes_beyond_end))
+    return hashes
 
 
 def _count(piece: Piece) -> tuple[int, int, int, int]:

@@ -21,7 +21,6 @@ from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing import readers, side_files
 from riskscale.importing.census import Counts, count_in_samples, count_in_scores
 from riskscale.importing.in_parts import SampleImport
-from riskscale.importing.pairs import write_pairs
 from riskscale.importing.parts import find_source
 from riskscale.importing.rows import TEMPLATE_ID, Column, Pairs, Rows, Samples, Wanted
 from riskscale.importing.variables import as_stored, check_numbers, dims_of, stored_names
@@ -157,6 +156,8 @@ def _drafting(options: ImportOptions, wanted: Wanted, checkpoints: Location | No
         if isinstance(parsed, Samples):
             variables = _copy_samples(job, options, writer)
         elif isinstance(parsed, Pairs):
+            from riskscale.importing.pairs import write_pairs  # It needs SciPy, which is slow to import.
+
             with connect(options.workers, scheduler) as client:
                 variables, direction = write_pairs(client, parsed, options, writer, scratch)
         else:

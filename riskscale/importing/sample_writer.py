@@ -13,6 +13,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
@@ -25,15 +26,16 @@ from riskscale.importing.rows import Column, PartReader, Samples
 from riskscale.importing.variables import check_attribute, check_numbers, dims_of, stored_names
 from riskscale.runtime.checkpoint import Parts, Step
 from riskscale.runtime.pieces import Site, column, keep, load
-from riskscale.storage.arrays import CHUNK_BYTES, StoredArray, planned_array, rows_per_chunk, write_chunk
+from riskscale.storage.arrays import CHUNK_BYTES, StoredArray, planned_array, rows_per_chunk
 from riskscale.storage.damage import DamagedFileError
 from riskscale.storage.location import Location
 from riskscale.storage.stores import StoreWriter
+from riskscale.storage.whole_chunks import write_chunk
 
 T = TypeVar("T")
 log = logging.getLogger("riskscale")
 _TEXT = np.dtypes.StringDType()
-_MOST_SMALL_TASKS = 256  # Opening a part or joining a chunk is quick, so past this number a task does several.
+_SMALL_JOBS_IN_TASK = 16  # Opening one part or joining one chunk would not repay the start of a task.
 
 
 class _Piece(NamedTuple):
@@ -72,14 +74,7 @@ def write_samples(samples: Samples, writer: StoreWriter, site: Site) -> int:
     names = stored_names(samples.example, taken=())
     arrays = {name: _planned(writer.store / names[name], name, values) for name, values in samples.example.items()}
     pieces = _pieces(samples.source.parts, survey(samples, site), Parts(site.scratch))
-    calls = {piece.step: (samples.reader, piece, arrays) for piece in pieces}
-    undone = Parts(site.scratch).undone(calls)
-    if len(undone) < len(calls):
-        log.info("Resuming the import: %d of %d pieces were read already.", len(calls) - len(undone), len(calls))
-    replace(site, stage="Importing").run(_write_piece, undone)
-
-    groups = _in_groups(replace(site, stage="Checking"), _load_records, pieces, samples.reader, arrays)
-    done = [record for group in groups for record in group]
+    done = _write_pieces(samples.reader, pieces, arrays, site)
     rows = sum(record.rows for record in done)
     if not rows:
         raise InputError(f"There are no features in {samples.source.origin}. Check it.")
@@ -92,6 +87,15 @@ def write_samples(samples: Samples, writer: StoreWriter, site: Site) -> int:
     return sum(record.failed_captures for record in done)
 
 
+def _write_pieces(reader: PartReader, pieces: list[_Piece], arrays: dict[str, StoredArray], site: Site) -> list[_Done]:
+    assert site.scratch
+    calls = {piece.step: (reader, piece, arrays) for piece in pieces}
+    undone = Parts(site.scratch).undone(calls)
+    if len(undone) < len(calls):
+        log.info("Resuming the import: %d of %d pieces were read already.", len(calls) - len(undone), len(calls))
+    return replace(site, stage="Importing").run(_resume_piece, list(calls.values()))
+
+
 def survey(samples: Samples, site: Site) -> list[list[int | None]]:
     """The rows in each piece of each part. A Parquet file that is cut short, or has other columns, is found here."""
     groups = _in_groups(replace(site, stage="Opening"), _piece_rows, samples.source.parts, samples.reader)
@@ -99,8 +103,8 @@ def survey(samples: Samples, site: Site) -> list[list[int | None]]:
 
 
 def _in_groups(site: Site, task: Callable[..., T], items: Sequence[object], *arguments: object) -> list[T]:
-    size = max(1, math.ceil(len(items) / _MOST_SMALL_TASKS))
-    return site.run(task, [(items[first : first + size], *arguments) for first in range(0, len(items), size)])
+    firsts = range(0, len(items), _SMALL_JOBS_IN_TASK)
+    return site.run(task, [(items[first : first + _SMALL_JOBS_IN_TASK], *arguments) for first in firsts])
 
 
 def _piece_rows(parts: list[Part], reader: PartReader) -> list[list[int | None]]:
@@ -133,7 +137,15 @@ def _pieces(parts: list[Part], piece_rows: list[list[int | None]], steps: Parts)
     return pieces
 
 
-def _write_piece(reader: PartReader, piece: _Piece, arrays: dict[str, StoredArray]) -> None:
+def _resume_piece(reader: PartReader, piece: _Piece, arrays: dict[str, StoredArray]) -> _Done:
+    with suppress(FileNotFoundError, DamagedFileError):  # A machine that loses power may leave a damaged record.
+        return _Done.load(piece.step)
+    done = _write_piece(reader, piece, arrays)
+    piece.step.save(vars(done))
+    return done
+
+
+def _write_piece(reader: PartReader, piece: _Piece, arrays: dict[str, StoredArray]) -> _Done:
     streams = {name: _Stream(piece, number, array) for number, (name, array) in enumerate(arrays.items())}
     failed_captures = 0
     with piece.part.unchanged():
@@ -146,7 +158,7 @@ def _write_piece(reader: PartReader, piece: _Piece, arrays: dict[str, StoredArra
             stream.close()
         rows = _common_length(streams, piece)
     runs = np.array([run for stream in streams.values() for run in stream.runs], np.int64).reshape(-1, 3)
-    piece.step.save({"rows": rows, "failed_captures": failed_captures, "runs": runs})
+    return _Done(rows, failed_captures, runs)
 
 
 def _count_failed(features: np.ndarray) -> int:
@@ -189,14 +201,14 @@ class _Stream:
         """Write what is held."""
         if not self.held:
             return
-        values = _joined(self.held)
+        rows = sum(map(len, self.held))
         chunk_rows = self.array.shape[0]
-        if self.piece.first_row is not None and len(values) == chunk_rows:
-            write_chunk(self.array, (self.piece.first_row + self.written) // chunk_rows, values)
+        if self.piece.first_row is not None and rows == chunk_rows:
+            write_chunk(self.array, (self.piece.first_row + self.written) // chunk_rows, self.held)
         else:
-            _save_run(_run_file(self.piece, self.variable, self.written), values)
-            self.runs.append((self.variable, self.written, len(values)))
-        self.written += len(values)
+            _save_run(_run_file(self.piece, self.variable, self.written), _joined(self.held))
+            self.runs.append((self.variable, self.written, rows))
+        self.written += rows
         self.held = []
 
 
@@ -220,17 +232,6 @@ def _save_run(file: Location, values: Column) -> None:
 
 def _load_run(file: Location, array: StoredArray) -> Column:
     return column(load((file,)), "values") if array.dtype == _TEXT else Step(file).load()["values"]
-
-
-def _load_records(pieces: list[_Piece], reader: PartReader, arrays: dict[str, StoredArray]) -> list[_Done]:
-    records = []
-    for piece in pieces:
-        try:
-            records.append(_Done.load(piece.step))
-        except DamagedFileError:  # As a machine that lost power leaves it.
-            _write_piece(reader, piece, arrays)
-            records.append(_Done.load(piece.step))
-    return records
 
 
 def _cuts_by_chunk(
@@ -258,13 +259,12 @@ def _split(first_row: int, length: int, chunk_rows: int) -> Iterator[tuple[int, 
 def _join_chunks(chunks: list[tuple[tuple[int, int], list[_Cut]]], arrays: list[StoredArray]) -> None:
     for (variable, chunk), cuts in chunks:
         array = arrays[variable]
-        values = _joined([_load_run(cut.file, array)[cut.start : cut.stop] for cut in cuts])
-        write_chunk(array, chunk, _padded(values, array.chunks[0]))
+        slabs = [_load_run(cut.file, array)[cut.start : cut.stop] for cut in cuts]
+        lacking = array.chunks[0] - sum(map(len, slabs))  # Zarr stores the last chunk at its full length too.
+        write_chunk(array, chunk, [*slabs, _padding(array, lacking)])
 
 
-def _padded(values: Column, rows: int) -> Column:
-    """Zarr stores the last chunk at its full length too."""
-    lacking = rows - len(values)
-    if isinstance(values, np.ndarray):
-        return _joined([values, np.zeros((lacking, *values.shape[1:]), values.dtype)]) if lacking else values
-    return _joined([values, pa.repeat(pa.scalar("", values.type), lacking)])
+def _padding(array: StoredArray, rows: int) -> Column:
+    if array.dtype == _TEXT:
+        return pa.repeat(pa.scalar("", pa.large_string()), rows)
+    return np.zeros((rows, *array.shape[1:]), array.dtype)

@@ -10,9 +10,8 @@ record last. Reading anything damaged raises ``DamagedFileError``, and ``repair`
 """
 
 import hashlib
-import io
 import json
-import zlib
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -22,6 +21,7 @@ from distributed import Client
 from numcodecs import Zstd
 
 from riskscale.runtime.tasks import run_all
+from riskscale.storage.checksums import with_checksum, without_checksum
 from riskscale.storage.damage import DamagedFileError
 from riskscale.storage.location import Location
 from riskscale.storage.variables import Variable
@@ -29,8 +29,8 @@ from riskscale.storage.variables import Variable
 _RECORD = ".step"  # How the name of a record ends.
 _PARTS = "parts"  # The folder in which the tasks of a batch save their steps.
 _CODEC = Zstd(level=-3)  # A negative level is quick, and still shrinks the many zeros of a tally.
-_BARELY_COMPRESSING = Zstd(level=-1000)  # The same format, written and read at the speed of a copy.
-_CHECKSUM_BYTES = 4
+_COMPRESSED = 1  # The first byte of a record.
+_PLAIN = 0
 _CHECKED_BY_A_TASK = 64  # Records. One alone would not repay the start of a task.
 
 
@@ -57,25 +57,35 @@ class Step:
         arrays = {name: np.asarray(value) for name, value in values.items()}
         header = {name: (array.shape, array.dtype.str) for name, array in arrays.items()}
         first_line = np.frombuffer(json.dumps(header).encode() + b"\n", np.uint8)
-        content = np.concatenate([first_line, *map(_bytes_of, arrays.values())])
-        compressed = (_CODEC if compress else _BARELY_COMPRESSING).encode(content)
-        self.record.write(compressed + _checksum(compressed))
+        content = [first_line, *map(_bytes_of, arrays.values())]
+        if compress:
+            content = [np.frombuffer(_CODEC.encode(np.concatenate(content)), np.uint8)]
+        first_byte = np.array([_COMPRESSED if compress else _PLAIN], np.uint8)
+        self.record.write(*with_checksum([first_byte, *content]))
 
     def load(self) -> dict[str, np.ndarray]:
-        buffer = io.BytesIO(_CODEC.decode(self._checked_content()))
-        header = json.loads(buffer.readline())
-        arrays = {name: np.empty(shape, dtype) for name, (shape, dtype) in header.items()}
-        for array in arrays.values():
-            buffer.readinto(_bytes_of(array))
+        body = self._checked_body()
+        content = memoryview(_CODEC.decode(body[1:])) if body[0] == _COMPRESSED else body[1:].data
+        end_of_header = re.search(b"\n", content)  # Unlike ``bytes.index``, it needs no copy.
+        assert end_of_header
+        header = json.loads(bytes(content[: end_of_header.start()]))
+        arrays = {}
+        position = end_of_header.end()
+        for name, (shape, dtype) in header.items():
+            arrays[name] = array = np.empty(shape, dtype)
+            _bytes_of(array)[:] = content[position : position + array.nbytes]
+            position += array.nbytes
         return arrays
 
-    def _checked_content(self) -> memoryview:
+    def _checked_body(self) -> np.ndarray:
         """Zstandard's own checksum would come too late: a damaged length could first use up the memory."""
-        content = memoryview(self.record.read_scratch())
-        compressed = content[:-_CHECKSUM_BYTES]
-        if not compressed or content[-_CHECKSUM_BYTES:] != _checksum(compressed):
+        try:
+            body = without_checksum(np.frombuffer(self.record.read_scratch(), np.uint8))
+        except ValueError:
+            body = None
+        if body is None or not len(body):
             raise DamagedFileError(f"{self.record} is damaged. Run the same command again.", self.record)
-        return compressed
+        return body
 
     def do(self, work: Callable[[], Mapping[str, npt.ArrayLike] | None]) -> dict[str, np.ndarray]:
         """Call ``work``, which writes Zarr arrays in this step's folder, unless an earlier run has. Returns its values.
@@ -99,12 +109,8 @@ class Step:
         return digest.hexdigest()
 
 
-def _checksum(content: bytes | memoryview) -> bytes:
-    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES, "little")
-
-
-def _bytes_of(array: np.ndarray) -> memoryview:
-    return array.ravel().view(np.uint8).data
+def _bytes_of(array: np.ndarray) -> np.ndarray:
+    return array.ravel().view(np.uint8)
 
 
 def copy_for_workers(variable: Variable, folder: Location) -> None:

@@ -9,17 +9,19 @@ error that says what happened, so that a batch job fails and can be retried. A t
 import logging
 import pickle
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from functools import lru_cache
 from typing import TypeVar
 from uuid import uuid4
 
 import dask
 from distributed import Client, Future, KilledWorker, Worker
-from threadpoolctl import OpenBLASController, threadpool_limits
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from riskscale import version
 from riskscale.errors import InputChangedError, InputError
@@ -175,6 +177,12 @@ def _run(payload: bytes, wanted: str) -> object:
         return error  # Raised here, it would also be logged with a traceback by the worker.
 
 
+@lru_cache(1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, and there can be a new one only when the number of modules has grown."""
+    return ThreadpoolController()
+
+
 class _OneBlasThread:
     """Hold BLAS to one thread while any task runs, since Dask already has a task on every core.
 
@@ -188,7 +196,7 @@ class _OneBlasThread:
     def __enter__(self) -> None:
         with self._lock:
             # For every task, as some builds keep a limit for each thread.
-            limits = threadpool_limits(1, user_api="blas")
+            limits = _libraries(len(sys.modules)).limit(limits=1, user_api="blas")
             OpenBLASController.clear_controlling_thread()  # Or OpenBLAS would ignore changes from other threads.
             if not self._tasks:
                 self._limits = limits

@@ -16,12 +16,9 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import google_crc32c
 import numcodecs.errors
 import numpy as np
 import numpy.typing as npt
-import pyarrow as pa
-import pyarrow.compute as pc
 import zarr
 from zarr.abc.buffer import Buffer
 from zarr.abc.store import Store
@@ -41,7 +38,7 @@ if TYPE_CHECKING:
 
 Selector = slice | np.ndarray
 CHUNK_BYTES = 4 << 20
-_ZSTD_LEVEL = 1  # Higher levels gain little on ids and bytes.
+ZSTD_LEVEL = 1  # Higher levels gain little on ids and bytes.
 # Left to itself, Zarr skips a chunk that holds only the fill value, and it would look lost.
 _CONFIG: Any = {"write_empty_chunks": True}
 _NOT_CORRUPTION = (InputError, ConnectionError, PermissionError, MemoryError)
@@ -267,7 +264,7 @@ def planned_array(
     if shards is None:
         chunks = [max(1, min(step, length)) for step, length in zip(chunks, shape, strict=True)]
     # Floats hardly compress, and take twice as long to read if they are.
-    compressors = [Crc32cCodec()] if dtype.kind == "f" else [ZstdCodec(level=_ZSTD_LEVEL), Crc32cCodec()]
+    compressors = [Crc32cCodec()] if dtype.kind == "f" else [ZstdCodec(level=ZSTD_LEVEL), Crc32cCodec()]
     array = zarr.create_array(
         zarr.storage.MemoryStore(),
         shape=tuple(map(int, shape)),
@@ -284,35 +281,6 @@ def write_region(array: StoredArray, corner: Sequence[int], values: np.ndarray) 
     """Write a block. Two tasks must never write to one chunk or shard: one of the writes would be lost."""
     with storage_errors(array.location):
         _write(array.location.zarr_store(read_only=False), array, corner, values)
-
-
-def write_chunk(array: StoredArray, number: int, values: np.ndarray | pa.Array) -> None:
-    """Write a whole chunk of a ``planned_array`` whose chunks are whole rows. Text may be an Arrow array.
-
-    It is encoded in the calling thread. Zarr would do that on one thread for the whole process, and through a Python
-    object for each id.
-    """
-    content = _as_vlen_utf8(values) if isinstance(values, pa.Array) else _as_raw_bytes(values)
-    if array.dtype.kind != "f":
-        content = np.frombuffer(numcodecs.Zstd(_ZSTD_LEVEL).encode(content), np.uint8)
-    checksum = np.array([google_crc32c.value(content)], "<u4").view(np.uint8)
-    key = array.metadata.encode_chunk_key((number, *[0] * (len(array.axes) - 1)))
-    (array.location / key).write(np.concatenate([content, checksum]).data)
-
-
-def _as_raw_bytes(values: np.ndarray) -> np.ndarray:
-    return values.astype(values.dtype.newbyteorder("<"), order="C", copy=False).ravel().view(np.uint8)
-
-
-def _as_vlen_utf8(text: pa.Array) -> np.ndarray:
-    """Zarr's codec for text: the number of values, and then each one's length and bytes. The numbers are uint32."""
-    lengths = pc.binary_length(text).to_numpy().astype("<u4")
-    length_fields = pa.Array.from_buffers(pa.binary(4), len(text), [None, pa.py_buffer(lengths)])
-    kind = pa.large_binary()
-    records = pc.binary_join_element_wise(length_fields.cast(kind), text.cast(kind), pa.scalar(b"", kind))
-    _, _, joined = records.buffers()
-    count = np.array([len(text)], "<u4").view(np.uint8)
-    return np.concatenate([count, np.frombuffer(joined, np.uint8, count=lengths.nbytes + int(lengths.sum()))])
 
 
 def write_shard(array: StoredArray, corner: Sequence[int], values: np.ndarray) -> None:

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import google_crc32c
 import numcodecs
 import numpy as np
 
+from riskscale.storage.checksums import without_checksum
 from riskscale.storage.chunks import CHECKSUM, RAW, Document, file_shape, last_shard
 from riskscale.storage.location import Location
 
@@ -86,7 +86,7 @@ class QuickReader:
         try:
             data = self._stored(np.array(position), np.floor_divide(file_shape(self.document), chunk))
             for codec in reversed(self.codecs):
-                data = _checked(data) if codec == CHECKSUM["name"] else _decompressed(data, codec)
+                data = without_checksum(data) if codec == CHECKSUM["name"] else _decompressed(data, codec)
             values = data.view(_FLOATS[self.document["data_type"]]).reshape(chunk)
         except ConnectionError:
             raise
@@ -103,17 +103,11 @@ class QuickReader:
             has_checksum = len(self.shard["index_codecs"]) > 1
             size = 16 * math.prod(in_a_file) + 4 * has_checksum
             index = file.read_range(-int(size) if self.shard["index_location"] == "end" else 0, int(size))
-            self.indexes[key] = (_checked(index) if has_checksum else index).view("<u8").reshape(*in_a_file, 2)
+            self.indexes[key] = (without_checksum(index) if has_checksum else index).view("<u8").reshape(*in_a_file, 2)
         start, length = self.indexes[key][tuple(position % in_a_file)].tolist()
         if start >= 2**62 or not 0 < length < 2**31:
             raise ValueError("the chunk is absent")
         return file.read_range(start, length)
-
-
-def _checked(data: np.ndarray) -> np.ndarray:
-    if len(data) < 4 or google_crc32c.value(data[:-4]) != int.from_bytes(data[-4:].tobytes(), "little"):
-        raise ValueError("the checksum differs")
-    return data[:-4]
 
 
 def _decompressed(data: np.ndarray, codec: str) -> np.ndarray:
