@@ -68,6 +68,10 @@ class JobOptions(Protocol):
     def allow_missing_chunks(self) -> bool: ...
 
     @property
+    def attributes_used(self) -> tuple[str, ...] | None:
+        """The attributes of the input that the job reads. None stands for all."""
+
+    @property
     def workers(self) -> int | None: ...
 
     @property
@@ -111,7 +115,7 @@ class _Run:
         options = self.options
         with (
             self.output.in_use(),
-            Door(self.output.work, options.allow_missing_chunks, options.workers, options.scheduler) as door,
+            Door(self.output.work, options.allow_missing_chunks, options.workers, options.scheduler, attributes=options.attributes_used) as door,
         ):
             job = open_job(door)
             identity = msgspec.json.encode([__version__, job.identity()])

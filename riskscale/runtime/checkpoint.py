@@ -61,7 +61,7 @@ class Step:
         if compress:
             content = [np.frombuffer(_CODEC.encode(np.concatenate(content)), np.uint8)]
         first_byte = np.array([_COMPRESSED if compress else _PLAIN], np.uint8)
-        self.record.write(*with_checksum([first_byte, *content]))
+        self.record.write(with_checksum([first_byte, *content]))
 
     def load(self) -> dict[str, np.ndarray]:
         body = self._checked_body()

@@ -34,7 +34,8 @@ def reporting_damage(errors: tuple[type[Exception], ...], problem: str, remedy: 
     except errors as error:
         if getattr(error, "errno", None) not in (None, errno.EINVAL):  # A damaged offset makes a seek invalid.
             raise
-        raise InputError(f"{problem} ({error}). {remedy}") from error
+        cause = " ".join(str(error).split())  # On one line.
+        raise InputError(f"{problem} ({cause}). {remedy}") from error
 
 
 def undecodable(array: object, cause: object) -> str:

@@ -175,18 +175,19 @@ class Location:
             return np.frombuffer(memoryview(store.get(key, options=options).bytes()), np.uint8)
         return np.empty(0, np.uint8)
 
-    def write(self, *content: bytes | memoryview) -> None:
+    def write(self, content: bytes | memoryview | list[memoryview]) -> None:
         """Replace the file in one step: a reader sees all of the content or none of it. It may come in pieces."""
+        pieces: list[bytes | memoryview] = [*content] if isinstance(content, list) else [content]
         if not self.is_local:
             with self._object() as (store, key):
-                store.put(key, b"".join(content))
+                store.put(key, b"".join(pieces))
             return
         path = Path(self.url)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{uuid4().hex}.partial")
         try:
             with partial.open("wb") as file:
-                file.writelines(content)
+                file.writelines(pieces)
             partial.replace(path)
         except OSError as error:
             raise OSError(error.errno, error.strerror, self.url) from None  # A full disk's own error names no file.

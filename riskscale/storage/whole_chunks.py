@@ -24,7 +24,7 @@ def write_chunk(array: StoredArray, number: int, slabs: Sequence[np.ndarray | pa
     content = _as_vlen_utf8(pa.concat_arrays(slabs)) if is_text else [_as_bytes(slab) for slab in slabs]
     if array.dtype.kind != "f":
         content = [np.frombuffer(_COMPRESSOR.encode(np.concatenate(content)), np.uint8)]
-    _file(array, number).write(*with_checksum(content))
+    _file(array, number).write(with_checksum(content))
 
 
 def read_text_chunk(array: StoredArray, number: int) -> pa.Array:
