@@ -52,7 +52,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"riskscale: error: {error}", file=sys.stderr)
         return FAILED
     except KeyboardInterrupt:
-        print("riskscale: stopped. An audit resumes if the same command is run again.", file=sys.stderr)
+        print(
+            "riskscale: stopped. A scan, or an import of many parts, resumes if the same command is run again.",
+            file=sys.stderr,
+        )
         return FAILED
     if as_json:
         _print(returned.to_json().rstrip())

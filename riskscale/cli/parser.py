@@ -15,6 +15,7 @@ from riskscale.options.accepted import OptionKind
 from riskscale.version import __version__
 
 _CHOICE_OF_CLUSTER = ("workers", "scheduler")
+_SHOWN_ARGUMENTS = 6  # Of those that an error calls unrecognized.
 
 
 def build_parser() -> ArgumentParser:
@@ -73,9 +74,12 @@ def _add_argument(parser: ArgumentParser, option: Option) -> None:
 
 def parse(arguments: Sequence[str]) -> tuple[str, dict[str, object]]:
     """The name of the command, and its options: those of the job file, overridden by the flags."""
-    from_flags = vars(build_parser().parse_args(_with_negative_values_joined(arguments)))
+    namespace, unknown = build_parser().parse_known_args(_with_negative_values_joined(arguments))
+    from_flags = vars(namespace)
     name = from_flags.pop("command")
     usage_error = from_flags.pop("usage_error")
+    if unknown:
+        usage_error(_about_unknown(unknown))
     job_file = from_flags.pop("config", None)
     options = command_line_options(COMMANDS[name])
     _warn_of_repeats(arguments, options.values())
@@ -90,6 +94,14 @@ def parse(arguments: Sequence[str]) -> tuple[str, dict[str, object]]:
         shown = [option.metavar if option.positional else option.flag for option in absent]
         usage_error(f"the following arguments are required: {', '.join(shown)}")
     return name, given
+
+
+def _about_unknown(arguments: list[str]) -> str:
+    """A shell turns a pattern that is not in quotes into many files."""
+    shown = " ".join(arguments[:_SHOWN_ARGUMENTS]) + (" ..." if arguments[_SHOWN_ARGUMENTS:] else "")
+    are_all_paths = not any(argument.startswith("-") for argument in arguments)
+    remedy = ". For several files, give their folder, or a pattern in quotes: 'parts/*.npy'" if are_all_paths else ""
+    return f"unrecognized arguments: {shown}{remedy}"
 
 
 def _with_negative_values_joined(arguments: Sequence[str]) -> list[str]:

@@ -68,10 +68,6 @@ class JobOptions(Protocol):
     def allow_missing_chunks(self) -> bool: ...
 
     @property
-    def attributes_used(self) -> tuple[str, ...] | None:
-        """The attributes of the input that the job reads. None stands for all."""
-
-    @property
     def workers(self) -> int | None: ...
 
     @property
@@ -87,13 +83,21 @@ def check_unchanged(inputs: Iterable[Input], activity: str = "scanned") -> None:
             )
 
 
-def run_job(output: Output, options: JobOptions, open_job: Callable[[Door], Job[Scanned, Answer]]) -> Answer:
-    """Take a job through its life cycle. ``open_job`` opens the inputs, and checks the options against them."""
+def run_job(
+    output: Output,
+    options: JobOptions,
+    open_job: Callable[[Door], Job[Scanned, Answer]],
+    attributes: list[str] | None = None,
+) -> Answer:
+    """Take a job through its life cycle. ``open_job`` opens the inputs, and checks the options against them.
+
+    ``attributes`` are the only ones that the job reads, if it does not need them all.
+    """
     output.check_place()
     with output.leaving_no_empty_folder():
         while True:
             output.finish_stopped_run()
-            run = _Run(output, options, output.marker_stamp())
+            run = _Run(output, options, attributes, output.marker_stamp())
             try:
                 return run.answer(open_job)
             except (InputError, FileNotFoundError):
@@ -105,6 +109,7 @@ def run_job(output: Output, options: JobOptions, open_job: Callable[[Door], Job[
 class _Run:
     output: Output
     options: JobOptions
+    attributes: list[str] | None
     marker_at_start: str | None
 
     def was_overtaken(self) -> bool:
@@ -115,7 +120,13 @@ class _Run:
         options = self.options
         with (
             self.output.in_use(),
-            Door(self.output.work, options.allow_missing_chunks, options.workers, options.scheduler, attributes=options.attributes_used) as door,
+            Door(
+                self.output.work,
+                options.allow_missing_chunks,
+                options.workers,
+                options.scheduler,
+                attributes=self.attributes,
+            ) as door,
         ):
             job = open_job(door)
             identity = msgspec.json.encode([__version__, job.identity()])

@@ -215,6 +215,7 @@ def _is_native_npz(path: Path) -> bool:
 
 def _fingerprint(location: Location) -> str:
     """A hash of the source's content if it is small and local, and otherwise of its files' sizes and times."""
+    from riskscale.importing.kaldi import archives_of
     from riskscale.importing.parts import files_of, find_source
 
     if not location.is_local:
@@ -222,6 +223,7 @@ def _fingerprint(location: Location) -> str:
         return hashlib.sha256(repr(listed).encode()).hexdigest() if listed else find_source(location).digest
     source = Path(location.url)
     files = files_of(source)
+    files += [archive for path in files for archive in archives_of(path)]
     openbr_mask = source.with_suffix(".mask")
     if openbr_mask.is_file():
         files = [*files, openbr_mask]

@@ -60,7 +60,7 @@ class FileOptions(Options):
     )
     subjects: str | None = _side_file("a table of ids and their subjects, or an .srt")
     mates: str | None = _side_file("lines of a probe and its mate, or Kaldi's trials")
-    mask: str | None = _side_file("the pairs of a matrix that count")
+    mask: str | None = _side_file("the pairs of a matrix that count, or the valid bits of binary codes")
     attributes: str | None = _side_file("a table of attributes, by subject or by sample id")
     all_against_all: bool | None = option("whether a probe and a template with the same id are the same sample")
     symmetric: bool = option("each row of a list also gives the reverse pair", default=False)

@@ -149,7 +149,9 @@ def test_arrays_keep_their_masks(load):
     np.testing.assert_array_equal(load("a.npz")["mask"], BYTES[::-1])
     np.save("codes.npy", BYTES)
     np.save("masks.npy", ~BYTES)
-    np.testing.assert_array_equal(load("codes.npy", mask="masks.npy", labels=s.labels("who.txt", SUBJECT))["mask"], ~BYTES)
+    np.testing.assert_array_equal(
+        load("codes.npy", mask="masks.npy", labels=s.labels("who.txt", SUBJECT))["mask"], ~BYTES
+    )
 
 
 @pytest.mark.parametrize("null", ["", "\\N", "NULL"])

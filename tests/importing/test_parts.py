@@ -2,7 +2,6 @@
 
 import gzip
 import logging
-import os
 from pathlib import Path
 
 import dask.dataframe as dd
