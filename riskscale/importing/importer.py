@@ -5,38 +5,41 @@ then the ids and attributes. The store appears at its path only when it is compl
 """
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask
-import numpy as np
-import pyarrow as pa
 
 from riskscale.errors import ImportOptionError, InputError
-from riskscale.importing import readers, side_files
+from riskscale.importing import readers
 from riskscale.importing.census import Counts, count_in_samples, count_in_scores
-from riskscale.importing.in_parts import SampleImport
-from riskscale.importing.parts import find_source
-from riskscale.importing.rows import TEMPLATE_ID, Column, Pairs, Rows, Samples, Wanted
-from riskscale.importing.variables import as_stored, check_numbers, dims_of, stored_names
-from riskscale.inputs import ids, names
+from riskscale.importing.in_parts import able_to_read, import_samples
+from riskscale.importing.row_writer import write_rows
+from riskscale.importing.rows import Column, Pairs, Rows, Samples, Wanted
+from riskscale.importing.sample_writer import survey
+from riskscale.importing.side_variables import (
+    add_side_files,
+    from_label_files,
+    of_stored_samples,
+    side_locations,
+    side_parts,
+    with_local_side_files,
+)
+from riskscale.importing.variables import as_stored, stored_names
+from riskscale.inputs import names
 from riskscale.inputs.schema import Input
 from riskscale.inputs.split import with_split
-from riskscale.options.data import SIDE_FILES, FileOptions, ImportOptions
+from riskscale.options.data import FileOptions, ImportOptions
 from riskscale.runtime.cluster import HERE, connect
 from riskscale.runtime.pieces import Site
-from riskscale.storage.arrays import rows_per_chunk, score_chunks, write_region
-from riskscale.storage.location import Location, locations
+from riskscale.storage.location import Location
 from riskscale.storage.stores import StoreWriter, replacing_store, store_output
 from riskscale.storage.variables import VARIABLES
 
 log = logging.getLogger("riskscale")
-_HELD_VALUES = 1 << 24  # A band of whole rows is held before it is written. This bounds its size for a matrix.
 
 
 @dataclass(frozen=True)
@@ -121,172 +124,121 @@ def convert_for_job(options: ImportOptions, wanted: Wanted, checkpoints: Locatio
 
 @contextmanager
 def _drafting(options: ImportOptions, wanted: Wanted, checkpoints: Location | None) -> Iterator[_Draft]:
-    """Write the store, and publish it on leaving.
-
-    With ``checkpoints``, the options of the cluster are another job's, so there is no warning that they are idle.
-    """
-    origin = Location.of(options.source)
-    target = Location.of(options.store)
-    given_side_files = [path for name in SIDE_FILES if (path := getattr(options, name)) is not None]
-    inputs = locations(options.source, *given_side_files)
+    """Write the store, and publish it on leaving."""
+    inputs = [Location.of(options.source), *side_locations(options)]
     with (
-        replacing_store(target, "input", inputs, overwrite=options.overwrite) as (draft, scratch),
+        replacing_store(Location.of(options.store), "input", inputs, overwrite=options.overwrite) as (draft, scratch),
         ExitStack() as opened,
     ):
-        settings = repr([options.format, options.key, options.columns, options.delimiter, options.decimal, wanted])
-        options = _with_local_side_files(options, opened)
-        format, parsed = readers.read(origin, options, _files_among(inputs[1:]), wanted, opened)
+        side_files = side_parts(options)
+        options = with_local_side_files(options, opened)
+        format, parsed = readers.read(Location.of(options.source), options, side_files, wanted, opened)
         writer = StoreWriter(draft, "input")
+        copied = _Copying(options, writer, scratch, checkpoints, opened).copy(parsed)
 
-        # Of a remote source that has been downloaded, only this machine has the copy.
-        is_downloaded = not origin.is_local and (not isinstance(parsed, Samples) or parsed.source.origin.is_local)
-        scheduler = HERE if is_downloaded and options.workers is None else options.scheduler
-        site = Site()
-        if isinstance(parsed, Samples):
-            work = checkpoints or store_output(target).work
-            job = SampleImport(
-                parsed, settings, work, checkpoints is not None, scratch, options.workers, scheduler, opened
-            )
-            site = job.site
-        if checkpoints is None:
-            uses_cluster = isinstance(parsed, Pairs) or site.cluster is not None
-            _warn_of_idle_cluster(options, origin, uses_cluster=uses_cluster, is_downloaded=is_downloaded)
-
-        direction = None
-        if isinstance(parsed, Samples):
-            variables = _copy_samples(job, options, writer)
-        elif isinstance(parsed, Pairs):
-            from riskscale.importing.pairs import write_pairs  # It needs SciPy, which is slow to import.
-
-            with connect(options.workers, scheduler) as client:
-                variables, direction = write_pairs(client, parsed, options, writer, scratch)
-        else:
-            variables = _copy_rows(parsed, options, writer)
-            direction = parsed.higher_is_better if options.higher_is_better is None else options.higher_is_better
-        _add_side_files(variables, options, parsed.notes, of_samples=_holds_samples(writer))
+        variables = copied.variables
+        add_side_files(variables, options, parsed.notes, of_samples=_holds_samples(writer))
         data = _write_variables(writer, variables, options)
-
         counts = None if data.kind == "features" else count_in_scores(data, variables)
         if counts and not counts.mated_probes:
             raise ImportOptionError(
-                f"No probe in {origin} has a mate, when it is read in the format {format}. "
+                f"No probe in {inputs[0]} has a mate, when it is read in the format {format}. "
                 "Check that the two sides have the same subject ids, or see --subjects and --format."
             )
-        yield _Draft(format, data, direction, parsed.notes, counts, site)
-        attributes: dict[str, object] = {} if isinstance(parsed, Pairs) else dict(parsed.attributes)
-        if data.kind == "features" and (side_file := options.subjects or options.labels):
-            attributes[names.SUBJECTS_FROM] = Path(side_file).name
-        writer.finish(attributes if direction is None else attributes | {"higher_is_better": direction})
+        yield _Draft(format, data, copied.direction, parsed.notes, counts, copied.site)
+        writer.finish(_store_attributes(parsed, data, options, copied.direction))
 
 
-def _files_among(side_files: list[Location]) -> list[Location]:
-    """A side file may be a pattern too."""
-    files = list(side_files)
-    for pattern in (location for location in side_files if "*" in location.url):
-        files += [part.location for part in find_source(pattern).parts]
-    return files
+class _Copied(NamedTuple):
+    variables: dict[str, Column]  # The ids and attributes that are still to be written.
+    direction: bool | None = None
+    site: Site = Site()
 
 
-def _copy_samples(job: SampleImport, options: FileOptions, writer: StoreWriter) -> dict[str, Column]:
-    """Write all that the parts hold. The ids are returned only if side files need them."""
-    samples = job.samples
-    if failed_captures := job.write(writer):
-        samples.notes.append(f"{failed_captures:,} rows have no vector, and count as failed captures.")
-    if not (samples.labels or options.subjects or options.attributes):
-        return {}
-    held = [name for name in ("sample_id", "subject") if name in writer.arrays]
-    variables: dict[str, Column] = {name: ids.as_text(writer.arrays[name].whole(), name) for name in held}
-    if samples.labels:
-        variables["subject"] = side_files.read_labels(samples.labels, options)
-    of_labels = side_files.label_variables(samples.labels, options, _ids(variables, "sample_id"))
-    return {name: values for name, values in of_labels.items() if name not in writer.arrays} | variables
+@dataclass(frozen=True)
+class _Copying:
+    """Writes the large variables of whatever a reader returned, here or on a cluster."""
+
+    options: ImportOptions
+    writer: StoreWriter
+    scratch: Location
+    checkpoints: Location | None  # Of the job that the import is a step of, if it is one.
+    opened: ExitStack
+
+    @property
+    def _origin(self) -> Location:
+        return Location.of(self.options.source)
+
+    def copy(self, parsed: Rows | Samples | Pairs) -> _Copied:
+        if isinstance(parsed, Rows):
+            return self._rows(parsed)
+        return self._samples(parsed) if isinstance(parsed, Samples) else self._pairs(parsed)
+
+    def _rows(self, rows: Rows) -> _Copied:
+        self._warn_of_no_cluster()
+        write_rows(rows, self.writer)
+        variables = rows.variables()
+        asked = self.options.higher_is_better
+        direction = rows.higher_is_better if asked is None else asked
+        return _Copied(from_label_files(rows.main, variables, self.options) | variables, direction)
+
+    def _samples(self, samples: Samples) -> _Copied:
+        is_one_piece = len(samples.source.parts) == 1 and len(survey(samples, Site())[0]) <= 1
+        if is_one_piece:
+            self._warn_of_no_cluster()
+            site = Site(self.scratch)
+        else:
+            scheduler = self._scheduler(is_downloaded=samples.source.origin != self._origin)
+            client = self.opened.enter_context(able_to_read(samples, self.scratch, self.options.workers, scheduler))
+            site = Site(self.scratch, lambda: client)
+        work = self.checkpoints or store_output(Location.of(self.options.store)).work
+        if failed_captures := import_samples(samples, self.writer, site, work, is_shared=bool(self.checkpoints)):
+            samples.notes.append(f"{failed_captures:,} rows have no vector, and count as failed captures.")
+        return _Copied(of_stored_samples(samples.labels, self.options, self.writer), site=site)
+
+    def _pairs(self, pairs: Pairs) -> _Copied:
+        from riskscale.importing.pairs import write_pairs  # It needs SciPy, which is slow to import.
+
+        with connect(self.options.workers, self._scheduler(is_downloaded=not self._origin.is_local)) as client:
+            return _Copied(*write_pairs(client, pairs, self.options, self.writer, self.scratch))
+
+    def _scheduler(self, *, is_downloaded: bool) -> str | None:
+        """Of a remote source that has been downloaded, only this machine has the copy."""
+        if not is_downloaded or self.options.workers is not None:
+            return self.options.scheduler
+        because = f"{self._origin} is downloaded to this machine, and read here"
+        self._warn({"--scheduler": self.options.scheduler}, because)
+        return HERE
+
+    def _warn_of_no_cluster(self) -> None:
+        given = {
+            "--workers": self.options.workers,
+            "--scheduler": self.options.scheduler,
+            "--wait": dask.config.get("riskscale.wait", None),
+        }
+        self._warn(given, because="only lists of scores, and embeddings in several pieces, are read on a cluster")
+
+    def _warn(self, given: dict[str, object], because: str) -> None:
+        """As a step of another job, the import is handed that job's options, which are not idle."""
+        for flag, value in given.items():
+            if value is not None and self.checkpoints is None:
+                log.warning("%s has no effect: %s.", flag, because)
+
+
+def _store_attributes(
+    parsed: Rows | Samples | Pairs, data: Input, options: FileOptions, direction: bool | None
+) -> dict[str, object]:
+    attributes: dict[str, object] = {} if isinstance(parsed, Pairs) else dict(parsed.attributes)
+    side_file = options.subjects or options.labels
+    if side_file and data.kind == "features":
+        attributes[names.SUBJECTS_FROM] = Path(side_file).name
+    if direction is not None:
+        attributes["higher_is_better"] = direction
+    return attributes
 
 
 def _holds_samples(writer: StoreWriter) -> bool:
     return "features" in writer.arrays or "images" in writer.arrays
-
-
-def _copy_rows(rows: Rows, options: FileOptions, writer: StoreWriter) -> dict[str, Column]:
-    """Write the large variables, and return the ids and attributes."""
-    _write_rows(writer, rows.main, rows.slabs)
-    if rows.compared:
-        _write_rows(writer, "compared", rows.compared)
-    if rows.mask:
-        _write_rows(writer, "mask", rows.mask)
-    variables = rows.variables()
-    return _from_label_files(rows.main, variables, options) | variables
-
-
-def _warn_of_idle_cluster(options: ImportOptions, origin: Location, *, uses_cluster: bool, is_downloaded: bool) -> None:
-    if not uses_cluster:
-        given = {
-            "--workers": options.workers,
-            "--scheduler": options.scheduler,
-            "--wait": dask.config.get("riskscale.wait", None),
-        }
-        because = "only lists of scores and embeddings in several parts are read on a cluster"
-    elif is_downloaded:
-        given = {"--scheduler": options.scheduler}
-        because = f"{origin} is downloaded to this machine, and read here"
-    else:
-        return
-    for flag, value in given.items():
-        if value is not None:
-            log.warning("%s has no effect: %s.", flag, because)
-
-
-def _with_local_side_files(options: ImportOptions, opened: ExitStack) -> ImportOptions:
-    """Download each side file that is a URL. An empty path goes to ``Location`` too, which refuses it."""
-    copies: dict[str, Any] = {}  # ``replace`` cannot be checked against names that are known only when it runs.
-    for name in SIDE_FILES:
-        path = getattr(options, name)
-        if path is not None and ("://" in path or not path):
-            copies[name] = _downloaded(Location.of(path), opened)
-    return replace(options, **copies)
-
-
-def _downloaded(side_file: Location, opened: ExitStack) -> str:
-    if "*" in side_file.url:
-        return opened.enter_context(find_source(side_file).on_disk()).origin.url
-    return str(opened.enter_context(side_file.on_disk()))
-
-
-def _ids(variables: dict[str, Column], name: str) -> pa.Array | None:
-    column = variables.get(name)
-    return ids.as_text(column, name) if isinstance(column, np.ndarray) else column
-
-
-def _from_label_files(main: str, variables: dict[str, Column], options: FileOptions) -> dict[str, Column]:
-    """What the files of labels hold besides the labels."""
-    if main != "scores":
-        return side_files.label_variables(options.labels, options, _ids(variables, "sample_id"))
-    of_probes = side_files.label_attributes(options.probe_labels or options.labels, options)
-    of_gallery = side_files.label_attributes(options.gallery_labels or options.labels, options)
-    attributes = {names.attribute(name): column for name, column in of_probes.items()}
-    return attributes | {names.of_gallery(name): column for name, column in of_gallery.items()}
-
-
-def _add_side_files(variables: dict[str, Column], options: FileOptions, notes: list[str], *, of_samples: bool) -> None:
-    """Add what ``--subjects`` and ``--attributes`` give."""
-    row_ids = _ids(variables, "sample_id" if of_samples else "probe_id")
-    template_ids = variables.pop(TEMPLATE_ID, None)
-    if of_samples and options.subjects:
-        if row_ids is None:
-            raise ImportOptionError(
-                "--subjects needs sample ids to look up. Pass --columns sample_id=NAME, or use --labels."
-            )
-        samples, subjects = side_files.read_subjects(options.subjects, options)
-        variables["subject"] = side_files.look_up(row_ids, samples, subjects, options.subjects)
-    if not options.attributes:
-        return
-    read_attributes = partial(side_files.read_attributes, options.attributes, options)
-    variables |= read_attributes(row_ids, variables.get("subject" if of_samples else "probe_subject"))
-    if "gallery_subject" in variables:
-        try:
-            of_gallery = read_attributes(template_ids or _ids(variables, "gallery_id"), variables["gallery_subject"])
-            variables |= {names.of_gallery(name): column for name, column in of_gallery.items()}
-        except InputError as error:  # A table may well describe only the probes.
-            notes.append(f"The gallery gets no attributes from --attributes: {error}")
 
 
 def _write_variables(writer: StoreWriter, variables: dict[str, Column], options: FileOptions) -> Input:
@@ -315,50 +267,3 @@ def _write_variables(writer: StoreWriter, variables: dict[str, Column], options:
             if array.shape[0] != rows:
                 raise InputError(f"'{name}' has {array.shape[0]:,} values for {rows:,} rows. They must match.")
     return data
-
-
-def _write_rows(writer: StoreWriter, name: str, slabs: Iterable[np.ndarray]) -> None:
-    """Append slabs to a new variable. The array grows as they come, since a text file does not say how long it is."""
-    slabs = iter(slabs)
-    first = next(slabs, None)
-    if first is None or not first.size:
-        raise InputError(f"There are no {name} in the file. Check it.")
-    check_numbers(name, first)
-    dims = dims_of(name, first.ndim)
-    width = first[0].size
-    if dims[0] == "probe":
-        chunks: tuple[int, ...] = score_chunks(max(1, _HELD_VALUES // width), width)
-    else:
-        chunks = (rows_per_chunk(first.shape, first.dtype), *first.shape[1:])
-    array = None
-    rows_written = 0
-    for band in _bands(chain([first], slabs), chunks[0]):
-        if array is None:
-            array = writer.create(name, dims, band.shape, band.dtype, chunks)
-        array = array.resized((rows_written + len(band), *band.shape[1:]))
-        corner = (rows_written, *[0] * (band.ndim - 1))
-        write_region(array, corner, band)
-        rows_written += len(band)
-    assert array
-    writer.save_shape(array)
-
-
-def _bands(slabs: Iterator[np.ndarray], chunk_rows: int) -> Iterator[np.ndarray]:
-    """Regroup slabs so that each, but for the last, is a whole number of chunks of ``chunk_rows`` rows."""
-    held = []
-    held_rows = 0
-    row_shape = None
-    for slab in slabs:
-        row_shape = row_shape or slab.shape[1:]
-        if slab.shape[1:] != row_shape:
-            raise InputError(f"Some rows have {slab[0].size:,} values, and earlier ones have {np.prod(row_shape):,}.")
-        held.append(slab)
-        held_rows += len(slab)
-        if held_rows >= chunk_rows:
-            joined = np.concatenate(held)
-            in_whole_chunks = held_rows - held_rows % chunk_rows
-            yield joined[:in_whole_chunks]
-            held = [joined[in_whole_chunks:]]
-            held_rows -= in_whole_chunks
-    if held_rows:
-        yield np.concatenate(held)

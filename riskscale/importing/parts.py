@@ -98,7 +98,12 @@ class Source:
         excluded = {_resolved(location) for location in others}
         if not excluded:
             return self
-        parts = [part for part in self.parts if _resolved(part.location) not in excluded]
+
+        def is_excluded(location: Location) -> bool:
+            return location in excluded or any(map(location.is_below, folders))
+
+        folders = [location for location in excluded if not location.stamp()]
+        parts = [part for part in self.parts if not is_excluded(_resolved(part.location))]
         return replace(self, parts=parts or self.parts)
 
     def of_table(self) -> Self:

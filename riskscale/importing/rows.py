@@ -49,6 +49,9 @@ class Rows:
 class PartReader(Protocol):
     """Reads any part of a source of embeddings. It is sent to the workers."""
 
+    def identity(self) -> object:
+        """All that decides what is read from a part. Runs share a checkpoint if its ``repr`` is equal."""
+
     def piece_rows(self, part: Part) -> list[int | None]:
         """The rows in each of the pieces that tasks can read apart. None where only reading them would tell."""
 

@@ -3,7 +3,7 @@ from itertools import count
 import pytest
 
 from riskscale import import_data, run_audit
-from riskscale.importing import columnar, containers, importer, shuffle, text
+from riskscale.importing import columnar, containers, row_writer, shuffle, text
 from tests.inputs.opening import as_input
 
 
@@ -43,5 +43,5 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(shuffle, "SPILL_ROWS", 60)
     monkeypatch.setattr(shuffle, "BLOCK_CHUNKS", 2)
     monkeypatch.setattr(containers, "_SLAB_VALUES", 50)
-    for module in (shuffle, importer):
+    for module in (shuffle, row_writer):
         monkeypatch.setattr(module, "score_chunks", lambda *shape: (7, 3))

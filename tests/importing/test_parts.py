@@ -125,7 +125,7 @@ def test_shards_take_their_labels_from_a_file_among_them(load):
         load("faces", unlabelled=True)
     with pytest.raises(InputError, match="has no subject ids"):
         load("faces/*.npy")
-    with pytest.raises(InputError, match="length 59"):
+    with pytest.raises(InputError, match="has 59 labels"):
         load("faces/*.npy", labels=s.labels("short.txt", SUBJECT[1:]))
 
 

@@ -15,6 +15,7 @@ from tests.services import PATIENCE, Process
 
 TASK_COMPARISONS = 1_000_000
 QUESTIONS = ["--sizes", "1000", "--ranks", "1", "--thresholds", "0.9"]
+PROGRESS = r"Resuming|Waiting|.* a second, |.* vectors of .* features, "
 COUNTS = ("mated_score", "testers", "above", "tied", "accepted", "best_score", "best_tester", "fold_above")
 
 
@@ -25,7 +26,7 @@ class Outcome(NamedTuple):
 
     def error(self, status):
         """The one line that says what went wrong."""
-        lines = [line for line in self.err.splitlines() if not re.match(r"Resuming|Waiting|.* a second, ", line)]
+        lines = [line for line in self.err.splitlines() if not re.match(PROGRESS, line)]
         assert (self.status, len(lines)) == (status, 1), self.err
         assert lines[0].startswith("riskscale: ")
         return lines[0]

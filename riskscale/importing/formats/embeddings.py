@@ -134,6 +134,9 @@ class _TableReader:
             return self
         return replace(self, columns=replace(self.columns, mask=mask), lengths=self.lengths | {mask: length})
 
+    def identity(self) -> object:
+        return self.columns, self.dtype, self.options.delimiter, self.options.decimal, self.options.encoding
+
     def piece_rows(self, part: Part) -> list[int | None]:
         if not part.can_seek:
             return [None]

@@ -84,6 +84,9 @@ class _ShardReader:
                 raise InputError(f"{path} holds scores, and a matrix of scores must be one file. Join the parts.")
             yield rows
 
+    def identity(self) -> object:
+        return list(self.example), self.options.key, self.options.labels, self.options.mask, self.options.columns
+
     def piece_rows(self, part: Part) -> list[int | None]:
         if not part.location.is_local:
             return [None]
