@@ -1,11 +1,14 @@
 """Real services on 127.0.0.1. Each keeps its files and logs in the folder given, and stops only what it started."""
 
 import os
+import pwd
 import shutil
 import signal
 import socket
+import stat
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
@@ -41,7 +44,7 @@ def free_port():
 class Process(subprocess.Popen):
     """A program in a process group of its own. Leaving a ``with`` block kills it."""
 
-    def __init__(self, command, log, extra_environment=None, *, inherit=True):
+    def __init__(self, command, log, extra_environment=None, *, inherit=True, **options):
         self.log = Path(log)
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as output:
@@ -53,6 +56,7 @@ class Process(subprocess.Popen):
                 cwd=self.log.parent,
                 env=environment(extra_environment) if inherit else extra_environment,
                 start_new_session=True,
+                **options,
             )
 
     def __exit__(self, *error):
@@ -119,6 +123,41 @@ def minio(folder, bucket="riskscale"):
         yield server
     finally:
         server.kill()
+
+
+@contextmanager
+def postgres():
+    """An empty database, as the variables that point ``psql`` at it. The server refuses to run as root."""
+    programs = Path(program("postgres")).resolve().parent
+    with tempfile.TemporaryDirectory() as name:  # Not one of pytest's folders, which only their owner may enter.
+        folder, account = Path(name), {}
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+            programs = _within_reach_of_anyone(programs, folder / "copy")
+        data, log, port = folder / "data", folder / "postgres.log", free_port()
+        create = [programs / "initdb", data, "--username=test", "--auth=trust", "--no-locale", "--no-sync"]
+        with Process(create, log, {}, inherit=False, **account) as creation:
+            assert creation.wait(PATIENCE) == 0, log.read_text("utf-8")
+        serve = [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", "", "-F"]
+        with Process(serve, log, {}, inherit=False, **account) as server:
+            try:
+                server.wait_until(lambda: b"ready to accept connections" in log.read_bytes())
+                yield {"PGHOST": "127.0.0.1", "PGPORT": str(port), "PGUSER": "test", "PGDATABASE": "postgres"}
+            finally:  # If it were killed, it would leave its shared memory behind.
+                server.send_signal(signal.SIGINT)
+                server.wait(PATIENCE)
+
+
+def _within_reach_of_anyone(programs, copy):
+    """The folder of PostgreSQL's programs, or of a copy if they lie in a private folder such as root's home."""
+    if all(folder.stat().st_mode & stat.S_IXOTH for folder in programs.parents):
+        return programs
+    # They have their own path compiled in, which micromamba rewrites.
+    clone = [program("micromamba"), "create", "--yes", "--quiet", "--prefix", copy, "--clone", programs.parent]
+    subprocess.run(clone, check=True)
+    return copy / "bin"
 
 
 class DaskCluster:

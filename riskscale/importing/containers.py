@@ -17,7 +17,7 @@ import numpy as np
 from riskscale.errors import InputError
 from riskscale.importing import binary, kaldi, tensors
 from riskscale.importing.tables import magic
-from riskscale.inputs.names import listing, plain
+from riskscale.inputs.names import METRIC_KEYS, listing, plain
 from riskscale.inputs.npz import DAMAGE, npz_arrays, read_npy_header
 from riskscale.storage.arrays import StoredArray
 from riskscale.storage.coding import CODING_KEYS, Coding
@@ -38,7 +38,6 @@ MAX_LOADED = 1 << 28  # The most values that are held in memory as one array or 
 _SLAB_VALUES = 1 << 23  # About so many values are read at once from an array that is streamed.
 _NETCDF_FILL = 9.969209968386869e36  # What netCDF writes for a masked float, if no other value is declared.
 _VECS = {".fvecs": "<f4", ".bvecs": "u1"}
-_METRIC_KEYS = ("metric", "distance", "distance_metric", "metric_type", "space")  # What tools call their metric.
 
 
 @dataclass(frozen=True)
@@ -237,7 +236,7 @@ def _stated(attributes: Mapping[str, object]) -> dict[str, Array]:
 
 def _stated_metric(attributes: Mapping[str, object]) -> dict[str, Array]:
     key_of_plain_name = {plain(str(key)): key for key in attributes}
-    for name in map(plain, _METRIC_KEYS):
+    for name in map(plain, METRIC_KEYS):
         word = attributes[key_of_plain_name[name]] if name in key_of_plain_name else None
         if isinstance(word, np.ndarray) and word.size == 1:
             word = word.item()
