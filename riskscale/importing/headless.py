@@ -70,6 +70,8 @@ def of_labels(path: str, columns: Columns, listed: pa.Array | None) -> tuple[int
     remedy = "Add a header that calls one of them 'subject' or, if each line is one id, replace its spaces."
     distinct = [column for column, values in columns.items() if len(pc.unique(values)) == len(values)]
     ids = [column for column in distinct if look_like_ids(columns[column])]
+    if not ids and not all(values[0].as_py() for values in columns.values()):
+        raise _ambiguous(path, columns, "its first row may be a title", f"Remove any title. {remedy}")
     if not ids:
         raise _ambiguous(path, columns, "none has a file's name or a number of its own in each row", remedy)
     files = [column for column in ids if are_files(columns[column])]

@@ -6,6 +6,7 @@ the absolute path of a plain file, with the offset of an entry that has been che
 """
 
 import codecs
+import os
 import re
 import struct
 from array import array
@@ -222,7 +223,7 @@ def _refuse_other_targets(target: str, where: str) -> None:
 def _find_archive(script: Path, name: str) -> Path:
     """Kaldi takes a relative path from the working folder. A script that was moved has its archives beside it."""
     choices = list(dict.fromkeys([Path(name).absolute(), (script.parent / name).absolute()]))
-    found = [path for path in choices if path.is_file()]
+    found = [path for path in choices if os.path.isfile(path)]  # noqa: PTH113  (Path raises if a name is too long.)
     if not found:
         raise InputError(
             f"{script} points into {name!r}, and there is no file at {' or '.join(map(str, choices))}. "
@@ -279,7 +280,9 @@ def _text_layout(file: BinaryIO, place: _Place) -> tuple[_Kind, int, int]:
         raise _not_a_vector(place)
     is_matrix = line.strip() == b"["
     row = file.readline(_MAX_LINE) if is_matrix else line.lstrip().removeprefix(b"[")
-    values, bracket, _ = row.partition(b"]")
+    values, bracket, after = row.partition(b"]")
+    if after.strip():
+        raise InputError(f"{_described(place)} has more after its ']'. End each entry's line with a line feed.")
     if not bracket:
         has_more_rows = is_matrix and file.read(1)
         raise _frames(place) if has_more_rows else _cut_short(place)

@@ -89,6 +89,11 @@ def test_text_from_windows_with_failed_captures(capfd):
     assert not capfd.readouterr().err
 
 
+def test_entries_on_one_line_are_not_dropped():
+    with pytest.raises(InputError, match="line feed"):
+        read(s.text("x.ark", "a [ 1 2 ]\rb [ 3 4 ]\r"))
+
+
 @pytest.mark.parametrize("line", ["alice, [ 0.5 2. ]", '{"embedding": [ 0.5, 2 ]}', "alice\t[ 0.5 2. ]", "a b 0.5"])
 def test_tables_are_not_archives(line):
     assert not is_container(Path(s.labels("table", [line] * 3)))
@@ -105,6 +110,7 @@ def test_tables_are_not_archives(line):
         ("x.ark:8[0:2]", "range"),
         ("x.ark:3", "not a vector"),
         ("x.ark:999999", "cut short"),
+        pytest.param("a" * 300, "there is no file", id="long"),
         ("", "line 31 is not 'KEY"),
     ],
 )
