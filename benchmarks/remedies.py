@@ -1,4 +1,4 @@
-"""What fusion, normalisation and TBT gain on public data, what normalisation costs, and how well both are forecast.
+"""What each remedy gains on public data, what normalisation costs, and how well improved scores are forecast.
 
 Name some of the parts to run only those.
 """
@@ -158,6 +158,45 @@ def embeddings(folder: Path) -> None:
         print_table([f"{name}, {len(set(rest[1])):,} people", *HEADER], rows)
 
 
+def _enrolling_several(name: str, least: int, most: int) -> xr.Dataset:
+    """Each subject that has ``least`` samples enrols up to ``most`` at random. Up to two of the rest are its probes."""
+    data = np.load(path_of(name))
+    order = np.random.default_rng(0).permutation(len(data["subject"]))
+    order = order[np.argsort(data["subject"][order], kind="stable")]
+    subject = data["subject"][order]
+    vectors = data["features" if "features" in data else "images"][order].reshape(len(order), -1)
+    first = np.searchsorted(subject, subject)
+    place = np.arange(len(subject)) - first
+    count = np.searchsorted(subject, subject, side="right") - first
+    enrolled = np.clip(count - 1, 1, most)
+    variables = {
+        "features": (("sample", "feature"), vectors),
+        "subject": ("sample", subject),
+        "enrolled": ("sample", place < enrolled),
+        "is_first": ("sample", place == 0),
+    }
+    return xr.Dataset(variables).isel(sample=(count >= least) & (place < enrolled + 2))
+
+
+def averaging(folder: Path) -> None:
+    """The same probes against one sample of each subject, against all that are enrolled, and against their mean."""
+    others = ("lfw158_arcface", "keystrokes", "orl", "yaleb", "omniglot")
+    cases = [("lfw_dlib", 1), ("lfw_dlib", 6), *((name, 1) for name in others)]
+    rows = []
+    for name, least in cases:
+        several = _enrolling_several(name, least, most=5)
+        one = several.isel(sample=(several.is_first | ~several.enrolled).values)
+        ways = {"One": (one, None), "All kept": (several, None), "Averaged": (several, "subject")}
+        for way, (data, average) in ways.items():
+            result = run_audit(data, folder / uuid4().hex, ranks=1, target_fpirs=(0.1, 0.01), average=average)
+            size = result.counts.gallery_size
+            points = [point for point in result.operating_points if point.size == size]
+            fnirs = [f"{point.rates.fnir:.1%}" if point.rates else "" for point in points]
+            threshold = f"{points[0].threshold:.3f}" if points[0].threshold else ""
+            rows.append([f"{name}, {size:,} subjects", way, f"{1 - result.rate(size):.1%}", *fnirs, threshold])
+    print_table(["Data", "Enrolled samples", *HEADER[:3], "Threshold for FPIR 10%"], rows)
+
+
 def _matrices(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Raw and normalised cosines, and which are the mates."""
     (cohort, people), (vectors, subject) = split(name)
@@ -212,7 +251,7 @@ def cost(folder: Path) -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (fusion, mappings, embeddings, forecasts, cost)}
+PARTS = {part.__name__: part for part in (fusion, mappings, embeddings, averaging, forecasts, cost)}
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)

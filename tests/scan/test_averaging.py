@@ -181,7 +181,7 @@ def test_what_is_said_of_one_file_whose_first_samples_are_enrolled(rules, codes)
 
 
 def test_overlaps_that_the_scan_cannot_follow_are_refused():
-    """The second probe may meet the first template, but each shares a camera with an average that may not."""
+    """The second probe may meet the first template, though a chain of shared cameras links them."""
     columns = {"enrolled": [1, 1, 1, 1, 0, 0, 0], "video": [0, 1, 1, 0, 2, 2, 3], "camera": [0, 1, 2, 0, 0, 1, 2]}
     with pytest.raises(InputError, match="camera varies within the groups"):
         grouped(samples(GALLERY[:7], [0, 0, 0, 1, 0, 0, 0], **columns), average="video", ignore_same="camera")
