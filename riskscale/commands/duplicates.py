@@ -20,7 +20,7 @@ from riskscale.commands.result_job import ResultJob
 from riskscale.commands.understood import say_what_was_understood
 from riskscale.errors import InputError, Notice
 from riskscale.inputs.door import Door
-from riskscale.inputs.names import NAMES, plain
+from riskscale.inputs.names import NAMES, SUBJECTS_FROM, plain
 from riskscale.inputs.schema import Input
 from riskscale.neighbours.chance import by_chance, least_set_aside, within_found
 from riskscale.neighbours.listing import about_pairs, pair_table, sum_up
@@ -210,7 +210,7 @@ def _earlier_search(out: Location, since: PathLike | None, settings: ScanSetting
 
 
 def _without_labels_to_ignore(data: Input, options: DuplicatesOptions) -> Iterator[Notice]:
-    has_labels = any(plain(name) in NAMES["subject"] for name in data.variables)
+    has_labels = SUBJECTS_FROM in data.attributes or any(plain(name) in NAMES["subject"] for name in data.variables)
     if options.unlabelled and not has_labels:
         yield Notice("no-effect", f"--unlabelled has no effect: {data.name} has no labels.")
 
