@@ -414,7 +414,7 @@ def fuse(
     mapping
         apply the mapping of this earlier fusion, to the same matchers in order
     metric
-        cosine (the default), euclidean or dot: one for all the inputs of features, or one for each
+        cosine (the default), euclidean, dot or hamming: one for all the inputs of features, or one for each
     higher_is_better
         whether scores that do not state their direction are similarities
     leave_out

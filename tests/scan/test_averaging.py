@@ -12,6 +12,8 @@ from riskscale.scan import gallery
 from riskscale.scan.averaging import means
 from riskscale.scan.averaging.groups import group_samples
 from riskscale.scan.index import build_index
+from riskscale.scan.plan import scan_settings
+from riskscale.storage.location import Location
 from tests.inputs.opening import as_input
 from tests.inputs.test_joined import QUICK, assert_counts
 from tests.oracles import BruteForce, features_dataset, score_matrix, scores_dataset
@@ -178,6 +180,17 @@ def test_what_is_said_of_one_file_whose_first_samples_are_enrolled(rules, codes)
     averaging = grouped(samples(GALLERY, ENROLLED, video=GALLERY_VIDEO, row=np.arange(100)), **rules)
     assert [notice.code for notice in averaging.index.notices] == codes
     assert averaging.index.gallery.templates == 20
+
+
+def test_a_resumed_audit_does_not_average_again(tmp_path, client, monkeypatch):
+    data = samples(GALLERY, ENROLLED, video=GALLERY_VIDEO)
+    opened = as_input(data)
+    arguments = client, opened, grouped(data, average="video"), scan_settings(opened, None, None, (), 0)
+    first, _ = means.averaged(*arguments, Location.of(tmp_path))
+    vectors = first.variables["features"].whole()
+    monkeypatch.delattr(means, "run_all")
+    second, _ = means.averaged(*arguments, Location.of(tmp_path))
+    np.testing.assert_array_equal(second.variables["features"].whole(), vectors)
 
 
 def test_overlaps_that_the_scan_cannot_follow_are_refused():
