@@ -114,8 +114,7 @@ class Door(ExitStack):
             if probes is not None:
                 raise
             raise error.adding(NO_LABELS) from None
-        if probes is None:  # Otherwise the whole input is enrolled.
-            data = with_split(data)
+        data = with_split(data)
         searching = None if probes is None else self.open(probes, higher_is_better=higher_is_better)
         others = [self.open(other, higher_is_better=higher_is_better, unlabelled=True) for other in distractors]
         return join(data, others, searching) if searching or others else data

@@ -1,9 +1,11 @@
 """One small table of embeddings, and ways to cut it into parts that share no code with the readers."""
 
+import gzip
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
@@ -35,6 +37,36 @@ def in_parts(name="part-{}.parquet", write=parquet.write_table, table=TABLE, cut
 
 def matrix(table):
     return np.array(table["embedding"].to_pylist(), "f4").reshape(-1, VECTORS.shape[1])
+
+
+def stream(table, path):
+    with pa.ipc.new_stream(path, table.schema) as writer:
+        writer.write_table(table, max_chunksize=3)
+
+
+def wide(table, path, **options):
+    frame = pd.DataFrame(matrix(table).astype("f8")).add_prefix("emb_")
+    frame = frame.assign(subject=table["subject"].to_pylist())
+    shuffled = np.random.default_rng(len(table)).permutation(frame.columns)  # Each part has an order of its own.
+    frame[shuffled].to_csv(path, index=False, **options)
+
+
+def printed(table, path):
+    frame = pd.DataFrame(table.to_pydict())
+    Path(path).write_bytes(gzip.compress(frame.to_csv(index=False).encode()))
+
+
+def json_lines(table, path):
+    if len(table):
+        pd.DataFrame(table.to_pydict()).to_json(path, orient="records", lines=True, double_precision=15)
+
+
+def npz(table, path):
+    np.savez(path, emb=matrix(table), label=np.array(table["subject"].to_pylist(), str))
+
+
+def npy(table, path):
+    np.save(path, matrix(table))
 
 
 def assert_whole_table(found, rows=slice(None)):

@@ -1,6 +1,5 @@
 """A table or an array in parts gives the store that one file would, and a part that does not fit is named."""
 
-import gzip
 import logging
 from pathlib import Path
 
@@ -22,7 +21,20 @@ from riskscale.storage import arrays
 from riskscale.storage.location import Location
 from tests.importing import samples as s
 from tests.importing import tables as t
-from tests.importing.tables import IDS, SUBJECT, TABLE, VECTORS, assert_whole_table, in_parts
+from tests.importing.tables import (
+    IDS,
+    SUBJECT,
+    TABLE,
+    VECTORS,
+    assert_whole_table,
+    in_parts,
+    json_lines,
+    npy,
+    npz,
+    printed,
+    stream,
+    wide,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -30,36 +42,6 @@ def _small_chunks(monkeypatch):
     """Five vectors, or four ids, so that chunks lie inside parts and across them."""
     monkeypatch.setattr(arrays, "CHUNK_BYTES", 120)
     monkeypatch.setattr(sample_writer, "CHUNK_BYTES", 120)
-
-
-def stream(table, path):
-    with pa.ipc.new_stream(path, table.schema) as writer:
-        writer.write_table(table, max_chunksize=3)
-
-
-def wide(table, path, **options):
-    frame = pd.DataFrame(t.matrix(table).astype("f8")).add_prefix("emb_")
-    frame = frame.assign(subject=table["subject"].to_pylist())
-    shuffled = np.random.default_rng(len(table)).permutation(frame.columns)  # Each part has an order of its own.
-    frame[shuffled].to_csv(path, index=False, **options)
-
-
-def printed(table, path):
-    frame = pd.DataFrame(table.to_pydict())
-    Path(path).write_bytes(gzip.compress(frame.to_csv(index=False).encode()))
-
-
-def json_lines(table, path):
-    if len(table):
-        pd.DataFrame(table.to_pydict()).to_json(path, orient="records", lines=True, double_precision=15)
-
-
-def npz(table, path):
-    np.savez(path, emb=t.matrix(table), label=np.array(table["subject"].to_pylist(), str))
-
-
-def npy(table, path):
-    np.save(path, t.matrix(table))
 
 
 def by_dask(write):

@@ -2,15 +2,19 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 import zarr
+from deltalake import DeltaTable, write_deltalake
+from pyarrow import parquet
 
 from riskscale import read_result, run_audit
 from riskscale.runtime import tasks
 from riskscale.storage.location import Location
 from riskscale.tbt.model import Model
+from tests.importing import tables
 from tests.inputs.opening import as_input
 from tests.runtime.conftest import PEOPLE
 from tests.runtime.support import QUESTIONS, assert_same_audit
@@ -125,6 +129,57 @@ def test_files(name, riskscale, s3, cluster, tmp_path):
     assert contents(f"{remote}/store") == contents(tmp_path / "store")
     assert_same_audit(f"{remote}/audit", tmp_path / "audit")
     assert sorted(remote.folders()) == ["audit", "store"]
+
+
+@pytest.mark.parametrize("layout", ["parquet", "csv", "npz", "delta"])
+def test_parts(layout, riskscale, s3, cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if layout == "delta":
+        write_deltalake("faces", tables.TABLE)
+        DeltaTable("faces").delete(f"subject = '{tables.SUBJECT[3]}'")
+        write_deltalake("faces", tables.TABLE[:10], mode="append")
+    else:
+        write = {"parquet": parquet.write_table, "csv": tables.wide, "npz": tables.npz}[layout]
+        tables.in_parts(f"site=a/{{}}.{layout}", write)
+    remote = Location(f"{s3.url}/parts-{layout}")
+    for name, content in contents("faces").items():
+        (remote / "faces" / name).write(content)
+    source = "faces" if layout == "delta" else f"faces/*/*.{layout}"
+    for folder, flags in [(tmp_path, []), (remote, cluster.flags)]:
+        assert "alone" not in riskscale("import", f"{folder}/{source}", f"{folder}/store", *flags).done().err
+        riskscale("audit", f"{folder}/{source}", "--out", f"{folder}/audit", *QUESTIONS, *flags).done()
+    assert contents(f"{remote}/store") == contents("store")
+    assert_same_audit(f"{remote}/audit", tmp_path / "audit")
+    assert sorted(remote.folders()) == ["audit", "faces", "store"]
+
+    last = max(name for name in (remote / "faces").files() if name.startswith("site") or name.endswith("parquet"))
+    part = remote / "faces" / last
+    if layout == "delta":
+        assert "is a Delta table" in riskscale("import", f"{remote}/faces/*.parquet", "other").error(2)
+        return
+    part.write(part.read()[:60])
+    assert part.url in riskscale("audit", f"{remote}/{source}", "--out", f"{remote}/audit", *cluster.flags).error(2)
+
+
+def test_an_audit_of_a_pattern_notices_new_parts(riskscale, s3, tmp_path):
+    content = Path(tables.save(tmp_path / "a.parquet")).read_bytes()
+    command = ["audit", f"{s3.url}/growing/*.parquet", "--out", tmp_path / "audit", *QUESTIONS]
+    Location(f"{s3.url}/growing/0.parquet").write(content)
+    riskscale(*command).done()
+    Location(f"{s3.url}/growing/1.parquet").write(content)
+    assert "of other input" in riskscale(*command).error(2)
+
+
+def test_workers_that_cannot_read_the_parts_leave_them_to_the_client(riskscale, s3, cluster, tmp_path):
+    for number in range(2):
+        Location(f"{s3.url}/unseen/{number}").write(Path(tables.save(tmp_path / "a.parquet")).read_bytes())
+    cluster.add_workers(environment={"AWS_SECRET_ACCESS_KEY": "wrong-secret-key"})
+    try:
+        outcome = riskscale("import", f"{s3.url}/unseen", tmp_path / "store", *cluster.flags).done()
+    finally:
+        cluster.kill_worker()
+    assert "is read on this machine alone" in outcome.err
+    assert zarr.open_array(tmp_path / "store/features").shape == (2 * tables.ROWS, 6)
 
 
 def test_wrong_keys_and_buckets(people, riskscale, s3, cluster, monkeypatch, tmp_path):
