@@ -59,7 +59,10 @@ def refuse_binary(path: Path, start: bytes, encoding: str, compression: str | No
     if not kinds and _is_text(start, encoding):
         return
     if compression:
-        raise _error(path, _Kind(f"binary data in {compression}", f"{_UNPACK} If it is still not read: {_CONVERT}"))
+        raise _error(
+            path,
+            _Kind(f"binary data in {compression}", "Unpack it, and if need be convert it to Parquet, CSV or .npz."),
+        )
     kinds += [_BY_SUFFIX[part.suffix] for part in (path, *path.parents) if part.suffix in _BY_SUFFIX]
     raise _error(path, kinds[0] if kinds else None)
 

@@ -281,7 +281,12 @@ def _matlab_variable(name: str, stream: IO[bytes], path: Path) -> dict[str, Arra
 
     @cache
     def load() -> np.ndarray:
-        return loadmat(stream)[name]
+        try:
+            return loadmat(stream)[name]
+        except UnboundLocalError:  # As SciPy fails on an unknown class of array.
+            raise ValueError(f"'{name}' is of no known type") from None
+        except MemoryError:  # A damaged length gives this too.
+            raise InputError(f"'{name}' in {path} is damaged, or too large to load. Save it with -v7.3.") from None
 
     if name == "None":  # SciPy's name for any object. Its own is in the first field.
         own_name = load()[0][0].decode("latin-1")

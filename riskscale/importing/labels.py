@@ -32,6 +32,8 @@ from riskscale.importing.text import SPACES, TextTable
 from riskscale.inputs import ids, names
 from riskscale.options.data import FileOptions
 
+_ALSO_LABELS = {"test", "search", "model", "reference"}  # These head a column of ids less often than they are in one.
+
 
 def read_labels(
     path: str, options: FileOptions, *, rows: Collection[int] = (), listed: pa.Array | None = None
@@ -60,9 +62,24 @@ def read_labels(
     text_tables = [table for table in tables if isinstance(table, TextTable)]
     if is_one_column and len(text_tables) == len(tables) and listed is None:
         labels = with_blank_lines(labels, text_tables, rows, path)
+    if is_one_column and len(tables) == len(text_tables) == 1 and tables[0].header:
+        [column] = data_columns(tables[0])
+        heading = pa.array([tables[0].header[column]], labels.type)
+        if _is_first_label(heading, labels, rows, listed):
+            labels = pa.concat_arrays([heading, labels])
     if not len(labels):
         raise _not_labels(path)
     return labels
+
+
+def _is_first_label(heading: pa.Array, labels: pa.Array, rows: Collection[int], listed: pa.Array | None) -> bool:
+    """Whether what was taken for a header, such as 'test' or 'person', is shown by the source to be a label."""
+    if listed is not None:
+        return bool(headless.matches(listed, heading))
+    if len(labels) in rows or len(labels) + 1 not in rows:
+        return False
+    is_usual_heading = names.plain(heading[0].as_py()) in {*SUBJECT_NAMES, *ID_NAMES} - _ALSO_LABELS
+    return not is_usual_heading or bool(headless.matches(labels, heading))
 
 
 def _not_labels(path: object) -> InputError:

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import orc
+from scipy.io import savemat
 
 from riskscale import InputError
 from tests.importing import samples as s
@@ -56,7 +57,7 @@ FILES = {
     "t.lance/data": (lambda: NOISE, "Lance"),
     "a.tar": (lambda: written(tar), "Unpack"),
     "a.csv.xz": (lambda: lzma.compress(CSV.encode()), "Unpack"),
-    "a.gz": (lambda: gzip.compress(NOISE), "gzip. Unpack"),
+    "a.gz": (lambda: gzip.compress(NOISE), "gzip. Unpack it, and"),
     "noise.csv": (lambda: NOISE, "Convert it to Parquet"),
     "short": (lambda: NOISE[:64], "Convert it to Parquet"),
     "floats": (lambda: s.FEATURES.astype("f4").tobytes(), "Convert it to Parquet"),
@@ -91,3 +92,10 @@ def test_labels_in_chinese(load, encoding):
     s.text("labels", "\n".join(labels).encode(encoding))
     np.save("e.npy", s.FEATURES)
     assert load("e.npy", labels="labels", encoding=encoding)["subject"].tolist() == labels
+
+
+def test_a_matlab_array_of_an_unknown_class(load):
+    content = bytearray(written(lambda stream: savemat(stream, {"s": {"fea": s.FEATURES}})))
+    content[content.rindex(b"\6\0\0\0\x08\0\0\0\6") + 8] = 99  # The class, among the flags of the inner array.
+    with pytest.raises(InputError, match="is damaged"):
+        load(s.text("a.mat", bytes(content)))

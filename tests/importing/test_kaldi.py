@@ -55,6 +55,15 @@ def test_subjects_come_from_utt2spk_in_any_order(load):
     np.testing.assert_array_equal(store["features"], SINGLES)
 
 
+def test_a_pattern_of_archives(load):
+    save("xvector.2", SINGLES[:10], KEYS[:10])
+    save("xvector.10", SINGLES[10:], KEYS[10:])
+    s.labels("utt2spk", map(" ".join, zip(KEYS, s.SUBJECT, strict=True)))
+    store = load("xvector.*.ark", subjects="utt2spk")
+    assert store["subject"].tolist() == s.SUBJECT
+    np.testing.assert_array_equal(store["features"], SINGLES)
+
+
 def test_a_script_picks_from_several_archives():
     save("a", SINGLES[:10], KEYS[:10])
     save("b", SINGLES[10:], KEYS[10:], text=True)

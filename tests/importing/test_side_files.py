@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from riskscale import InputError
@@ -82,6 +83,15 @@ def test_what_is_ambiguous_is_refused(load, vectors, option, columns, cause):
 )
 def test_a_first_row_is_a_header_only_if_it_is_one(content, labels):
     assert read_labels(s.text("side", content)) == labels
+
+
+def test_the_source_shows_that_a_familiar_first_line_is_a_label():
+    assert read_labels(s.labels("side", ["test", "a"]), rows=[2]) == ["test", "a"]
+    assert read_labels("side", rows=[1]) == ["a"]
+    assert read_labels("side", listed=pa.array(["test"], pa.large_string())) == ["test", "a"]
+    assert read_labels(s.labels("side", ["person", "a"]), rows=[2]) == ["a"]  # It is more likely one label short.
+    labels = ["person", *map(str, range(300)), "person"]
+    assert read_labels(s.labels("side", labels), rows=[302]) == labels
 
 
 @pytest.mark.parametrize("null", ["", "\\N", "NULL"])

@@ -115,7 +115,10 @@ def read_table(path: Path, options: FileOptions) -> Rows:
             yield slab
 
     def variables() -> dict[str, Column]:
-        probes = side_files.read_labels(probe_file, options) if probe_file else pa.concat_arrays(row_ids)
+        if probe_file:
+            probes = side_files.read_labels(probe_file, options, rows=[sum(slab_rows)])
+        else:
+            probes = pa.concat_arrays(row_ids)
         names.refuse_totals(probes[-1].as_py(), path)
         if len(probes) != sum(slab_rows):
             raise InputError(f"{path} has {sum(slab_rows):,} rows, for {len(probes):,} probe ids. They must match.")
