@@ -78,7 +78,7 @@ def test_by_attribute_in_many_pieces_with_failures_and_missing_values(tmp_path, 
     monkeypatch.setattr(gallery, "PIECE_ROWS", 64)
     monkeypatch.setattr(means, "_TASK_CHUNKS", 2)
     monkeypatch.setattr("riskscale.storage.arrays.CHUNK_BYTES", 9 * 8 * 8)
-    monkeypatch.setattr("riskscale.scan.sources.embeddings._SLAB_VALUES", 20 * 8)
+    monkeypatch.setattr("riskscale.scan.sources.embeddings.Embeddings.slab_templates", 20)
     video = np.where(np.arange(100) % 25 == 0, np.nan, GALLERY_VIDEO)
     enrolled, searched = GALLERY.copy(), PROBES.copy()
     enrolled[(ENROLLED == 3) & (np.arange(100) != np.flatnonzero(ENROLLED == 3)[0]), 2] = np.nan
