@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from riskscale.importing.rows import Column
+from riskscale.importing.parts import Part
+from riskscale.importing.rows import Column, PartReader, Samples
 from riskscale.inputs import ids
 from riskscale.inputs.schema import Input, RowReader, as_flags, by_rows
 from riskscale.runtime.pieces import Piece, Site, gather, load, numbers, scatter
 from riskscale.storage.arrays import StoredArray
 from riskscale.storage.location import Location
-from riskscale.storage.whole_chunks import read_text_chunk
 
+SUBJECT_HASH = "riskscale_subject_hash"  # A variable of a draft, which is removed before that is published.
+_OF_UNLABELLED = 0  # The hash of an empty id.
 _SLAB_ROWS = 1 << 18  # The ids of about so many samples are held at once,
 _PIECE_ROWS = 1 << 20  # and the hashes of so many.
 _WORD = 8  # Bytes.
@@ -44,14 +47,52 @@ def count_in_scores(data: Input, variables: dict[str, Column]) -> Counts:
     )
 
 
-def count_in_samples(data: Input, site: Site) -> Counts:
-    """Subjects are told apart by 64-bit hashes, which the workers sort. Among a billion, two may count as one."""
+def with_subject_hashes(samples: Samples) -> Samples:
+    """The same, with one more variable, ``SUBJECT_HASH``. It is cheap to make as the subjects are read."""
+    if "subject" not in samples.example:
+        return samples
+    as_floats = samples.as_floats
+    return replace(
+        samples,
+        reader=_Hashing(samples.reader),
+        example=_with_hashes(samples.example),
+        as_floats=as_floats and (lambda: with_subject_hashes(as_floats())),
+    )
+
+
+@dataclass(frozen=True)
+class _Hashing:
+    """A ``PartReader``."""
+
+    reader: PartReader
+
+    def identity(self) -> object:
+        return self.reader.identity(), SUBJECT_HASH
+
+    def piece_rows(self, part: Part) -> list[int | None]:
+        return self.reader.piece_rows(part)
+
+    def read(self, part: Part, piece: int) -> Iterator[dict[str, Column]]:
+        return map(_with_hashes, self.reader.read(part, piece))
+
+
+def _with_hashes(variables: dict[str, Column]) -> dict[str, Column]:
+    if "subject" not in variables:
+        return variables
+    return variables | {SUBJECT_HASH: _hashes(variables["subject"]).view(np.float64)}  # Floats are not compressed.
+
+
+def count_in_samples(data: Input, hashes: StoredArray | None, site: Site) -> Counts:
+    """Subjects are told apart by 64-bit hashes, which the workers sort. Among a billion, two may count as one.
+
+    ``hashes`` are those of the input's subjects, if they have been made already.
+    """
     samples = data.sizes["sample"]
     if "subject" not in data.variables:
         return Counts(probes=0, mated_probes=0, subjects=samples)
-    subject = by_rows(data.variables["subject"])
+    subject = hashes or by_rows(data.variables["subject"])
     enrolled = by_rows(data.variables["enrolled"]) if "enrolled" in data.variables else None
-    piece_rows = _PIECE_ROWS * math.ceil(samples / _MOST_PIECES / _PIECE_ROWS)  # No chunk of text is longer.
+    piece_rows = max(_PIECE_ROWS, math.ceil(samples / _MOST_PIECES))
     pieces = [range(first, min(first + piece_rows, samples)) for first in range(0, samples, piece_rows)]
     if len(pieces) == 1:
         site = Site()
@@ -66,27 +107,18 @@ def _send_by_hash(
     subject: RowReader, enrolled: RowReader | None, rows: range, pieces: int, folder: Location | None
 ) -> dict[int, Piece]:
     slabs = []
-    for first, subjects in _subjects(subject, rows):
-        columns = {"hash": _hashes(subjects)}
-        if enrolled:
-            columns["enrolled"] = as_flags(enrolled.read(np.arange(first, first + len(subjects))), "enrolled")
-        is_labelled = pc.not_equal(subjects, ids.UNLABELLED)
-        slabs.append(pa.table(columns).filter(is_labelled))
-    table = pa.concat_tables(slabs)
-    destinations = numbers(table, "hash") % np.uint64(pieces)
-    return scatter(table, destinations.astype(np.uint16), folder)
-
-
-def _subjects(subject: RowReader, rows: range) -> Iterator[tuple[int, pa.Array]]:
-    """Slab by slab, each with its first row."""
-    if isinstance(subject, StoredArray):
-        [chunk_rows] = subject.chunks
-        for number in range(math.ceil(rows.start / chunk_rows), math.ceil(rows.stop / chunk_rows)):
-            yield number * chunk_rows, read_text_chunk(subject, number)
-        return
     for first in range(rows.start, rows.stop, _SLAB_ROWS):
         slab_rows = np.arange(first, min(first + _SLAB_ROWS, rows.stop))
-        yield first, ids.as_text(subject.read(slab_rows), "subject")
+        values = subject.read(slab_rows)
+        hashes = values.view(np.uint64) if values.dtype == np.float64 else _hashes(ids.as_text(values, "subject"))
+        columns = {"hash": hashes}
+        if enrolled:
+            columns["enrolled"] = as_flags(enrolled.read(slab_rows), "enrolled")
+        slabs.append(pa.table(columns).filter(hashes != _OF_UNLABELLED))
+    table = pa.concat_tables(slabs).combine_chunks()
+    high_bits = numbers(table, "hash") >> np.uint64(32)
+    destinations = high_bits * np.uint64(pieces) >> np.uint64(32)
+    return scatter(table, destinations.astype(np.uint16), folder)
 
 
 def _hashes(text: pa.Array) -> np.ndarray:

@@ -29,7 +29,8 @@ PART_BYTES = 1 << 28  # and so many bytes.
 _BATCH_VALUES = 1 << 21  # About so many numbers are held at once.
 _LEAST_BATCH_ROWS = 16
 _VALUES_IN_A_CELL = 512  # A guess, for a column of lists or of text, whose width is not known until it is read.
-_BUFFER_BYTES = 1 << 23  # Shared by the columns that are read. Without a buffer, Arrow loads a whole row group.
+_LARGE_GROUP_BYTES = 1 << 26  # Arrow loads a whole row group, unless it is given buffers, which cost a copy.
+_BUFFER_BYTES = 1 << 23  # Shared by the columns that are read.
 _LEAST_BUFFER_BYTES = 1 << 18  # For one column, since each filling is a request to an object store.
 
 
@@ -81,7 +82,9 @@ class ColumnarTable(TableFile):
                 where = partial(self._where, first_row)
                 yield Batch(
                     rows=len(rows),
-                    text={column: words_of(rows[self.header[column]]) for column in text},
+                    text={
+                        column: words_of(rows[self.header[column]], is_of_samples=bool(self.lists)) for column in text
+                    },
                     numbers={column: numbers_of(rows[self.header[column]], where) for column in numbers},
                     where=where,
                 )
@@ -111,7 +114,7 @@ class ParquetTable(ColumnarTable):
     remote: SeekableObject | None  # What is read in place of ``path``, for a file in a bucket.
     groups: range
     starts: Sequence[int]  # The first row of each group of the file, and the number of rows.
-    decoded_bytes: int
+    group_bytes: Sequence[int]  # Of each group of the file, before compression.
 
     @classmethod
     def of(cls, path: Path, remote: SeekableObject | None = None) -> Self:
@@ -123,7 +126,7 @@ class ParquetTable(ColumnarTable):
                 remote=remote,
                 groups=range(len(groups)),
                 starts=np.cumsum([0, *(group.num_rows for group in groups)]).tolist(),
-                decoded_bytes=sum(group.total_byte_size for group in groups),
+                group_bytes=[group.total_byte_size for group in groups],
             )
 
     @property
@@ -139,7 +142,7 @@ class ParquetTable(ColumnarTable):
         return self.starts[self.groups.start]
 
     def parts(self) -> Sequence[Self]:
-        share_in_part = min(PART_ROWS / max(1, self.rows), PART_BYTES / max(1, self.decoded_bytes))
+        share_in_part = min(PART_ROWS / max(1, self.rows), PART_BYTES / max(1, sum(self.group_bytes)))
         groups_in_part = max(1, int(len(self.groups) * share_in_part))
         firsts = range(0, len(self.groups), groups_in_part)
         return [replace(self, groups=self.groups[first : first + groups_in_part]) for first in firsts]
@@ -148,7 +151,8 @@ class ParquetTable(ColumnarTable):
         if not self.rows:
             return
         names = [self.header[column] for column in columns]
-        buffer_size = max(_LEAST_BUFFER_BYTES, _BUFFER_BYTES // max(1, len(columns)))
+        has_large_groups = max(self.group_bytes) > _LARGE_GROUP_BYTES
+        buffer_size = max(_LEAST_BUFFER_BYTES, _BUFFER_BYTES // max(1, len(columns))) if has_large_groups else 0
         with parquet.ParquetFile(
             self.remote or self.path, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True
         ) as file:

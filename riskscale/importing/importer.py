@@ -15,7 +15,7 @@ import dask
 
 from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing import readers
-from riskscale.importing.census import Counts, count_in_samples, count_in_scores
+from riskscale.importing.census import SUBJECT_HASH, Counts, count_in_samples, count_in_scores, with_subject_hashes
 from riskscale.importing.in_parts import able_to_read, import_samples
 from riskscale.importing.row_writer import write_rows
 from riskscale.importing.rows import Column, Pairs, Rows, Samples, Wanted
@@ -35,6 +35,7 @@ from riskscale.inputs.split import with_split
 from riskscale.options.data import FileOptions, ImportOptions
 from riskscale.runtime.cluster import HERE, connect
 from riskscale.runtime.pieces import Site
+from riskscale.storage.arrays import StoredArray
 from riskscale.storage.location import Location
 from riskscale.storage.stores import StoreWriter, replacing_store, store_output
 from riskscale.storage.variables import VARIABLES
@@ -78,6 +79,7 @@ class _Draft(NamedTuple):
     direction: bool | None
     notes: list[str]
     counts_of_scores: Counts | None  # None for samples, which are counted only if someone asks.
+    subject_hashes: StoredArray | None
     site: Site  # Who can work on the samples.
 
     def summary(self) -> Imported:
@@ -85,7 +87,10 @@ class _Draft(NamedTuple):
         notes = list(self.notes)
         if counts is None:
             data = with_split(self.data)
-            counts = count_in_samples(data, replace(self.site, stage="Counting"))
+            is_as_read = data.variables.get("subject") is self.data.variables.get("subject")
+            counts = count_in_samples(
+                data, self.subject_hashes if is_as_read else None, replace(self.site, stage="Counting")
+            )
             notes += data.notes
             if "subject" not in data.variables:
                 notes.append("There are no subject ids: each sample is counted as a subject.")
@@ -136,6 +141,7 @@ def _drafting(options: ImportOptions, wanted: Wanted, checkpoints: Location | No
         writer = StoreWriter(draft, "input")
         copied = _Copying(options, writer, scratch, checkpoints, opened).copy(parsed)
 
+        subject_hashes = writer.arrays.pop(SUBJECT_HASH, None)
         variables = copied.variables
         add_side_files(variables, options, parsed.notes, of_samples=_holds_samples(writer))
         data = _write_variables(writer, variables, options)
@@ -145,7 +151,9 @@ def _drafting(options: ImportOptions, wanted: Wanted, checkpoints: Location | No
                 f"No probe in {inputs[0]} has a mate, when it is read in the format {format}. "
                 "Check that the two sides have the same subject ids, or see --subjects and --format."
             )
-        yield _Draft(format, data, copied.direction, parsed.notes, counts, copied.site)
+        yield _Draft(format, data, copied.direction, parsed.notes, counts, subject_hashes, copied.site)
+        if subject_hashes:
+            subject_hashes.location.remove()
         writer.finish(_store_attributes(parsed, data, options, copied.direction))
 
 
@@ -191,6 +199,9 @@ class _Copying:
             scheduler = self._scheduler(is_downloaded=samples.source.origin != self._origin)
             client = self.opened.enter_context(able_to_read(samples, self.scratch, self.options.workers, scheduler))
             site = Site(self.scratch, lambda: client)
+        will_be_counted = self.checkpoints is None
+        if will_be_counted and not samples.labels and not self.options.subjects:
+            samples = with_subject_hashes(samples)
         work = self.checkpoints or store_output(Location.of(self.options.store)).work
         if failed_captures := import_samples(samples, self.writer, site, work, is_shared=bool(self.checkpoints)):
             samples.notes.append(f"{failed_captures:,} rows have no vector, and count as failed captures.")

@@ -1,12 +1,13 @@
 """Write ``Samples`` to a store on the workers, so that neither vectors nor ids pass through the client.
 
 1. Each part says how many rows it has, if its metadata tells. That gives each piece its first row in the store.
-2. A task reads one piece, and writes the chunks that lie wholly inside it. The rows on either side, which share a chunk
-   with another piece, go to scratch files as *runs*. So do all the rows of a piece whose first row is not yet known.
+2. A task reads some consecutive pieces, and writes the chunks that lie wholly inside them. The rows on either side,
+   which share a chunk with another task's, go to scratch files as *runs*. So do all the rows of a task whose first row
+   is not yet known.
 3. The remaining chunks are put together from the runs.
 
-So Parquet and arrays are read once, and most of their rows are written once. A finished piece is a step of the
-checkpoint, and a stopped import does not read it again.
+So each part is read once, and most rows of Parquet and of arrays are written once. A finished task is a step of the
+checkpoint, and a stopped import does not repeat it.
 """
 
 import logging
@@ -35,6 +36,8 @@ from riskscale.storage.whole_chunks import write_chunk
 T = TypeVar("T")
 log = logging.getLogger("riskscale")
 _TEXT = np.dtypes.StringDType()
+_TASK_BYTES = 1 << 27  # Small pieces are read together, up to this size,
+_FEWEST_TASKS = 16  # unless that would leave cores idle.
 _SMALL_JOBS_IN_TASK = 16  # Opening one part or joining one chunk would not repay the start of a task.
 
 
@@ -42,6 +45,11 @@ class _Piece(NamedTuple):
     part: Part
     number: int  # Within the part.
     rows: int | None  # None until it has been read, if the part's metadata does not say.
+    size: int  # About how many bytes of the file.
+
+
+class _Task(NamedTuple):
+    pieces: list[_Piece]
     first_row: int | None  # In the store.
     step: Step
 
@@ -56,11 +64,11 @@ class _Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class _Done:
-    """What the task of a piece leaves in its step."""
+    """What a task leaves in its step."""
 
     rows: int
     failed_captures: int
-    runs: np.ndarray  # For each: the number of its variable, its first row within the piece, and its length.
+    runs: np.ndarray  # For each: the number of its variable, its first row within the task, and its length.
 
     @classmethod
     def load(cls, step: Step) -> "_Done":
@@ -73,8 +81,8 @@ def write_samples(samples: Samples, writer: StoreWriter, site: Site) -> int:
     assert site.scratch
     names = stored_names(samples.example, taken=())
     arrays = {name: _planned(writer.store / names[name], name, values) for name, values in samples.example.items()}
-    pieces = _pieces(samples.source.parts, survey(samples, site), Parts(site.scratch))
-    done = _write_pieces(samples.reader, pieces, arrays, site)
+    tasks = _tasks(_pieces(samples.source.parts, survey(samples, site)), Parts(site.scratch))
+    done = _run_tasks(samples.reader, tasks, arrays, site)
     rows = sum(record.rows for record in done)
     if not rows:
         raise InputError(f"There are no features in {samples.source.origin}. Check it.")
@@ -82,18 +90,18 @@ def write_samples(samples: Samples, writer: StoreWriter, site: Site) -> int:
     for name, array in arrays.items():
         shape = (rows, *array.shape[1:])
         created.append(writer.create(names[name], dims_of(name, len(shape)), shape, array.dtype, array.chunks))
-    cuts = _cuts_by_chunk(pieces, done, created)
+    cuts = _cuts_by_chunk(tasks, done, created)
     _in_groups(replace(site, stage="Joining"), _join_chunks, list(cuts.items()), created)
     return sum(record.failed_captures for record in done)
 
 
-def _write_pieces(reader: PartReader, pieces: list[_Piece], arrays: dict[str, StoredArray], site: Site) -> list[_Done]:
+def _run_tasks(reader: PartReader, tasks: list[_Task], arrays: dict[str, StoredArray], site: Site) -> list[_Done]:
     assert site.scratch
-    calls = {piece.step: (reader, piece, arrays) for piece in pieces}
-    undone = Parts(site.scratch).undone(calls)
-    if len(undone) < len(calls):
-        log.info("Resuming the import: %d of %d pieces were read already.", len(calls) - len(undone), len(calls))
-    return replace(site, stage="Importing").run(_resume_piece, list(calls.values()))
+    calls = {task.step: (reader, task, arrays) for task in tasks}
+    finished = len(calls) - len(Parts(site.scratch).undone(calls))
+    if finished:
+        log.info("Resuming the import: %d of its %d tasks are done.", finished, len(calls))
+    return replace(site, stage="Importing").run(_import_pieces, list(calls.values()))
 
 
 def survey(samples: Samples, site: Site) -> list[list[int | None]]:
@@ -127,38 +135,57 @@ def _planned(location: Location, name: str, example: Column) -> StoredArray:
     return planned_array(location, shape, _TEXT, shape)
 
 
-def _pieces(parts: list[Part], piece_rows: list[list[int | None]], steps: Parts) -> list[_Piece]:
-    pieces: list[_Piece] = []
+def _pieces(parts: list[Part], piece_rows: list[list[int | None]]) -> list[_Piece]:
+    return [
+        _Piece(part, number, rows, part.size // len(counts))
+        for part, counts in zip(parts, piece_rows, strict=True)
+        for number, rows in enumerate(counts)
+    ]
+
+
+def _tasks(pieces: list[_Piece], steps: Parts) -> list[_Task]:
+    """They do not depend on the cluster, so an import can be resumed with any number of workers."""
+    most_bytes = min(_TASK_BYTES, sum(piece.size for piece in pieces) // _FEWEST_TASKS)
+    tasks: list[_Task] = []
     first_row: int | None = 0
-    for part, counts in zip(parts, piece_rows, strict=True):
-        for number, rows in enumerate(counts):
-            pieces.append(_Piece(part, number, rows, first_row, steps.step(len(pieces))))
-            first_row = None if first_row is None or rows is None else first_row + rows
-    return pieces
+    bytes_in_task = 0
+    for piece in pieces:
+        if not tasks or bytes_in_task + piece.size > most_bytes:
+            tasks.append(_Task([], first_row, steps.step(len(tasks))))
+            bytes_in_task = 0
+        tasks[-1].pieces.append(piece)
+        bytes_in_task += piece.size
+        first_row = None if first_row is None or piece.rows is None else first_row + piece.rows
+    return tasks
 
 
-def _resume_piece(reader: PartReader, piece: _Piece, arrays: dict[str, StoredArray]) -> _Done:
+def _import_pieces(reader: PartReader, task: _Task, arrays: dict[str, StoredArray]) -> _Done:
     with suppress(FileNotFoundError, DamagedFileError):  # A machine that loses power may leave a damaged record.
-        return _Done.load(piece.step)
-    done = _write_piece(reader, piece, arrays)
-    piece.step.save(vars(done))
+        return _Done.load(task.step)
+    streams = {name: _Stream(task, number, array) for number, (name, array) in enumerate(arrays.items())}
+    failed_captures = sum(_copy_piece(reader, piece, streams) for piece in task.pieces)
+    for stream in streams.values():
+        stream.flush()
+    [rows] = {stream.written for stream in streams.values()}
+    runs = np.array([run for stream in streams.values() for run in stream.runs], np.int64).reshape(-1, 3)
+    done = _Done(rows, failed_captures, runs)
+    task.step.save(vars(done))
     return done
 
 
-def _write_piece(reader: PartReader, piece: _Piece, arrays: dict[str, StoredArray]) -> _Done:
-    streams = {name: _Stream(piece, number, array) for number, (name, array) in enumerate(arrays.items())}
+def _copy_piece(reader: PartReader, piece: _Piece, streams: dict[str, "_Stream"]) -> int:
+    """Returns how many of its rows have no vector."""
+    lengths = dict.fromkeys(streams, 0)
     failed_captures = 0
     with piece.part.unchanged():
         for variables in reader.read(piece.part, piece.number):
             for name, values in variables.items():
                 streams[name].add(values)
+                lengths[name] += len(values)
             if "features" in variables:
                 failed_captures += _count_failed(np.asarray(variables["features"]))
-        for stream in streams.values():
-            stream.close()
-        rows = _common_length(streams, piece)
-    runs = np.array([run for stream in streams.values() for run in stream.runs], np.int64).reshape(-1, 3)
-    return _Done(rows, failed_captures, runs)
+        _check_lengths(lengths, piece)
+    return failed_captures
 
 
 def _count_failed(features: np.ndarray) -> int:
@@ -166,50 +193,52 @@ def _count_failed(features: np.ndarray) -> int:
     return int(np.isnan(features[:, 0]).sum())
 
 
-def _common_length(streams: dict[str, "_Stream"], piece: _Piece) -> int:
-    rows = next(iter(streams.values())).written if piece.rows is None else piece.rows
-    for name, stream in streams.items():
-        if stream.written != rows:
+def _check_lengths(lengths: dict[str, int], piece: _Piece) -> None:
+    rows = next(iter(lengths.values())) if piece.rows is None else piece.rows
+    for name, length in lengths.items():
+        if length != rows:
             raise InputError(
-                f"'{name}' in {piece.part.location} has {stream.written:,} values for {rows:,} rows. They must match."
+                f"'{name}' in {piece.part.location} has {length:,} values for {rows:,} rows. They must match."
             )
-    return rows
 
 
 @dataclass
 class _Stream:
-    """Takes one variable's rows of a piece as they come, and writes them out at the end of each chunk."""
+    """Takes one variable's rows of a task as they come, and writes them out at the end of each chunk."""
 
-    piece: _Piece
+    task: _Task
     variable: int
     array: StoredArray
     written: int = 0
     held: list[Column] = field(default_factory=list)
+    held_rows: int = 0
     runs: list[tuple[int, int, int]] = field(default_factory=list)  # As in ``_Done``.
 
     def add(self, values: Column) -> None:
         chunk_rows = self.array.shape[0]
         while len(values):
-            row = (self.piece.first_row or 0) + self.written + sum(map(len, self.held))
+            row = (self.task.first_row or 0) + self.written + self.held_rows
             to_end_of_chunk = chunk_rows - row % chunk_rows
             self.held.append(values[:to_end_of_chunk])
+            self.held_rows += len(self.held[-1])
             if len(values) >= to_end_of_chunk:
-                self.close()
+                self.flush()
             values = values[to_end_of_chunk:]
 
-    def close(self) -> None:
+    def flush(self) -> None:
         """Write what is held."""
         if not self.held:
             return
-        rows = sum(map(len, self.held))
+        rows = self.held_rows
         chunk_rows = self.array.shape[0]
-        if self.piece.first_row is not None and rows == chunk_rows:
-            write_chunk(self.array, (self.piece.first_row + self.written) // chunk_rows, self.held)
+        if self.task.first_row is not None and rows == chunk_rows:
+            write_chunk(self.array, (self.task.first_row + self.written) // chunk_rows, self.held)
         else:
-            _save_run(_run_file(self.piece, self.variable, self.written), _joined(self.held))
+            _save_run(_run_file(self.task, self.variable, self.written), _joined(self.held))
             self.runs.append((self.variable, self.written, rows))
         self.written += rows
         self.held = []
+        self.held_rows = 0
 
 
 def _joined(values: list[Column]) -> Column:
@@ -218,9 +247,9 @@ def _joined(values: list[Column]) -> Column:
     return np.concatenate(values) if isinstance(values[0], np.ndarray) else pa.concat_arrays(values)
 
 
-def _run_file(piece: _Piece, variable: int, first: int) -> Location:
-    checkpoint = piece.step.location.parent.parent
-    return checkpoint / "runs" / f"{piece.step.location.name}-{variable}-{first}"
+def _run_file(task: _Task, variable: int, first: int) -> Location:
+    checkpoint = task.step.location.parent.parent
+    return checkpoint / "runs" / f"{task.step.location.name}-{variable}-{first}"
 
 
 def _save_run(file: Location, values: Column) -> None:
@@ -235,17 +264,17 @@ def _load_run(file: Location, array: StoredArray) -> Column:
 
 
 def _cuts_by_chunk(
-    pieces: list[_Piece], done: list[_Done], arrays: list[StoredArray]
+    tasks: list[_Task], done: list[_Done], arrays: list[StoredArray]
 ) -> dict[tuple[int, int], list[_Cut]]:
     """For each variable and chunk that is not yet written, the rows of runs that make it up, in order."""
     cuts = defaultdict(list)
-    first_of_piece = 0
-    for piece, record in zip(pieces, done, strict=True):
+    first_of_task = 0
+    for task, record in zip(tasks, done, strict=True):
         for variable, first, length in record.runs.tolist():
-            file = _run_file(piece, variable, first)
-            for chunk, start, stop in _split(first_of_piece + first, length, arrays[variable].chunks[0]):
+            file = _run_file(task, variable, first)
+            for chunk, start, stop in _split(first_of_task + first, length, arrays[variable].chunks[0]):
                 cuts[variable, chunk].append(_Cut(file, start, stop))
-        first_of_piece += record.rows
+        first_of_task += record.rows
     return cuts
 
 

@@ -18,6 +18,8 @@ import pyarrow.compute as pc
 from riskscale.errors import InputError
 
 NEITHER = -1  # The meaning of a word that is neither true nor false.
+_FIRST_ROWS = 256  # A column counts as ids if so many rows have
+_FEW_WORDS = 32  # more than so many words.
 _SPARK_VECTOR = ["type", "size", "indices", "values"]  # The fields of the struct in which Spark ML keeps one.
 _SPARK_SPARSE = 0  # A value of its field "type".
 _TRUTHS = {
@@ -120,12 +122,18 @@ def meaning_of(word: str, more_words: Mapping[str, bool] | None = None) -> int:
     return _TRUTHS.get(plain, (more_words or {}).get(plain, NEITHER))
 
 
-def words_of(column: pa.Array) -> pa.DictionaryArray:
-    """An Arrow column of any type as text, with 7.0 written as 7 and a missing value as the empty string."""
+def words_of(column: pa.Array, *, is_of_samples: bool = False) -> pa.DictionaryArray:
+    """An Arrow column of any type as text, with 7.0 written as 7 and a missing value as the empty string.
+
+    In a table of samples, ids seldom come twice, and are not worth looking up. The dictionary may then have repeats.
+    """
     plain = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     if isinstance(plain, pa.ExtensionArray):
         plain = plain.storage
-    encoded = plain.dictionary_encode(null_encoding="encode")
+    if is_of_samples and len(pc.unique(plain[:_FIRST_ROWS])) > _FEW_WORDS:
+        encoded = pa.DictionaryArray.from_arrays(np.arange(len(plain), dtype=np.int32), plain, safe=False)
+    else:
+        encoded = plain.dictionary_encode(null_encoding="encode")
     words = encoded.dictionary
     if pa.types.is_floating(words.type):  # As pandas holds integers of which some are missing.
         words = pc.if_else(pc.is_nan(words), None, words)
@@ -170,18 +178,21 @@ def _matrix_of(column: pa.Array, where: Callable[[int], str]) -> np.ndarray:
     lists = _as_lists(column, where)
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     has_vector = lengths > 0
-    if not has_vector.any():
-        return np.empty((len(lists), 0), np.float32)
-    usual_length = np.sort(lengths[has_vector])[has_vector.sum() // 2]
-    odd_rows = np.flatnonzero(has_vector & (lengths != usual_length))
-    if len(odd_rows):
-        row = odd_rows[0]
-        raise InputError(f"{where(row)} has {lengths[row]} features, and others have {usual_length}. Repair it.")
-
     rows_with_vector = np.flatnonzero(has_vector)
-    values = _elements(lists.flatten(), lambda element: where(rows_with_vector[element // usual_length]))
-    vectors = values.reshape(len(rows_with_vector), -1)
-    return with_failed_captures(vectors, has_vector)
+    if not len(rows_with_vector):
+        return np.empty((len(lists), 0), np.float32)
+    length = lengths.max()
+    if (lengths[has_vector] != length).any():
+        raise _uneven_error(lengths, where)
+    values = _elements(lists.flatten(), lambda element: where(rows_with_vector[element // length]))
+    return with_failed_captures(values.reshape(len(rows_with_vector), -1), has_vector)
+
+
+def _uneven_error(lengths: np.ndarray, where: Callable[[int], str]) -> InputError:
+    of_vectors = np.sort(lengths[lengths > 0])
+    usual_length = of_vectors[len(of_vectors) // 2]
+    row = int(np.argmax((lengths > 0) & (lengths != usual_length)))
+    return InputError(f"{where(row)} has {lengths[row]} features, and others have {usual_length}. Repair it.")
 
 
 def with_failed_captures(vectors: np.ndarray, has_vector: np.ndarray) -> np.ndarray:

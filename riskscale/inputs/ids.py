@@ -36,6 +36,8 @@ def as_subjects(values: np.ndarray | pa.Array, name: str) -> pa.Array:
     """As ``as_text``, for the subjects of samples. None, NaN and a database's NULL all become ``UNLABELLED``."""
     text = values.cast(pa.large_string()) if isinstance(values, pa.Array) else _as_text_or_null(values, name)
     is_null = pc.is_in(text, pa.array([*NULLS, None], pa.large_string()))
+    if not is_null.true_count:
+        return text
     return pc.if_else(is_null, pa.scalar(UNLABELLED, pa.large_string()), text)
 
 

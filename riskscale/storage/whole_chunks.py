@@ -1,4 +1,4 @@
-"""Write and read single chunks of a ``planned_array`` whose chunks are whole rows, in the calling thread.
+"""Write single chunks of a ``planned_array`` whose chunks are whole rows, in the calling thread.
 
 Zarr would encode them on one thread for the whole process, and make several copies of each id on the way.
 """
@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskscale.storage.arrays import ZSTD_LEVEL, StoredArray
-from riskscale.storage.checksums import with_checksum, without_checksum
-from riskscale.storage.damage import DamagedFileError
+from riskscale.storage.checksums import with_checksum
 from riskscale.storage.location import Location
 
 _COMPRESSOR = numcodecs.Zstd(ZSTD_LEVEL)
@@ -25,16 +24,6 @@ def write_chunk(array: StoredArray, number: int, slabs: Sequence[np.ndarray | pa
     if array.dtype.kind != "f":
         content = [np.frombuffer(_COMPRESSOR.encode(np.concatenate(content)), np.uint8)]
     _file(array, number).write(with_checksum(content))
-
-
-def read_text_chunk(array: StoredArray, number: int) -> pa.Array:
-    file = _file(array, number)
-    try:
-        content = _COMPRESSOR.decode(without_checksum(file.read_range()))
-    except ValueError:
-        raise DamagedFileError(f"Chunk {file} is corrupt. Run the same command again.", file) from None
-    rows = array.shape[0] - number * array.chunks[0]  # The last chunk is padded.
-    return pa.array(numcodecs.VLenUTF8().decode(content)[:rows], pa.large_string())
 
 
 def _file(array: StoredArray, number: int) -> Location:

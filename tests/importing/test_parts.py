@@ -42,6 +42,7 @@ def _small_chunks(monkeypatch):
     """Five vectors, or four ids, so that chunks lie inside parts and across them."""
     monkeypatch.setattr(arrays, "CHUNK_BYTES", 120)
     monkeypatch.setattr(sample_writer, "CHUNK_BYTES", 120)
+    monkeypatch.setattr(sample_writer, "_FEWEST_TASKS", 4)
 
 
 def by_dask(write):
@@ -210,13 +211,14 @@ def on_reading(monkeypatch):
     """Calls a function with the name of each part, as a task starts to read it."""
 
     def install(hook):
-        write_piece = sample_writer._write_piece
+        copy_piece = sample_writer._copy_piece
 
-        def hooked(reader, piece, arrays):
+        def hooked(reader, piece, streams):
             hook(piece.part.name)
-            return write_piece(reader, piece, arrays)
+            return copy_piece(reader, piece, streams)
 
-        monkeypatch.setattr(sample_writer, "_write_piece", hooked)
+        monkeypatch.setattr(sample_writer, "_copy_piece", hooked)
+        monkeypatch.setattr(sample_writer, "_TASK_BYTES", 0)  # A task for each part.
 
     return install
 

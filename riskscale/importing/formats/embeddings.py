@@ -177,7 +177,7 @@ class _TableReader:
             variables[name] = _without_nulls(batch.text[column])
         for role, column in self.columns.roles.items():
             if role == "subject":
-                variables[role] = ids.as_subjects(batch.text[column].dictionary_decode(), role)
+                variables[role] = ids.as_subjects(_as_text(batch.text[column]), role)
                 continue
             words = batch.ids(column)  # This refuses an empty cell, in a column of flags too.
             variables[role] = batch.flags(column, names.SPLITS) if role == "enrolled" else _as_text(words)
