@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
 
 from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing import side_files
@@ -168,6 +167,7 @@ def subjects_of_mates(
 
     Samples linked by any chain of mated pairs are one subject, which is named after its first template.
     """
+    from scipy import sparse  # It is slow to import.
     from scipy.sparse.csgraph import connected_components
 
     samples = len(templates) + len(probes)  # The templates are numbered first.

@@ -169,7 +169,7 @@ def label_attributes(path: str | None, options: FileOptions, *, listed: pa.Array
 
 
 def _named_attributes(table: TableFile) -> dict[str, pa.Array]:
-    taken = {*_label_columns(table), *table.lists}
+    taken = {*_label_columns(table), *table.lists, *table.opaque}
     others = [column for column in data_columns(table) if table.header[column] and column not in taken]
     attributes = whole_columns(table, others, optional=len(others)) if others else []
     return {table.header[column]: values for column, values in zip(others, attributes, strict=True)}

@@ -134,7 +134,7 @@ def _is_counting(table: TableFile) -> bool:
 def _names_its_rows(table: TableFile) -> bool:
     """Whether ids in the first column also appear in the header, as they do in a matrix of scores."""
     first, *others = table.used
-    if not all(table.numeric[column] for column in others):
+    if first in (*table.lists, *table.opaque) or not all(table.numeric[column] for column in others):
         return False
     batch = table.first_batch([first], [])
     if batch is None:

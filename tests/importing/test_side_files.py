@@ -131,6 +131,11 @@ def test_the_number_of_rows_says_what_a_blank_line_is(caplog, header, rows, labe
     assert told in caplog.text
 
 
+def test_a_blank_line_among_the_labels_of_an_array(load, vectors):
+    people = [*PEOPLE[:5], "", *PEOPLE[6:]]
+    assert load(vectors, labels=s.labels("side", people))["subject"].tolist() == people
+
+
 @pytest.mark.parametrize("source", ["parts", "parts/labels_*"])
 @pytest.mark.parametrize("kind", ["npy", "parquet", "csv", "txt"])
 def test_labels_in_parts(load, vectors, source, kind):

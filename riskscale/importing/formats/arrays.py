@@ -36,6 +36,7 @@ class _Unclaimed:
         self.arrays = _beside(main, in_file)
         self._in_file = in_file
         self._options = options
+        self._lengths = main.shape[:2]  # The array may be transposed.
         self.claimed: dict[str, str] = {}  # The name of the array that plays each role.
         of_gallery, of_probes = by_side(in_file)
         self._side_of_role = {"gallery_subject": of_gallery, "probe_subject": of_probes}
@@ -58,7 +59,7 @@ class _Unclaimed:
         if array := self.claim(role, given):
             may_be_unlabelled = role == "subject"
             return (ids.as_subjects if may_be_unlabelled else ids.as_text)(array.vector(), array.name)
-        return side_files.read_labels(given, self._options) if given else None
+        return side_files.read_labels(given, self._options, rows=self._lengths) if given else None
 
     def _familiar(self, role: str) -> Array | None:
         short_names = list(self.arrays)
@@ -117,8 +118,9 @@ def _embeddings(
     sample_ids = others.arrays.get("sample_id")
     can_look_up_subjects = options.subjects and sample_ids
     if subjects is None and not can_look_up_subjects and not options.unlabelled:
+        flags = "--subjects or --labels" if sample_ids else "--labels"
         raise NoSubjectsInFileError(
-            f"{others.path} has no subject ids. For embeddings, pass --labels; for a matrix of scores, pass "
+            f"{others.path} has no subject ids. For embeddings, pass {flags}; for a matrix of scores, pass "
             "--probe-labels and --gallery-labels. Each is a file of ids, or the name of an array."
         )
     is_square = len(main.shape) == 2 and main.shape[0] == main.shape[1]
@@ -177,6 +179,9 @@ def _matrix(
     opened: ExitStack,
 ) -> Rows:
     path = others.path
+    for labels, given in ((probes, options.probe_labels), (gallery, options.gallery_labels)):
+        if labels is not None:
+            side_files.refuse_unlabelled(labels, given or options.labels or path)
     lacks_labels = probes is None or gallery is None
     if len(scores.shape) != 2 or (lacks_labels and "mated_scores" not in others.arrays):
         raise ImportOptionError(

@@ -217,6 +217,8 @@ def _feature_columns(
             lengths[(column,)] = batch.numbers[column][0].size if batch else 0
         features = _longest(table, header, lengths, numeric) if lengths else numeric
         _refuse_whole_numbers(table, header, [column for column in features if table.numeric[column]])
+    if not features and columns and table.first_batch(columns[:1], []) is None:
+        raise InputError(f"{table.path} has a header, and no rows. Check the file.")
     if not features:
         raise ImportOptionError(f"{table.path} has no columns of features. {_CHOOSE}.")
     in_long_groups = [column for group, length in lengths.items() if length > _SHORT for column in group]
