@@ -532,7 +532,7 @@ def import_data(
     mates
         lines of a probe and its mate, or Kaldi's trials
     mask
-        the pairs of a matrix that count
+        the pairs of a matrix that count, or the valid bits of binary codes
     attributes
         a table of attributes, by subject or by sample id
     all_against_all

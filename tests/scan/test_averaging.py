@@ -150,6 +150,8 @@ def test_a_sample_does_not_meet_an_average_that_holds_it(tmp_path):
     data = samples(GALLERY, ENROLLED, video=GALLERY_VIDEO, sample_id=np.arange(100))
     with pytest.raises(InputError, match="100 probes are enrolled too"):
         run_audit(data, tmp_path / "refused", probes=data, average="subject")
+    with pytest.raises(InputError, match="1 probes are enrolled too"):
+        run_audit(data, tmp_path / "refused", probes=data.isel(sample=[0]), average="subject")
 
     result = run_audit(data, tmp_path / "same", probes=data, average="video", **QUICK)
     averages, subjects, _ = loop(GALLERY, ENROLLED, GALLERY_VIDEO)
