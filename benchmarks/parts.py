@@ -23,7 +23,9 @@ from tests.services import minio
 PARTS = 200
 FEATURES = 128
 SAMPLES_OF_A_SUBJECT = 2
-# Each way streams every column on all the cores, and keeps nothing. The quicker one is the peer.
+# The usual way, which keeps the table in memory, as an import keeps it in a store.
+WHOLE = "import sys, pyarrow.dataset as ds; print(len(ds.dataset(sys.argv[1]).to_table()))"
+# Two ways to decode every column on all the cores, and keep nothing. The quicker one counts.
 SCANNER = """
 import sys, pyarrow.dataset as ds
 print(sum(len(batch) for batch in ds.dataset(sys.argv[1]).to_batches(batch_size=8192)))
@@ -70,11 +72,14 @@ def compare(source: str, store: Path, last_vector: np.ndarray) -> list[str]:
         shutil.rmtree(store)
         return run
 
-    reads = {script: partial(measure, sys.executable, "-c", script, source) for script in (SCANNER, FILE_A_THREAD)}
-    runs = quickest({"import": imported, **reads})
-    ours = runs.pop("import")
-    peer = min(run.seconds for run in runs.values())
-    return [f"{ours.seconds:.1f} s", f"{peer:.1f} s", f"{ours.seconds / peer:.2f}", f"{ours.client_gib:.3f} GiB"]
+    def read(script: str) -> Run:
+        return measure(sys.executable, "-c", script, source)
+
+    runs = quickest({"import": imported} | {way: partial(read, way) for way in (WHOLE, SCANNER, FILE_A_THREAD)})
+    ours = runs["import"]
+    peers = [runs[WHOLE].seconds, min(runs[SCANNER].seconds, runs[FILE_A_THREAD].seconds)]
+    beside = [f"{seconds:.1f} s ({ours.seconds / seconds:.2f})" for seconds in peers]
+    return [f"{ours.seconds:.1f} s", *beside, f"{ours.client_gib:.3f} GiB"]
 
 
 def main() -> None:
@@ -93,7 +98,8 @@ def main() -> None:
                     path.unlink()
                 table.append([f"{rows:,}", "MinIO", *compare(f"{server.url}/parts", store, last_vector)])
     print(hardware(), end="\n\n")
-    print_table(["Vectors", "From", "Import", "pyarrow", "Ratio", "Peak of workers and client together"], table)
+    peers = ["pyarrow, into a table (ratio)", "pyarrow, keeping nothing (ratio)"]
+    print_table(["Vectors", "From", "Import", *peers, "Peak of workers and client together"], table)
 
 
 if __name__ == "__main__":

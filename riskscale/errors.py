@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from numbers import Real
 from typing import Self
 
-_SWITCHES = {"overwrite", "allow_missing_chunks", "all_against_all", "symmetric", "higher_is_better"}
+_SWITCHES = {"overwrite", "allow_missing_chunks", "all_against_all", "symmetric", "unlabelled", "higher_is_better"}
 # A word in capitals or in quotes after the flag stands for its value.
 _FLAG = re.compile(r"(?<![^\s(])--(?P<negated>no-)?(?P<name>[a-z][a-z-]*)(?P<before_value> (?=[A-Z]{3}|WxH|'))?")
 

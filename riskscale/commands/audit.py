@@ -12,7 +12,7 @@ from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.questions import answers
 from riskscale.commands.finished import announced
 from riskscale.commands.folder import OWNERS, AuditFolder, earlier_audits
-from riskscale.commands.groups import of_averages, probe_grouping, with_gallery
+from riskscale.commands.groups import attributes_named, of_averages, probe_grouping, with_gallery
 from riskscale.commands.life_cycle import check_unchanged, run_job
 from riskscale.commands.metric_checks import about_metric
 from riskscale.commands.result_job import ResultJob
@@ -66,7 +66,9 @@ def run_audit(options: AuditOptions) -> Result:
     >>> result.rate(1e6)
     """
     folder = AuditFolder(Location.of(options.out))
-    result = run_job(folder.output, options, partial(_Audit, options, folder))
+    averaged_attribute = None if str(options.average).lower() == "subject" else options.average
+    attributes = attributes_named(*options.by, options.ignore_same, averaged_attribute)
+    result = run_job(folder.output, options, partial(_Audit, options, folder), attributes)
     return announced(result)
 
 
@@ -88,7 +90,6 @@ class _Audit(ResultJob[_Scanned]):
             check_cohort(self.data, self.cohort)
         self.model_store = None if options.transform is None else Location.of(options.transform)
         self.settings, provenance = _settle(self.data, self.cohort, options)
-        say_what_was_understood(self.data, self.settings)
         sources = locations(options.input, options.probes, *options.distractors, options.transform, options.normalise)
         super().__init__(folder, provenance, sources, overwrite=options.overwrite, redact=bool(options.redact))
 
@@ -112,6 +113,7 @@ class _Audit(ResultJob[_Scanned]):
         index = index.with_notices(*unused, *about_metric(self.data, self.settings))
 
         client = cluster.client()
+        say_what_was_understood(self.data, self.settings)
         data = self._transformed(client, self.data, checkpoint / "transformed")
         cohort = None if self.cohort is None else self._transformed(client, self.cohort, checkpoint / "of-cohort")
         index = note_training(index, data)

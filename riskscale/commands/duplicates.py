@@ -13,7 +13,7 @@ from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.questions import answers
 from riskscale.commands.finished import announced
 from riskscale.commands.folder import DUPLICATES, UNUSUAL, AuditFolder, audits_under
-from riskscale.commands.groups import crossed_attributes, groups
+from riskscale.commands.groups import attributes_named, crossed_attributes, groups
 from riskscale.commands.life_cycle import check_unchanged, run_job
 from riskscale.commands.metric_checks import about_metric
 from riskscale.commands.result_job import ResultJob
@@ -70,7 +70,7 @@ def find_duplicates(options: DuplicatesOptions) -> Result:
     >>> result.table("duplicates.strongest")
     """
     folder = AuditFolder(Location.of(options.out))
-    result = run_job(folder.output, options, partial(_Search, options, folder))
+    result = run_job(folder.output, options, partial(_Search, options, folder), attributes_named(*options.by))
     return announced(result)
 
 
@@ -96,7 +96,6 @@ class _Search(ResultJob[_Searched]):
                 f"{self.data.name} holds scores, and a search for duplicates needs features. Give it those."
             )
         self.settings, provenance = _settle(self.data, options)
-        say_what_was_understood(self.data, self.settings)
         sources = locations(options.input)
         super().__init__(folder, provenance, sources, overwrite=options.overwrite, redact=bool(options.redact))
 
@@ -127,6 +126,7 @@ class _Search(ResultJob[_Searched]):
 
         client = cluster.client()
         records = records_of(self.data, self.settings, attributes, checkpoint, label)
+        say_what_was_understood(self.data, self.settings)
         about_labels = (*about_skipped_pairs(client, records), *_without_labels_to_ignore(self.data, self.options))
         was_updated = earlier is not None and update(client, records, earlier.output.current(), self.settings.direction)
         if not was_updated:

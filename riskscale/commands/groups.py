@@ -27,6 +27,11 @@ class _TooManyGroupsError(InputError):
     """An attribute has more values than ``--by`` takes."""
 
 
+def attributes_named(*asked: str | None) -> list[str]:
+    """All the attributes that the values of some options may name."""
+    return [part for name in asked if name for part in name.split("+")]
+
+
 def crossed_attributes(data: Input, asked: str) -> list[str]:
     """``sex+age`` makes a group of each pair of values, unless some attribute has that very name."""
     names = file_of(data, "probe").variables

@@ -17,7 +17,6 @@ from riskscale.errors import ImportOptionError, InputError
 from riskscale.importing import readers
 from riskscale.importing.census import SUBJECT_HASH, Counts, count_in_samples, count_in_scores, with_subject_hashes
 from riskscale.importing.in_parts import able_to_read, import_samples
-from riskscale.importing.pairs import write_pairs
 from riskscale.importing.row_writer import write_rows
 from riskscale.importing.rows import Column, Pairs, Rows, Samples, Wanted
 from riskscale.importing.sample_writer import survey
@@ -209,6 +208,8 @@ class _Copying:
         return _Copied(of_stored_samples(samples.labels, self.options, self.writer), site=site)
 
     def _pairs(self, pairs: Pairs) -> _Copied:
+        from riskscale.importing.pairs import write_pairs  # It needs SciPy, which is slow to import.
+
         with connect(self.options.workers, self._scheduler(is_downloaded=not self._origin.is_local)) as client:
             return _Copied(*write_pairs(client, pairs, self.options, self.writer, self.scratch))
 

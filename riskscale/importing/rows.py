@@ -85,13 +85,17 @@ class Wanted:
         return self.subjects or role != "subject"
 
     def among(self, present: Collection[str]) -> list[str]:
-        """If a wanted attribute is absent, all are kept, so that the job's error can say which there are."""
+        """If a wanted attribute is absent, all are kept, so that the job's error can say which there are.
+
+        A split may say what is enrolled, and a job that sets the labels aside tells the user if there were none.
+        """
         if self.attributes is None:
             return list(present)
         wanted = set(map(names.plain, self.attributes))
         if not wanted <= set(map(names.plain, present)):
             return list(present)
-        return [name for name in present if names.plain(name) in (*wanted, "split")]
+        kept = {*wanted, "split"} if self.subjects else {*wanted, *names.NAMES["subject"]}
+        return [name for name in present if names.plain(name) in kept]
 
 
 class StatusColumns(NamedTuple):

@@ -143,9 +143,11 @@ def words_of(column: pa.Array, *, is_of_samples: bool = False) -> pa.DictionaryA
             words = words.cast(pa.int64())
     if pa.types.is_fixed_size_binary(words.type):  # Such as a UUID.
         words = pa.array([word and word.hex() for word in words.to_pylist()], pa.string())
-    words = words.cast(pa.string()).fill_null("")
+    words = words.cast(pa.string())
+    if words.null_count:
+        words = words.fill_null("")
     words.validate(full=True)
-    return pa.DictionaryArray.from_arrays(encoded.indices, pc.utf8_trim_whitespace(words))
+    return pa.DictionaryArray.from_arrays(encoded.indices, pc.utf8_trim_whitespace(words), safe=False)
 
 
 def numbers_of(column: pa.Array, where: Callable[[int], str]) -> np.ndarray:

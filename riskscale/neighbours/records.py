@@ -179,7 +179,7 @@ def write_keys(records: Records, block: int) -> None:
     subject = ids.mix(rows.astype(np.uint64))  # A record without a label is a subject of its own.
     key = content
     if "subject" in records.columns:
-        labels = ids.as_text(as_labels(records.read("subject", rows)), "subject")
+        labels = ids.as_subjects(as_labels(records.read("subject", rows)), "subject")
         label_hashes = ids.hashes(labels, seed=0)
         is_unlabelled = np.asarray(pc.equal(labels, ""))
         subject = np.where(is_unlabelled, subject, label_hashes)
