@@ -36,6 +36,7 @@ from riskscale.storage.whole_chunks import write_chunk
 T = TypeVar("T")
 log = logging.getLogger("riskscale")
 _TEXT = np.dtypes.StringDType()
+_MOST_IDS_IN_CHUNK = 1 << 15  # Or values of an attribute. A longer chunk would seldom lie inside one task.
 _TASK_BYTES = 1 << 27  # Small pieces are read together, up to this size,
 _FEWEST_TASKS = 16  # unless that would leave cores idle.
 _SMALL_JOBS_IN_TASK = 16  # Opening one part or joining one chunk would not repay the start of a task.
@@ -128,11 +129,14 @@ def _planned(location: Location, name: str, example: Column) -> StoredArray:
     if isinstance(example, np.ndarray):
         check = check_attribute if example.ndim == 1 else check_numbers
         check(name, example)
-        shape = (rows_per_chunk(example.shape, example.dtype), *example.shape[1:])
-        return planned_array(location, shape, example.dtype, shape)
-    bytes_in_row = max(_TEXT.itemsize, example.nbytes // len(example) - np.dtype(np.int64).itemsize)
-    shape = (1 << max(0, int(math.log2(CHUNK_BYTES / bytes_in_row))),)  # So that all the text lines up.
-    return planned_array(location, shape, _TEXT, shape)
+        rows = rows_per_chunk(example.shape, example.dtype)
+        dtype: np.dtype = example.dtype
+    else:
+        rows = max(1, CHUNK_BYTES * len(example) // example.nbytes)
+        dtype = _TEXT
+    row_shape = example.shape[1:] if isinstance(example, np.ndarray) else ()
+    shape = (rows if row_shape else min(rows, _MOST_IDS_IN_CHUNK), *row_shape)
+    return planned_array(location, shape, dtype, shape)
 
 
 def _pieces(parts: list[Part], piece_rows: list[list[int | None]]) -> list[_Piece]:

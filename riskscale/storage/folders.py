@@ -43,6 +43,10 @@ def files_below(folder: Path, passed_over: Callable[[str], bool], depth: int | N
     return walk(folder, frozenset())
 
 
-def files_and_links_below(folder: Path) -> Iterator[Path]:
-    """What lies in the folder itself: a link to another folder is one entry, and is not followed."""
-    return (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+def files_and_links_below(folder: Path, but: str) -> Iterator[Path]:
+    """What lies in the folder itself, apart from the subfolder ``but``. A link is one entry, and is not followed."""
+    for entry in folder.glob("*"):
+        if entry.name != but:
+            is_folder = entry.is_dir() and not entry.is_symlink()
+            below = entry.rglob("*") if is_folder else [entry]
+            yield from (path for path in below if path.is_symlink() or path.is_file())

@@ -67,7 +67,7 @@ class Output:
         """
         if self.location.is_local:
             folder = Path(self.location.url)
-            names = {path.relative_to(folder).as_posix() for path in files_and_links_below(folder)}
+            names = {path.relative_to(folder).as_posix() for path in files_and_links_below(folder, but=WORK)}
         else:
             names = set(self.location.files())
         return {name for name in names if name.split("/")[0] != WORK and not is_litter(name)}
