@@ -78,6 +78,8 @@ CONFIG = """
 [mypy-dask.*,distributed.*,zarr.*,numba.*,llvmlite.*,obstore.*,pyarrow.*,jinja2.*,rich.*,PIL.*,pytest.*,_pytest.*]
 follow_imports = skip
 follow_imports_for_stubs = True
+[mypy-scipy.*]
+ignore_missing_imports = True
 """
 
 

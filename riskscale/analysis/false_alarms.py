@@ -39,7 +39,7 @@ _SAME_BOUNDS = 1e-9
 _CLOSE_BOUNDS_SHARE = 0.1
 
 _LEAST_TARGET_ALARMS = 0.5  # No threshold is forecast for a target that is under this many of the audit's searches.
-_SCORE_OF_A_COPY = {"cosine": 1, "euclidean": 0}
+_SCORE_OF_A_COPY = {"cosine": 1, "euclidean": 0, "hamming": 0}
 _CANDIDATE_PROBES = 20_000  # With more searches than this, only a sample's whole lists are tried as thresholds.
 _MOST_DIGITS = 9  # The most that a threshold is given with, unless scores lie closer together than that.
 _STEPS_PER_DEVIATION = 300  # A forecast threshold is rounded to this part of the tail's deviation, or finer.

@@ -175,6 +175,8 @@ def _settle(data: Input, cohort: Input | None, options: AuditOptions) -> tuple[S
             model.record.preprocessing.check(sample_shape(samples))
     metric = options.metric or ("euclidean" if model else None)
     average = None if options.average is None else averaged_by(data, options.average)
+    if model and metric == "hamming":
+        raise InputError("--transform gives real numbers, and --metric hamming compares bits. Drop one.")
     if average and metric == "hamming":
         raise InputError("--average has no meaning under --metric hamming, since a mean of bits is no code. Drop it.")
     gates: list[GreatestFpir | GreatestFnir] = [*options.gates.greatest_fpir, *options.gates.greatest_fnir]

@@ -10,6 +10,7 @@ from riskscale.fusion.job import Fitted, fit, write_store
 from riskscale.fusion.matchers import directions_for_import, settings_of
 from riskscale.fusion.record import Fusion, recorded
 from riskscale.inputs.door import Door
+from riskscale.inputs.split import with_split
 from riskscale.options import takes
 from riskscale.options.fusion import FuseOptions
 from riskscale.runtime.scratch import Cluster
@@ -58,7 +59,7 @@ class _Fuse(Job[Fitted, Fusion]):
         self.replaceable_files()  # A refusal need not wait for the inputs to be imported.
         self.directions = directions_for_import(options, given)
         self.inputs = [
-            door.open(source, higher_is_better=direction)
+            with_split(door.open(source, higher_is_better=direction))
             for source, direction in zip(options.inputs, self.directions, strict=True)
         ]
 

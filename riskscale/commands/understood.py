@@ -3,6 +3,7 @@
 import logging
 
 from riskscale.inputs import names
+from riskscale.inputs.bits import packing_of
 from riskscale.inputs.joined import JoinedInput
 from riskscale.inputs.schema import Input
 from riskscale.storage.variables import VARIABLES
@@ -16,10 +17,17 @@ def say_what_was_understood(data: Input, settings: ScanSettings) -> None:
     if data.kind != "features":
         return
     for file in data.parts if isinstance(data, JoinedInput) else (data,):
-        vectors = f"{file.sizes['sample']:,} vectors of {file.width:,} features"
+        vectors = f"{file.sizes['sample']:,} vectors of {_length(file, settings)}"
         log.info("%s: %s, compared by the %s metric. %s", file.name, vectors, settings.metric, _who(file))
         if notes := [*file.notes, *_unused_arrays(file)]:
             log.info("%s", " ".join(notes))
+
+
+def _length(file: Input, settings: ScanSettings) -> str:
+    if settings.metric != "hamming":
+        return f"{file.width:,} features"
+    bits = file.width * packing_of(file).codes.bits
+    return f"{bits:,} bits with masks" if file.mask else f"{bits:,} bits"
 
 
 def _who(file: Input) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -201,8 +202,7 @@ def with_failed_captures(vectors: np.ndarray, has_vector: np.ndarray) -> np.ndar
     """Put a row of NaN wherever there is no vector. That turns integers into floats."""
     if has_vector.all():
         return vectors
-    dtype = vectors.dtype if vectors.dtype.kind == "f" else np.float32
-    matrix = np.full((len(has_vector), vectors.shape[1]), np.nan, dtype)
+    matrix = np.full((len(has_vector), vectors.shape[1]), np.nan, with_nan(vectors.dtype))
     matrix[has_vector] = vectors
     return matrix
 
@@ -225,12 +225,20 @@ def _as_lists(column: pa.Array, where: Callable[[int], str]) -> pa.Array:
 
 
 def _elements(values: pa.Array, where: Callable[[int], str]) -> np.ndarray:
-    """The numbers in some vectors. Narrow types are kept, since bytes may be packed bits, and to save space."""
+    """The numbers in some vectors. A type that may hold packed bits is kept."""
     if pa.types.is_floating(values.type):
         return values.to_numpy(zero_copy_only=False)
-    if values.type not in (pa.bool_(), pa.uint8(), pa.int8()):
+    may_be_bits = values.type in (pa.bool_(), pa.int8()) or pa.types.is_unsigned_integer(values.type)
+    if not may_be_bits:
         return numbers_of(values, where)
-    return values.cast(pa.float32() if values.null_count else values.type).to_numpy(zero_copy_only=False)
+    if values.null_count:
+        values = values.cast(pa.from_numpy_dtype(with_nan(values.type.to_pandas_dtype())), safe=False)
+    return values.to_numpy(zero_copy_only=False)
+
+
+def with_nan(dtype: npt.DTypeLike) -> np.dtype:
+    """The type in which to hold values of which some are missing."""
+    return np.dtype(dtype) if np.dtype(dtype).kind == "f" else np.result_type(dtype, np.float32)
 
 
 def magic(path: Path, length: int = 8) -> bytes:

@@ -2,7 +2,7 @@
 
 These are all the same vector: ``[0.5, 2.0]``, NumPy's ``[0.5 2. ]``, PostgreSQL's ``{0.5,2}``, R's ``c(0.5, 2)``,
 ``tensor([0.5, 2.0], device='cuda:0')``, ``[np.float32(0.5), np.float32(2.0)]`` and ``0.5;2``.
-A binary code may also be a string of bits, such as ``01101000``, or of hexadecimal digits, such as ``\\x68``.
+A binary code may also be a string of bits, such as ``01101000``, hexadecimal digits, or one long integer.
 """
 
 import re
@@ -18,6 +18,8 @@ from riskscale.importing.text import MISSING
 _NO_VECTOR = pa.array([*MISSING, "[]", "{}", "()"])
 # A shorter string is more likely a number or a name than a code.
 _BITS = "[01]{16,}"
+_INTEGER = r"-?\d{1,20}"
+_DIGITS_OF_A_HASH = 18  # Of 64 random bits, 99% have at least so many.
 _HEXADECIMAL = r"(\\x|0x)?([0-9a-fA-F]{2}){8,}"
 _WRAPPING = (
     (r",\s*(dtype|device|grad_fn|requires_grad)=(?s:.*)", ""),  # A tensor's keywords, after its values.
@@ -33,17 +35,23 @@ class Notation(Enum):
     NUMBERS = auto()
     BITS = auto()
     HEXADECIMAL = auto()
+    INTEGER = auto()  # Of 64 bits, as databases keep a perceptual hash.
     BYTES = auto()  # Not as text, but as a binary type of Parquet or Arrow.
 
 
 def notation_of_codes(cells: list[str]) -> Notation | None:
-    """None unless those of the cells that hold anything are all binary codes of one length."""
+    """None unless those of the cells that hold anything are all binary codes."""
     codes = [cell for cell in cells if cell not in MISSING]
-    if len(set(map(len, codes))) != 1:
-        return None
-    if all(re.fullmatch(_BITS, code) for code in codes):
+    lengths = set(map(len, codes))
+
+    def all_match(pattern: str) -> bool:
+        return all(re.fullmatch(pattern, code) for code in codes)
+
+    if len(lengths) == 1 and all_match(_BITS):
         return Notation.BITS
-    return Notation.HEXADECIMAL if all(re.fullmatch(_HEXADECIMAL, code) for code in codes) else None
+    if all_match(_INTEGER) and max(lengths, default=0) >= _DIGITS_OF_A_HASH:
+        return Notation.INTEGER
+    return Notation.HEXADECIMAL if len(lengths) == 1 and all_match(_HEXADECIMAL) else None
 
 
 def parse_vectors(batch: Batch, column: int, notation: Notation) -> np.ndarray:
@@ -54,7 +62,12 @@ def parse_vectors(batch: Batch, column: int, notation: Notation) -> np.ndarray:
     if not len(rows):
         return np.empty((batch.rows, 0), np.float32)
     with_vectors = Batch(rows=len(rows), text={}, numbers={}, where=lambda row: batch.where(int(rows[row])))
-    parse = {Notation.NUMBERS: _from_numbers, Notation.BITS: _from_bits, Notation.HEXADECIMAL: _from_hexadecimal}
+    parse = {
+        Notation.NUMBERS: _from_numbers,
+        Notation.BITS: _from_bits,
+        Notation.HEXADECIMAL: _from_hexadecimal,
+        Notation.INTEGER: _from_integers,
+    }
     return with_failed_captures(parse[notation](cells.filter(has_vector), with_vectors), has_vector)
 
 
@@ -69,6 +82,15 @@ def _from_hexadecimal(cells: pa.Array, batch: Batch) -> np.ndarray:
     batch.refuse(~is_code, "the code is not hexadecimal, as the others are. Repair it")
     digits = pc.replace_substring_regex(cells, r"^(\\x|0x)", "").to_pylist()
     return numbers_of(pa.array(map(bytes.fromhex, digits), pa.large_binary()), batch.where)
+
+
+def _from_integers(cells: pa.Array, batch: Batch) -> np.ndarray:
+    """Signed or not. The bytes are in the order of the same number's hexadecimal digits."""
+    is_code = np.asarray(pc.match_substring_regex(cells, f"^{_INTEGER}$"))
+    batch.refuse(~is_code, "the code is not an integer, as the others are. Repair it")
+    integers = list(map(int, cells.to_pylist()))
+    batch.refuse(np.array([not -(2**63) <= code < 2**64 for code in integers]), "the code has over 64 bits. Repair it")
+    return np.array([code % 2**64 for code in integers], ">u8").view(np.uint8).reshape(len(cells), -1)
 
 
 def _from_numbers(cells: pa.Array, batch: Batch) -> np.ndarray:

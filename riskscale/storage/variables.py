@@ -79,6 +79,8 @@ def axis_order(name: str, dims: tuple[Hashable, ...]) -> tuple[int, ...]:
 
     For ``scores`` stored as ``(gallery, probe)`` it is ``(1, 0)``. Dimensions with other names keep their order.
     """
+    is_mask_of_codes = name == "mask" and set(dims) == set(VARIABLES["features"][0])
+    name = "features" if is_mask_of_codes else name
     declared = VARIABLES[name][0] if name in VARIABLES else ()
     if len(declared) != len(dims):
         return tuple(range(len(dims)))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from riskscale import InputError, find_duplicates, fuse, run_audit
+from riskscale import InputError, find_duplicates, fuse, run_audit, train_tbt
 from riskscale.cli import main
 from riskscale.commands.metric_checks import about_metric
 from riskscale.inputs.bits import packing_of
@@ -240,3 +240,17 @@ def test_the_recipe_for_iris_rotations(tmp_path, monkeypatch):
     found = xr.open_zarr("audit/scan.zarr", consolidated=False)
     np.testing.assert_array_equal(-found.mated_score, np.max(by_shift, axis=0).diagonal())
     assert not found.above.any()
+
+
+def test_a_mask_is_read_by_the_names_of_its_dimensions():
+    mask = np.triu(np.ones((8, 8), bool))
+    variables = {"features": (("sample", "feature"), mask), "subject": ("sample", np.arange(8) // 2)}
+    data = as_input(xr.Dataset(variables | {"mask": (("feature", "sample"), mask.T)}))
+    np.testing.assert_array_equal(data.mask.whole(), mask)
+
+
+def test_a_transform_is_refused(tmp_path):
+    codes = (BITS.astype("f4"), SUBJECT)
+    train_tbt(codes, tmp_path / "model")
+    with pytest.raises(InputError, match="compares bits"):
+        run_audit(codes, tmp_path / "audit", metric="hamming", transform=tmp_path / "model")

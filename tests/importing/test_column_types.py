@@ -11,12 +11,13 @@ import pytest
 import xarray as xr
 from pyarrow import parquet
 
-from riskscale import InputError, find_duplicates
+from riskscale import InputError, find_duplicates, fuse
 from riskscale.inputs.door import Door
 from riskscale.storage.location import Location
 from tests.importing import samples as s
 from tests.importing import tables as t
 from tests.importing.tables import ROWS, SUBJECT, TABLE, VECTORS, assert_whole_table, in_parts
+from tests.inputs.opening import as_input
 
 SPARK = pa.struct(
     {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
@@ -117,6 +118,8 @@ CODES = {
     "uint8": (list, pa.list_(pa.uint8()), BYTES),
     "bool": (lambda code: np.unpackbits(code).astype(bool).tolist(), pa.list_(pa.bool_()), BITS),
     "bit string": (lambda code: "".join(map(str, np.unpackbits(code))), pa.string(), BITS),
+    "bigint": (lambda code: int.from_bytes(code, signed=True), pa.int64(), BYTES),
+    "unsigned": (int.from_bytes, pa.uint64(), BYTES),
     "bytea": (lambda code: "\\x" + bytes(code).hex(), pa.string(), BYTES),
 }
 
@@ -135,6 +138,15 @@ def test_binary_codes_keep_their_bits_and_masks(form, load):
     found = load(in_parts(table=t.with_column("embedding", pa.array(cells, kind))))
     assert np.isnan(found["features"][22]).all()
     np.testing.assert_array_equal(np.delete(found["features"], 22, 0), np.delete(expected, 22, 0))
+
+
+def test_packed_words_keep_every_bit(load):
+    words = BYTES.view("u8")
+    table = t.with_column("embedding", pa.array(words.tolist(), pa.list_(pa.uint64())))
+    found = load(in_parts(table=table))["features"]
+    assert (found.dtype, found.tolist()) == (words.dtype, words.tolist())
+    with pytest.raises(InputError, match="neither bits nor bytes"):
+        load(in_parts(table=table.append_column("mask", table["embedding"])))
 
 
 def test_a_string_of_bits_in_text_is_not_one_large_number(load):
@@ -180,6 +192,13 @@ def test_a_split_says_what_is_enrolled(form, audit):
     expected = audit(by_hand.isel(sample=slice(10, None)))
     assert (found.counts, found.measured.cmc) == (expected.counts, expected.measured.cmc)
     assert found.counts.gallery_size == 15
+
+
+def test_a_fusion_follows_the_split():
+    source = t.save("a.parquet", t.with_column("split", SPLIT))
+    other = t.save("b.parquet", t.with_column("embedding", (VECTORS + 1).tolist(), t.with_column("split", SPLIT)))
+    fuse([source, other], "fused")
+    assert as_input("fused").variables["scores"].shape == (35, 15)
 
 
 @pytest.mark.parametrize("words", [["train", "test"], ["train", "query"]])

@@ -15,7 +15,7 @@ from tests.services import PATIENCE, Process
 
 TASK_COMPARISONS = 1_000_000
 QUESTIONS = ["--sizes", "1000", "--ranks", "1", "--thresholds", "0.9"]
-PROGRESS = r"Resuming|Waiting|.* a second, |.* vectors of .* features, |Read .* parts|The features are"
+PROGRESS = r"Resuming|Waiting|.* a second, |.* vectors of .*, compared by|Read .* parts|The features are"
 COUNTS = ("mated_score", "testers", "above", "tied", "accepted", "best_score", "best_tester", "fold_above")
 
 

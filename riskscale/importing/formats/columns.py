@@ -147,7 +147,7 @@ def _notation(table: TableFile, column: int) -> Notation | None:
     """How the column writes binary codes, if it does."""
     if column in table.binary:
         return Notation.BYTES
-    if column in (*table.lists, *table.opaque) or table.type_of(column) == "numbers":
+    if column in (*table.lists, *table.opaque):
         return None
     batch = table.first_batch([column], [])
     return notation_of_codes(batch.text[column].dictionary[:_FIRST_CELLS].to_pylist()) if batch else None

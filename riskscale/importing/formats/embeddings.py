@@ -19,7 +19,7 @@ from riskscale.importing.layout import open_table
 from riskscale.importing.partitions import with_columns
 from riskscale.importing.parts import Part, Source
 from riskscale.importing.rows import Column, MissingIntegersError, Samples, Wanted
-from riskscale.importing.tables import Batch, TableFile
+from riskscale.importing.tables import Batch, TableFile, with_nan
 from riskscale.importing.vectors import Notation, parse_vectors
 from riskscale.inputs import ids, names
 from riskscale.options.data import FileOptions
@@ -62,7 +62,7 @@ def _samples(
     source: Source, reader: "_TableReader", example: dict[str, Column], notes: list[str], attributes: dict[str, str]
 ) -> Samples:
     def as_floats() -> Samples:
-        features = np.asarray(example["features"], np.float32)
+        features = np.asarray(example["features"], with_nan(reader.dtype))
         of_floats = replace(reader, dtype=features.dtype)
         return _samples(source, of_floats, example | {"features": features}, notes, attributes)
 
@@ -75,7 +75,7 @@ def _store_attributes(table: TableFile, columns: Columns) -> dict[str, str]:
         subject = columns.roles["subject"]
         attributes[names.SUBJECTS_FROM] = (table.header and table.header[subject]) or f"column {subject + 1}"
     [first, *_] = columns.features
-    if first in table.binary or columns.notations.get(first) in (Notation.BITS, Notation.HEXADECIMAL):
+    if first in table.binary or columns.notations.get(first) not in (None, Notation.NUMBERS):
         attributes["metric"] = "hamming"
     for key in reversed(names.METRIC_KEYS):  # The first of them wins.
         if key in table.metadata:
@@ -172,7 +172,7 @@ class _TableReader:
     def variables_in(self, batch: Batch) -> dict[str, Column]:
         variables: dict[str, Column] = {"features": self._features(batch)}
         if self.columns.mask is not None:
-            variables["mask"] = _as_mask(self._filled(batch, self.columns.mask))
+            variables["mask"] = _as_mask(self._filled(batch, self.columns.mask), batch)
         for name, column in self.columns.attributes.items():
             variables[name] = _without_nulls(batch.text[column])
         for role, column in self.columns.roles.items():
@@ -276,6 +276,9 @@ def _without_nulls(words: pa.DictionaryArray) -> pa.Array:
     return pc.if_else(pc.equal(text, "\\N"), pa.scalar("", pa.large_string()), text)
 
 
-def _as_mask(values: np.ndarray) -> np.ndarray:
+def _as_mask(values: np.ndarray, batch: Batch) -> np.ndarray:
     """As bytes, which hold one bit or eight, as the features do. No bit of a missing mask is valid."""
-    return np.nan_to_num(values).astype(np.int16).astype(np.uint8)
+    whole = np.nan_to_num(values)
+    is_byte = (whole % 1 == 0) & (whole >= np.iinfo(np.int8).min) & (whole <= np.iinfo(np.uint8).max)
+    batch.refuse(~is_byte.all(axis=1), "the mask is neither bits nor bytes. Save it and the codes as one of those")
+    return whole.astype(np.int16).astype(np.uint8)
