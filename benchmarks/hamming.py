@@ -24,8 +24,8 @@ from riskscale.runtime.cluster import connect
 
 CHUNK_BYTES = 4 << 20
 MATE_DEVIATIONS = 5  # A mate is this many deviations nearer than a stranger, so that about half of them come first.
-FAISS_SETTINGS = list(product([True, False], [32, 256, 2048]))  # `use_heap` and `query_batch_size`.
-TUNING_SUBJECTS = 30_000
+FAISS_SETTINGS = list(product([True, False], [32, 512]))  # `use_heap` and `query_batch_size`.
+TUNING_PROBES = 1024
 SETS = ["lfw_dlib", "keystrokes", "verses", "glyphs", "places"]
 GROWTHS = 10, 100
 
@@ -51,23 +51,23 @@ def by_hamming(store: Path) -> Run:
     return audit(store, "auto", "--metric", "hamming")
 
 
-def best_faiss(small_store: Path) -> Way:
-    seconds = {settings: peer("faiss_binary", small_store, *settings).seconds for settings in FAISS_SETTINGS}
+def best_faiss(large_store: Path) -> Way:
+    search = partial(peer, "faiss_binary", large_store, TUNING_PROBES)
+    seconds = {settings: search(*settings).seconds for settings in FAISS_SETTINGS}
     use_heap, query_batch = min(seconds, key=seconds.__getitem__)
     print(f"faiss is quickest with use_heap={use_heap} and query_batch_size={query_batch}.\n")
-    return lambda store: peer("faiss_binary", store, use_heap, query_batch)
+    return lambda store: peer("faiss_binary", store, PROBES, use_heap, query_batch)
 
 
 def speed(bits: int, sizes: tuple[int, int], folder: Path) -> None:
-    small_store = simulated(folder / "small", TUNING_SUBJECTS, bits)
-    by_hamming(small_store)  # Compile the kernels first.
+    by_hamming(simulated(folder / "small", PROBES, bits))  # Compile the kernels first.
     stores = [simulated(folder / f"in-{size}", size, bits) for size in sizes]
     masked = {
         store: simulated(folder / f"masked-{size}", size, bits, with_masks=True)
         for store, size in zip(stores, sizes, strict=True)
     }
     ways: dict[str, Way] = {
-        "faiss": partial(cached, best_faiss(small_store)),
+        "faiss": partial(cached, best_faiss(stores[-1])),
         "Audit": partial(cached, by_hamming),
         "Audit, with masks": lambda store: cached(by_hamming, masked[store]),
     }
@@ -98,7 +98,7 @@ def forecasts(_: Path) -> None:
 
 PARTS: dict[str, Callable[[Path], None]] = {
     "256": partial(speed, 256, (300_000, 1_300_000)),
-    "2048": partial(speed, 2048, (50_000, 200_000)),
+    "2048": partial(speed, 2048, (30_000, 150_000)),
     "forecasts": forecasts,
 }
 

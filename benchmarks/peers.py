@@ -75,7 +75,7 @@ def faiss_neighbours(gallery: str, out: str) -> None:
     np.save(out, _faiss_search(vectors, [vectors], 17)[:, 1:])
 
 
-def faiss_binary(store: str, use_heap: str, query_batch: str) -> None:
+def faiss_binary(store: str, probes: str, use_heap: str, query_batch: str) -> None:
     """An exact search of binary codes for the best 32, with faiss's own threads. Ties count as they do in an audit."""
     import faiss
     import zarr
@@ -86,7 +86,7 @@ def faiss_binary(store: str, use_heap: str, query_batch: str) -> None:
     index.use_heap = use_heap == "True"
     index.query_batch_size = int(query_batch)
     index.add(features[:subjects])
-    distances, best = index.search(features[subjects:], 32)
+    distances, best = index.search(features[subjects : subjects + int(probes)], 32)
     is_first = distances == distances[:, :1]
     is_mate = best == np.arange(len(best))[:, None]
     print(np.mean((is_first & is_mate).sum(axis=1) / is_first.sum(axis=1)))
