@@ -39,6 +39,7 @@ def about_metric(data: Input, settings: ScanSettings) -> Iterator[Notice]:
         yield from _stated_metrics(file, settings.metric)
         if settings.metric == "hamming":
             yield from _unlike_packed_bits(file)
+            yield from _masks_by_other_names(file)
         else:
             yield from _like_packed_bits(file, settings.metric)
             if file.mask:
@@ -103,6 +104,15 @@ def _unlike_packed_bits(file: Input) -> Iterator[Notice]:
             f"{taken}, but they look like numbers, such as pixels or quantised embeddings. If they are, choose "
             "another metric, or cut each to one bit.",
         )
+
+
+def _masks_by_other_names(file: Input) -> Iterator[Notice]:
+    if file.mask:
+        return
+    for name, variable in file.variables.items():
+        if "mask" in name.lower() and variable.shape == file.variables[file.main].shape:
+            message = f"'{name}' in {file.name} is not used. If it says which bits are valid, name it 'mask'."
+            yield Notice("unused-input", message)
 
 
 def _packed_bytes(file: Input) -> np.ndarray | None:

@@ -195,6 +195,7 @@ def test_black_and_white_pixels_and_an_unused_mask():
     assert not warned(dataset(np.uint8(255) * BITS), "cosine")
     assert "all set or all clear" in warned(dataset(np.uint8(255) * BITS), "hamming")
     assert "'mask' in the Dataset is not used" in warned(dataset(BITS, VALID), "cosine")
+    assert "name it 'mask'" in warned(dataset(BITS, VALID).rename(mask="Masks"), "hamming")
 
 
 @pytest.mark.parametrize(
