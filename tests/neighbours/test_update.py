@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import zarr
 
+from riskscale.neighbours.records import Floor
 from riskscale.neighbours.search import FINAL, search_all
 from riskscale.neighbours.update import update, write_stores
+from riskscale.scan.kernels.neighbours import Lists
 from riskscale.storage.location import Location
 from riskscale.summary import ScanSettings
 from tests.neighbours.galleries import best_of, blocks_of, gallery, records_in, scores_of
@@ -117,3 +119,10 @@ def test_tied_lists_stay_exact_as_records_come_go_and_move(client, tmp_path, see
             search_all(client, records)
         old = tmp_path / str(month)
         write_stores(client, records, Location.of(old), EUCLIDEAN)
+
+
+def test_a_floor_rises_to_the_last_of_a_list_if_that_ranks_before_it():
+    floor = Floor(score=np.full(4, -5.0), row=np.full(4, 50))
+    lists = Lists(score=np.c_[[-4.0, -5, -5, -6]], neighbour=np.c_[[90, 10, 90, 10]], cutoff=floor.score)
+    raised = floor.raised_to_last_of(lists)
+    assert (raised.score.tolist(), raised.row.tolist()) == ([-4, -5, -5, -5], [90, 10, 50, 50])

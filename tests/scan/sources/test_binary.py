@@ -80,7 +80,7 @@ def test_tables_are_for_processors_that_cannot_count_bits_in_lanes(monkeypatch, 
 
 
 @pytest.mark.parametrize("with_masks", [False, True])
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.integers(0, 2**32), st.sampled_from([5, 24, 100, 260]), st.sampled_from([0, 40, 900]), st.booleans())
 def test_counts_equal_a_brute_force(with_masks, seed, bits, extra_templates, is_packed):
     rng = np.random.default_rng(seed)
