@@ -38,7 +38,7 @@ def with_split(data: Input) -> Input:
     return replace(
         data,
         variables={**data.variables, **derived},
-        notes=(*data.notes, f"'{name}' says what is enrolled."),
+        notes=(*data.notes, f"'{name}' says what is enrolled. A sample on neither side counts as having no subject."),
         # A finished audit from before the split had this meaning must not pass for this one.
         fingerprint=_marked(lambda: data.fingerprint),
         refingerprint=data.refingerprint and partial(_marked, data.refingerprint),

@@ -175,6 +175,12 @@ def test_a_null_person_is_unlabelled(null, load):
     assert "2 samples have no subject" in found["printed"]
 
 
+def test_a_row_of_totals_is_not_an_unlabelled_sample(load):
+    frame = pd.DataFrame(VECTORS).add_prefix("f").assign(id=[*t.IDS[:-1], "Total"], subject=[*SUBJECT[:-1], ""])
+    with pytest.raises(InputError, match="is 'Total'"):
+        load(s.csv("a.csv", frame))
+
+
 SPLIT = ["train"] * 10 + ["Query"] * 20 + ["database"] * 15 + ["query"] * 15
 
 

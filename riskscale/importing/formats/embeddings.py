@@ -147,13 +147,13 @@ class _TableReader:
     def read(self, part: Part, piece: int) -> Iterator[dict[str, Column]]:
         with open_part(part, self.options) as table:
             pieces = table.parts() if part.can_seek else [table]
-            subjects = None
+            variables: dict[str, Column] = {}
             for batch in self.batches(pieces[piece], self.columns):
                 variables = self.variables_in(batch)
-                subjects = variables.get("subject")
                 yield variables
-            if subjects is not None and piece == len(pieces) - 1:
-                names.refuse_totals(subjects[-1].as_py(), table.path)
+            is_last_piece = piece == len(pieces) - 1
+            for role in variables.keys() & {"subject", "sample_id"} if is_last_piece else ():
+                names.refuse_totals(variables[role][-1].as_py(), table.path)
 
     def batches(self, table: TableFile, columns: Columns) -> Iterator[Batch]:
         """The rows of a part, with its columns under their positions in the model."""
