@@ -20,6 +20,7 @@ from riskscale.commands.understood import say_what_was_understood
 from riskscale.commands.unused import about_audit
 from riskscale.errors import InputError
 from riskscale.inputs.door import Door
+from riskscale.inputs.joined import check_feature_names
 from riskscale.inputs.schema import Input
 from riskscale.models import ALWAYS
 from riskscale.options import takes
@@ -35,6 +36,7 @@ from riskscale.scan.graph import scan
 from riskscale.scan.index import build_index, note_training
 from riskscale.scan.normalise import check_cohort
 from riskscale.scan.plan import scan_settings
+from riskscale.scan.selection import file_of
 from riskscale.storage.location import Location, locations
 from riskscale.summary import ScanSettings, ScanSummary
 from riskscale.tbt.graph import sample_shape, write_transformed
@@ -88,6 +90,7 @@ class _Audit(ResultJob[_Scanned]):
         if options.normalise is not None:
             self.cohort = door.open(options.normalise, unlabelled=True)
             check_cohort(self.data, self.cohort)
+            check_feature_names([file_of(self.data, "gallery"), self.cohort])
         self.model_store = None if options.transform is None else Location.of(options.transform)
         self.settings, provenance = _settle(self.data, self.cohort, options)
         sources = locations(options.input, options.probes, *options.distractors, options.transform, options.normalise)

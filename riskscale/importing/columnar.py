@@ -3,6 +3,7 @@
 Arrow has two layouts: a file, which pandas calls Feather, and a stream, which Hugging Face's ``datasets`` saves.
 """
 
+import json
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -13,6 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import parquet
 
 from riskscale.errors import InputError
@@ -37,12 +39,14 @@ _LEAST_BUFFER_BYTES = 1 << 18  # For one column, since each filling is a request
 @dataclass(frozen=True)
 class ColumnarTable(TableFile):
     schema: pa.Schema
+    class_names: dict[int, pa.Array]  # For each column that holds the positions of names, those names.
 
     @classmethod
     def with_schema(cls, path: Path, schema: pa.Schema, **layout: Any) -> Self:
         header = schema.names
         types = schema.types
-        numeric = [_holds_numbers(kind) for kind in types]
+        class_names = _class_names(schema)
+        numeric = [_holds_numbers(kind) and column not in class_names for column, kind in enumerate(types)]
         # pandas saves its index last. As in its CSV files, that comes first here, unless it only numbers the rows.
         index_names = (schema.pandas_metadata or {}).get("index_columns", [])
         index_first = sorted(range(len(header)), key=lambda column: header[column] not in index_names)
@@ -51,7 +55,17 @@ class ColumnarTable(TableFile):
         if not used:
             raise InputError(f"{path} has no columns. Check the file.")
         lists = [column for column in used if holds_vectors(types[column])]
-        return cls(path=path, header=header, numeric=numeric, used=used, lists=lists, notes=[], schema=schema, **layout)
+        return cls(
+            path=path,
+            header=header,
+            numeric=numeric,
+            used=used,
+            lists=lists,
+            notes=[],
+            schema=schema,
+            class_names=class_names,
+            **layout,
+        )
 
     @property
     def opaque(self) -> list[int]:
@@ -82,13 +96,17 @@ class ColumnarTable(TableFile):
                 where = partial(self._where, first_row)
                 yield Batch(
                     rows=len(rows),
-                    text={
-                        column: words_of(rows[self.header[column]], is_of_samples=bool(self.lists)) for column in text
-                    },
+                    text={column: self._words(rows[self.header[column]], column) for column in text},
                     numbers={column: numbers_of(rows[self.header[column]], where) for column in numbers},
                     where=where,
                 )
                 first_row += len(rows)
+
+    def _words(self, values: pa.Array, column: int) -> pa.DictionaryArray:
+        if column in self.class_names:
+            positions = pc.if_else(pc.less(values, 0), None, values)  # -1 stands for no class.
+            values = self.class_names[column].take(positions)
+        return words_of(values, is_of_samples=bool(self.lists))
 
     @property
     def _first_row(self) -> int:
@@ -212,6 +230,19 @@ def _reporting_damage(path: Path, kind: str) -> AbstractContextManager[None]:
     errors = (pa.ArrowException, OSError, KeyError, ValueError)
     remedy = "If it was cut short, copy it again. Otherwise write it again, with plain types."
     return reporting_damage(errors, f"{path} cannot be read as {kind}", remedy)
+
+
+def _class_names(schema: pa.Schema) -> dict[int, pa.Array]:
+    """Hugging Face's ``ClassLabel`` is saved as a number, which may stand for another name in another file."""
+    try:
+        features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
+        return {
+            column: pa.array(features[field.name]["names"], pa.string())
+            for column, field in enumerate(schema)
+            if pa.types.is_integer(field.type) and features.get(field.name, {}).get("_type") == "ClassLabel"
+        }
+    except (KeyError, TypeError, AttributeError, ValueError):  # Other programs write other metadata, or none.
+        return {}
 
 
 def _holds_numbers(kind: pa.DataType) -> bool:

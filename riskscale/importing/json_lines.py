@@ -17,6 +17,8 @@ from riskscale.importing.tables import Batch, TableFile, holds_vectors, numbers_
 from riskscale.importing.text import TextFile
 from riskscale.storage.damage import reporting_damage
 
+JSON_LINES = "JSON lines"
+
 
 @dataclass(frozen=True)
 class JsonTable(TableFile):
@@ -47,7 +49,7 @@ class JsonTable(TableFile):
 
     @property
     def kind(self) -> str:
-        return "JSON lines"
+        return JSON_LINES
 
     @property
     def opaque(self) -> list[int]:

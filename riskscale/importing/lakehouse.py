@@ -6,6 +6,7 @@ and the vectors of an earlier model.
 
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -18,6 +19,7 @@ from riskscale.storage.location import Location, client_options
 if TYPE_CHECKING:
     from deltalake import DeltaTable
 
+_REQUESTS_AT_ONCE = 16  # A table may have thousands of partitions, and each is looked into.
 _OLD_ROWS = "Its bare files may hold rows that were deleted or replaced."
 _EXPORT = "Export its rows as Parquet."
 # With these features of Delta's protocol, a file still holds its rows as plain Parquet. Deletion vectors are checked.
@@ -79,10 +81,14 @@ def _as_text(value: object) -> str:
 def refuse_bare_files(files: Sequence[Location]) -> None:
     """Refuse files that lie anywhere in the folder of a table."""
     holding_rows = {file.parent for file in files if file.can_list and file.name.endswith((".parquet", ".orc"))}
-    above = {folder for inner in holding_rows for folder in _with_parents(inner) if "=" not in folder.name}
-    for folder in sorted(above, key=lambda folder: len(folder.url)):
+    above = {folder for inner in holding_rows for folder in _with_parents(inner)}
+
+    def check(folder: Location) -> None:
         with suppress(OSError):  # The user need not be allowed to look above the source.
             _refuse_table(folder, has_data_folder=folder / "data" in above)
+
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        list(threads.map(check, sorted(above, key=lambda folder: len(folder.url))))
 
 
 def _with_parents(folder: Location) -> Iterator[Location]:

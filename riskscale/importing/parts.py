@@ -1,36 +1,25 @@
 """Find the parts of a source: a file, the files below a folder, or those that match a pattern.
 
-    source = find_source(Location.of("s3://bucket/faces/*/*.parquet"))
-    source.parts[0].columns  # {"site": "north"}, for faces/site=north/part-0.parquet
-
-The files are listed here, and not by ``pyarrow.dataset``, which has no patterns, cannot tell that a file has changed,
-and passes over a broken link in silence. It reads the names of the folders.
+source = find_source(Location.of("s3://bucket/faces/*/*.parquet"))
+source.parts[0].columns  # {"site": "north"}, for faces/site=north/part-0.parquet
 """
 
 import hashlib
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Self
 
-import pyarrow as pa
-
 from riskscale.errors import InputChangedError, InputError
-from riskscale.importing import lakehouse
+from riskscale.importing import conventions, lakehouse
 from riskscale.importing.columnar import PARQUET, ParquetTable
+from riskscale.importing.listing import list_files
 from riskscale.inputs import names
-from riskscale.storage.folders import files_below, is_litter
 from riskscale.storage.location import Location
 from riskscale.storage.seekable import SeekableObject
-
-_JOB_MARKERS = ("_SUCCESS", "_metadata", "_common_metadata")  # Spark and Dask leave these beside a table's parts.
-_DESCRIPTION = re.compile(r"(readme|licen[cs]e)[^/]*$|\.(md|ya?ml|toml|py|sh|log|crc|html|pdf)$", re.IGNORECASE)
-_SHARD_OF_TOTAL = re.compile(r"(?P<series>.*?)\d+-of-(?P<total>\d+)\b")  # As in train-00001-of-00003.parquet.
 
 
 @dataclass(frozen=True)
@@ -108,7 +97,11 @@ class Source:
 
     def of_table(self) -> Self:
         """Without the files that tools and people leave beside the parts of a table, which a note then names."""
-        parts = _data_among(self.parts)
+        data = set(conventions.data_among([part.name for part in self.parts]))
+        parts = [part for part in self.parts if part.name in data]
+        if splits := conventions.splits_of([part.name for part in parts]):
+            in_splits = zip(parts, splits, strict=True)
+            parts = [replace(part, columns={"split": split} | part.columns) for part, split in in_splits]
         notes = list(self.notes)
         if len(parts) > 1:
             notes.append(f"Read {len(parts):,} parts, from {parts[0].name!r} to {parts[-1].name!r}.")
@@ -119,7 +112,7 @@ class Source:
     def check_complete(self) -> None:
         """Refuse a folder that lacks some of 'part-1-of-3' and its like. A pattern may be meant to choose a few."""
         if self.folder == self.origin:
-            _refuse_missing_shards(self.parts, self.folder)
+            conventions.refuse_missing_shards([part.name for part in self.parts], self.folder)
 
     @property
     def largest(self) -> Part:
@@ -190,70 +183,8 @@ def files_of(source: Path) -> list[Path]:
 
 
 def _listed(origin: Location) -> tuple[Location, list[Part]]:
-    """The folder that the parts' names start from, and the parts."""
-    if stamp := origin.stamp():
-        return origin.parent, [Part(origin, origin.name, stamp)]
-    if not origin.can_list:
-        raise InputError(f"There is nothing at {origin}. Check the path.")
-    folder = origin
-    stamps = _stamps_below(folder, _is_not_data)
-    if not stamps and "*" in origin.url:
-        folder = Location(origin.url[: origin.url.index("*")]).parent
-        stamps = _matching(folder, origin.url.removeprefix(folder.url).lstrip("/"))
+    folder, stamps = list_files(origin)
     return folder, [Part(folder / name, name, stamp) for name, stamp in stamps.items()]
-
-
-def _is_not_data(name: str) -> bool:
-    return is_litter(name) or name.startswith((".", *_JOB_MARKERS))
-
-
-def _stamps_below(
-    folder: Location,
-    passed_over: Callable[[str], bool],
-    is_wanted: Callable[[str], bool] = bool,
-    depth: int | None = None,
-) -> dict[str, str]:
-    """The stamp of each wanted file, by its path below the folder. ``depth`` only spares a disk a long walk."""
-    if not folder.is_local:
-        listed = folder.files().items()
-        return {name: stamp for name, stamp in listed if not any(map(passed_over, name.split("/"))) and is_wanted(name)}
-    stamps = {}
-    for path in files_below(Path(folder.url), passed_over, depth):
-        name = path.relative_to(folder.url).as_posix()
-        if not is_wanted(name):
-            continue
-        stamp = Location(str(path)).stamp()
-        if stamp is None:
-            raise InputError(f"{path} is a broken link, or not a plain file. Repair or remove it.")
-        stamps[name] = stamp
-    return stamps
-
-
-def _matching(folder: Location, pattern: str) -> dict[str, str]:
-    """The files that match or, if none does, the files in the folders that match.
-
-    As in a shell, a wildcard does not match the dot that begins a hidden name.
-    """
-    levels = pattern.split("/")
-    spelled_out = [level for level in levels if _is_not_data(level)]
-
-    def passed_over(name: str) -> bool:
-        return _is_not_data(name) and not any(fnmatchcase(name, level) for level in spelled_out)
-
-    def files_matching(levels: list[str]) -> dict[str, str]:
-        depth = None if "**" in levels else len(levels)
-        return _stamps_below(folder, passed_over, lambda name: _matches(name.split("/"), levels), depth)
-
-    return files_matching(levels) or files_matching([*levels, "**", "*"])
-
-
-def _matches(path: Sequence[str], levels: Sequence[str]) -> bool:
-    """``**`` stands for any number of folders."""
-    if not levels or not path:
-        return not levels and not path
-    if levels[0] == "**":
-        return any(_matches(path[skipped:], levels[1:]) for skipped in range(len(path) + 1))
-    return fnmatchcase(path[0], levels[0]) and _matches(path[1:], levels[1:])
 
 
 def _in_natural_order(parts: list[Part]) -> list[Part]:
@@ -261,28 +192,15 @@ def _in_natural_order(parts: list[Part]) -> list[Part]:
 
 
 def _with_hive_columns(parts: list[Part], folder: Location, origin: Location) -> list[Part]:
-    """A folder called ``site=north`` gives the column ``site``. So do those that a pattern spells out."""
+    """The folders that a pattern spells out count too."""
     spelled_out = ""
-    while "*" in origin.url and "=" in folder.name:
+    is_pattern = folder != origin and not origin.stamp()
+    while is_pattern and "=" in folder.name:
         spelled_out = f"{folder.name}/{spelled_out}"
         folder = folder.parent
     paths = [PurePosixPath(spelled_out + part.name) for part in parts]
-    columns_of_folder = {parent: _hive_columns(parent) for parent in {path.parent for path in paths}}
+    columns_of_folder = {parent: conventions.hive_columns(parent) for parent in {path.parent for path in paths}}
     return [replace(part, columns=columns_of_folder[path.parent]) for part, path in zip(parts, paths, strict=True)]
-
-
-def _hive_columns(folders: PurePosixPath) -> dict[str, str]:
-    keys = dict.fromkeys(name.partition("=")[0] for name in folders.parts if "=" in name)
-    if not keys:
-        return {}
-    from pyarrow import dataset  # It is slow to import.
-
-    as_text = pa.schema([(key, pa.string()) for key in keys])  # Left to itself, Arrow would read the id 007 as 7.
-    try:
-        values = dataset.get_partition_keys(dataset.HivePartitioning(as_text).parse(f"/{folders}/"))
-    except pa.ArrowInvalid as error:
-        raise InputError(f"The folder {folders} cannot be read as a Hive partition ({error}). Rename it.") from None
-    return {key: values.get(key) or "" for key in keys}
 
 
 def _part_of_table(table: Location, name: str, columns: dict[str, str]) -> Part:
@@ -290,36 +208,6 @@ def _part_of_table(table: Location, name: str, columns: dict[str, str]) -> Part:
     if stamp is None:
         raise InputError(f"{table / name} is missing, and the Delta table's log names it. Restore it.")
     return Part(table / name, name, stamp, columns)
-
-
-def _data_among(parts: list[Part]) -> list[Part]:
-    """As in Spark and ``pyarrow.dataset``, a name that begins with an underscore is a job's own file."""
-    is_saved_dataset = any(PurePosixPath(part.name).name == "dataset_info.json" for part in parts)
-
-    def is_data(part: Part) -> bool:
-        path = PurePosixPath(part.name)
-        is_of_job = any(name.startswith("_") and "=" not in name for name in path.parts)
-        is_cache = is_saved_dataset and path.name.startswith("cache-")  # The same rows again, after a `map`.
-        return not (is_of_job or is_cache or _DESCRIPTION.search(path.name))
-
-    data = list(filter(is_data, parts))
-    # Beside other files, JSON describes them. Alone, it holds the rows.
-    not_json = [part for part in data if not part.name.lower().endswith(".json")]
-    has_json_lines = any(".json" in part.name.lower() for part in not_json)
-    return (data if has_json_lines else not_json) or data or parts
-
-
-def _refuse_missing_shards(parts: list[Part], folder: Location) -> None:
-    found: dict[tuple[str, int], list[str]] = {}
-    for part in parts:
-        if shard := _SHARD_OF_TOTAL.match(part.name):
-            found.setdefault((shard["series"], int(shard["total"])), []).append(part.name)
-    for (series, total), present in found.items():
-        if len(present) < total:
-            raise InputError(
-                f"{folder} has only {len(present):,} of the {total:,} files that {present[0]!r} is one of. "
-                f"Copy the others, or choose these with the pattern '{folder / series}*'."
-            )
 
 
 def _resolved(location: Location) -> Location:

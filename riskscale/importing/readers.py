@@ -92,10 +92,13 @@ def _has_images(source: Source, options: ImportOptions) -> bool:
 
 def _format_of(path: Path, first: Part, source: Source, options: FileOptions) -> str:
     """``path`` is the first part, on a disk. Of the others, only the names count."""
-    if first.columns:
-        with open_part(first, options) as table:
-            return format_of_table(table, options)
-    return format_of([path, *(Path(part.name) for part in source.parts if part is not first)], options)
+    try:
+        return format_of([path, *(Path(part.name) for part in source.parts if part.name != first.name)], options)
+    except ImportOptionError:
+        if not first.columns:
+            raise
+    with open_part(first, options) as table:  # The subjects may be in the names of the folders.
+        return format_of_table(table, options)
 
 
 def _read_on_disk(source: Source, format: str, options: FileOptions) -> tuple[str, Rows | Pairs]:

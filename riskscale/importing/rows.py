@@ -5,7 +5,7 @@ read. ``Samples`` are embeddings in a table or in several files, which the worke
 row for each comparison, which has to be rearranged first.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol, TypeAlias
@@ -65,7 +65,7 @@ class Samples:
     reader: PartReader
     example: dict[str, Column]  # A few rows of every variable. Text is an Arrow array, and all else NumPy's.
     notes: list[str]
-    attributes: dict[str, str]  # For the store as a whole.
+    attributes: Mapping[str, object]  # For the store as a whole.
     labels: str | None  # A side file that gives the subjects, in place of any that the parts have.
     as_floats: Callable[[], "Samples"] | None = None  # The same, for when ``MissingIntegersError`` is raised.
 

@@ -10,6 +10,7 @@ So each part is read once, and most rows of Parquet and of arrays are written on
 checkpoint, and a stopped import does not repeat it.
 """
 
+import hashlib
 import logging
 import math
 from collections import defaultdict
@@ -37,6 +38,7 @@ T = TypeVar("T")
 log = logging.getLogger("riskscale")
 _TEXT = np.dtypes.StringDType()
 _MOST_IDS_IN_CHUNK = 1 << 15  # Or values of an attribute. A longer chunk would seldom lie inside one task.
+_NO_OPENING = 0
 _TASK_BYTES = 1 << 27  # Small pieces are read together, up to this size,
 _FEWEST_TASKS = 16  # unless that would leave cores idle.
 _SMALL_JOBS_IN_TASK = 16  # Opening one part or joining one chunk would not repay the start of a task.
@@ -69,12 +71,13 @@ class _Done:
 
     rows: int
     failed_captures: int
+    openings: np.ndarray  # For each piece, a hash of its first vector, or ``_NO_OPENING``.
     runs: np.ndarray  # For each: the number of its variable, its first row within the task, and its length.
 
     @classmethod
     def load(cls, step: Step) -> "_Done":
         saved = step.load()
-        return cls(int(saved["rows"]), int(saved["failed_captures"]), saved["runs"])
+        return cls(int(saved["rows"]), int(saved["failed_captures"]), saved["openings"], saved["runs"])
 
 
 def write_samples(samples: Samples, writer: StoreWriter, site: Site) -> int:
@@ -84,6 +87,7 @@ def write_samples(samples: Samples, writer: StoreWriter, site: Site) -> int:
     arrays = {name: _planned(writer.store / names[name], name, values) for name, values in samples.example.items()}
     tasks = _tasks(_pieces(samples.source.parts, survey(samples, site)), Parts(site.scratch))
     done = _run_tasks(samples.reader, tasks, arrays, site)
+    _warn_of_copies(tasks, done)
     rows = sum(record.rows for record in done)
     if not rows:
         raise InputError(f"There are no features in {samples.source.origin}. Check it.")
@@ -167,29 +171,55 @@ def _import_pieces(reader: PartReader, task: _Task, arrays: dict[str, StoredArra
     with suppress(FileNotFoundError, DamagedFileError):  # A machine that loses power may leave a damaged record.
         return _Done.load(task.step)
     streams = {name: _Stream(task, number, array) for number, (name, array) in enumerate(arrays.items())}
-    failed_captures = sum(_copy_piece(reader, piece, streams) for piece in task.pieces)
+    copied = [_copy_piece(reader, piece, streams) for piece in task.pieces]
     for stream in streams.values():
         stream.flush()
     [rows] = {stream.written for stream in streams.values()}
     runs = np.array([run for stream in streams.values() for run in stream.runs], np.int64).reshape(-1, 3)
-    done = _Done(rows, failed_captures, runs)
+    failed_captures, openings = zip(*copied, strict=True)
+    done = _Done(rows, sum(failed_captures), np.array(openings, np.uint64), runs)
     task.step.save(vars(done))
     return done
 
 
-def _copy_piece(reader: PartReader, piece: _Piece, streams: dict[str, "_Stream"]) -> int:
-    """Returns how many of its rows have no vector."""
+def _copy_piece(reader: PartReader, piece: _Piece, streams: dict[str, "_Stream"]) -> tuple[int, int]:
+    """Returns how many of its rows have no vector, and a hash of its first vector."""
     lengths = dict.fromkeys(streams, 0)
     failed_captures = 0
+    opening = _NO_OPENING
     with piece.part.unchanged():
         for variables in reader.read(piece.part, piece.number):
+            if "features" in variables:
+                features = np.asarray(variables["features"])
+                failed_captures += _count_failed(features)
+                if not lengths["features"]:
+                    opening = _hash_of(features[0])
             for name, values in variables.items():
                 streams[name].add(values)
                 lengths[name] += len(values)
-            if "features" in variables:
-                failed_captures += _count_failed(np.asarray(variables["features"]))
         _check_lengths(lengths, piece)
-    return failed_captures
+    return failed_captures, opening
+
+
+def _hash_of(vector: np.ndarray) -> int:
+    is_failed = not vector.any() or np.isnan(vector).any()  # Two such are no sign of anything.
+    return _NO_OPENING if is_failed else int.from_bytes(hashlib.blake2b(vector.tobytes(), digest_size=8).digest())
+
+
+def _warn_of_copies(tasks: list[_Task], done: list[_Done]) -> None:
+    """As when a folder holds both the parts and the file that they were joined into."""
+    part_of_opening: dict[int, Part] = {}
+    for task, record in zip(tasks, done, strict=True):
+        for piece, opening in zip(task.pieces, record.openings.tolist(), strict=True):
+            earlier = part_of_opening.setdefault(opening, piece.part)
+            if opening != _NO_OPENING and earlier != piece.part:
+                log.warning(
+                    "%s and %s begin with the same vector. If one repeats the other, its rows count twice: choose the "
+                    "parts with a pattern.",
+                    earlier.location,
+                    piece.part.location,
+                )
+                return
 
 
 def _count_failed(features: np.ndarray) -> int:

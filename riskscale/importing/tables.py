@@ -46,9 +46,9 @@ class Batch:
             self.refuse(is_blank if needed is None else is_blank & needed, f"column {column + 1} has no id. Fill it in")
         return values
 
-    def flags(self, column: int, more_words: Mapping[str, bool] | None = None) -> np.ndarray:
+    def flags(self, column: int) -> np.ndarray:
         """A text column of words such as 'yes', '0' or 'impostor', as booleans."""
-        meanings = self.meanings(column, more_words)
+        meanings = self.meanings(column)
         self.refuse(meanings == NEITHER, f"column {column + 1} is neither true nor false. Write 1 or 0")
         return meanings == 1
 
@@ -128,7 +128,8 @@ def words_of(column: pa.Array, *, is_of_samples: bool = False) -> pa.DictionaryA
 
     In a table of samples, ids seldom come twice, and are not worth looking up. The dictionary may then have repeats.
     """
-    plain = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    is_encoded = pa.types.is_dictionary(column.type)
+    plain = _without_views(column.dictionary).take(column.indices) if is_encoded else _without_views(column)
     if isinstance(plain, pa.ExtensionArray):
         plain = plain.storage
     if is_of_samples and len(pc.unique(plain[:_FIRST_ROWS])) > _FEW_WORDS:
@@ -149,6 +150,11 @@ def words_of(column: pa.Array, *, is_of_samples: bool = False) -> pa.DictionaryA
         words = words.fill_null("")
     words.validate(full=True)
     return pa.DictionaryArray.from_arrays(encoded.indices, pc.utf8_trim_whitespace(words), safe=False)
+
+
+def _without_views(column: pa.Array) -> pa.Array:
+    """Polars saves text as views, which few of Arrow's functions take."""
+    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
 
 
 def numbers_of(column: pa.Array, where: Callable[[int], str]) -> np.ndarray:
@@ -228,6 +234,8 @@ def _elements(values: pa.Array, where: Callable[[int], str]) -> np.ndarray:
     """The numbers in some vectors. A type that may hold packed bits is kept."""
     if pa.types.is_floating(values.type):
         return values.to_numpy(zero_copy_only=False)
+    if values.type == pa.uint64() and not values.null_count:  # Packed bits, which as bytes also fit in floats.
+        return values.to_numpy().astype("<u8").view(np.uint8)
     may_be_bits = values.type in (pa.bool_(), pa.int8()) or pa.types.is_unsigned_integer(values.type)
     if not may_be_bits:
         return numbers_of(values, where)

@@ -18,6 +18,8 @@ from riskscale.importing.text import MISSING
 _NO_VECTOR = pa.array([*MISSING, "[]", "{}", "()"])
 # A shorter string is more likely a number or a name than a code.
 _BITS = "[01]{16,}"
+_FLOAT32 = np.dtype("<f4")
+_USUAL_SHARE = 0.9  # Bytes are floats if at least this share of them, read so, have a usual size.
 _INTEGER = r"-?\d{1,20}"
 _DIGITS_OF_A_HASH = 18  # Of 64 random bits, 99% have at least so many.
 _HEXADECIMAL = r"(\\x|0x)?([0-9a-fA-F]{2}){8,}"
@@ -37,6 +39,32 @@ class Notation(Enum):
     HEXADECIMAL = auto()
     INTEGER = auto()  # Of 64 bits, as databases keep a perceptual hash.
     BYTES = auto()  # Not as text, but as a binary type of Parquet or Arrow.
+    FLOAT32 = auto()  # The same, where the bytes are those of floats.
+
+    @property
+    def is_text(self) -> bool:
+        return self not in (Notation.BYTES, Notation.FLOAT32)
+
+
+def notation_of_bytes(cells: np.ndarray) -> Notation:
+    """Four bytes of a code, read as a float, are of a usual size less than one time in four."""
+    present = cells[~np.isnan(cells).any(axis=1)].astype(np.uint8)
+    if not present.size or present.shape[1] % _FLOAT32.itemsize:
+        return Notation.BYTES
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(present.view(_FLOAT32))
+        is_usual = (sizes > 1e-9) & (sizes < 1e6)
+    are_floats = is_usual.sum() > _USUAL_SHARE * np.count_nonzero(sizes)
+    return Notation.FLOAT32 if are_floats else Notation.BYTES
+
+
+def as_float32(batch: Batch, column: int) -> np.ndarray:
+    cells = np.column_stack([batch.numbers[column]])  # A column of nothing but NULL may have one dimension.
+    has_vector = ~np.isnan(cells).all(axis=1)
+    if not has_vector.any():
+        return np.empty((batch.rows, 0), np.float32)
+    batch.refuse(has_vector & bool(cells.shape[1] % _FLOAT32.itemsize), "its bytes are not whole floats. Repair it")
+    return with_failed_captures(cells[has_vector].astype(np.uint8).view(_FLOAT32), has_vector)
 
 
 def notation_of_codes(cells: list[str]) -> Notation | None:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from riskscale.errors import ImportOptionError, NoSubjectsError
-from riskscale.inputs.joined import join
+from riskscale.inputs.joined import check_feature_names, join
 from riskscale.inputs.names import NAMES, SUBJECTS_FROM, as_features, attribute, plain, side_of
 from riskscale.inputs.npz import npz_arrays, open_npz
 from riskscale.inputs.schema import Input
@@ -117,6 +117,7 @@ class Door(ExitStack):
         data = with_split(data)
         searching = None if probes is None else self.open(probes, higher_is_better=higher_is_better)
         others = [self.open(other, higher_is_better=higher_is_better, unlabelled=True) for other in distractors]
+        check_feature_names([data, *others, *([searching] if searching else [])])
         return join(data, others, searching) if searching or others else data
 
     def _open_path(self, location: Location, asked: _Asked) -> Input:
@@ -193,7 +194,7 @@ def _is_store(location: Location) -> bool:
         return False
     if is_named_zarr or not location.can_list:
         return True
-    return is_zarr(location) or not location.files()
+    return is_zarr(location) or not (location.may_be_pattern or location.files())
 
 
 def _has_two_sides(store: Location) -> bool:

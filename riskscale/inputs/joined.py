@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from riskscale.errors import InputError
 from riskscale.inputs import ids
+from riskscale.inputs.names import FEATURE_NAMES
 from riskscale.inputs.schema import InMemory, Input, RowReader, as_flags, by_rows, is_portable
 from riskscale.storage.location import Location
 
@@ -207,6 +208,20 @@ def _check_same_features(parts: Sequence[Input]) -> None:
                 f"A sample has {part.width:,} features in {part.name}, and {gallery.width:,} in {gallery.name}. "
                 "Use the same matcher for both."
             )
+
+
+def check_feature_names(parts: Sequence[Input]) -> None:
+    """Refuse two tables that have a column of the same name among their features, at different places."""
+    first_seen: dict[str, tuple[int, str]] = {}
+    for part in parts:
+        names = part.attributes.get(FEATURE_NAMES)
+        for place, name in enumerate(names if isinstance(names, list) else (), 1):
+            other_place, other = first_seen.setdefault(name.casefold(), (place, part.name))
+            if other_place != place and other != part.name:
+                raise InputError(
+                    f"The column {name!r} is feature {place} of {part.name}, and feature {other_place} of {other}. "
+                    "Save both with the same columns, in one order."
+                )
 
 
 def _own(part: Input, name: str, convert: Callable[..., np.ndarray], dtype: npt.DTypeLike = _TEXT) -> _Column | None:

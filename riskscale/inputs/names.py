@@ -59,6 +59,8 @@ SPLITS = {
 #: Under these keys, a file's metadata may name the metric that its vectors are meant for.
 METRIC_KEYS = ("metric", "distance", "distance_metric", "metric_type", "space")
 SUBJECTS_FROM = "subjects_from"  # An attribute of a store: the column or the array that its subjects were read from.
+FEATURE_NAMES = "feature_names"  # Another: the columns that its features were read from, if there was one for each.
+MASKS = ("mask", "masks")  # Of binary codes.
 KNOWN = frozenset(name for names in NAMES.values() for name in names)
 
 

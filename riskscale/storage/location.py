@@ -74,7 +74,7 @@ class Location:
         return self.url
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(f"{self.url}/{name}")
+        return Location(f"{self.url.removesuffix('/')}/{name}")
 
     @property
     def name(self) -> str:
@@ -86,6 +86,10 @@ class Location:
     @property
     def is_local(self) -> bool:
         return "://" not in self.url
+
+    @property
+    def may_be_pattern(self) -> bool:
+        return self.can_list and any(wildcard in self.url for wildcard in "*?[")
 
     @property
     def can_list(self) -> bool:

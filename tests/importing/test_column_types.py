@@ -144,9 +144,10 @@ def test_packed_words_keep_every_bit(load):
     words = BYTES.view("u8")
     table = t.with_column("embedding", pa.array(words.tolist(), pa.list_(pa.uint64())))
     found = load(in_parts(table=table))["features"]
-    assert (found.dtype, found.tolist()) == (words.dtype, words.tolist())
+    np.testing.assert_array_equal(found, BYTES)
+    shorts = pa.array(BYTES.view("u2").tolist(), pa.list_(pa.uint16()))
     with pytest.raises(InputError, match="neither bits nor bytes"):
-        load(in_parts(table=table.append_column("mask", table["embedding"])))
+        load(in_parts(table=t.with_column("mask", shorts, t.with_column("embedding", shorts))))
 
 
 def test_a_string_of_bits_in_text_is_not_one_large_number(load):
@@ -245,3 +246,47 @@ def test_the_metric_that_a_file_names_is_kept():
     sources = ["a.npz", t.save("a.parquet", TABLE.replace_schema_metadata({"metric": "L2"}))]
     with Door(Location.of("scratch")) as door:
         assert [door.open(source).attributes["metric"] for source in sources] == ["L2", "L2"]
+
+
+def test_a_class_label_is_read_as_its_name(load):
+    import datasets
+
+    rows = datasets.Dataset.from_dict(TABLE.to_pydict()).class_encode_column("subject")
+    rows.map(lambda row: {"subject": -1} if row["id"] == "face 0" else {}).to_parquet("a.parquet")
+    assert load("a.parquet")["subject"].tolist() == ["", *SUBJECT[1:]]
+
+
+def test_text_as_views(load):
+    subjects = pa.array(SUBJECT).dictionary_encode()
+    as_views = pa.DictionaryArray.from_arrays(subjects.indices, subjects.dictionary.cast(pa.string_view()))
+    table = t.with_column("subject", as_views, t.with_column("id", pa.array(t.IDS, pa.string_view())))
+    assert_whole_table(load(t.save("a.arrow", table, t.stream)))
+
+
+def test_the_bytes_of_floats_are_floats(load):
+    found = load(in_parts(table=t.with_column("embedding", [None, *map(np.ndarray.tobytes, VECTORS[1:])])))
+    np.testing.assert_array_equal(found["features"], [[np.nan] * 6, *VECTORS[1:]])
+    assert "read as float32" in found["printed"]
+
+
+def test_a_hash_is_the_features_only_if_no_measurements_are_beside_it(load):
+    frame = pd.DataFrame({"subject": SUBJECT, "hash": [bytes(code).hex() for code in BYTES], "width": range(ROWS)})
+    np.testing.assert_array_equal(load(s.csv("a.csv", frame))["features"], BYTES)
+    measured = frame.assign(width=VECTORS[:, 0].astype("f8"), height=VECTORS[:, 1].astype("f8"))
+    np.testing.assert_array_equal(load(s.csv("a.csv", measured))["features"], VECTORS[:, :2])
+
+
+def test_a_mask_that_does_not_fit_stops_a_hamming_audit(audit):
+    codes = t.with_column("embedding", pa.array(BYTES.tolist(), pa.list_(pa.uint8())))
+    np.savez("a.npz", codes=BYTES, masks=BITS, labels=SUBJECT)
+    for source in (t.save("a.parquet", t.with_column("masks", BITS.astype(bool).tolist(), codes)), "a.npz"):
+        with pytest.raises(InputError, match="pack either both or neither"):
+            audit(source, metric="hamming")
+
+
+def test_only_a_labelled_row_must_say_whether_it_is_enrolled(load):
+    table = t.with_column("enrolled", [None, *[True] * (ROWS - 1)])
+    with pytest.raises(InputError, match=r"row 1: .* neither true nor false"):
+        load(t.save("a.parquet", table))
+    found = load(t.save("a.parquet", t.with_column("subject", [None, "None", *SUBJECT[2:]], table)))
+    assert "'None' is taken for a person's name" in found["printed"]

@@ -57,6 +57,12 @@ def test_the_files_of_a_delta_table_are_refused(source, load):
         load(source)
 
 
+def test_a_table_in_a_folder_with_the_name_of_a_partition_is_refused_too(load):
+    write_deltalake("lake/model=1", TABLE)
+    with pytest.raises(InputError, match="model=1 is a Delta table"):
+        load("lake")
+
+
 def test_without_the_extra_the_table_is_named(load, monkeypatch):
     write_deltalake("faces", TABLE)
     monkeypatch.setitem(sys.modules, "deltalake", None)

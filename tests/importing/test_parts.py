@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import feather, parquet
 
-from riskscale import InputError, import_data
+from riskscale import InputError, import_data, run_audit
 from riskscale.errors import InputChangedError
 from riskscale.importing import census, columnar, sample_writer
 from riskscale.inputs.door import Door
@@ -78,6 +78,7 @@ LAYOUTS = {
     "json lines": lambda: in_parts("{}.json", json_lines),
     "npz": lambda: in_parts("shard{}.npz", npz),
     "pattern": lambda: t.save("faces/other.parquet") and in_parts() + "/part-*",
+    "pattern with no star": lambda: in_parts("{:02}.parquet", folder="faces [2]") + "/[01]?.parquet",
     "pattern of folders": lambda: t.save("faces/x/0.parquet") and in_parts("day{}/0.parquet") + "/day*",
     "pattern at any depth": lambda: t.save("faces/a/x.pq") and in_parts("a/b/{}.parquet") + "/**/*.parquet",
     "beside other files": with_other_files,
@@ -141,6 +142,14 @@ def test_hive_folders_give_columns(pattern, load):
     assert found["enrolled"].tolist() == [row < 10 for row in rows]
     assert "33 probes, 33 with a mate; 2 enrolled subjects" in found["printed"]
     assert load("faces/enrolled=true/*")["enrolled"].tolist() == [True] * 10
+
+
+def test_hive_folders_give_the_subjects_of_wide_tables_and_leave_scores_alone(load):
+    for row in range(3):
+        s.csv(f"faces/person={row}/0.csv", pd.DataFrame(VECTORS[row::3]).add_prefix("f"))
+    assert load("faces")["subject"].tolist() == ["0"] * 20 + ["1"] * 20 + ["2"] * 20
+    s.spaced("scores/run=1/dev", s.pairs(), "gallery_subject probe_subject probe score")
+    assert load("scores")["scores"].shape == s.SCORES.shape
 
 
 def test_hive_folders_give_the_subjects_of_shards(load):
@@ -291,3 +300,46 @@ def test_the_counts_are_those_of_a_brute_force(samples, says_what_is_enrolled):
         found = import_data(source, "store", overwrite=True)
     assert (found.probes, found.subjects) == (len(probes), len(enrolled))
     assert found.mated_probes == sum(subject in enrolled for subject in probes)
+
+
+def test_an_audit_may_be_written_into_the_folder_of_its_parts():
+    import_data(in_parts(), "faces/store")
+    first = run_audit("faces", "faces/audit", sizes=[10])
+    assert run_audit("faces", "faces/audit", sizes=[10]).provenance == first.provenance
+
+
+def test_a_part_that_repeats_another_is_named(load, caplog):
+    load(in_parts())
+    assert not caplog.messages
+    t.save("faces/all.parquet")
+    load("faces")
+    assert "all.parquet and" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["{}/data-0.parquet", "data/{}-00000-of-00001.parquet"])
+def test_the_names_of_the_parts_may_be_their_split(name, load):
+    for split, first in (("train", 0), ("query", 20), ("gallery", 45)):
+        t.save(f"faces/{name.format(split)}", TABLE.slice(first, 15))
+    assert "15 probes, 10 with a mate; 15 enrolled subjects" in load("faces")["printed"]
+
+
+def test_a_part_with_a_null_has_the_same_people(load):
+    """pandas writes its ids as floats, Spark leaves out the key, and a column of nothing else has no true type."""
+    frame = pd.DataFrame({"subject": [7, 8, 7, None, None], "embedding": VECTORS[:5].tolist()})
+    s.csv("csv/0", frame[:2].astype({"subject": int}))
+    s.csv("csv/1", frame[2:])
+    assert load("csv")["subject"].tolist() == ["7", "8", "7", "", ""]
+
+    s.text("json/0", frame[:3].to_json(orient="records", lines=True))
+    s.text("json/1", frame[3:][["embedding"]].to_json(orient="records", lines=True))
+    assert load("json")["subject"].tolist() == ["7", "8", "7", "", ""]
+
+    t.save("faces/0.parquet")
+    t.save("faces/1.parquet", t.with_column("subject", [np.nan] * 3, FEW))
+    assert load("faces")["subject"].tolist() == [*SUBJECT, "", "", ""]
+
+
+def test_named_features_in_another_order_are_refused(audit):
+    frame = pd.DataFrame(VECTORS[:, :3], columns=["height", "reach", "stride"]).assign(subject=SUBJECT)
+    with pytest.raises(InputError, match=r"'stride' is feature 1 of .*probes\.csv"):
+        audit(s.csv("gallery.csv", frame), probes=s.csv("probes.csv", frame.iloc[:, ::-1]))

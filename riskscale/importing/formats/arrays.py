@@ -17,7 +17,7 @@ from riskscale.errors import ImportOptionError, InputError, NoSubjectsInFileErro
 from riskscale.importing import side_files
 from riskscale.importing.containers import Array, left_out, open_container
 from riskscale.importing.formats.matrices import CORNER, matrix_ids
-from riskscale.importing.formats.sides import MASKS, by_side, stated_metric, subject_array
+from riskscale.importing.formats.sides import by_side, stated_metric, subject_array
 from riskscale.importing.rows import Column, Rows
 from riskscale.inputs import ids, names
 from riskscale.inputs.names import SUBJECTS_FROM
@@ -161,13 +161,17 @@ def _embeddings(
 def _mask_of_codes(
     others: _Unclaimed, shape: tuple[int, ...], options: FileOptions, opened: ExitStack, notes: list[str]
 ) -> Array | None:
-    """Which bits are valid: what ``--mask`` names, or else an array called so that has the features' shape."""
+    """Which bits are valid: what ``--mask`` names, or else a matrix called so. A job that uses it checks its width."""
     if options.mask:
         return _mask(others, shape, options, opened, notes)
     for name, array in others.arrays.items():
-        if names.plain(name) in MASKS and array.shape == shape:
+        if names.plain(name) in names.MASKS and (array.shape == shape or _has_rows_of(array, shape)):
             return others.arrays.pop(name)
     return None
+
+
+def _has_rows_of(array: Array, shape: tuple[int, ...]) -> bool:
+    return len(array.shape) == 2 and not array.is_vector and not array.is_text and array.shape[0] == shape[0]
 
 
 def _matrix(
@@ -284,7 +288,7 @@ def _main(path: Path, arrays: dict[str, Array], key: str | None) -> Array:
         familiar = (*names.NAMES["score"], *names.NAMES["features"], "images")
         matches = [name for name in numeric if names.plain(_last(name)) in familiar]
         matrices = [name for name in numeric if not arrays[name].is_vector]
-        matches = matches or [name for name in matrices if names.plain(_last(name)) not in MASKS] or matrices
+        matches = matches or [name for name in matrices if names.plain(_last(name)) not in names.MASKS] or matrices
         if len(arrays) == 1:  # The last of several shards may have one row, or none.
             matches = numeric
     if len(matches) != 1:

@@ -21,7 +21,7 @@ from riskscale.errors import ImportOptionError, InputError, NoSubjectsInFileErro
 from riskscale.importing.layout import is_vector
 from riskscale.importing.rows import Wanted
 from riskscale.importing.tables import TableFile
-from riskscale.importing.vectors import Notation, notation_of_codes
+from riskscale.importing.vectors import Notation, notation_of_bytes, notation_of_codes
 from riskscale.inputs import names
 from riskscale.options.data import SAMPLE_ROLES, FileOptions
 
@@ -30,7 +30,7 @@ _SHORT = 5  # A series or a vector this short, such as a box or five landmarks, 
 _FIRST_CELLS = 8  # So many distinct cells of a text column are examined for a vector.
 _FEW_ROWS = 10  # With fewer rows, a column of whole numbers is no sign of anything.
 _STEMS = set(names.NAMES["features"]) - {"x"}  # A series x1, x2 is more likely a box.
-_NAMES_OF_CODES = {*_STEMS, "phash", "dhash", "ahash", "whash", "iriscode", "bits"}
+_NAMES_OF_CODES = {"hash", "phash", "dhash", "ahash", "whash", "code", "codes", "iriscode", "bits"}
 _Group: TypeAlias = tuple[int, ...]  # The columns of a numbered series, or one column of vectors.
 _CHOOSE = "Name the features, as in --columns 'features=emb_*'"
 
@@ -43,7 +43,7 @@ class Columns:
     attributes: dict[str, int]
     features: list[int]
     mask: int | None  # A column of vectors called so. It is the mask only if it turns out to match the features.
-    notations: dict[int, Notation]  # Of the features or the mask, where a cell is a vector written as text.
+    notations: dict[int, Notation]  # Of the features or the mask, where a cell is a vector and not a list.
     left_out: list[int]
 
 
@@ -94,7 +94,7 @@ def choose_columns(table: TableFile, options: FileOptions, wanted: Wanted) -> Co
         attributes=attributes,
         features=_by_number(header, features),
         mask=mask,
-        notations={column: notation for column, notation in notations.items() if notation is not Notation.BYTES},
+        notations=notations,
         left_out=sorted(set(without_role) - {*features, *attributes.values(), mask}),
     )
 
@@ -130,15 +130,27 @@ def _column_of_codes(
     elif any(column in (*printed, *table.lists) for column in columns) or _numbered_series(table, header, columns):
         return {}
     else:
-        named = [column for column in columns if names.plain(header[column]) in _NAMES_OF_CODES]
+        named = [column for column in columns if names.plain(header[column]) in _STEMS]
+        of_codes = [column for column in columns if names.plain(header[column]) in _NAMES_OF_CODES]
+        if not named and of_codes and not _has_fractions(table, sorted(set(columns) - set(of_codes))):
+            named = of_codes
     notation = _notation(table, named[0]) if len(named) == 1 else None
     return {named[0]: notation} if notation else {}
+
+
+def _has_fractions(table: TableFile, columns: list[int]) -> bool:
+    """Beside a hash, those are more likely the features. Whole numbers are more likely a picture's width or size."""
+    numeric = [column for column in columns if table.numeric[column]]
+    batch = table.first_batch([], numeric) if numeric else None
+    return batch is not None and any((np.nan_to_num(values) % 1).any() for values in batch.numbers.values())
 
 
 def _mask_column(table: TableFile, header: Sequence[str], columns: list[int], printed: dict[int, int]) -> int | None:
     """A column 'mask' with one value for each sample is an attribute."""
     for column in columns:
-        if names.plain(header[column]) == "mask" and (column in (*table.lists, *printed) or _notation(table, column)):
+        if names.plain(header[column]) in names.MASKS and (
+            column in (*table.lists, *printed) or _notation(table, column)
+        ):
             return column
     return None
 
@@ -146,7 +158,8 @@ def _mask_column(table: TableFile, header: Sequence[str], columns: list[int], pr
 def _notation(table: TableFile, column: int) -> Notation | None:
     """How the column writes binary codes, if it does."""
     if column in table.binary:
-        return Notation.BYTES
+        batch = table.first_batch([], [column])
+        return notation_of_bytes(batch.numbers[column]) if batch else Notation.BYTES
     if column in (*table.lists, *table.opaque):
         return None
     batch = table.first_batch([column], [])

@@ -6,6 +6,7 @@ The uses of the columns are chosen from one part, the *model*. All the others mu
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -15,15 +16,18 @@ import pyarrow.compute as pc
 from riskscale.errors import InputError
 from riskscale.importing.containers import is_container
 from riskscale.importing.formats.columns import Columns, choose_columns, span
+from riskscale.importing.json_lines import JSON_LINES
 from riskscale.importing.layout import open_table
 from riskscale.importing.partitions import with_columns
 from riskscale.importing.parts import Part, Source
 from riskscale.importing.rows import Column, MissingIntegersError, Samples, Wanted
-from riskscale.importing.tables import Batch, TableFile, with_nan
-from riskscale.importing.vectors import Notation, parse_vectors
+from riskscale.importing.tables import NEITHER, Batch, TableFile, with_nan
+from riskscale.importing.text import MISSING
+from riskscale.importing.vectors import Notation, as_float32, parse_vectors
 from riskscale.inputs import ids, names
 from riskscale.options.data import FileOptions
 
+_LIKE_NULL = set(MISSING) - {ids.UNLABELLED}  # Any of them could also be a name, or initials.
 _SAME_COLUMNS = "Give all the parts the same columns, or choose some with a pattern."
 
 
@@ -46,11 +50,18 @@ def read(source: Source, options: FileOptions, wanted: Wanted) -> Samples:
     with model.unchanged(), open_part(model, options) as table:
         columns = choose_columns(table, options, wanted)
         reader = _TableReader.of(table, str(model.location), columns, options)
-        example = reader.variables_in(next(reader.batches(table, reader.columns)))
+        first_batch = next(reader.batches(table, reader.columns))
+        if len(source.parts) > 1 or ids.UNLABELLED in reader.first_subjects(first_batch):
+            reader = replace(reader, may_have_float_ids=True)
+        example = reader.variables_in(first_batch)
     header = table.header
     notes = [*source.notes, *table.notes]
     if header:
         notes.append(f"The features are in {len(columns.features):,} column(s): {span(header, columns.features)}.")
+    if columns.notations.get(columns.features[0]) is Notation.FLOAT32:
+        notes.append("Its bytes are read as float32.")
+    for word in sorted(_LIKE_NULL & reader.first_subjects(first_batch)):
+        notes.append(f"{word!r} is taken for a person's name. If it stands for nobody, leave those cells empty.")
     left_out = columns.left_out if columns.mask == reader.columns.mask else [*columns.left_out, columns.mask]
     if left_out:
         described = [header[column] or f"number {column + 1}" for column in left_out if column is not None]
@@ -59,7 +70,7 @@ def read(source: Source, options: FileOptions, wanted: Wanted) -> Samples:
 
 
 def _samples(
-    source: Source, reader: "_TableReader", example: dict[str, Column], notes: list[str], attributes: dict[str, str]
+    source: Source, reader: "_TableReader", example: dict[str, Column], notes: list[str], attributes: dict[str, object]
 ) -> Samples:
     def as_floats() -> Samples:
         features = np.asarray(example["features"], with_nan(reader.dtype))
@@ -69,14 +80,13 @@ def _samples(
     return Samples(source, reader, example, notes, attributes, reader.options.labels, as_floats)
 
 
-def _store_attributes(table: TableFile, columns: Columns) -> dict[str, str]:
-    attributes = {}
+def _store_attributes(table: TableFile, columns: Columns) -> dict[str, object]:
+    attributes: dict[str, object] = {}
     if "subject" in columns.roles:
         subject = columns.roles["subject"]
         attributes[names.SUBJECTS_FROM] = (table.header and table.header[subject]) or f"column {subject + 1}"
-    [first, *_] = columns.features
-    if first in table.binary or columns.notations.get(first) not in (None, Notation.NUMBERS):
-        attributes["metric"] = "hamming"
+    if table.header and len(columns.features) > 1:
+        attributes[names.FEATURE_NAMES] = [table.header[column] for column in columns.features]
     for key in reversed(names.METRIC_KEYS):  # The first of them wins.
         if key in table.metadata:
             attributes["metric"] = table.metadata[key]
@@ -96,6 +106,7 @@ class _TableReader:
     columns: Columns
     lengths: dict[int, int]  # Of the vectors in the columns that hold vectors.
     dtype: np.dtype  # Of the features.
+    may_have_float_ids: bool = False  # pandas writes the id 7 as 7.0 in a file, or a part, where another id is missing.
 
     @classmethod
     def of(cls, table: TableFile, model: str, columns: Columns, options: FileOptions) -> Self:
@@ -125,27 +136,31 @@ class _TableReader:
         raise InputError(f"There are no features in {table.path}. Check the file.")
 
     def _with_mask(self, table: TableFile, mask: int, features: dict[int, np.ndarray]) -> Self:
-        """A column of that name is a mask of bits only if the features can be bits, and it is as long as they are."""
+        """A column of that name is a mask only if the features can be bits. A job that uses it checks its length."""
         codes = np.column_stack(list(features.values()))
         if (np.nan_to_num(codes.astype(float)) % 1).any():
             return self
         length = self._first_values(table, [mask])[mask].shape[1]
-        if length != codes.shape[1]:
-            return self
         return replace(self, columns=replace(self.columns, mask=mask), lengths=self.lengths | {mask: length})
 
     def identity(self) -> object:
         return self.columns, self.dtype, self.options.delimiter, self.options.decimal, self.options.encoding
 
+    @contextmanager
+    def _opened(self, part: Part) -> Iterator[TableFile]:
+        """In JSON, a key that is left out is null."""
+        with open_part(part, self.options) as table:
+            yield with_columns(table, dict.fromkeys(self.header, "")) if table.kind == JSON_LINES else table
+
     def piece_rows(self, part: Part) -> list[int | None]:
         if not part.can_seek:
             return [None]
-        with open_part(part, self.options) as table:
+        with self._opened(part) as table:
             self._positions(table)
             return [piece.rows for piece in table.parts()]
 
     def read(self, part: Part, piece: int) -> Iterator[dict[str, Column]]:
-        with open_part(part, self.options) as table:
+        with self._opened(part) as table:
             pieces = table.parts() if part.can_seek else [table]
             variables: dict[str, Column] = {}
             for batch in self.batches(pieces[piece], self.columns):
@@ -159,9 +174,9 @@ class _TableReader:
         """The rows of a part, with its columns under their positions in the model."""
         position = self._positions(table)
         of_values = columns.features if columns.mask is None else [*columns.features, columns.mask]
-        printed = [column for column in of_values if column in columns.notations]
+        printed = [column for column in of_values if columns.notations.get(column, Notation.BYTES).is_text]
         text = [*columns.roles.values(), *columns.attributes.values(), *printed]
-        numbers = [column for column in of_values if column not in columns.notations]
+        numbers = [column for column in of_values if column not in printed]
         for batch in table.batches([position[column] for column in text], [position[column] for column in numbers]):
             yield replace(
                 batch,
@@ -175,13 +190,21 @@ class _TableReader:
             variables["mask"] = _as_mask(self._filled(batch, self.columns.mask), batch)
         for name, column in self.columns.attributes.items():
             variables[name] = _without_nulls(batch.text[column])
-        for role, column in self.columns.roles.items():
-            if role == "subject":
-                variables[role] = ids.as_subjects(_as_text(batch.text[column]), role)
-                continue
-            words = batch.ids(column)  # This refuses an empty cell, in a column of flags too.
-            variables[role] = batch.flags(column, names.SPLITS) if role == "enrolled" else _as_text(words)
+        roles = self.columns.roles
+        if "subject" in roles:
+            variables["subject"] = self._subjects(batch)
+        if "sample_id" in roles:
+            variables["sample_id"] = _as_text(batch.ids(roles["sample_id"]))
+        if "enrolled" in roles:
+            variables["enrolled"] = _enrolled(batch, roles["enrolled"], variables.get("subject"))
         return variables
+
+    def first_subjects(self, batch: Batch) -> set[str]:
+        return set(self._subjects(batch).to_pylist()) if "subject" in self.columns.roles else set()
+
+    def _subjects(self, batch: Batch) -> pa.Array:
+        subjects = ids.as_subjects(_as_text(batch.text[self.columns.roles["subject"]]), "subject")
+        return _without_decimal_zeros(subjects) if self.may_have_float_ids else subjects
 
     def _features(self, batch: Batch) -> np.ndarray:
         values = [self._filled(batch, column) for column in self.columns.features]
@@ -200,7 +223,9 @@ class _TableReader:
 
     def _values(self, batch: Batch, column: int) -> np.ndarray:
         notation = self.columns.notations.get(column)
-        return parse_vectors(batch, column, notation) if notation else batch.numbers[column]
+        if notation is Notation.FLOAT32:
+            return as_float32(batch, column)
+        return parse_vectors(batch, column, notation) if notation and notation.is_text else batch.numbers[column]
 
     def _filled(self, batch: Batch, column: int) -> np.ndarray:
         """A column's values, with NaN of the usual length where the batch has no vector at all."""
@@ -229,7 +254,7 @@ class _TableReader:
             positions = self._positions_by_name(table)
         for column, declared in self.types.items():
             found = table.type_of(positions[column])
-            if found and declared and found != declared:
+            if found and declared and found != declared and not _is_all_null(table, positions[column]):
                 raise InputError(
                     f"The column {self.header[column]!r} holds {found} in {table.path}, and {declared} in "
                     f"{self.model}. Give it one type."
@@ -257,6 +282,13 @@ class _TableReader:
         return {column: in_part[name] for name, column in in_model.items() if name in in_part}
 
 
+def _is_all_null(table: TableFile, column: int) -> bool:
+    """pandas gives such a column the type of numbers, whatever it has in the other parts."""
+    if table.type_of(column) != "numbers":
+        return False
+    return all(np.isnan(batch.numbers[column]).all() for batch in table.batches([], [column]))
+
+
 def _by_name(header: list[str], where: object) -> dict[str, int]:
     """The position of each column, by its name in lower case."""
     positions: dict[str, int] = {}
@@ -264,6 +296,24 @@ def _by_name(header: list[str], where: object) -> dict[str, int]:
         if positions.setdefault(name.casefold(), column) != column and name:
             raise InputError(f"{where} has two columns called {name!r}, so it cannot be matched with other parts.")
     return positions
+
+
+def _without_decimal_zeros(subjects: pa.Array) -> pa.Array:
+    """If every subject is written like 7.0, they are whole numbers."""
+    is_like_float = partial(pc.match_substring_regex, pattern=r"^(-?\d+\.0)?$")
+    if not is_like_float(subjects[:1])[0].as_py() or not pc.all(is_like_float(subjects)).as_py():  # The first is quick.
+        return subjects
+    return pc.replace_substring(subjects, ".0", "")
+
+
+def _enrolled(batch: Batch, column: int, subjects: pa.Array | None) -> np.ndarray:
+    """A sample that has no subject need not say."""
+    meanings = batch.meanings(column, names.SPLITS)
+    must_say = True if subjects is None else np.asarray(pc.not_equal(subjects, ids.UNLABELLED))
+    batch.refuse(
+        (meanings == NEITHER) & must_say, "the column of what is enrolled is neither true nor false. Write 1 or 0"
+    )
+    return meanings == 1
 
 
 def _as_text(words: pa.DictionaryArray) -> pa.Array:

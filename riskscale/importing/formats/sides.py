@@ -21,7 +21,6 @@ from riskscale.importing.rows import Column, Rows
 from riskscale.inputs import ids, names
 from riskscale.options.data import FileOptions
 
-MASKS = ("mask", "masks")
 _FEATURES = (*names.NAMES["features"], "f", "feat", "embs")
 _OF_BOTH_SIDES = (*names.NAMES["score"], *names.NAMES["features"], "distmat")
 
@@ -122,7 +121,7 @@ def read(path: Path, arrays: dict[str, Array], options: FileOptions) -> Rows | N
 def _masks(array_pairs: dict[str, _ArrayPair], features: _ArrayPair) -> _ArrayPair | None:
     """Of binary codes: which bits are valid."""
     shapes = [array.shape for array in features]
-    named = (array_pairs[name] for name in MASKS if name in array_pairs)
+    named = (array_pairs[name] for name in names.MASKS if name in array_pairs)
     return next((pair for pair in named if [array.shape for array in pair] == shapes), None)
 
 
@@ -138,7 +137,9 @@ def _features(path: Path, arrays: dict[str, Array], array_pairs: dict[str, _Arra
             return None
     matrices = {rest: pair for rest, pair in array_pairs.items() if all(map(_is_matrix, pair))}
     familiar = [pair for rest, pair in matrices.items() if names.plain(rest) in _FEATURES]
-    matches = familiar or [pair for rest, pair in matrices.items() if not pair.gallery.is_vector and rest not in MASKS]
+    matches = familiar or [
+        pair for rest, pair in matrices.items() if not pair.gallery.is_vector and rest not in names.MASKS
+    ]
     if len(matches) > 1:
         listed = names.listing(sorted(pair.gallery.name for pair in matches))
         raise InputError(f"In {path}, any of {listed} could be the gallery's features. Save only one pair.")
