@@ -19,13 +19,14 @@ def apply_tbt(options: ApplyOptions) -> None:
     Returns
     -------
     None
-        The result is the store. Its variable ``trained_on`` marks the samples that the model was trained on.
+        The result is the store. Its variable ``trained_on`` marks the samples that the model was trained on, and
+        its attribute ``metric`` is "euclidean". A sample that is all NaN stays so, as a failed capture.
 
     Raises
     ------
     InputError
-        If the model is absent or damaged, the samples have another shape than it takes or are not finite, or
-        ``store`` may not be replaced.
+        If the model is absent or damaged, the samples have another shape than it takes or have an infinite value or
+        only some NaN, or ``store`` may not be replaced.
     OSError
         If the storage or the cluster fails.
 
@@ -40,6 +41,8 @@ def apply_tbt(options: ApplyOptions) -> None:
         Door(scratch, options.allow_missing_chunks, options.workers, options.scheduler) as door,
     ):
         data = door.open(options.input)
-        left_out = apply_on_cluster(options, data, draft, scratch)
-    for variable in left_out:
+        written = apply_on_cluster(options, data, draft, scratch)
+    if written.failed_captures:
+        log.warning("%s samples have no vector, and are kept as failed captures.", f"{written.failed_captures:,}")
+    for variable in written.left_out:
         log.warning("Left out %s", variable)

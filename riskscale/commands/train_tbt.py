@@ -28,8 +28,8 @@ def train_tbt(options: TrainOptions) -> Model:
     Raises
     ------
     InputError
-        If the input holds scores, has fewer than two subjects or a sample that is not finite, ``pca`` or ``dim`` is
-        more than the samples allow, or ``out`` may not be replaced.
+        If the input holds scores, has fewer than two subjects or a sample with an infinite value or only some NaN,
+        ``pca`` or ``dim`` is more than the samples allow, or ``out`` may not be replaced.
     OSError
         If the storage or the cluster fails.
 

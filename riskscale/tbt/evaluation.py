@@ -15,7 +15,7 @@ from riskscale.runtime.scratch import cluster_for
 from riskscale.runtime.tasks import run_all
 from riskscale.storage.location import Location
 from riskscale.tbt.figures import roc_png, thresholds_png
-from riskscale.tbt.graph import class_labels, sample_shape
+from riskscale.tbt.graph import class_labels, sample_shape, without_failed_captures
 from riskscale.tbt.model import Preprocessing
 from riskscale.tbt.samples import LEFT_OUT
 from riskscale.tbt.splits import Outcome, Protocol, run_split
@@ -65,14 +65,16 @@ def evaluate(
     """Measure every request on every split, and write the ``FILES`` to ``draft``."""
     prepare = Preprocessing.of(sample_shape(data), options)
     labels = class_labels(data)
-    train_per_subject = _checked_train_per_subject(labels, options.train_per_subject)
-    labels = _only_subjects_with_probes(labels, train_per_subject)
-    subjects = int(labels.max()) + 1
-    _check_fits_in_memory(len(labels), prepare.width, subjects)
-    protocol = _protocol(options, train_per_subject, subjects)
+    _check_fits_in_memory(len(labels), prepare.width)  # Before any sample is read.
 
     with cluster_for(scratch, data.shared_files, options.workers, options.scheduler) as client:
         samples = data.variables[data.main].share(scratch / "samples")
+        labels = without_failed_captures(client, samples, labels)
+        train_per_subject = _checked_train_per_subject(labels, options.train_per_subject)
+        labels = _only_subjects_with_probes(labels, train_per_subject)
+        subjects = int(labels.max()) + 1
+        _check_fits_in_memory(len(labels), subjects)
+        protocol = _protocol(options, train_per_subject, subjects)
         calls = [(samples, prepare, labels, protocol, number, requests) for number in range(protocol.splits)]
         outcomes_by_split = run_all(client, "Evaluating", run_split, calls)
     outcomes_by_request = list(zip(*outcomes_by_split, strict=True))
@@ -112,8 +114,8 @@ def _only_subjects_with_probes(labels: np.ndarray, train_per_subject: int) -> np
     return np.where(labels == LEFT_OUT, LEFT_OUT, new_label[labels])
 
 
-def _check_fits_in_memory(samples: int, features: int, subjects: int) -> None:
-    if samples * max(features, subjects) > MAX_VALUES:
+def _check_fits_in_memory(samples: int, values_per_sample: int) -> None:
+    if samples * values_per_sample > MAX_VALUES:
         raise InputError(
             f"Evaluation works in memory: the samples, times the features or the subjects, may be {MAX_VALUES:,} "
             "at most. Evaluate a part, or use 'tbt train' and 'audit --transform'."

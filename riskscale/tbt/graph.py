@@ -6,6 +6,7 @@ does the linear algebra, on matrices no larger than classes × features.
 
 import logging
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -25,7 +26,7 @@ from riskscale.storage.stores import StoreWriter, read_mark
 from riskscale.storage.variables import Undecodable
 from riskscale.tbt import balance
 from riskscale.tbt.model import Model, Preprocessing
-from riskscale.tbt.samples import LEFT_OUT, check_finite, slabs, task_rows
+from riskscale.tbt.samples import LEFT_OUT, check_finite, check_size, failed_captures, has_no_vector, slabs, task_rows
 from riskscale.tbt.training import recorded_request, train
 
 log = logging.getLogger("riskscale")
@@ -54,6 +55,20 @@ def class_labels(data: Input) -> np.ndarray:
     return labels
 
 
+def without_failed_captures(client: Client, samples: StoredArray, labels: np.ndarray) -> np.ndarray:
+    """The labels, with LEFT_OUT for each sample that has no vector. The subjects that remain are numbered afresh."""
+    is_labelled = labels != LEFT_OUT
+    is_failed = is_labelled & failed_captures(samples, partial(run_tasks, client, "Finding failed captures"))
+    takes_part = is_labelled & ~is_failed
+    if not takes_part.any():
+        raise InputError("Every sample with a subject is all NaN, so TBT has nothing to learn from. Check the input.")
+    if is_failed.any():
+        log.warning("%s samples have no vector, and are left out.", f"{np.count_nonzero(is_failed):,}")
+    remaining = np.full_like(labels, LEFT_OUT)
+    _, remaining[takes_part] = np.unique(labels[takes_part], return_inverse=True)
+    return remaining
+
+
 def already_trained(options: TrainOptions, data: Input, prepare: Preprocessing) -> Model | None:
     """The model at ``options.out``, if it was trained on this very input with these options."""
     mark = read_mark(Location.of(options.out)) or {}
@@ -71,7 +86,9 @@ def already_trained(options: TrainOptions, data: Input, prepare: Preprocessing) 
 def train_on_cluster(options: TrainOptions, data: Input, prepare: Preprocessing, scratch: Location) -> Model:
     with cluster_for(scratch, data.shared_files, options.workers, options.scheduler) as client:
         labels = class_labels(data)
+        check_size(int(np.count_nonzero(labels != LEFT_OUT)), prepare.width)  # Before any sample is read.
         samples = data.variables[data.main].share(scratch / "samples")
+        labels = without_failed_captures(client, samples, labels)
         run = partial(run_tasks, client, "Reading samples")
         search = partial(nearest_on_cluster, client, scratch)
         [model] = train([options], samples, prepare, labels, run, search, data.fingerprint)
@@ -112,21 +129,43 @@ def _nearest_to_chunk(points: StoredArray, first: int) -> np.ndarray:
     return balance.nearest_among(own_chunk, first, every_chunk, balance.NEAREST_CENTRES)
 
 
-def apply_on_cluster(options: ApplyOptions, data: Input, target: Location, scratch: Location) -> list[str]:
+class Written(NamedTuple):
+    """What a store of transformed samples lacks."""
+
+    left_out: list[str]  # The name of each variable, with the reason.
+    failed_captures: int
+
+
+class _Transformed(NamedTuple):
+    """What one task found in its rows."""
+
+    trained_on: np.ndarray
+    failed_captures: int
+
+
+def apply_on_cluster(options: ApplyOptions, data: Input, target: Location, scratch: Location) -> Written:
     """Check that the model suits the samples, start a cluster, and ``write_transformed``."""
     model_store = Location.of(options.model)
     Model.load(model_store.url).record.preprocessing.check(sample_shape(data))
     shared_files = [*data.shared_files, model_store / "zarr.json"]
     with cluster_for(scratch, shared_files, options.workers, options.scheduler) as client:
-        return write_transformed(client, model_store, data, target, scratch, refuse_failures=True)
+        return write_transformed(client, model_store, data, target, scratch, refuse_failures=True, metric="euclidean")
 
 
 def write_transformed(
-    client: Client, model: Location, data: Input, target: Location, scratch: Location, *, refuse_failures: bool
-) -> list[str]:
-    """Write the features store. Returns the name of each variable that it lacks, with the reason.
+    client: Client,
+    model: Location,
+    data: Input,
+    target: Location,
+    scratch: Location,
+    *,
+    refuse_failures: bool,
+    metric: str | None = None,
+) -> Written:
+    """Write the features store, which names ``metric`` if one is given.
 
-    A sample that is not finite is an error if ``refuse_failures``, and NaN otherwise.
+    A failed capture stays all NaN. Any other sample that is not finite is an error if ``refuse_failures``, and NaN
+    otherwise.
     """
     loaded = Model.load(model.url)
     samples = data.variables[data.main].share(scratch / "samples")
@@ -135,10 +174,11 @@ def write_transformed(
     shape = (samples.shape[0], loaded.matrix.shape[1])
     features = writer.create("features", ("sample", "feature"), shape, "f4" if fits_float32 else "f8")
     calls = [(model, samples, rows, features, refuse_failures) for rows in task_rows(samples, features.chunks[0])]
-    trained_on = np.concatenate(run_all(client, "Transforming", _transform_rows, calls))
+    by_task = run_all(client, "Transforming", _transform_rows, calls)
+    trained_on = np.concatenate([task.trained_on for task in by_task])
     left_out = _write_attributes(writer, data, trained_on)
-    writer.finish()
-    return left_out
+    writer.finish({"metric": metric} if metric else None)
+    return Written(left_out, sum(task.failed_captures for task in by_task))
 
 
 def _write_attributes(writer: StoreWriter, data: Input, trained_on: np.ndarray) -> list[str]:
@@ -163,16 +203,19 @@ def _write_attributes(writer: StoreWriter, data: Input, trained_on: np.ndarray) 
 
 def _transform_rows(
     model_store: Location, samples: StoredArray, rows: slice, target: StoredArray, refuse_failures: bool
-) -> np.ndarray:
-    """Write these rows' features to ``target``, and return which of them the model was trained on."""
+) -> _Transformed:
+    """Write these rows' features to ``target``."""
     model = Model.load(model_store.url)
     features = []
     trained_on = []
+    failed = 0
     for slab, values in slabs(samples, rows):
+        is_failed = has_no_vector(values)
+        failed += int(is_failed.sum())
         slab_features = model.transform(values).astype(target.dtype)
         if refuse_failures:
-            check_finite(slab_features.astype(np.float64), rows.start + slab.start)
+            check_finite(slab_features.astype(np.float64), rows.start + slab.start, is_failed)
         features.append(slab_features)
         trained_on.append(model.trained_on(values))
     write_region(target, (rows.start, 0), np.concatenate(features))
-    return np.concatenate(trained_on)
+    return _Transformed(np.concatenate(trained_on), failed)

@@ -1,4 +1,4 @@
-"""Read the training samples, once, and reduce them to their ``Moments``.
+"""Read the training samples, and reduce them to their ``Moments``.
 
 A task reads its rows in *slabs* of about a million values, so its memory does not grow with the input. Usually each
 task returns a scatter matrix and class sums, which are added up here.
@@ -65,14 +65,30 @@ def slabs(samples: Samples, rows: slice) -> Iterator[tuple[slice, np.ndarray]]:
         yield slice(offset, offset + len(values)), values
 
 
-def check_finite(vectors: np.ndarray, first: int, labels: np.ndarray | None = None) -> None:
-    """Refuse NaN, infinite or huge features, unless ``labels`` leaves the sample out.
+def has_no_vector(values: np.ndarray) -> np.ndarray:
+    """Whether each sample is all NaN, which is how a failed capture is stored."""
+    return np.isnan(values.reshape(len(values), -1)).all(axis=1)
+
+
+def failed_captures(samples: Samples, run: Runner) -> np.ndarray:
+    """Whether each sample has no vector. Only samples of floats need to be read for that."""
+    if samples.dtype.kind != "f":
+        return np.zeros(samples.shape[0], bool)
+    calls = [(samples, rows) for rows in task_rows(samples)]
+    return _take_in_order(dict(run(_failed_in_rows, calls)))
+
+
+def _failed_in_rows(samples: Samples, rows: slice) -> np.ndarray:
+    return np.concatenate([has_no_vector(values) for _, values in slabs(samples, rows)])
+
+
+def check_finite(vectors: np.ndarray, first: int, is_exempt: np.ndarray) -> None:
+    """Refuse NaN, infinite or huge features in any sample that is not exempt.
 
     ``first`` is the number of the first sample, for the message.
     """
     is_usable = np.abs(vectors).max(axis=1) < _MAX_FEATURE  # False for NaN.
-    if labels is not None:
-        is_usable |= labels == LEFT_OUT
+    is_usable |= is_exempt
     if not is_usable.all():
         first_bad = first + np.flatnonzero(~is_usable)[0]
         raise InputError(
@@ -104,15 +120,15 @@ class _TaskTotals(NamedTuple):
 def read_samples(
     samples: Samples, prepare: Preprocessing, labels: np.ndarray, wanted: np.ndarray, run: Runner
 ) -> TrainingData:
-    """Make the one pass. The rows ``wanted`` are also kept whole, for cross-validation."""
+    """Reduce the samples in one pass. The rows ``wanted`` are also kept whole, for cross-validation."""
     count = np.count_nonzero(labels != LEFT_OUT)
-    _check_size(int(count), prepare.width)
+    check_size(int(count), prepare.width)
     if count < prepare.width:
         return _read_by_gathering(samples, prepare, labels, wanted, run)
     return _read_by_summing(samples, prepare, labels, wanted, run)
 
 
-def _check_size(count: int, width: int) -> None:
+def check_size(count: int, width: int) -> None:
     too_many_to_gather = count < width and count * width > MAX_GATHERED
     if min(count, width) > MAX_SCATTER_SIDE or too_many_to_gather:
         raise InputError(
@@ -181,7 +197,7 @@ def _read_rows(
     kept = []
     for slab, values in slabs(samples, rows):
         vectors = prepare(values)
-        check_finite(vectors, rows.start + slab.start, labels[slab])
+        check_finite(vectors, rows.start + slab.start, ~takes_part[slab])
         hashes.append(fingerprints(values)[takes_part[slab]])
         kept.append(vectors[keep[slab]])
         if sums_up and takes_part[slab].any():

@@ -76,7 +76,7 @@ def _prepared_samples(samples: StoredArray, prepare: Preprocessing, labels: np.n
     vectors = np.empty((sample_count, prepare.width))
     for slab, values in slabs(samples, slice(0, sample_count)):
         vectors[slab] = prepare(values)
-        check_finite(vectors[slab], slab.start, labels[slab])
+        check_finite(vectors[slab], slab.start, labels[slab] == LEFT_OUT)
     return vectors
 
 

@@ -84,6 +84,15 @@ def test_apply_keeps_ids_and_attributes(run, model):
         np.testing.assert_array_equal(applied[name].values.tolist(), values)
 
 
+def test_apply_names_its_metric_whatever_the_input_names(tmp_path, model):
+    apply_tbt(model, dataset(X, LABELS).assign_attrs(metric="cosine"), tmp_path / "applied")
+    assert opened(tmp_path / "applied").attrs["metric"] == "euclidean"
+    TBT("eigenfaces").fit(X[:, :6], LABELS).save(tmp_path / "second")
+    for name, options in {"default": {}, "transformed": {"transform": tmp_path / "second"}}.items():
+        result = run_audit(tmp_path / "applied", tmp_path / name, sizes=[10], **options)
+        assert ("other-metric" in [notice.code for notice in result.warnings]) == (name == "default")
+
+
 def test_apply_in_many_tasks(tmp_path, monkeypatch, model):
     monkeypatch.setattr(samples, "_SLAB_VALUES", 1)
     monkeypatch.setattr(samples, "_TASK_SLABS", 2)
