@@ -4,6 +4,7 @@ A side file supplies what the source lacks. It is small, and is read whole into 
 found by their names or, if it has no header, by ``headless``.
 """
 
+import logging
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ import pyarrow.compute as pc
 from riskscale.errors import InputError
 from riskscale.importing import headless
 from riskscale.importing.labels import label_attributes, label_variables, read_labels
+from riskscale.importing.rows import Column
 from riskscale.importing.side_tables import (
     ID_NAMES,
     SUBJECT_NAMES,
@@ -33,6 +35,7 @@ from riskscale.inputs import ids, names
 from riskscale.options.data import FileOptions
 
 __all__ = [
+    "columns_beside_subjects",
     "label_attributes",
     "label_variables",
     "look_up",
@@ -42,15 +45,20 @@ __all__ = [
     "read_subjects",
     "refuse_unlabelled",
     "side_table",
+    "subject_variables",
     "whole_columns",
 ]
 
+log = logging.getLogger("riskscale")
 
-def _two_columns(table: TableFile, first: Collection[str], second: Collection[str]) -> list[int]:
+
+def _two_columns(
+    table: TableFile, first: Collection[str], second: Collection[str], ignored: Collection[int] = ()
+) -> list[int]:
     """Choose two columns by their names if those are familiar, and otherwise by their order."""
-    named_first = named(table, first)
+    named_first = [column for column in named(table, first) if column not in ignored]
     named_second = named(table, second)
-    others = [column for column in data_columns(table) if column not in named_first + named_second]
+    others = [column for column in data_columns(table) if column not in {*named_first, *named_second, *ignored}]
     if named_first or named_second:
         return (named_first or others[:1]) + (named_second or others)
     return others
@@ -69,11 +77,57 @@ def read_subjects(path: str, options: FileOptions, *, wanted: pa.Array | None = 
         columns = list(headless.of_subjects(path, unnamed, wanted))
         headless.tell(path, dict(zip(columns, ["the ids", "their subjects"], strict=True)))
     else:
-        columns = _two_columns(table, ID_NAMES, SUBJECT_NAMES)
+        columns = _id_and_subject_columns(table)
     if len(columns) != 2:
         raise InputError(f"{path} must have two columns, or ones called 'id' and 'subject'.")
     samples, subjects = whole_columns(table, columns, optional=1)
     return samples, ids.as_subjects(subjects, path)
+
+
+def _id_and_subject_columns(table: TableFile) -> list[int]:
+    """A name such as 'enrolled' may head ids. Beside two other columns, it says what is enrolled."""
+    flag_columns = named(table, names.NAMES["enrolled"]) if len(data_columns(table)) > 2 else []
+    return _two_columns(table, ID_NAMES, SUBJECT_NAMES, ignored=flag_columns)
+
+
+def columns_beside_subjects(path: str, options: FileOptions) -> dict[str, int]:
+    """The position of each named column in a table of subjects, other than the ids and the subjects."""
+    if path.lower().endswith(".srt"):
+        return {}
+    table = side_table(path, options)
+    if not table.header:
+        return {}
+    taken = {*_id_and_subject_columns(table), *table.lists, *table.opaque}
+    others = [column for column in data_columns(table) if table.header[column] and column not in taken]
+    return {table.header[column]: column for column in others}
+
+
+def subject_variables(path: str, options: FileOptions, samples: pa.Array, held: Collection[str]) -> dict[str, Column]:
+    """The further columns of a table of subjects, for each of ``samples``, less those that the source has ``held``."""
+    further = columns_beside_subjects(path, options)
+    if not further:
+        return {}
+    table = side_table(path, options)
+    keys, subjects = read_subjects(path, options)
+    look_up(samples, keys, subjects, path)  # Raises if a sample is absent.
+    plain_held = set(map(names.plain, held))
+    variables: dict[str, Column] = {}
+    for heading, column in further.items():
+        is_flags = names.plain(heading) in names.NAMES["enrolled"]
+        name = "enrolled" if is_flags else names.attribute(heading)
+        if names.plain(name) in plain_held:
+            log.warning("Left out the column %r of %s: the source has its own.", heading, path)
+        elif is_flags:
+            variables[name] = np.asarray(look_up(samples, keys, pa.array(whole_flags(table, column)), path))
+        else:
+            [values] = whole_columns(table, [column], optional=1)
+            try:
+                variables[name] = look_up(samples, keys, values, path)
+            except InputError as error:  # An id has two values.
+                if names.plain(name) == "split":  # An audit without it would enrol other samples.
+                    raise
+                log.warning("Left out the column %r: %s", heading, error)
+    return variables
 
 
 def _read_srt(path: str, encoding: str) -> tuple[pa.Array, pa.Array]:

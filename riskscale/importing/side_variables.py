@@ -1,5 +1,6 @@
 """Add to the ids and attributes of a source what its side files give."""
 
+from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -52,7 +53,7 @@ def _ids(variables: dict[str, Column], name: str) -> pa.Array | None:
 
 
 def of_stored_samples(labels: str | None, options: FileOptions, writer: StoreWriter) -> dict[str, Column]:
-    """For samples that the workers have written: the ids that side files refer to, and what ``labels`` gives."""
+    """For samples that the workers have written: the ids that side files refer to, and the columns that those add."""
     if not (labels or options.subjects or options.attributes):
         return {}
     held = [name for name in ("sample_id", "subject") if name in writer.arrays]
@@ -65,13 +66,23 @@ def of_stored_samples(labels: str | None, options: FileOptions, writer: StoreWri
                 f"{labels} has {len(variables['subject']):,} labels, and the source has {rows:,} rows. They must match."
             )
     of_labels = side_files.label_variables(labels, options, _ids(variables, "sample_id"))
-    return {name: values for name, values in of_labels.items() if name not in writer.arrays} | variables
+    further = of_labels | _beside_subjects(variables, writer.arrays, options)
+    return {name: values for name, values in further.items() if name not in writer.arrays} | variables
+
+
+def _beside_subjects(variables: dict[str, Column], held: Collection[str], options: FileOptions) -> dict[str, Column]:
+    """The further columns of ``--subjects``, for embeddings whose source has the columns ``held``."""
+    sample_ids = _ids(variables, "sample_id")
+    if not options.subjects or sample_ids is None:
+        return {}
+    return side_files.subject_variables(options.subjects, options, sample_ids, held)
 
 
 def from_label_files(main: str, variables: dict[str, Column], options: FileOptions) -> dict[str, Column]:
-    """What the files of labels hold besides the labels."""
+    """What the files of labels, or of subjects, hold besides those."""
     if main != "scores":
-        return side_files.label_variables(options.labels, options, _ids(variables, "sample_id"))
+        of_labels = side_files.label_variables(options.labels, options, _ids(variables, "sample_id"))
+        return of_labels | _beside_subjects(variables, variables.keys(), options)
     of_probes = side_files.label_attributes(options.probe_labels or options.labels, options)
     of_gallery = side_files.label_attributes(options.gallery_labels or options.labels, options)
     attributes = {names.attribute(name): column for name, column in of_probes.items()}
@@ -89,6 +100,13 @@ def add_side_files(variables: dict[str, Column], options: FileOptions, notes: li
             )
         samples, subjects = side_files.read_subjects(options.subjects, options, wanted=row_ids)
         variables["subject"] = side_files.look_up(row_ids, samples, subjects, options.subjects)
+    elif options.subjects and options.subjects != options.attributes:
+        unused = list(side_files.columns_beside_subjects(options.subjects, options))
+        if unused:
+            notes.append(
+                f"Left out the columns {names.listing(unused)} of --subjects. "
+                "To keep them with scores, pass the file as --attributes too."
+            )
     if not options.attributes:
         return
     read_attributes = partial(side_files.read_attributes, options.attributes, options)

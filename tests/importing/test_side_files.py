@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from riskscale import InputError
+from riskscale import InputError, import_data
 from riskscale.importing import side_files
 from riskscale.options.data import FileOptions
 from tests.importing import samples as s
@@ -178,3 +178,39 @@ def test_mates_by_the_ids_that_match(load, columns):
     mates = s.spaced("mates", pairs if "mated" in columns else pairs[pairs.mated == 1], columns)
     store = load(s.csv("a.csv", pairs[["probe", "gallery", "score"]]), mates=mates, higher_is_better=True)
     assert s.cmc_in(store) == pytest.approx(s.CMC)
+
+
+@pytest.mark.parametrize("source", ["e.npz", "e.parquet"])
+def test_further_columns_of_subjects_are_matched_by_id(load, caplog, source):
+    np.savez("e.npz", features=s.FEATURES, sample_id=FILES, camera=CAMERAS)
+    pd.DataFrame({"id": FILES, "embedding": list(s.FEATURES), "camera": CAMERAS}).to_parquet("e.parquet")
+    split = ["gallery"] * 10 + ["query"] * 20
+    enrolled = ["yes"] * 10 + ["no"] * 20
+    table = pd.DataFrame({"id": FILES, "subject": PEOPLE, "split": split, "enrolled": enrolled, "Camera": "other"})
+    table[::-1].to_csv("meta.csv", index=False)
+    store = load(source, subjects="meta.csv")
+    assert store["subject"].tolist() == PEOPLE
+    assert store["split"].tolist() == split
+    assert store["enrolled"].tolist() == [True] * 10 + [False] * 20
+    assert store["camera"].tolist() == CAMERAS
+    assert "Left out the column 'Camera' of meta.csv" in caplog.text
+
+
+def test_a_further_column_of_subjects_with_two_values_for_an_id(load, vectors, caplog):
+    table = pd.DataFrame({"id": FILES * 2, "subject": PEOPLE * 2, "side": ["gallery"] * 30 + ["query"] * 30})
+    table.rename(columns={"side": "split"}).to_csv("split.csv", index=False)
+    with pytest.raises(InputError, match="twice, with different values"):
+        load(vectors, subjects="split.csv")
+    table.to_csv("meta.csv", index=False)
+    assert load(vectors, subjects="meta.csv")["subject"].tolist() == PEOPLE
+    assert "Left out the column 'side'" in caplog.text
+
+
+def test_further_columns_of_subjects_are_said_to_be_left_out_of_scores():
+    scores = pd.DataFrame(np.eye(10), index=FILES[10:20], columns=FILES[:10])
+    scores.to_csv("scores.csv")
+    pd.DataFrame({"id": FILES, "subject": PEOPLE, "camera": CAMERAS}).to_csv("meta.csv", index=False)
+    options = {"format": "matrix", "subjects": "meta.csv"}
+    notes = import_data("scores.csv", "scores.zarr", **options).notes
+    assert any("'camera' of --subjects" in note for note in notes)
+    assert "camera" in import_data("scores.csv", "kept.zarr", attributes="meta.csv", **options).attributes
