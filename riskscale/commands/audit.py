@@ -113,7 +113,9 @@ class _Audit(ResultJob[_Scanned]):
         index = build_index(self.data, options, self.settings.seed, Site(checkpoint / "index", cluster.client))
         of_probes = {name: probe_grouping(self.data, index, name) for name in options.by}
         unused = about_audit(self.data, self.cohort, index, of_probes.values(), self.settings, options)
-        index = index.with_notices(*unused, *about_metric(self.data, self.settings))
+        index = index.with_notices(*unused)
+        if self.model_store is None:  # A model's output is compared by its own metric, whatever the input was for.
+            index = index.with_notices(*about_metric(self.data, self.settings))
 
         client = cluster.client()
         say_what_was_understood(self.data, self.settings)

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import zarr
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pyarrow import feather, parquet
 
@@ -274,18 +274,21 @@ def test_a_stopped_import_reads_only_what_was_left(layout, run, load, on_reading
 
 
 def test_a_checkpoint_is_not_used_once_a_part_has_changed(load, on_reading):
-    def fail_at_the_end(name):
-        if name == "part-10.parquet" and not Path("mended").exists():
+    read = []
+
+    def fail_once(name):
+        read.append(name)
+        if len(read) == 9:
             raise ConnectionError("The storage is down.")
 
-    on_reading(fail_at_the_end)
-    in_parts(table=t.with_column("subject", ["wrong"] * t.ROWS))
+    on_reading(fail_once)
+    in_parts(table=t.with_column("subject", SUBJECT[::-1]))
     with pytest.raises(ConnectionError):
         load("faces")
-    Path("mended").touch()
-    assert_whole_table(load(in_parts()))
+    assert_whole_table(load(in_parts(table=t.with_column("subject", SUBJECT))))
 
 
+@example([("a", True), ("\0a", True), ("a" * 9, False), ("", False)], True)
 @given(st.lists(st.tuples(st.text("a\0é", max_size=11), st.booleans()), min_size=1, max_size=40), st.booleans())
 def test_the_counts_are_those_of_a_brute_force(samples, says_what_is_enrolled):
     subjects, flags = map(list, zip(*samples, strict=True))
