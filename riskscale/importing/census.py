@@ -19,8 +19,8 @@ from riskscale.storage.location import Location
 
 SUBJECT_HASH = "riskscale_subject_hash"  # A variable of a draft, which is removed before that is published.
 _OF_UNLABELLED = 0  # The hash of an empty id.
-_SLAB_ROWS = 1 << 18  # The ids of about so many samples are held at once,
-_PIECE_ROWS = 1 << 20  # and the hashes of so many.
+_SLAB_ROWS = 1 << 17  # The ids of about so many samples are held at once,
+_PIECE_ROWS = 1 << 19  # and the hashes of so many.
 _WORD = 8  # Bytes.
 _MOST_PIECES = 256  # Past this, the pieces grow instead, since there is a file for each pair of them.
 

@@ -28,12 +28,11 @@ ARROW_STREAM = b"\xff\xff\xff\xff"
 _END_OF_STREAM = ARROW_STREAM + bytes(4)
 PART_ROWS = 1 << 22  # At most about so many rows of a Parquet file go to one task,
 PART_BYTES = 1 << 28  # and so many bytes.
-_BATCH_VALUES = 1 << 22  # About so many numbers are held at once.
+_BATCH_VALUES = 1 << 21  # About so many numbers are held at once.
 _LEAST_BATCH_ROWS = 16
 _VALUES_IN_A_CELL = 512  # A guess, for a column of lists or of text, whose width is not known until it is read.
-_LARGE_GROUP_BYTES = 1 << 26  # Arrow loads a whole row group, unless it is given buffers, which cost a copy.
-_BUFFER_BYTES = 1 << 23  # Shared by the columns that are read.
-_LEAST_BUFFER_BYTES = 1 << 18  # For one column, since each filling is a request to an object store.
+_BUFFERS_BYTES = 1 << 24  # Of all the columns that are read. Without buffers, Arrow loads a whole row group.
+_BUFFER_BYTES_RANGE = (1 << 18, 1 << 22)  # Of one column. Each filling is a request to an object store.
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,7 @@ class ParquetTable(ColumnarTable):
     remote: SeekableObject | None  # What is read in place of ``path``, for a file in a bucket.
     groups: range
     starts: Sequence[int]  # The first row of each group of the file, and the number of rows.
-    group_bytes: Sequence[int]  # Of each group of the file, before compression.
+    decoded_bytes: int
 
     @classmethod
     def of(cls, path: Path, remote: SeekableObject | None = None) -> Self:
@@ -144,7 +143,7 @@ class ParquetTable(ColumnarTable):
                 remote=remote,
                 groups=range(len(groups)),
                 starts=np.cumsum([0, *(group.num_rows for group in groups)]).tolist(),
-                group_bytes=[group.total_byte_size for group in groups],
+                decoded_bytes=sum(group.total_byte_size for group in groups),
             )
 
     @property
@@ -160,7 +159,7 @@ class ParquetTable(ColumnarTable):
         return self.starts[self.groups.start]
 
     def parts(self) -> Sequence[Self]:
-        share_in_part = min(PART_ROWS / max(1, self.rows), PART_BYTES / max(1, sum(self.group_bytes)))
+        share_in_part = min(PART_ROWS / max(1, self.rows), PART_BYTES / max(1, self.decoded_bytes))
         groups_in_part = max(1, int(len(self.groups) * share_in_part))
         firsts = range(0, len(self.groups), groups_in_part)
         return [replace(self, groups=self.groups[first : first + groups_in_part]) for first in firsts]
@@ -169,8 +168,7 @@ class ParquetTable(ColumnarTable):
         if not self.rows:
             return
         names = [self.header[column] for column in columns]
-        has_large_groups = max(self.group_bytes) > _LARGE_GROUP_BYTES
-        buffer_size = max(_LEAST_BUFFER_BYTES, _BUFFER_BYTES // max(1, len(columns))) if has_large_groups else 0
+        buffer_size = int(np.clip(_BUFFERS_BYTES // max(1, len(columns)), *_BUFFER_BYTES_RANGE))
         with parquet.ParquetFile(
             self.remote or self.path, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True
         ) as file:

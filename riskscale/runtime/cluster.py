@@ -35,6 +35,8 @@ _TLS_SETTINGS = "in Python, the Dask settings ca-file, client.cert and client.ke
 # By default, Dask's worker processes return each freed tile to the system, and fault in the next one page by page.
 _ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**25}
 _WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+# Dask samples its threads 100 times a second, under Python's global lock, for a dashboard that is not served here.
+_PROFILING = "distributed.worker.profile.enabled"
 _LOGGERS = [logging.getLogger(f"distributed.{role}") for role in ("scheduler", "worker", "nanny")]
 _starting = threading.Lock()  # Starting a cluster changes the environment for a moment, so only one starts at a time.
 
@@ -177,7 +179,8 @@ def local_client(workers: int | None) -> Iterator[Client]:
 
 def _start(workers: int | None, stack: ExitStack) -> LocalCluster:
     """Closing the stack closes the cluster, and leaves this process as it was."""
-    with _starting, dask.config.set({_WORKER_ENVIRONMENT: dask.config.get(_WORKER_ENVIRONMENT) | _ALLOCATOR}):
+    settings = {_WORKER_ENVIRONMENT: dask.config.get(_WORKER_ENVIRONMENT) | _ALLOCATOR, _PROFILING: False}
+    with _starting, dask.config.set(settings):
         # Dask hands these to a worker by setting them in this process, and does so again if it replaces the worker.
         names = [*dask.config.get(_WORKER_ENVIRONMENT), "PYTHONHASHSEED", "__DASK_PARENT_PID"]
         environment = {name: os.environ.get(name) for name in names}

@@ -317,7 +317,9 @@ def _enrolled(batch: Batch, column: int, subjects: pa.Array | None) -> np.ndarra
 
 
 def _as_text(words: pa.DictionaryArray) -> pa.Array:
-    return words.dictionary.cast(pa.large_string()).take(words.indices)
+    text = words.dictionary.cast(pa.large_string())
+    is_in_order = len(text) == len(words) and np.array_equal(words.indices, np.arange(len(words)))
+    return text if is_in_order else text.take(words.indices)
 
 
 def _without_nulls(words: pa.DictionaryArray) -> pa.Array:
