@@ -75,11 +75,18 @@ def compare(source: str, store: Path, last_vector: np.ndarray) -> list[str]:
     def read(script: str) -> Run:
         return measure(sys.executable, "-c", script, source)
 
-    runs = quickest({"import": imported} | {way: partial(read, way) for way in (WHOLE, SCANNER, FILE_A_THREAD)})
+    def copied() -> Run:
+        run = measure("cp", "-r", source, store)
+        shutil.rmtree(store)
+        return run
+
+    ways = {"import": imported} | {way: partial(read, way) for way in (WHOLE, SCANNER, FILE_A_THREAD)}
+    runs = quickest(ways if "://" in source else ways | {"cp": copied})
     ours = runs["import"]
     peers = [runs[WHOLE].seconds, min(runs[SCANNER].seconds, runs[FILE_A_THREAD].seconds)]
     beside = [f"{seconds:.1f} s ({ours.seconds / seconds:.2f})" for seconds in peers]
-    return [f"{ours.seconds:.1f} s", *beside, f"{ours.client_gib:.3f} GiB"]
+    copying = f"{runs['cp'].seconds:.1f} s" if "cp" in runs else ""
+    return [f"{ours.seconds:.1f} s", *beside, copying, f"{ours.client_gib:.3f} GiB"]
 
 
 def main() -> None:
@@ -99,7 +106,9 @@ def main() -> None:
                 table.append([f"{rows:,}", "MinIO", *compare(f"{server.url}/parts", store, last_vector)])
     print(hardware(), end="\n\n")
     peers = ["pyarrow, into a table (ratio)", "pyarrow, keeping nothing (ratio)"]
-    print_table(["Vectors", "From", "Import", *peers, "Peak of workers and client together"], table)
+    print_table(
+        ["Vectors", "From", "Import", *peers, "`cp` of the parts", "Peak of workers and client together"], table
+    )
 
 
 if __name__ == "__main__":

@@ -29,8 +29,9 @@ _END_OF_STREAM = ARROW_STREAM + bytes(4)
 PART_ROWS = 1 << 22  # At most about so many rows of a Parquet file go to one task,
 PART_BYTES = 1 << 28  # and so many bytes.
 _BATCH_VALUES = 1 << 21  # About so many numbers are held at once.
+_TEXT_BATCH_ROWS = 1 << 14  # Where only text is read.
 _LEAST_BATCH_ROWS = 16
-_VALUES_IN_A_CELL = 512  # A guess, for a column of lists or of text, whose width is not known until it is read.
+_VALUES_IN_A_CELL = 512  # A guess, for a column of lists, whose width is not known until it is read.
 _BUFFERS_BYTES = 1 << 24  # Of all the columns that are read. Without buffers, Arrow loads a whole row group.
 _BUFFER_BYTES_RANGE = (1 << 18, 1 << 22)  # Of one column. Each filling is a request to an object store.
 
@@ -116,10 +117,12 @@ class ColumnarTable(TableFile):
         """None of them is empty."""
 
     def _batch_rows(self, numbers: Sequence[int]) -> int:
-        if numbers and all(self.numeric[column] for column in numbers):
+        if not numbers:
+            return _TEXT_BATCH_ROWS
+        if all(self.numeric[column] for column in numbers):
             values_in_row = len(numbers)
         else:
-            values_in_row = max(1, len(numbers)) * _VALUES_IN_A_CELL
+            values_in_row = len(numbers) * _VALUES_IN_A_CELL
         return max(_LEAST_BATCH_ROWS, _BATCH_VALUES // values_in_row)
 
     def _where(self, first: int, row: int) -> str:
@@ -132,6 +135,7 @@ class ParquetTable(ColumnarTable):
     groups: range
     starts: Sequence[int]  # The first row of each group of the file, and the number of rows.
     decoded_bytes: int
+    footer: parquet.FileMetaData
 
     @classmethod
     def of(cls, path: Path, remote: SeekableObject | None = None) -> Self:
@@ -141,6 +145,7 @@ class ParquetTable(ColumnarTable):
                 path,
                 file.schema_arrow,
                 remote=remote,
+                footer=file.metadata,
                 groups=range(len(groups)),
                 starts=np.cumsum([0, *(group.num_rows for group in groups)]).tolist(),
                 decoded_bytes=sum(group.total_byte_size for group in groups),
@@ -170,7 +175,11 @@ class ParquetTable(ColumnarTable):
         names = [self.header[column] for column in columns]
         buffer_size = int(np.clip(_BUFFERS_BYTES // max(1, len(columns)), *_BUFFER_BYTES_RANGE))
         with parquet.ParquetFile(
-            self.remote or self.path, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True
+            self.remote or self.path,
+            metadata=self.footer,
+            buffer_size=buffer_size,
+            pre_buffer=False,
+            page_checksum_verification=True,
         ) as file:
             yield from file.iter_batches(most_rows, self.groups, names, use_threads=False)
 

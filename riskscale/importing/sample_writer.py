@@ -179,6 +179,7 @@ def _import_pieces(reader: PartReader, task: _Task, arrays: dict[str, StoredArra
     failed_captures, openings = zip(*copied, strict=True)
     done = _Done(rows, sum(failed_captures), np.array(openings, np.uint64), runs)
     task.step.save(vars(done))
+    pa.default_memory_pool().release_unused()  # Or each thread would keep all that its largest task ever needed.
     return done
 
 

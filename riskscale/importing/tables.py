@@ -185,7 +185,8 @@ def holds_bytes(kind: pa.DataType) -> bool:
 def _matrix_of(column: pa.Array, where: Callable[[int], str]) -> np.ndarray:
     """A row with no vector is all NaN. If no row has one, the matrix has no columns."""
     lists = _as_lists(column, where)
-    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    counted = pc.list_value_length(lists)
+    lengths = (counted.fill_null(0) if counted.null_count else counted).to_numpy()
     has_vector = lengths > 0
     rows_with_vector = np.flatnonzero(has_vector)
     if not len(rows_with_vector):

@@ -53,7 +53,7 @@ def read(source: Source, options: FileOptions, wanted: Wanted) -> Samples:
         first_batch = next(reader.batches(table, reader.columns))
         if len(source.parts) > 1 or ids.UNLABELLED in reader.first_subjects(first_batch):
             reader = replace(reader, may_have_float_ids=True)
-        example = reader.variables_in(first_batch)
+        example = reader.variables_in(first_batch, reader.columns)
     header = table.header
     notes = [*source.notes, *table.notes]
     if header:
@@ -163,12 +163,20 @@ class _TableReader:
         with self._opened(part) as table:
             pieces = table.parts() if part.can_seek else [table]
             variables: dict[str, Column] = {}
-            for batch in self.batches(pieces[piece], self.columns):
-                variables = self.variables_in(batch)
-                yield variables
+            for columns in self._passes(table):
+                for batch in self.batches(pieces[piece], columns):
+                    variables = self.variables_in(batch, columns)
+                    yield variables
             is_last_piece = piece == len(pieces) - 1
             for role in variables.keys() & {"subject", "sample_id"} if is_last_piece else ():
                 names.refuse_totals(variables[role][-1].as_py(), table.path)
+
+    def _passes(self, table: TableFile) -> list[Columns]:
+        """Parquet keeps each column apart, so its ids can be read in longer batches than its vectors."""
+        has_text = self.columns.roles or self.columns.attributes
+        if table.rows is None or not has_text:
+            return [self.columns]
+        return [replace(self.columns, roles={}, attributes={}), replace(self.columns, features=[], mask=None)]
 
     def batches(self, table: TableFile, columns: Columns) -> Iterator[Batch]:
         """The rows of a part, with its columns under their positions in the model."""
@@ -184,13 +192,15 @@ class _TableReader:
                 numbers={column: batch.numbers[position[column]] for column in numbers},
             )
 
-    def variables_in(self, batch: Batch) -> dict[str, Column]:
-        variables: dict[str, Column] = {"features": self._features(batch)}
-        if self.columns.mask is not None:
-            variables["mask"] = _as_mask(self._filled(batch, self.columns.mask), batch)
-        for name, column in self.columns.attributes.items():
+    def variables_in(self, batch: Batch, columns: Columns) -> dict[str, Column]:
+        variables: dict[str, Column] = {}
+        if columns.features:
+            variables["features"] = self._features(batch)
+        if columns.mask is not None:
+            variables["mask"] = _as_mask(self._filled(batch, columns.mask), batch)
+        for name, column in columns.attributes.items():
             variables[name] = _without_nulls(batch.text[column])
-        roles = self.columns.roles
+        roles = columns.roles
         if "subject" in roles:
             variables["subject"] = self._subjects(batch)
         if "sample_id" in roles:
