@@ -76,13 +76,14 @@ def apply_tbt(
     Returns
     -------
     None
-        The result is the store. Its variable ``trained_on`` marks the samples that the model was trained on.
+        The result is the store. Its variable ``trained_on`` marks the samples that the model was trained on, and
+        its attribute ``metric`` is "euclidean". A sample that is all NaN stays so, as a failed capture.
 
     Raises
     ------
     InputError
-        If the model is absent or damaged, the samples have another shape than it takes or are not finite, or
-        ``store`` may not be replaced.
+        If the model is absent or damaged, the samples have another shape than it takes or have an infinite value or
+        only some NaN, or ``store`` may not be replaced.
     OSError
         If the storage or the cluster fails.
 
@@ -971,8 +972,8 @@ def train_tbt(
     Raises
     ------
     InputError
-        If the input holds scores, has fewer than two subjects or a sample that is not finite, ``pca`` or ``dim`` is
-        more than the samples allow, or ``out`` may not be replaced.
+        If the input holds scores, has fewer than two subjects or a sample with an infinite value or only some NaN,
+        ``pca`` or ``dim`` is more than the samples allow, or ``out`` may not be replaced.
     OSError
         If the storage or the cluster fails.
 
