@@ -6,7 +6,7 @@ checkpoint that outlasts the run, and is copied to the draft when it is whole. O
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -19,6 +19,7 @@ from riskscale.importing.sample_writer import write_samples
 from riskscale.runtime.cluster import connect, local_client
 from riskscale.runtime.pieces import Site
 from riskscale.runtime.scratch import check_access
+from riskscale.storage.damage import DamagedFileError
 from riskscale.storage.location import Location
 from riskscale.storage.lock import locked
 from riskscale.storage.output import COPY_PREFIX
@@ -47,15 +48,33 @@ def import_samples(samples: Samples, writer: StoreWriter, site: Site, work: Loca
 
     ``work`` is the folder for the checkpoint, and ``is_shared`` says whether other runs may use it at the same time.
     """
-    try:
+
+    def attempt() -> int:
         if site.cluster is None:
             return write_samples(samples, writer, site)
         checkpoint = work / _checkpoint_name(samples)
         with locked(checkpoint / "lock") if is_shared else nullcontext():
             return _through_checkpoint(samples, writer, replace(site, scratch=checkpoint))
+
+    try:
+        return _again_if_damaged(attempt)
     except MissingIntegersError:
         assert samples.as_floats
         return import_samples(samples.as_floats(), writer, site, work, is_shared=is_shared)
+
+
+def _again_if_damaged(attempt: Callable[[], int]) -> int:
+    """A checkpoint in which a file is damaged has been discarded, so the second attempt starts afresh."""
+    try:
+        return attempt()
+    except DamagedFileError:
+        log.info("Some of the import's scratch files are damaged, so it starts again.")
+    try:
+        return attempt()
+    except DamagedFileError as error:
+        raise OSError(
+            f"{error.location} is damaged again. Check the storage, and run the same command again."
+        ) from None
 
 
 def _checkpoint_name(samples: Samples) -> str:

@@ -159,7 +159,7 @@ def _tasks(pieces: list[_Piece], steps: Parts) -> list[_Task]:
     bytes_in_task = 0
     for piece in pieces:
         if not tasks or bytes_in_task + piece.size > most_bytes:
-            tasks.append(_Task([], first_row, steps.step(len(tasks))))
+            tasks.append(_Task([], first_row, steps.step("import", len(tasks))))
             bytes_in_task = 0
         tasks[-1].pieces.append(piece)
         bytes_in_task += piece.size

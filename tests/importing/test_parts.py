@@ -273,6 +273,21 @@ def test_a_stopped_import_reads_only_what_was_left(layout, run, load, on_reading
     assert not [path for path in Path("store").glob(".riskscale-work/**/*") if path.is_file()]
 
 
+def test_damaged_scratch_files_are_written_again(load, monkeypatch):
+    save_run = sample_writer._save_run
+    damaged = []
+
+    def damage_the_first(file, values):
+        save_run(file, values)
+        if not damaged:
+            damaged.append(file)
+            cut_short(f"{file}.step", 10)
+
+    monkeypatch.setattr(sample_writer, "_save_run", damage_the_first)
+    assert_whole_table(load(in_parts()))
+    assert damaged
+
+
 def test_a_checkpoint_is_not_used_once_a_part_has_changed(load, on_reading):
     read = []
 

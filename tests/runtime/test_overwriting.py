@@ -123,7 +123,7 @@ def test_a_refused_import_clears_the_draft_of_one_that_was_stopped_at_its_very_e
 
 def test_bad_input_keeps_the_transformed_store(place, tmp_path):
     features = save(good := tmp_path / "good.npz", 0)
-    features[30] = np.nan
+    features[30] = np.inf
     save(bad := tmp_path / "bad.npz", 0, features=features)
     train_tbt(good, model := tmp_path / "model", method="pca-lda")
     apply_tbt(model, good, place)

@@ -166,7 +166,7 @@ def test_an_audit_of_a_pattern_notices_new_parts(riskscale, s3, tmp_path):
     command = ["audit", f"{s3.url}/growing/*.parquet", "--out", tmp_path / "audit", *QUESTIONS]
     Location(f"{s3.url}/growing/0.parquet").write(content)
     riskscale(*command).done()
-    Location(f"{s3.url}/growing/1.parquet").write(content)
+    Location(f"{s3.url}/growing/1.parquet").write(Path(tables.save(tmp_path / "b", tables.TABLE[1:])).read_bytes())
     assert "of other input" in riskscale(*command).error(2)
 
 
