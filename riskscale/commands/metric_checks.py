@@ -7,7 +7,7 @@ import numpy as np
 
 from riskscale.errors import Notice
 from riskscale.inputs.bits import Form, form_of
-from riskscale.inputs.joined import JoinedInput
+from riskscale.inputs.joined import parts_of
 from riskscale.inputs.packed import Bytes, what_bytes_hold
 from riskscale.inputs.sampled import telling_rows
 from riskscale.inputs.schema import Input
@@ -35,7 +35,7 @@ _UNIFORM_BYTES = (0x00, 0xFF)
 def about_metric(data: Input, settings: ScanSettings) -> Iterator[Notice]:
     if settings.metric is None:
         return
-    for file in data.parts if isinstance(data, JoinedInput) else [data]:
+    for file in parts_of(data):
         yield from _stated_metrics(file, settings.metric)
         if settings.metric == "hamming":
             yield from _unlike_packed_bits(file)

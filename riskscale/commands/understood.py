@@ -4,7 +4,7 @@ import logging
 
 from riskscale.inputs import names
 from riskscale.inputs.bits import packing_of
-from riskscale.inputs.joined import JoinedInput
+from riskscale.inputs.joined import parts_of
 from riskscale.inputs.schema import Input
 from riskscale.storage.variables import VARIABLES
 from riskscale.summary import ScanSettings
@@ -16,7 +16,7 @@ def say_what_was_understood(data: Input, settings: ScanSettings) -> None:
     """For each file, a line on what it holds and, if there is more to say, one on how it was read."""
     if data.kind != "features":
         return
-    for file in data.parts if isinstance(data, JoinedInput) else (data,):
+    for file in parts_of(data):
         vectors = f"{file.sizes['sample']:,} vectors of {_length(file, settings)}"
         log.info("%s: %s, compared by the %s metric. %s", file.name, vectors, settings.metric, _who(file))
         if notes := [*file.notes, *_unused_arrays(file)]:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from riskscale.analysis.base import Grouping
 from riskscale.errors import Notice
 from riskscale.inputs import ids
-from riskscale.inputs.joined import JoinedInput, as_labels
+from riskscale.inputs.joined import JoinedInput, as_labels, parts_of
 from riskscale.inputs.schema import Input, Kind, by_rows
 from riskscale.options.audit import AuditOptions, Selection
 from riskscale.runtime.pieces import Piece, load, numbers
@@ -47,7 +47,7 @@ def about_audit(
 
 def about_selection(data: Input, cohort: Input | None, index: Index, rules: Selection) -> Iterator[Notice]:
     """What ``audit`` and ``plan`` share."""
-    for file in _files(data):
+    for file in parts_of(data):
         yield from _unread_variables(file)
     if isinstance(data, JoinedInput):
         yield from _overruled_enrolment(data)
@@ -56,10 +56,6 @@ def about_selection(data: Input, cohort: Input | None, index: Index, rules: Sele
         yield from _dropped_rows(data, rules)
     if cohort:
         yield from _kept_in_cohort(cohort, rules)
-
-
-def _files(data: Input) -> tuple[Input, ...]:
-    return data.parts if isinstance(data, JoinedInput) else (data,)
 
 
 def _unread_variables(file: Input) -> Iterator[Notice]:
@@ -146,7 +142,7 @@ def _direction(data: Input, settings: ScanSettings, options: AuditOptions) -> It
     if settings.metric and options.higher_is_better is not None:
         yield Notice(_OPTION, f"{flag} has no effect on features: the {settings.metric} metric sets the direction.")
     cause = f"the {settings.metric} metric (see --metric)" if settings.metric else flag
-    for file in _files(data):
+    for file in parts_of(data):
         if _states(file, not settings.higher_is_better):
             stated = "lower" if settings.higher_is_better else "higher"
             yield Notice(_INPUT, f"{file.name} says that {stated} scores are better, and {cause} overrules it.")

@@ -26,8 +26,7 @@ def with_blank_lines(labels: pa.Array, tables: Sequence[TextTable], rows: Collec
             if len(has_label) in rows:
                 blanks = len(has_label) - len(labels)
                 log.warning("%s has %s blank line(s), and each is read as a row without a label.", path, f"{blanks:,}")
-                position_among_labels = pa.array(np.cumsum(has_label) - 1, mask=~has_label)
-                return labels.take(position_among_labels).fill_null(ids.UNLABELLED)
+                return ids.with_nulls(labels, has_label).fill_null(ids.UNLABELLED)
     if blanks := len(without_last_blanks) - len(labels):
         log.warning(
             "Passed over %s blank line(s) among the labels in %s. For a row without a label, write NULL.",

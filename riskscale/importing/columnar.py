@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -67,13 +67,15 @@ class ColumnarTable(TableFile):
             **layout,
         )
 
-    @property
+    @cached_property
     def opaque(self) -> list[int]:
-        return [column for column in self.used if column not in self.lists and _is_opaque(self.schema.types[column])]
+        types = self.schema.types  # Arrow builds this list anew each time that it is asked for.
+        return [column for column in self.used if column not in self.lists and _is_opaque(types[column])]
 
-    @property
+    @cached_property
     def binary(self) -> list[int]:
-        return [column for column in self.used if holds_bytes(self.schema.types[column])]
+        types = self.schema.types
+        return [column for column in self.used if holds_bytes(types[column])]
 
     @property
     def metadata(self) -> dict[str, str]:

@@ -218,11 +218,9 @@ def read_attributes(
     if not attributes:
         raise InputError(f"{path} has no column besides the ids. Add the attributes, under a header.")
     is_known = pc.not_equal(wanted, ids.UNLABELLED)  # A sample with no subject has none of a subject's attributes.
-    position_among_known = pa.array(np.cumsum(is_known) - 1, mask=~np.asarray(is_known))
+    known = wanted.filter(is_known)
     return {
-        names.attribute(name): look_up(wanted.filter(is_known), keys, values, path)
-        .take(position_among_known)
-        .fill_null("")
+        names.attribute(name): ids.with_nulls(look_up(known, keys, values, path), np.asarray(is_known)).fill_null("")
         for name, values in attributes.items()
     }
 

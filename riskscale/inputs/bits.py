@@ -10,7 +10,7 @@ from enum import Enum
 import numpy as np
 
 from riskscale.errors import InputError
-from riskscale.inputs.joined import JoinedInput
+from riskscale.inputs.joined import parts_of
 from riskscale.inputs.sampled import telling_rows
 from riskscale.inputs.schema import Input
 
@@ -130,7 +130,7 @@ class Packing:
 
 def packing_of(data: Input) -> Packing:
     """It refuses features that are not binary codes, and masks that do not go with them."""
-    first, *others = map(_packing_of_file, data.parts if isinstance(data, JoinedInput) else [data])
+    first, *others = map(_packing_of_file, parts_of(data))
     for other in others:
         first.check_same(other)
     return replace(first, name=data.name)

@@ -47,8 +47,13 @@ def _as_text_or_null(values: np.ndarray, name: str) -> pa.Array:
     import pandas as pd  # It is slow to import, and only these types can hold a missing value.
 
     is_missing = pd.isna(values)
-    position_among_present = pa.array(np.cumsum(~is_missing) - 1, mask=is_missing)
-    return as_text(values[~is_missing], name).take(position_among_present)
+    return with_nulls(as_text(values[~is_missing], name), ~is_missing)
+
+
+def with_nulls(values: pa.Array, is_present: np.ndarray) -> pa.Array:
+    """The values in order at the rows where ``is_present`` is true, and null at the others."""
+    position_among_present = pa.array(np.cumsum(is_present) - 1, mask=~is_present)
+    return values.take(position_among_present)
 
 
 def _as_integers(floats: np.ndarray, name: str) -> np.ndarray:

@@ -164,6 +164,11 @@ def _plain(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def parts_of(data: Input) -> tuple[Input, ...]:
+    """The inputs that were joined, or the input alone."""
+    return data.parts if isinstance(data, JoinedInput) else (data,)
+
+
 def join(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> JoinedInput:
     """With ``probes``, the whole gallery is enrolled. Without, its own probes stay probes."""
     parts = (gallery, *distractors, probes) if probes else (gallery, *distractors)

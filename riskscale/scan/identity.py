@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from riskscale.errors import InputError, Notice
-from riskscale.inputs.joined import JoinedInput
+from riskscale.inputs.joined import parts_of
 from riskscale.inputs.schema import Input
 from riskscale.scan.kernels.vectors import LENGTH_LIMIT
 from riskscale.scan.samples import NOT_A_PROBE, NOT_A_TEMPLATE, SampleKeys
@@ -111,7 +111,7 @@ def _about_other_vectors(has_other_vector: np.ndarray) -> list[Notice]:
 
 
 def _sketches(data: Input, rows: np.ndarray) -> _Sketches:
-    files = data.parts if isinstance(data, JoinedInput) else (data,)
+    files = parts_of(data)
     types = {file.variables[file.main].dtype for file in files}
     rounding = _rounding(types)
     # float64 would lose the low bits of packed words, so those are taken a byte at a time.

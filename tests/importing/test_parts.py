@@ -240,6 +240,19 @@ def test_a_part_that_changes_or_comes_during_the_run_is_named(changed, on_readin
     assert not Path("store").exists()
 
 
+def fail_at_the_ninth_reading(on_reading):
+    """Returns the list to which each part's name is added as it is read."""
+    read = []
+
+    def fail_once(name):
+        read.append(name)
+        if len(read) == 9:
+            raise ConnectionError("The storage is down.")
+
+    on_reading(fail_once)
+    return read
+
+
 def through_door(source, _):
     with Door(Location.of("store/.riskscale-work")) as door:
         return {name: variable.whole() for name, variable in door.open(source).variables.items()}
@@ -249,14 +262,7 @@ def through_door(source, _):
 @pytest.mark.parametrize("layout", ["parquet", "csv"])
 def test_a_stopped_import_reads_only_what_was_left(layout, run, load, on_reading, caplog, client):
     source = LAYOUTS[layout]()
-    read = []
-
-    def fail_once(name):
-        read.append(name)
-        if len(read) == 9:
-            raise ConnectionError("The storage is down.")
-
-    on_reading(fail_once)
+    read = fail_at_the_ninth_reading(on_reading)
     with pytest.raises(ConnectionError):
         run(source, load)
     while client.run(lambda dask_worker: len(dask_worker.active_threads)) != dict.fromkeys(client.nthreads(), 0):
@@ -289,14 +295,7 @@ def test_damaged_scratch_files_are_written_again(load, monkeypatch):
 
 
 def test_a_checkpoint_is_not_used_once_a_part_has_changed(load, on_reading):
-    read = []
-
-    def fail_once(name):
-        read.append(name)
-        if len(read) == 9:
-            raise ConnectionError("The storage is down.")
-
-    on_reading(fail_once)
+    fail_at_the_ninth_reading(on_reading)
     in_parts(table=t.with_column("subject", SUBJECT[::-1]))
     with pytest.raises(ConnectionError):
         load("faces")

@@ -42,7 +42,7 @@ class Columns:
     roles: dict[str, int]  # Those of ``SAMPLE_ROLES`` that the table has.
     attributes: dict[str, int]
     features: list[int]
-    mask: int | None  # A column of vectors called so. It is the mask only if it turns out to match the features.
+    mask: int | None  # A column of vectors called so. It is the mask only if the features can be bits.
     notations: dict[int, Notation]  # Of the features or the mask, where a cell is a vector and not a list.
     left_out: list[int]
 
