@@ -11,7 +11,7 @@ from riskscale.commands.verify import Verified
 from riskscale.errors import InputError as InputError
 from riskscale.fusion.record import Fusion
 from riskscale.importing.importer import Imported
-from riskscale.options.accepted import ImageSize, LabelledSource, Labels, Names, Number, Numbers, PathLike, Paths, Source, Sources
+from riskscale.options.accepted import ImageSize, LabelledSource, Labels, Lists, Names, Number, Numbers, PathLike, Paths, Source, Sources
 from riskscale.result import Comparison, Forecasts, History, Result as Result, SampleSize
 from riskscale.tbt.estimator import TBT as TBT
 from riskscale.tbt.evaluation import Evaluation
@@ -304,6 +304,7 @@ def find_duplicates(
     overwrite: bool = False,
     by: Names = (),
     gates: Mapping[str, object] | None = None,
+    verdicts: Paths = (),
     matcher: str | None = None,
     redact: bool | None = False,
     metric: str | None = None,
@@ -313,8 +314,9 @@ def find_duplicates(
 ) -> Result:
     """Search every record of a gallery against every other, exactly. It needs no labels and no probes.
 
-    The folder gets ``duplicates.csv``, ``unusual.csv`` and ``neighbours.zarr``, and a result and a report with FPIR at
-    any threshold and size. If it already holds this very search, its result is returned. An unfinished one resumes.
+    The folder gets ``duplicates.csv``, ``reviewed.csv``, ``unusual.csv`` and ``neighbours.zarr``, and a result and a
+    report with FPIR at any threshold and size. If it already holds this very search, its result is returned. An
+    unfinished one resumes.
 
     Parameters
     ----------
@@ -348,6 +350,8 @@ def find_duplicates(
         give rates for each group of probes; sex+age crosses two attributes
     gates
         conditions that the audit must meet: the table [gates] of a job file
+    verdicts
+        reviewers' verdicts on pairs: a duplicates.csv that is filled in, or an earlier job's folder
     matcher
         the name of the matcher, for the report (default: the input's name)
     redact
@@ -639,6 +643,7 @@ def predict(
     target_fnirs: Numbers = (),
     target_rates: Numbers = (),
     models: Names = (),
+    exhaustive: bool = False,
 ) -> Forecasts:
     """Ask a finished audit new questions, without its input and without a new scan.
 
@@ -667,6 +672,8 @@ def predict(
     models
         also show: all, exact, beta, latent, lead, probit, tail, johnson, grother-phillips, wang-bhanu,
         classexreg
+    exhaustive
+        the candidate lists come from an exact search, and not from an index
 
     Returns
     -------
@@ -697,6 +704,7 @@ def run_audit(
     target_fnirs: Numbers = (),
     target_rates: Numbers = (0.99, 0.95, 0.9),
     models: Names = (),
+    exhaustive: bool = False,
     allow_missing_chunks: bool = False,
     probes: LabelledSource | None = None,
     distractors: Sources = (),
@@ -710,6 +718,7 @@ def run_audit(
     overwrite: bool = False,
     by: Names = (),
     gates: Mapping[str, object] | None = None,
+    verdicts: Paths = (),
     matcher: str | None = None,
     redact: bool | None = False,
     metric: str | None = None,
@@ -718,6 +727,7 @@ def run_audit(
     higher_is_better: bool | None = None,
     transform: PathLike | None = None,
     normalise: Source | None = None,
+    returned: Lists | None = None,
 ) -> Result:
     """Scan scores or embeddings, forecast accuracy at any gallery size, and write the audit to a folder.
 
@@ -751,6 +761,8 @@ def run_audit(
     models
         also show: all, exact, beta, latent, lead, probit, tail, johnson, grother-phillips, wang-bhanu,
         classexreg
+    exhaustive
+        the candidate lists come from an exact search, and not from an index
     allow_missing_chunks
         read absent Zarr chunks as the fill value
     probes
@@ -777,6 +789,8 @@ def run_audit(
         give rates for each group of probes; sex+age crosses two attributes
     gates
         conditions that the audit must meet: the table [gates] of a job file
+    verdicts
+        reviewers' verdicts on pairs: a duplicates.csv that is filled in, or an earlier job's folder
     matcher
         the name of the matcher, for the report (default: the input's name)
     redact
@@ -793,6 +807,8 @@ def run_audit(
         audit through a model from 'tbt train', by Euclidean distance
     normalise
         normalise scores by a cohort: features of other people, unlabelled
+    returned
+        what your own index returned for the probes: a table, or an array of integers
 
     Returns
     -------

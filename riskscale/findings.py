@@ -278,10 +278,85 @@ class DuplicateSearch:
     not_comparable: int
     crowded: int  # Near to far too many others.
     pairs: int  # Listed.
-    copies: int  # Listed or not, as the likely pairs are.
+    copies: int  # Listed or not, as the likely pairs are. Neither count takes in a pair that has a verdict.
     likely_pairs: int  # The strongest ones, the copies included, of which chance would explain at most a quarter.
     new_likely_pairs: int | None
     strongest: tuple[DuplicatePair, ...]
+
+
+@dataclass(frozen=True)
+class Review:
+    """Where the review of ``duplicates.csv`` stands. ``reviewed.csv`` has every verdict."""
+
+    confirmed: int  # Pairs that are one person.
+    cleared: int  # Pairs that are two people.
+    lapsed: int  # Verdicts on a record that has since changed or gone.
+    unused: int  # Verdicts that conflict, or have an unknown id.
+    recent: int  # The latest verdicts, of which the next field is a share.
+    recent_same_share: float | None
+    next_pairs: int  # At the top of duplicates.csv: a hundred, or all that there are.
+    expected_in_next: float | None  # How many of those should be one person.
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """The pilot's own people among the distractors of an audit."""
+
+    people: int  # Who have probes.
+    left_out_by_label: int  # Samples of the distractors.
+    left_out_by_verdict: int
+    p_value: float | None  # The chance of as many close distractors if no more people are there. None if untested.
+    found: bool
+    estimate: int  # How many more people are there, with its 95% interval.
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What an index did with some mated probes."""
+
+    mated_probes: int
+    rank1: float  # The share whose mate heads its list.
+    rank1_low: float
+    rank1_high: float
+    exact_rank1: float
+    lost_mates: int  # That an exact search puts first, and the list lacks.
+    lost_share: float  # Of the mated probes.
+    lost_low: float
+    lost_high: float
+    index_share: float | None  # Of the misses at rank 1. The rest are the matcher's. None if there is no miss.
+
+
+@dataclass(frozen=True)
+class GroupLoss(Loss):
+    attribute: str
+    name: str
+
+
+@dataclass(frozen=True)
+class LostOwner:
+    owner: str
+    probes: int
+    lost_mates: int
+
+
+@dataclass(frozen=True)
+class Returned(Loss):
+    """The figures as deployed: by the lists that the user's own index returned, at the exact search's thresholds.
+
+    Beyond the measured size they allow only for today's loss, and so are the best case.
+    """
+
+    size: int  # The measured one.
+    list_length: int  # Of the longest list, in subjects.
+    predictions: tuple[Prediction, ...]
+    open_set: tuple[OpenSetRates, ...]
+    operating_points: tuple[OperatingPoint, ...]
+    cohorts: tuple[Cohorts, ...]
+    losses_by_group: tuple[GroupLoss, ...]
+    lost_owners: tuple[LostOwner, ...]  # The head of the list. owners.csv has every owner.
+    lost_owner_count: int
 
 
 @dataclass(frozen=True)
@@ -340,9 +415,12 @@ class ForecastFields:
     open_set_backtests: tuple[OpenSetBacktest, ...] = ()
     open_set_capacities: tuple[OpenSetCapacity, ...] = ()
     workloads: tuple[Workload, ...] = ()
-    # For a gallery without labels: the same figures, with its likely duplicates and crowded records set aside.
+    # The same figures with some pairs set aside. In a gallery without labels, those are its likely duplicates and
+    # crowded records. In an audit, they are the pilot's own people, if any were found among the distractors.
     open_set_without_duplicates: tuple[OpenSetRates, ...] = ()
     operating_points_without_duplicates: tuple[OperatingPoint, ...] = ()
+    overlap: Overlap | None = None  # Only with distractors.
+    returned: Returned | None = None  # Only with an index's lists. Every other field is of an exact search.
 
     @property
     def has_mates(self) -> bool:

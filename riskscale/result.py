@@ -34,23 +34,28 @@ from riskscale.findings import (
     ForecastFields,
     FpirAtThreshold,
     Group,
+    GroupLoss,
     HistoryFields,
+    LostOwner,
     Measured,
     OpenSetBacktest,
     OpenSetCapacity,
     OpenSetRates,
     OperatingPoint,
+    Overlap,
     OwnerAtRisk,
     Prediction,
     Provenance,
     Ranked,
+    Returned,
+    Review,
     Verdict,
     WeibullFit,
     Workload,
 )
 from riskscale.options.accepted import Number
 from riskscale.options.gates import MAX_RANK, MAX_SIZE
-from riskscale.text import tables
+from riskscale.text import layout, running_system, tables
 from riskscale.text.frames import data_frame, list_path
 
 if TYPE_CHECKING:
@@ -82,17 +87,22 @@ __all__ = [
     "Forecasts",
     "FpirAtThreshold",
     "Group",
+    "GroupLoss",
     "History",
+    "LostOwner",
     "Measured",
     "OpenSetBacktest",
     "OpenSetCapacity",
     "OpenSetRates",
     "OperatingPoint",
+    "Overlap",
     "OwnerAtRisk",
     "Prediction",
     "Provenance",
     "Ranked",
     "Result",
+    "Returned",
+    "Review",
     "SampleSize",
     "Verdict",
     "WeibullFit",
@@ -192,14 +202,14 @@ class Forecasts(ForecastFields, Document):
         return vars(self).get("_source")
 
     def __repr__(self) -> str:
-        return tables.as_text(self._outline())
+        return layout.as_text(self._outline())
 
     def _repr_html_(self) -> str:
-        return "".join(tables.as_html(block) for block in self._outline())
+        return "".join(layout.as_html(block) for block in self._outline())
 
-    def _outline(self) -> list[tables.Block]:
+    def _outline(self) -> list[layout.Block]:
         """The first table of answers, if there is one, and the codes of the warnings."""
-        blocks: list[tables.Block] = [*tables.answers(self)[:1]]
+        blocks: list[layout.Block] = [*tables.answers(self)[:1]]
         if self.warnings:
             codes = dict.fromkeys(notice.code for notice in self.warnings)
             blocks.append(f"Warnings: {', '.join(codes)}")
@@ -224,6 +234,7 @@ class Result(Forecasts):
     curves: Curves
     format_version: int = 1
     duplicates: DuplicateSearch | None = None
+    review: Review | None = None  # Wherever there is a duplicates.csv.
 
     @property
     def passed(self) -> bool:
@@ -249,16 +260,20 @@ class Result(Forecasts):
                 log.warning("These are the %d strongest pairs. duplicates.csv has all %d.", held, self.duplicates.pairs)
         return self
 
-    def _outline(self) -> list[tables.Block]:
+    def _outline(self) -> list[layout.Block]:
         return [*tables.doubts(self), headline(self), *super()._outline(), *tables.gates(self.gates)]
 
 
 def headline(result: Result) -> str:
-    """Two lines on what was searched, and what was found."""
-    if result.has_mates:
-        return tables.audit_headline(result.counts, result.measured, result.fits)
-    assert result.duplicates
-    return tables.duplicates_headline(result.duplicates)
+    """A few lines on what was searched, and what was found."""
+    if result.duplicates:
+        lines = [tables.duplicates_headline(result.duplicates, result.review)]
+    else:
+        lines = [tables.audit_headline(result.counts, result.measured, result.fits)]
+    if result.returned:
+        lines.append(running_system.index_headline(result.returned))
+    lines.append(running_system.review_progress(result.review, result.overlap))
+    return "\n".join(filter(None, lines))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ Everything after the scan reads this and nothing else. Its size grows with the p
 ``summary.has_mates`` tells the two kinds apart, for a type checker too.
 """
 
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import cached_property
 from typing import ClassVar, Literal, Self
 
 import msgspec
@@ -12,6 +13,7 @@ import numpy as np
 
 from riskscale.direction import Direction
 from riskscale.errors import InputError, Notice
+from riskscale.findings import Overlap
 from riskscale.models.histogram import Histogram
 from riskscale.storage.location import Location
 from riskscale.storage.stores import OpenStore, StoreWriter, open_store
@@ -21,6 +23,7 @@ ROLE = "scan"
 DRAWS = 10
 FOLDS = 2 * DRAWS
 NO_TESTER = -1  # In an empty place of a list of best testers.
+NOT_RETURNED = -1  # The place of a mate that an index did not return.
 
 # A release that reads only version 1 needs an audit's arrays in every summary, so it must refuse a gallery's as newer.
 _GALLERY_FORMAT_VERSION = 2
@@ -162,7 +165,7 @@ class ScanSummary(_Common):
     mean: np.ndarray = field(metadata=_scores("probe"))
     std: np.ndarray = field(metadata=_array("probe"))
     best_tester: np.ndarray = field(metadata=_array("probe", "best"))  # Positions in tester_id, or NO_TESTER.
-    tester_id: np.ndarray = field(metadata=_array("listed_tester"))  # Sorted, so that a position can settle a tie.
+    tester_id: np.ndarray = field(metadata=_array("listed_tester"))  # In an order that settles ties.
 
     edges: np.ndarray = field(metadata=_scores("edge"))
     non_matches: np.ndarray = field(metadata=_array("bin"))
@@ -182,6 +185,13 @@ class ScanSummary(_Common):
     ladder: np.ndarray | None = field(default=None, metadata=_scores("level"))
     ladder_counts: np.ndarray | None = field(default=None, metadata=_array("probe", "level"))
 
+    overlap: Overlap | None = None  # If there are distractors.
+    # If the pilot's people were found among them: the places in the lists that may be the probe's own person.
+    same_person: np.ndarray | None = field(default=None, metadata=_array("probe", "best"))
+    # With an index's lists: how many other subjects each has before the mate, or NOT_RETURNED; and the most in any.
+    returned_place: np.ndarray | None = field(default=None, metadata=_array("probe"))
+    list_length: int = 0
+
     def level(self, threshold: float) -> float:
         """What these scores are compared with, for a threshold in their direction."""
         return level_of(threshold, self.score_types)
@@ -193,6 +203,34 @@ class ScanSummary(_Common):
     def nearest_testers(self, probes: np.ndarray) -> np.ndarray:
         """The id of each of these probes' best tester."""
         return self.tester_id[self.best_tester[probes, 0]]
+
+    @cached_property
+    def without_same_person(self) -> Self:
+        """With those places taken out of the lists of best testers, and out of each probe's counts."""
+        assert self.same_person is not None
+        removed = np.where(self.same_person, self.best_score, np.nan)
+        probe, place = np.nonzero(self.same_person)
+
+        def removed_reaching(levels: np.ndarray) -> np.ndarray:
+            counts = np.zeros((len(removed), len(levels)), np.int64)
+            np.add.at(counts, probe, removed[probe, place, None] >= levels)
+            return counts
+
+        kept_first = np.argsort(self.same_person, axis=1, kind="stable")
+        mated = self.mated_score[:, None]
+        ladder_counts = self.ladder_counts
+        if self.ladder is not None and ladder_counts is not None:
+            ladder_counts = np.maximum(ladder_counts - removed_reaching(self.ladder), 0)
+        return replace(
+            self,
+            best_score=best_first(np.where(self.same_person, np.nan, self.best_score)),
+            best_tester=np.take_along_axis(np.where(self.same_person, NO_TESTER, self.best_tester), kept_first, axis=1),
+            above=np.maximum(self.above - (removed > mated).sum(axis=1), 0),
+            tied=np.maximum(self.tied - (removed == mated).sum(axis=1), 0),
+            accepted=self.accepted - removed_reaching(levels_of(self.settings, self.score_types)),
+            ladder_counts=ladder_counts,
+            same_person=None,
+        )
 
     def write(self, store: Location) -> None:
         writer = StoreWriter(store, ROLE, self._attributes())

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from riskscale.analysis.backtests import Backtests
+from riskscale.analysis.deployed import DeployedEstimator
 from riskscale.analysis.estimator import Estimator, Trials
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.thresholds import USUAL_FPIRS, OpenSet
@@ -102,6 +103,33 @@ class Analysis(Memoised):
         return replace(self, probes=self.probes.by_strangers(), whole=self)
 
     @cached_property
+    def deployed(self) -> "Analysis":
+        """Through the user's own index, if the audit has its lists. Gates and comparisons go by this."""
+        probes = self.probes.as_deployed()
+        return replace(self, probes=probes, whole=self) if probes else self
+
+    @cached_property
+    def without_own_people(self) -> "Analysis | None":
+        """The good end of the range, if the pilot's people were found among the distractors."""
+        probes = self.probes.without_own_people()
+        return replace(self, probes=probes, whole=self) if probes else None
+
+    @cached_property
+    def _exact(self) -> "Analysis | None":
+        """If this is as deployed, the same audit by an exact search."""
+        probes = self.probes.exact
+        if probes is None:
+            return None
+        if self.whole and self.whole.probes is probes:
+            return self.whole
+        return replace(self, probes=probes, whole=self)
+
+    @property
+    def may_be_approximate(self) -> bool:
+        """Whether the input is candidate lists that an approximate index may have returned."""
+        return self.probes.has_mates and not self.probes.summary.histogram.is_known and not self.asked.exhaustive
+
+    @cached_property
     def backtests(self) -> Backtests:
         return self.whole.backtests if self.whole else Backtests(self.probes)
 
@@ -111,12 +139,21 @@ class Analysis(Memoised):
         owner = probes.owner[probes.counted]
         is_scored = probes.usable[probes.counted]
         trials = Trials.of(probes.searches, owner, is_scored)
-        return Estimator(trials, probes.summary.settings.seed, self.backtests.bias_per_decade)
+        seed = probes.summary.settings.seed
+        if self._exact:
+            return DeployedEstimator(trials, seed, exact=self._exact.estimator)
+        return Estimator(trials, seed, self.backtests.bias_per_decade)
 
     @cached_property
     def open_set(self) -> OpenSet:
         closed_set = self.estimator if self.probes.has_mates else None
-        return OpenSet(self.probes, closed_set, self.backtests.fpir_bias_per_decade)
+        return OpenSet(
+            self.probes,
+            closed_set,
+            self.backtests.fpir_bias_per_decade,
+            exact=self._exact.open_set if self._exact else None,
+            good_end=self.without_own_people.open_set if self.without_own_people else None,
+        )
 
 
 def _power_of_ten_above(number: int) -> int:

@@ -13,7 +13,9 @@ from riskscale.analysis.open_set import open_set, open_set_backtests, operating_
 from riskscale.analysis.owners import at_risk
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.rates import predictions
+from riskscale.analysis.returned import about_index, doubts_about_index
 from riskscale.analysis.sense import checks_of_sense
+from riskscale.analysis.set_aside import doubts_about_overlap
 from riskscale.analysis.unanswered import unanswered
 from riskscale.errors import CannotFitError, Notice
 from riskscale.models.recommended import ENOUGH_MISSES, Recommended
@@ -40,8 +42,11 @@ def warnings(analysis: Analysis) -> tuple[Notice, ...]:
         return (*probes.summary.notices, *_about_thresholds(analysis), *unanswered(analysis))
     return (
         *checks_of_sense(probes),
+        *doubts_about_overlap(analysis),
+        *doubts_about_index(analysis),
         *probes.summary.notices,
         *omissions(probes),
+        *about_index(analysis),
         *_about_lists(probes.searches),
         *_about_fits(probes.searches, analysis.models),
         *_about_forecast(probes.searches, analysis.backtests, max(analysis.sizes)),

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from riskscale.analysis.base import Analysis
+from riskscale.analysis.deployed import best_case
 from riskscale.analysis.thresholds import are_enough
 from riskscale.direction import Direction
 from riskscale.errors import InputError, Notice
@@ -55,6 +56,10 @@ class Outline:
     searches: int  # For FPIR.
     strangers: int  # Among those searches.
     strangers_differ: bool
+    size: int  # As measured.
+    through_index: bool
+    may_be_approximate: bool
+    has_overlap: bool  # The pilot's people seem to be among its distractors.
 
     @classmethod
     def of(cls, name: str, analysis: Analysis) -> Self:
@@ -67,6 +72,10 @@ class Outline:
             searches=int(probes.for_fpir.sum()),
             strangers=int(probes.strangers.sum()),
             strangers_differ=probes.stranger_gap is not None,
+            size=probes.size,
+            through_index=probes.exact is not None,
+            may_be_approximate=analysis.may_be_approximate,
+            has_overlap=probes.summary.has_mates and probes.summary.same_person is not None,
         )
 
 
@@ -121,6 +130,32 @@ class CommonGround:
                 f"FPIR is that of true strangers in {', '.join(by_strangers)}, where they score otherwise than "
                 f"enrolled people do, but there are none in {', '.join(without_strangers)}. A change in FPIR or FNIR "
                 "between those may come from that alone.",
+            )
+        through_index = [audit.name for audit in self.audits if audit.through_index]
+        without_index = [audit.name for audit in self.audits if audit.has_mates and not audit.through_index]
+        if through_index and without_index:
+            yield Notice(
+                "other-search",
+                f"The figures of {', '.join(through_index)} are through an index, and {', '.join(without_index)} had "
+                "no --returned. A change between those includes the mates that the index loses.",
+            )
+        if with_overlap := [audit.name for audit in self.audits if audit.has_overlap]:
+            yield Notice(
+                "owners-among-distractors",
+                f"In {', '.join(with_overlap)}, some of the pilot's people seem to be among the distractors. They "
+                "count as strangers here, and a change may come from that alone.",
+            )
+
+    def about_forecasts(self, size: int) -> Iterator[Notice]:
+        """For figures up to this size."""
+        forecasting = [audit for audit in self.audits if audit.size < size]
+        if through_index := [audit.size for audit in forecasting if audit.through_index]:
+            yield best_case(min(through_index))
+        if from_lists := [audit.name for audit in forecasting if audit.may_be_approximate]:
+            yield Notice(
+                "approximate-search",
+                f"The forecasts of {', '.join(from_lists)} rest on candidate lists alone, and are too good if an "
+                "approximate index returned those.",
             )
 
     def _searches_for_fpir(self, audit: Outline) -> int:

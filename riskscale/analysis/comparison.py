@@ -35,7 +35,7 @@ def comparison(audits: dict[str, Analysis], asked: CompareOptions) -> Comparison
     sizes = asked.sizes or (size_measured_by_both(old, new),)
     thresholds = ground.thresholds(asked.thresholds, "--thresholds")
     targets = asked.target_fpirs or ground.usual_target
-    notices = list(ground.notices(thresholds))
+    notices = [*ground.notices(thresholds), *ground.about_forecasts(max(sizes))]
     if old.probes.has_mates and new.probes.has_mates:
         compared = _comparison_with_mates(old, new, sizes, asked.ranks, targets, thresholds)
     else:

@@ -1,6 +1,8 @@
 """Does the audit pass its gates? Each is judged on the cautious end of an interval, and fails if there is none."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.changes import fpir_at_threshold
@@ -12,18 +14,51 @@ from riskscale.options.gates import GreatestFnir, GreatestFpir, LeastRate
 from riskscale.result import Cohorts, Disparity, Verdict
 from riskscale.text.wording import FIGURES, score, span
 
+Gate = TypeVar("Gate", LeastRate, GreatestFpir, GreatestFnir)
+
 
 def gates(analysis: Analysis) -> tuple[Verdict, ...]:
+    """With an index's lists, they are judged as deployed."""
+    deployed = analysis.deployed
     asked = analysis.gates
-    verdicts = [_least_rate(analysis, gate) for gate in asked.least_rate]
-    verdicts += [_greatest_fpir(analysis, gate) for gate in asked.greatest_fpir]
-    verdicts += [_greatest_fnir(analysis, gate) for gate in asked.greatest_fnir]
+    verdicts = [_judged(deployed, _least_rate, gate) for gate in asked.least_rate]
+    verdicts += [_judged(deployed, _greatest_fpir, gate) for gate in asked.greatest_fpir]
+    verdicts += [_judged(deployed, _greatest_fnir, gate) for gate in asked.greatest_fnir]
     if asked.greatest_cohort_ratio:
-        for by_attribute in analysis.once(cohorts):
+        for by_attribute in deployed.once(cohorts):
             verdicts.append(_greatest_cohort_ratio(by_attribute, asked.greatest_cohort_ratio))
     if asked.no_drop:
-        verdicts.append(no_drop(analysis))
+        verdicts.append(no_drop(deployed))
     return tuple(verdicts)
+
+
+def _judged(analysis: Analysis, judge: Callable[[Analysis, Gate], Verdict], gate: Gate) -> Verdict:
+    """The verdict on the figure, and then whatever there is to doubt in that figure."""
+    verdict = judge(analysis, gate)
+    is_forecast = verdict.basis == "forecast"
+    good_end = analysis.without_own_people
+    if good_end:
+        why = "Some of the pilot's people seem to be among the distractors, and this takes them all for strangers."
+        verdict = _adding(verdict, why)
+        if not verdict.passed and judge(good_end, gate).passed:
+            verdict = _not_conclusive(verdict, "Without them the figure meets the limit: review duplicates.csv.")
+    if is_forecast and analysis.may_be_approximate:
+        why = "It is not conclusive: if the candidate lists came from an approximate index, the forecast is too good."
+        verdict = _not_conclusive(verdict, why)
+    if analysis.probes.exact and not isinstance(gate, GreatestFpir):  # An index adds no false alarm.
+        verdict = _adding(verdict, "That is through the index.")
+        if is_forecast and verdict.passed:
+            why = "It allows only for today's loss of mates, and no gate passes on a best case: measure that size."
+            verdict = replace(_not_conclusive(verdict, why), passed=False)
+    return verdict
+
+
+def _adding(verdict: Verdict, sentence: str) -> Verdict:
+    return replace(verdict, message=f"{verdict.message} {sentence}")
+
+
+def _not_conclusive(verdict: Verdict, reason: str) -> Verdict:
+    return replace(_adding(verdict, reason), conclusive=False)
 
 
 def _least_rate(analysis: Analysis, gate: LeastRate) -> Verdict:

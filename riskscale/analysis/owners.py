@@ -103,6 +103,8 @@ def _owner_table(analysis: Analysis) -> _OwnerTable:
     counted_per_owner = np.bincount(owner[probes.counted[summary.has_mate]], minlength=len(owner_ids))
     correlation = analysis.once(owner_effect).correlation or 0.0
     columns["expected_miss_rate"] = _expected_miss_rate(columns["rank1_rate"], counted_per_owner, correlation)
+    if summary.returned_place is not None:
+        columns["lost_mates"] = np.bincount(owner, probes.lost_mates[summary.has_mate])
 
     order = _most_at_risk_first(columns)
     return _OwnerTable(columns={name: column[order] for name, column in columns.items()}, confusers=confusers[order])

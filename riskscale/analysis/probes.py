@@ -11,7 +11,7 @@ from riskscale.analysis.strangers import Gap, gap_to_strangers
 from riskscale.errors import NothingToMeasureError
 from riskscale.models.searches import NonMatches, Searches
 from riskscale.result import Counts
-from riskscale.summary import GallerySummary, ScanSummary, Summary
+from riskscale.summary import NOT_RETURNED, GallerySummary, ScanSummary, Summary
 
 _MOST_LEFT_OUT = 0.05  # At most this share of the probes is left out for having far fewer testers than the rest.
 
@@ -27,6 +27,7 @@ class ProbeSet:
     owner: np.ndarray  # For each probe, the number of its subject.
     size: int  # The measured gallery size.
     stranger_gap: Gap | None = None  # If the strangers do score otherwise.
+    exact: "ProbeSet | None" = None  # If these are as an index returned them: the same probes, searched exactly.
 
     @classmethod
     def of(cls, summary: Summary) -> "ProbeSet":
@@ -86,13 +87,63 @@ class ProbeSet:
         return self.for_fpir & ~self.summary.has_mate
 
     def by_strangers(self) -> "ProbeSet":
-        return replace(self, for_fpir=self.strangers)
+        return replace(self, for_fpir=self.strangers, exact=self.exact and self.exact.by_strangers())
 
     def among(self, members: np.ndarray) -> "ProbeSet":
         """One group of the probes, which still searches the whole gallery."""
         return replace(
-            self, usable=self.usable & members, failed=self.failed & members, for_fpir=self.for_fpir & members
+            self,
+            usable=self.usable & members,
+            failed=self.failed & members,
+            for_fpir=self.for_fpir & members,
+            exact=self.exact and self.exact.among(members),
         )
+
+    def as_deployed(self) -> "ProbeSet | None":
+        """With each mate where the index's list has it, or None without such lists.
+
+        A mate that the list should hold, and lacks, fails at every size. One that it need not hold is beyond its end.
+        """
+        summary = self.summary
+        if not summary.has_mates or summary.returned_place is None or self.exact:
+            return None
+        is_listed = summary.returned_place != NOT_RETURNED
+        worst_place = summary.above + summary.tied
+        above_if_unlisted = np.maximum(summary.above, summary.list_length)
+        above = np.minimum(np.where(is_listed, summary.returned_place, above_if_unlisted), summary.testers)
+        tied = np.where(is_listed, 0, np.maximum(worst_place - above, 0))
+        is_dropped = self._dropped_by_index
+        deployed = replace(summary, above=above, tied=tied)
+        return replace(
+            self, summary=deployed, usable=self.usable & ~is_dropped, failed=self.failed | is_dropped, exact=self
+        )
+
+    @property
+    def _dropped_by_index(self) -> np.ndarray:
+        """An exact list of the same length would hold the mate, however ties fell, and the index's does not."""
+        summary = self.summary_with_mates
+        is_within_list = summary.above + summary.tied < summary.list_length
+        return self.usable & is_within_list & (summary.returned_place == NOT_RETURNED)
+
+    @cached_property
+    def lost_mates(self) -> np.ndarray:
+        """Those of them that an exact search puts first."""
+        return self._dropped_by_index & (self.summary_with_mates.above == 0)
+
+    def without_own_people(self) -> "ProbeSet | None":
+        """As if the distractors that may be a probe's own person were that person. None if there are none."""
+        summary = self.summary
+        if not summary.has_mates or summary.same_person is None:
+            return None
+        return replace(self, summary=summary.without_same_person, exact=self.exact and self.exact.without_own_people())
+
+    @cached_property
+    def rank_1_hits(self) -> np.ndarray:
+        """Each probe's chance of a hit in the measured gallery. It is 0 unless the probe is usable."""
+        hits = np.zeros(len(self.usable))
+        if self.usable.any():
+            hits[self.usable] = self.searches.hits(self.size, 1)
+        return hits
 
     @cached_property
     def searches(self) -> Searches:

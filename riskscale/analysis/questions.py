@@ -3,7 +3,19 @@
 from dataclasses import fields
 from typing import TypeVar
 
-from riskscale.analysis import capacity, cautions, cohorts, curves, gates, open_set, owners, rates, set_aside, workload
+from riskscale.analysis import (
+    capacity,
+    cautions,
+    cohorts,
+    curves,
+    gates,
+    open_set,
+    owners,
+    rates,
+    returned,
+    set_aside,
+    workload,
+)
 from riskscale.analysis.base import Analysis, Question
 from riskscale.result import Forecasts
 
@@ -27,6 +39,8 @@ QUESTIONS: dict[str, Question[object]] = {
     "backtests": rates.backtests,
     "open_set_without_duplicates": set_aside.open_set_without_duplicates,
     "operating_points_without_duplicates": set_aside.operating_points_without_duplicates,
+    "overlap": set_aside.overlap,
+    "returned": returned.returned,
     "workloads": workload.workloads,
 }
 

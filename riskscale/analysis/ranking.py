@@ -39,7 +39,8 @@ def ranked(audits: dict[str, Analysis], asked: CompareOptions) -> Comparison:
     compared = replace(comparison(first_two, asked), ranking=tuple(chain.from_iterable(rankings)))
     if len(audits) == 2:
         return compared
-    notices = [*compared.warnings, *ground.notices(thresholds=()), *_not_ranked(audits, rankings, asked)]
+    notices = [*compared.warnings, *ground.notices(thresholds=()), *ground.about_forecasts(max(sizes))]
+    notices += _not_ranked(audits, rankings, asked)
     return replace(compared, warnings=tuple(dict.fromkeys(notices)))
 
 

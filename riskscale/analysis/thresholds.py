@@ -47,6 +47,19 @@ def fnir_of(rates: OpenSetRates | None) -> Estimate:
     return Estimate(rates.fnir, rates.fnir_low, rates.fnir_high)
 
 
+def _lower(low: float | None, other_low: float | None) -> float | None:
+    return low if low is None or other_low is None else min(low, other_low)
+
+
+def _reaching_down_to(good_end: OpenSetRates, rates: OpenSetRates) -> OpenSetRates:
+    return replace(
+        rates,
+        fpir_low=_lower(rates.fpir_low, good_end.fpir_low),
+        fpir_non_mated_low=_lower(rates.fpir_non_mated_low, good_end.fpir_non_mated_low),
+        fnir_low=_lower(rates.fnir_low, good_end.fnir_low),
+    )
+
+
 @dataclass(frozen=True)
 class OpenSet(Memoised):
     """Thresholds here are in the summary's units, where higher is better. Results have them in the user's."""
@@ -54,9 +67,15 @@ class OpenSet(Memoised):
     probes: ProbeSet
     closed_set: Estimator | None  # None for a gallery without labels, which has no FNIR.
     bias_per_decade: float = 0.0  # Of FPIR, in backtests.
+    # If these probes are as an index returned them. It can only lose false matches, so the exact search's serve.
+    exact: "OpenSet | None" = None
+    # If the pilot's people are among the distractors: the rates without them, down to which the intervals then reach.
+    good_end: "OpenSet | None" = None
 
     @cached_property
     def alarms(self) -> FalseAlarms:
+        if self.exact:
+            return self.exact.alarms
         return FalseAlarms(self.probes, self.probes.for_fpir, self.bias_per_decade)
 
     @cached_property
@@ -81,7 +100,12 @@ class OpenSet(Memoised):
             yield self._grother_phillips_row(recommended, summary.level(threshold))
 
     def row(self, threshold: float, size: int, rank: int) -> OpenSetRates:
-        """The recommended rates. One group of an audit may have no searches for FPIR, or no strangers."""
+        """The recommended rates."""
+        rates = self._own_row(threshold, size, rank)
+        return _reaching_down_to(self.good_end.row(threshold, size, rank), rates) if self.good_end else rates
+
+    def _own_row(self, threshold: float, size: int, rank: int) -> OpenSetRates:
+        """One group of an audit may have no searches for FPIR, or no strangers."""
         searches_for_fpir = int(self.probes.for_fpir.sum())
         has_strangers = self.probes.strangers.any()
         fpir = self.alarms.fpir(threshold, size) if searches_for_fpir else UNKNOWN
@@ -120,6 +144,9 @@ class OpenSet(Memoised):
         if point.rates is None:
             return point
         fnir_low = never_falling(fnir_at, size, self.probes.size).low
+        if self.good_end:
+            at_good_end = self.good_end.once(OpenSet.operating_point, target, size, rank).rates
+            fnir_low = _lower(fnir_low, fnir_of(at_good_end).low)
         return replace(point, rates=replace(point.rates, fnir_low=fnir_low))
 
     def rates_at_target(self, target: float, size: int) -> OpenSetRates | None:
@@ -152,7 +179,7 @@ class OpenSet(Memoised):
         if self.closed_set is None:
             return UNKNOWN
         level = self.probes.summary.level(threshold)
-        identification_rate = self.closed_set.once(Estimator.estimate, "recommended", size, rank).if_known()
+        identification_rate = self.closed_set.once(type(self.closed_set).estimate, "recommended", size, rank).if_known()
         if identification_rate is None:
             return UNKNOWN
         if rank >= size and self._unlisted_mate_may_reach(level):

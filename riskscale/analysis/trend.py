@@ -56,7 +56,11 @@ def trend(audits: Sequence[Finished], asked: HistoryOptions) -> History:
         target_fpir=followed.target_fpir,
         threshold=followed.thresholds[0] if followed.thresholds else None,
         thresholds=followed.thresholds,
-        warnings=(*ground.notices(followed.thresholds), *_not_followed(ground, followed, asked)),
+        warnings=(
+            *ground.notices(followed.thresholds),
+            *ground.about_forecasts(followed.size),
+            *_not_followed(ground, followed, asked),
+        ),
     )
 
 

@@ -14,8 +14,11 @@ def unanswered(analysis: Analysis) -> Iterator[Notice]:
     if analysis.probes.has_mates:
         yield from _about_target_fnirs(analysis)
         yield from _about_target_rates(analysis)
-    elif analysis.asked.ranks != (1,):
+        return
+    if analysis.asked.ranks != (1,):
         yield Notice("no-effect", "--ranks has no effect: a search for duplicates has no mates to rank.")
+    if analysis.asked.exhaustive:
+        yield Notice("no-effect", "--exhaustive has no effect: a search for duplicates is always exact.")
 
 
 def _about_workloads(analysis: Analysis) -> Iterator[Notice]:

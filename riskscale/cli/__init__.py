@@ -17,7 +17,7 @@ from riskscale.cli.progress import show_progress
 from riskscale.errors import InputError
 from riskscale.options import flag_of
 from riskscale.result import Result
-from riskscale.text.tables import as_text
+from riskscale.text.layout import as_text
 
 log = logging.getLogger("riskscale")
 

@@ -19,7 +19,7 @@ from riskscale.options.audit import (
 from riskscale.options.data import ImportOptions, SimulateOptions, VerifyOptions
 from riskscale.options.fusion import FuseOptions
 from riskscale.options.tbt import ApplyOptions, EvaluateOptions, TrainOptions
-from riskscale.text.tables import Block
+from riskscale.text.layout import Block
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,8 +23,8 @@ from riskscale.options.data import ImportOptions, SimulateOptions, VerifyOptions
 from riskscale.options.fusion import FuseOptions
 from riskscale.options.tbt import ApplyOptions, EvaluateOptions, TrainOptions
 from riskscale.result import Comparison, Forecasts, History, Result, SampleSize, headline
-from riskscale.text import tables
-from riskscale.text.tables import Block, Table
+from riskscale.text import running_system, tables
+from riskscale.text.layout import Block, Table
 from riskscale.text.wording import given_percent, percent
 
 if TYPE_CHECKING:  # These modules load the numerical libraries, which --help does without.
@@ -64,6 +64,8 @@ def demo(result: Result, options: DemoOptions) -> Iterator[Block]:
 
 def predict(forecasts: Forecasts, options: PredictOptions) -> Iterator[Block]:
     yield from tables.doubts(forecasts)
+    if forecasts.returned:
+        yield running_system.index_headline(forecasts.returned)
     yield from tables.answers(forecasts, options.models)
 
 

@@ -10,6 +10,7 @@ from riskscale.analysis.base import Analysis, Grouping
 from riskscale.analysis.owners import owners_csv
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.questions import answers
+from riskscale.commands.distractors import Checked, DistractorCheck
 from riskscale.commands.finished import announced
 from riskscale.commands.folder import OWNERS, AuditFolder, earlier_audits
 from riskscale.commands.groups import attributes_named, of_averages, probe_grouping, with_gallery
@@ -19,14 +20,18 @@ from riskscale.commands.result_job import ResultJob
 from riskscale.commands.understood import say_what_was_understood
 from riskscale.commands.unused import about_audit
 from riskscale.errors import InputError
+from riskscale.importing.returned import read_lists
 from riskscale.inputs.door import Door
-from riskscale.inputs.joined import check_feature_names
+from riskscale.inputs.joined import JoinedInput, check_feature_names
 from riskscale.inputs.schema import Input
 from riskscale.models import ALWAYS
 from riskscale.options import takes
 from riskscale.options.audit import AuditOptions, Selection, as_recorded
 from riskscale.options.gates import GreatestFnir, GreatestFpir
 from riskscale.result import Provenance, Result
+from riskscale.review.ledger import Ledger, settle
+from riskscale.review.pilot import PilotCatalogue
+from riskscale.review.sheets import DUPLICATES
 from riskscale.runtime.checkpoint import Step
 from riskscale.runtime.pieces import Site
 from riskscale.runtime.scratch import Cluster
@@ -36,7 +41,8 @@ from riskscale.scan.graph import scan
 from riskscale.scan.index import build_index, note_training
 from riskscale.scan.normalise import check_cohort
 from riskscale.scan.plan import scan_settings
-from riskscale.scan.selection import file_of
+from riskscale.scan.returned import mate_places
+from riskscale.scan.selection import file_of, need_pairs
 from riskscale.storage.location import Location, locations
 from riskscale.summary import ScanSettings, ScanSummary
 from riskscale.tbt.graph import sample_shape, write_transformed
@@ -78,6 +84,8 @@ class _Scanned(NamedTuple):
     summary: ScanSummary
     groupings: list[Grouping]
     earlier: list[Location]  # The audits that the gate no_drop compares with.
+    ledger: Ledger
+    checked: Checked | None  # If there are distractors.
 
 
 class _Audit(ResultJob[_Scanned]):
@@ -85,6 +93,8 @@ class _Audit(ResultJob[_Scanned]):
 
     def __init__(self, options: AuditOptions, folder: AuditFolder, door: Door) -> None:
         self.options = options
+        if options.verdicts and not options.distractors:
+            raise InputError("--verdicts is for pairs of an owner and a distractor. Pass --distractors, or drop it.")
         self.data = door.open_joined(options.input, options.probes, options.distractors, options.higher_is_better)
         self.cohort = None
         if options.normalise is not None:
@@ -93,12 +103,20 @@ class _Audit(ResultJob[_Scanned]):
             check_feature_names([file_of(self.data, "gallery"), self.cohort])
         self.model_store = None if options.transform is None else Location.of(options.transform)
         self.settings, provenance = _settle(self.data, self.cohort, options)
-        sources = locations(options.input, options.probes, *options.distractors, options.transform, options.normalise)
-        super().__init__(folder, provenance, sources, overwrite=options.overwrite, redact=bool(options.redact))
+        self.lists = None
+        if options.returned is not None:
+            need_pairs(self.data, "--returned")
+            self.lists = read_lists(options.returned, self.settings.higher_is_better)
+            provenance = replace(provenance, settings=provenance.settings | {"returned": self.lists.digest()})
+        sources = locations(
+            options.input, options.probes, *options.distractors, options.transform, options.normalise, options.returned
+        )
+        super().__init__(folder, provenance, sources, options)
 
     def identity(self) -> object:
         names = ["transform", *(option.name for option in fields(Selection))]
-        return self.data.fingerprint, self.settings, [self.provenance.settings.get(name) for name in names]
+        settings = [self.provenance.settings.get(name) for name in names]
+        return self.data.fingerprint, self.settings, settings, self.verdicts.digest()
 
     def shared_files(self) -> list[Location]:
         of_model = [self.model_store / "zarr.json"] if self.model_store else []
@@ -110,7 +128,11 @@ class _Audit(ResultJob[_Scanned]):
         if options.gates.no_drop:  # Before the scan, so that a wrong --previous is refused at once.
             earlier = earlier_audits(self.folder.location, options.previous, options.baseline)
 
-        index = build_index(self.data, options, self.settings.seed, Site(checkpoint / "index", cluster.client))
+        site = Site(checkpoint / "index", cluster.client)
+        check = self._distractor_check(site, checkpoint)
+        ledger = check.ledger if check else settle(self.verdicts, catalogue=None)
+        index = build_index(self.data, options, self.settings.seed, site, confirmed=check.confirmed if check else ())
+        index = index.with_notices(*self.about_verdicts(ledger))
         of_probes = {name: probe_grouping(self.data, index, name) for name in options.by}
         unused = about_audit(self.data, self.cohort, index, of_probes.values(), self.settings, options)
         index = index.with_notices(*unused)
@@ -122,23 +144,41 @@ class _Audit(ResultJob[_Scanned]):
         data = self._transformed(client, self.data, checkpoint / "transformed")
         cohort = None if self.cohort is None else self._transformed(client, self.cohort, checkpoint / "of-cohort")
         index = note_training(index, data)
-        enrolled_samples = index.gallery
+        samples = index
         if options.average is not None:
             averaging = group_samples(self.data, index, options)
             data, index = averaged(client, data, averaging, self.settings, checkpoint / "averaged")
             for name in options.by:
                 of_probes[name], notices = of_averages(of_probes[name], averaging)
                 index = index.with_notices(*notices)
+        places = None
+        if self.lists:  # Before the scan, so that lists which do not fit are refused at once.
+            places = mate_places(self.lists, self.data, samples, index, site)
+            index = index.with_notices(*places.notices)
         summary = scan(client, data, index, self.settings, checkpoint, cohort)
+        if places:
+            summary = replace(summary, returned_place=places.place, list_length=places.list_length)
 
+        listed_subjects = summary.tester_id
+        checked = check.run(client, data, index, samples.gallery, summary) if check else None
+        summary = checked.summary if checked else summary
         groupings = []
         for name, grouping in of_probes.items():
-            of_both_sides, notices = with_gallery(grouping, self.data, enrolled_samples, name, summary.tester_id)
+            of_both_sides, notices = with_gallery(
+                grouping, self.data, samples.gallery, name, listed_subjects, shown_as=summary.tester_id
+            )
             groupings.append(of_both_sides)
             summary = replace(summary, notices=(*summary.notices, *notices))
         cluster.close()
         check_unchanged([self.data])
-        return _Scanned(summary, groupings, earlier)
+        return _Scanned(summary, groupings, earlier, ledger, checked)
+
+    def _distractor_check(self, site: Site, checkpoint: Location) -> DistractorCheck | None:
+        if not isinstance(self.data, JoinedInput) or not self.data.distractors:
+            return None
+        scan_copies_them = self.model_store is None and self.options.average is None  # So one copy serves both.
+        catalogue = PilotCatalogue(self.data, site, checkpoint if scan_copies_them else checkpoint / "as-given")
+        return DistractorCheck(catalogue, settle(self.verdicts, catalogue), checkpoint)
 
     def _transformed(self, client: Client, data: Input, folder: Location) -> Input:
         """The samples as they come out of the model, if there is one."""
@@ -164,11 +204,15 @@ class _Audit(ResultJob[_Scanned]):
             asked=self.options,
             groupings=scanned.groupings,
             gates=self.options.gates,
-            earlier=[(audit.name, AuditFolder(audit).analysis_if_kept) for audit in scanned.earlier],
+            earlier=[(audit.name, AuditFolder(audit).deployed_if_kept) for audit in scanned.earlier],
             transform=self.provenance.settings["transform"],
         )
-        result = answers(analysis, Result, provenance=self.provenance_now())
+        checked = scanned.checked
+        result = answers(analysis, Result, provenance=self.provenance_now(), review=checked and checked.review)
         (draft / OWNERS).write(owners_csv(analysis))
+        if checked:
+            (draft / DUPLICATES).write(checked.sheet)
+        self.write_reviewed(draft, scanned.ledger)
         return self.write_result(draft, scanned.summary, result)
 
 
@@ -189,6 +233,8 @@ def _settle(data: Input, cohort: Input | None, options: AuditOptions) -> tuple[S
     settings = scan_settings(data, metric, options.higher_is_better, counted_thresholds, options.seed)
     settings = replace(settings, cohort=cohort.fingerprint if cohort else None)
     resolved = {
+        "verdicts": (),  # Of these two, the job records what they say, and not where they are.
+        "returned": None,
         "average": average,
         "normalise": settings.cohort,
         "metric": settings.metric,

@@ -12,7 +12,7 @@ from riskscale.analysis.base import Analysis, Grouping
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.questions import answers
 from riskscale.commands.finished import announced
-from riskscale.commands.folder import DUPLICATES, UNUSUAL, AuditFolder, audits_under
+from riskscale.commands.folder import UNUSUAL, AuditFolder, audits_under
 from riskscale.commands.groups import attributes_named, crossed_attributes, groups
 from riskscale.commands.life_cycle import check_unchanged, run_job
 from riskscale.commands.metric_checks import about_metric
@@ -23,9 +23,10 @@ from riskscale.inputs.door import Door
 from riskscale.inputs.names import NAMES, SUBJECTS_FROM, plain
 from riskscale.inputs.schema import Input
 from riskscale.neighbours.chance import by_chance, least_set_aside, within_found
-from riskscale.neighbours.listing import about_pairs, pair_table, sum_up
+from riskscale.neighbours.listing import about_pairs, measures, pair_table, review_of, sum_up
 from riskscale.neighbours.pairs import Found, find_pairs, write_unusual
 from riskscale.neighbours.records import NEIGHBOURS, Records, records_of
+from riskscale.neighbours.reviewed import GalleryCatalogue, codes_of, without_pairs
 from riskscale.neighbours.search import search_all
 from riskscale.neighbours.skipped import about_skipped_pairs
 from riskscale.neighbours.summarise import summarise
@@ -33,13 +34,15 @@ from riskscale.neighbours.update import SPARE_STORE, update, write_stores
 from riskscale.options import PathLike, takes
 from riskscale.options.audit import DuplicatesOptions, Questions, ThresholdQuestions, as_recorded
 from riskscale.result import DuplicateSearch, Provenance, Result
+from riskscale.review.ledger import Ledger, settle
+from riskscale.review.sheets import DIFFERENT, DUPLICATES, SAME, for_review
+from riskscale.review.verdicts import Verdicts
 from riskscale.runtime.scratch import Cluster
 from riskscale.scan.plan import scan_settings
 from riskscale.scan.selection import attribute
 from riskscale.storage.location import Location, locations
 from riskscale.storage.stores import read_mark
 from riskscale.summary import ScanSettings
-from riskscale.text.spreadsheets import as_csv
 from riskscale.version import __version__
 
 _RESULT_VERSION = 2  # A release that knows only version 1 would take the result for that of an audit.
@@ -49,8 +52,9 @@ _RESULT_VERSION = 2  # A release that knows only version 1 would take the result
 def find_duplicates(options: DuplicatesOptions) -> Result:
     """Search every record of a gallery against every other, exactly. It needs no labels and no probes.
 
-    The folder gets ``duplicates.csv``, ``unusual.csv`` and ``neighbours.zarr``, and a result and a report with FPIR at
-    any threshold and size. If it already holds this very search, its result is returned. An unfinished one resumes.
+    The folder gets ``duplicates.csv``, ``reviewed.csv``, ``unusual.csv`` and ``neighbours.zarr``, and a result and a
+    report with FPIR at any threshold and size. If it already holds this very search, its result is returned. An
+    unfinished one resumes.
 
     Returns
     -------
@@ -77,6 +81,8 @@ def find_duplicates(options: DuplicatesOptions) -> Result:
 class _Searched(NamedTuple):
     records: Records
     found: Found
+    keys: list[tuple[str, str]]  # Of the records of each listed pair.
+    ledger: Ledger
     grouped_by: list[list[str]]  # For each --by, the attributes that it crosses.
     was_updated: bool  # Whether the earlier search spared any work.
     about_labels: tuple[Notice, ...]
@@ -97,7 +103,7 @@ class _Search(ResultJob[_Searched]):
             )
         self.settings, provenance = _settle(self.data, options)
         sources = locations(options.input)
-        super().__init__(folder, provenance, sources, overwrite=options.overwrite, redact=bool(options.redact))
+        super().__init__(folder, provenance, sources, options)
 
     @cached_property
     def earlier(self) -> AuditFolder | None:
@@ -123,6 +129,8 @@ class _Search(ResultJob[_Searched]):
         earlier = self.earlier
         starting_point = earlier.result().provenance if earlier else None
         label = hashlib.sha256(repr(starting_point).encode()).hexdigest()[:16]
+        carried_on = Verdicts.in_folder(earlier.output.current()) if earlier else Verdicts()
+        verdicts = carried_on + self.verdicts
 
         client = cluster.client()
         records = records_of(self.data, self.settings, attributes, checkpoint, label)
@@ -131,34 +139,50 @@ class _Search(ResultJob[_Searched]):
         was_updated = earlier is not None and update(client, records, earlier.output.current(), self.settings.direction)
         if not was_updated:
             search_all(client, records)
-        found = find_pairs(client, records, self.options.pairs, is_update=earlier is not None)
+
+        catalogue = GalleryCatalogue(client, records)
+        ledger = settle(verdicts, catalogue)
+        reviewed = codes_of([*ledger.holding(SAME), *ledger.holding(DIFFERENT)])
+        found = find_pairs(client, records, self.options.pairs, earlier is not None, reviewed)
+        ledger = ledger.measured(measures(found.reviewed, self.settings.direction))
+        keys = catalogue.keys_of_pairs(found.pairs)
         check_unchanged([self.data])
-        return _Searched(records, found, grouped_by, was_updated, about_labels)
+        return _Searched(records, found, keys, ledger, grouped_by, was_updated, about_labels)
 
     def write(self, scanned: _Searched, draft: Location, cluster: Cluster) -> Result:
-        records, found, grouped_by, was_updated, about_labels = scanned
+        records, found, keys, ledger, grouped_by, was_updated, about_labels = scanned
         options = self.options
         is_update = self.earlier is not None
         chance = within_found(found.reaching, by_chance(found.sample, found.comparable))
         table = pair_table(records, found, chance, self.settings.direction, is_update)
         listing = sum_up(records, found, chance, table, is_update)
+        found = found._replace(sample=without_pairs(found.sample, codes_of(ledger.holding(SAME))))
         groupings = [_grouping(records, found, names) for names in grouped_by]
         notices = (
             *about_metric(self.data, self.settings),
             *about_labels,
+            *self.about_verdicts(ledger),
             *about_pairs(listing, chance),
             *_idle_options(options, listing, groupings, self.earlier, was_updated),
         )
-        summary = summarise(records, found, self.settings, least_set_aside(found.reaching, chance), notices)
+        set_aside_level = least_set_aside(found.reaching, chance)
+        cleared = codes_of(ledger.holding(DIFFERENT))
+        summary = summarise(records, found, self.settings, set_aside_level, cleared, notices)
 
         asked = Questions(**{option.name: getattr(options, option.name) for option in fields(ThresholdQuestions)})
         analysis = Analysis(ProbeSet.of(summary), asked, groupings, options.gates)
         result = answers(
-            analysis, Result, provenance=self.provenance_now(), duplicates=listing, format_version=_RESULT_VERSION
+            analysis,
+            Result,
+            provenance=self.provenance_now(),
+            duplicates=listing,
+            review=review_of(ledger, found, chance),
+            format_version=_RESULT_VERSION,
         )
         write_stores(cluster.client(), records, draft, self.settings)
         write_unusual(cluster.client(), records, draft / UNUSUAL)
-        (draft / DUPLICATES).write(as_csv(table))
+        (draft / DUPLICATES).write(for_review(table, keys))
+        self.write_reviewed(draft, ledger)
         return self.write_result(draft, summary, result)
 
 
@@ -168,6 +192,7 @@ def _settle(data: Input, options: DuplicatesOptions) -> tuple[ScanSettings, Prov
     settings = scan_settings(data, options.metric, None, thresholds, options.seed)
     resolved = {
         "metric": settings.metric,
+        "verdicts": (),  # The job records what they say, and not where they are.
         "since": options.since and Location.of(options.since).url,
         "higher_is_better": settings.higher_is_better,
     }

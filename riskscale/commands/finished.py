@@ -76,12 +76,15 @@ def predict(options: PredictOptions) -> Forecasts:
     --------
     >>> riskscale.predict("audit", sizes=1e7, target_fpirs=0.01).table("operating_points")
     """
-    summary = AuditFolder(Location.of(options.folder)).summary()
+    audit = AuditFolder(Location.of(options.folder))
+    summary = audit.summary()
     needs_mates = any([options.target_rates, options.target_fnirs, options.models])
     if needs_mates and not summary.has_mates:
         raise InputError("A search for duplicates has no mates. Drop --target-rates, --target-fnirs and --models.")
     if options.thresholds is None:
         options = replace(options, thresholds=summary.settings.thresholds)
+    if audit.result().provenance.settings.get("exhaustive") and not summary.histogram.is_known:
+        options = replace(options, exhaustive=True)
     analysis = Analysis(ProbeSet.of(summary), options)
     return announced(answers(analysis, Forecasts))
 
@@ -144,7 +147,7 @@ def compare(options: CompareOptions) -> Comparison:
     folders = [Location.of(folder) for folder in (options.old, options.new, *options.more)]
     if len(folders) > _MOST_COMPARED:
         raise InputError(f"At most {_MOST_COMPARED} audits can be ranked. To follow a series, use 'riskscale history'.")
-    audits = {name: AuditFolder(folder).analysis() for name, folder in _by_distinct_names(folders).items()}
+    audits = {name: AuditFolder(folder).deployed() for name, folder in _by_distinct_names(folders).items()}
     comparison = ranked(audits, options)
     if target:
         _draw(comparison, target)
@@ -184,7 +187,7 @@ def history(options: HistoryOptions) -> History:
     if target and _exists(target) and not _is_picture_of_trend(target):
         raise InputError(f"{target} exists, and riskscale did not draw it. Move it, or choose another --figure.")
     parent = Location.of(options.folder)
-    audits = [Finished(folder.name, result, AuditFolder(folder).analysis) for folder, result in audits_under(parent)]
+    audits = [Finished(folder.name, result, AuditFolder(folder).deployed) for folder, result in audits_under(parent)]
     if not audits:
         raise InputError(f"No folder in {parent} holds a finished audit. Name the folder above the audits.")
     series = trend(audits, options)

@@ -10,8 +10,9 @@ from riskscale.analysis.owners import whole_at_risk
 from riskscale.analysis.probes import ProbeSet
 from riskscale.errors import InputError, check_format_version
 from riskscale.options import PathLike
-from riskscale.options.audit import AuditOptions, DuplicatesOptions, with_later_defaults
+from riskscale.options.audit import AuditOptions, DuplicatesOptions, Questions, with_later_defaults
 from riskscale.result import FORMAT_VERSION, AtRisk, Provenance, Result
+from riskscale.review.sheets import DUPLICATES, REVIEWED, is_sheet
 from riskscale.storage.location import Location
 from riskscale.storage.output import Output
 from riskscale.storage.stores import read_mark, replaceable_files
@@ -22,7 +23,6 @@ RESULT = "result.json"
 SUMMARY = "scan.zarr"
 OWNERS = "owners.csv"
 REPORT = "report.html"
-DUPLICATES = "duplicates.csv"
 UNUSUAL = "unusual.csv"
 
 
@@ -73,11 +73,21 @@ class AuditFolder:
         return summary
 
     def analysis(self) -> Analysis:
-        return Analysis(ProbeSet.of(self.summary()), transform=self.result().provenance.settings.get("transform"))
+        settings = self.result().provenance.settings
+        asked = Questions(exhaustive=settings.get("exhaustive", False))
+        return Analysis(ProbeSet.of(self.summary()), asked, transform=settings.get("transform"))
 
-    def analysis_if_kept(self) -> Analysis | None:
-        """None if ``scan.zarr`` has been removed, as it may be to save space."""
-        return self.analysis() if read_mark(self.output.current() / SUMMARY) else None
+    def deployed(self) -> Analysis:
+        """What audits are compared by: the figures through the user's index, if the audit has its lists."""
+        return self.analysis().deployed
+
+    @property
+    def has_scan(self) -> bool:
+        """``scan.zarr`` may have been removed, to save space."""
+        return bool(read_mark(self.output.current() / SUMMARY))
+
+    def deployed_if_kept(self) -> Analysis | None:
+        return self.deployed() if self.has_scan else None
 
     def recorded(self, wanted: Provenance, *, overwrite: bool) -> Result | None:
         """The finished result if it is the wanted one, or None if the audit may go ahead."""
@@ -109,17 +119,30 @@ class AuditFolder:
         files = [RESULT, OWNERS, REPORT]
         if (read_mark(self.location / "neighbours.zarr") or {}).get("role") == "neighbours":  # A search for duplicates.
             stores |= dict.fromkeys(["neighbours.zarr", "spares.zarr"], "neighbours")
-            files = [RESULT, DUPLICATES, UNUSUAL, REPORT]
+            files = [RESULT, UNUSUAL, REPORT]
         old = {
             f"{store}/{name}"
             for store, role in stores.items()
             for name in replaceable_files(self.location / store, role, overwrite=True)
         }
         present = {name for name in files if (self.location / name).stamp()}
+        present |= self._sheets(is_of_search=UNUSUAL in files)
         self.output.check_inputs(old | present, inputs)
         if present and not self.is_audit:
             raise InputError(f"{self.location / min(present)} is in the way, and riskscale did not write it. Move it.")
         return old | present
+
+    def _sheets(self, *, is_of_search: bool) -> set[str]:
+        """Those whose verdicts the next job here will carry on. Only those may be replaced."""
+        if not self.is_audit:
+            return set()
+        sheets = {name for name in (DUPLICATES, REVIEWED) if is_sheet(self.location / name)}
+        if is_of_search and DUPLICATES not in sheets and (self.location / DUPLICATES).stamp():
+            raise InputError(
+                f"{self.location / DUPLICATES} may hold verdicts, and has lost its header or is not in UTF-8. Save it "
+                "as 'CSV UTF-8', or move it."
+            )
+        return sheets
 
 
 @dataclass(frozen=True)
@@ -143,8 +166,7 @@ class _Source:
         """None if there are no owners, or the folder no longer holds this audit's scan."""
         if not self.has_mates or not self.folder.is_finished or self.folder.result().provenance != self.audit:
             return None
-        analysis = self.folder.analysis_if_kept()
-        return whole_at_risk(analysis) if analysis else None
+        return whole_at_risk(self.folder.analysis()) if self.folder.has_scan else None
 
 
 def audits_under(folder: Location, *, but: Location | None = None) -> list[tuple[Location, Result]]:

@@ -71,11 +71,12 @@ def of_averages(grouping: Grouping, averaging: Averaging) -> tuple[Grouping, lis
 
 
 def with_gallery(
-    grouping: Grouping, data: Input, gallery: Gallery, asked: str, listed: np.ndarray
+    grouping: Grouping, data: Input, gallery: Gallery, asked: str, listed: np.ndarray, shown_as: np.ndarray
 ) -> tuple[Grouping, list[Notice]]:
     """Add each group's share of the enrolled subjects, and the groups of those whose ids are ``listed``.
 
-    If the input does not give those groups, or gives too many, a notice says so.
+    ``shown_as`` has the names that those go by in the summary. If the input does not give the groups, or gives too
+    many, a notice says so.
     """
     for part in crossed_attributes(data, asked):
         if find_attribute(data, part, "gallery") is None:
@@ -96,10 +97,11 @@ def with_gallery(
         for name, count in zip(own_names, piece.testers.tolist(), strict=True):
             total[name] += count
         group_of |= {subject: own_names[number] for subject, number in piece.of_subject.items()}
+    subject_of = dict(zip(shown_as.tolist(), listed.tolist(), strict=True))
     return replace(
         grouping,
         gallery_shares={name: total[name] / len(gallery) for name in (*names, _MIXED) if total[name]},
-        of_testers=lambda tester_ids: np.array([group_of[tester] for tester in tester_ids.tolist()], object),
+        of_testers=lambda shown: np.array([group_of[subject_of[name]] for name in shown.tolist()], object),
     ), []
 
 

@@ -1,13 +1,20 @@
 """What ``audit`` and ``duplicates`` share: their output is a folder with a result, a summary and a report."""
 
 import logging
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cached_property
 
 from riskscale.commands.folder import REPORT, RESULT, SUMMARY, AuditFolder
 from riskscale.commands.life_cycle import Job, Scanned
+from riskscale.errors import Notice
+from riskscale.options.audit import AuditOptions, DuplicatesOptions
 from riskscale.result import Provenance, Result
+from riskscale.review.ledger import Ledger
+from riskscale.review.sheets import DUPLICATES, REVIEWED, as_reviewed
+from riskscale.review.verdicts import Verdicts
 from riskscale.storage.location import Location
 from riskscale.summary import Summary
 
@@ -18,14 +25,48 @@ class ResultJob(Job[Scanned, Result]):
     noun: str  # What the user is told that the folder holds.
 
     def __init__(
-        self, folder: AuditFolder, provenance: Provenance, sources: list[Location], *, overwrite: bool, redact: bool
+        self,
+        folder: AuditFolder,
+        provenance: Provenance,
+        sources: list[Location],
+        options: AuditOptions | DuplicatesOptions,
     ) -> None:
         """``sources`` are the files that the job reads, and so must not replace."""
         self.folder = folder
-        self.provenance = provenance
         self._sources = sources
-        self._overwrite = overwrite
-        self._redact = redact
+        self._overwrite = options.overwrite
+        self._redact = bool(options.redact)
+        self._given_verdicts = Verdicts.given(map(Location.of, options.verdicts))
+        self._has_option_verdicts = bool(options.verdicts)
+        recorded = [self._given_verdicts.digest()] if options.verdicts else []
+        self.provenance = replace(provenance, settings=provenance.settings | {"verdicts": recorded})
+
+    @cached_property
+    def _verdicts_to_replace(self) -> Verdicts:
+        return self._verdicts_in_folder()
+
+    def _verdicts_in_folder(self) -> Verdicts:
+        will_be_replaced = self._overwrite or not self.folder.is_finished
+        if will_be_replaced and self.folder.is_audit:
+            return Verdicts.in_folder(self.folder.output.current())
+        return Verdicts()
+
+    @property
+    def verdicts(self) -> Verdicts:
+        """Those in the output that is being replaced, and then those that were given."""
+        return self._verdicts_to_replace + self._given_verdicts
+
+    def about_verdicts(self, ledger: Ledger) -> Iterator[Notice]:
+        if self._has_option_verdicts and not self._given_verdicts:
+            yield Notice("no-effect", "--verdicts has no effect: no pair in it has a verdict. Save the sheet as CSV.")
+        yield from ledger.notices()
+
+    def write_reviewed(self, draft: Location, ledger: Ledger) -> None:
+        """A reviewer may have saved more verdicts in the old output while this job ran."""
+        if self._verdicts_in_folder().digest() != self._verdicts_to_replace.digest():
+            raise OSError(f"The verdicts in {self.folder.location} changed while it ran. Run the same command again.")
+        if ledger.entries or (draft / DUPLICATES).stamp():
+            (draft / REVIEWED).write(as_reviewed(ledger.pairs()))
 
     def finished(self) -> Result | None:
         result = self.folder.recorded(self.provenance, overwrite=self._overwrite)

@@ -5,6 +5,7 @@ Every id is held as Arrow text, whatever type it was saved in. So ``7``, ``7.0``
 """
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -72,6 +73,21 @@ def _arrow(values: np.ndarray, name: str) -> pa.Array:
     if pa.types.is_floating(array.type):
         return as_text(array.to_numpy(zero_copy_only=False), name)
     return array.cast(pa.large_string())
+
+
+def text_array(ids: Sequence[str]) -> pa.Array:
+    return pa.array(ids, pa.large_string())
+
+
+def unpadded(ids: pa.Array) -> pa.Array:
+    """Without spaces around them, and with "007" and "7.0" as "7"."""
+    trimmed = pc.utf8_trim_whitespace(ids)
+    return pc.replace_substring_regex(trimmed, r"^0*(\d+)(?:\.0*)?$", r"\1")
+
+
+def loose(ids: pa.Array) -> pa.Array:
+    """What is sure to be left of ids after a spreadsheet: no padding, no leading apostrophe, and no letter case."""
+    return pc.utf8_lower(unpadded(pc.utf8_ltrim(ids, "' ")))
 
 
 def number(ids: pa.Array) -> tuple[np.ndarray, pa.Array]:

@@ -5,14 +5,14 @@ The samples are numbered in that order. For a gallery of 100 and 50 probes, row 
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from riskscale.errors import InputError
 from riskscale.inputs import ids
@@ -21,7 +21,6 @@ from riskscale.inputs.schema import InMemory, Input, RowReader, as_flags, by_row
 from riskscale.storage.location import Location
 
 _TEXT = np.dtypes.StringDType()
-_SLAB = 1 << 18  # The distractors' subjects are checked so many at a time, since there may be very many.
 
 
 @dataclass(frozen=True)
@@ -94,16 +93,23 @@ class _Column:
 
 @dataclass(frozen=True)
 class _Strangers(_Column):
-    """The subjects of distractors. One that has no label is named by its row."""
+    """The subjects of distractors. One that has no label is named by ``own_ids`` or, without one, by its row."""
 
     prefix: str = ""
+    own_ids: _Column | None = None
+
+    @property
+    def portable(self) -> bool:
+        return super().portable and (self.own_ids is None or self.own_ids.portable)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        if self.source is None:
+        if self.source is None and self.own_ids is None:
             return _row_names(self.prefix, rows)
-        subjects = super().read(rows)
-        is_unlabelled = subjects == ids.UNLABELLED
-        subjects[is_unlabelled] = _row_names(self.prefix, rows[is_unlabelled])
+        subjects = np.full(len(rows), ids.UNLABELLED, _TEXT) if self.source is None else super().read(rows)
+        if self.own_ids:
+            subjects = np.where(subjects == ids.UNLABELLED, self.own_ids.read(rows), subjects)
+        is_unnamed = subjects == ids.UNLABELLED
+        subjects[is_unnamed] = _row_names(self.prefix, rows[is_unnamed])
         return subjects
 
 
@@ -125,6 +131,36 @@ class JoinedInput(Input):
     @property
     def probes(self) -> Input | None:
         return self.parts[-1] if self.has_probes else None
+
+    @property
+    def rows_of_parts(self) -> list[range]:
+        bounds = accumulate((part.sizes["sample"] for part in self.parts), initial=0)
+        return [range(start, stop) for start, stop in pairwise(bounds)]
+
+    @property
+    def distractor_rows(self) -> range:
+        rows = self.rows_of_parts
+        return range(rows[0].stop, rows[len(self.distractors)].stop)
+
+    @cached_property
+    def names(self) -> JoinedArray:
+        """What the user calls each sample's subject. Unlike in ``subject``, a distractor may go by its own id."""
+        of_distractors = [
+            replace(subjects, own_ids=_own(part, "sample_id", as_labels))
+            for part, subjects in zip(self.distractors, _strangers(self.distractors), strict=True)
+        ]
+        of_probes = [_subjects(self.probes)] if self.probes else []
+        return JoinedArray((_subjects(self.gallery), *of_distractors, *of_probes))
+
+    @cached_property
+    def aliases(self) -> JoinedArray:
+        """Each sample's id, or "". A distractor that has neither an id nor a label has its row in its file."""
+        columns = []
+        for part, rows in zip(self.parts, self.rows_of_parts, strict=True):
+            goes_by_row = rows.start in self.distractor_rows and "subject" not in part.variables
+            otherwise = _Column((len(rows),), _TEXT, as_labels) if goes_by_row else _filled(part, "")
+            columns.append(_own(part, "sample_id", as_labels) or otherwise)
+        return JoinedArray(tuple(columns))
 
     def joined_labels(self, names: Sequence[str | None], label: Callable[[np.ndarray], np.ndarray]) -> JoinedArray:
         """One variable of each part, as text. A part that has None for a name gives "" for each of its rows."""
@@ -173,7 +209,6 @@ def join(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> 
     """With ``probes``, the whole gallery is enrolled. Without, its own probes stay probes."""
     parts = (gallery, *distractors, probes) if probes else (gallery, *distractors)
     _check_same_features(parts)
-    _refuse_shared_labels(gallery, distractors, probes)
     of_probes = [_subjects(probes)] if probes else []
     columns = {
         "subject": [_subjects(gallery), *_strangers(distractors), *of_probes],
@@ -303,33 +338,6 @@ def _strangers(distractors: Sequence[Input]) -> list[_Strangers]:
         prefix = f"distractor {number}" if len(distractors) > 1 else "distractor"
         columns.append(_Strangers((part.sizes["sample"],), _TEXT, _as_subjects, labels, prefix))
     return columns
-
-
-def _refuse_shared_labels(gallery: Input, distractors: Sequence[Input], probes: Input | None) -> None:
-    """Files that each number their people from 0 would otherwise turn strangers into mates."""
-    if not distractors:
-        return
-    audited = pc.unique(pa.concat_arrays([_all_subjects(part) for part in (gallery, probes) if part]))
-    has_name_like_ours = pc.any(pc.starts_with(audited, "distractor ")).as_py()
-    for part, subjects in zip(distractors, _strangers(distractors), strict=True):
-        if "subject" not in part.variables and not has_name_like_ours:
-            continue
-        shared = _subjects_among(subjects, audited)
-        if len(shared):
-            raise InputError(
-                f"{len(shared):,} subjects of {part.name}, such as {shared[0].as_py()!r}, are also in the gallery or "
-                "among the probes, and distractors must be other people. Give them other labels, or none."
-            )
-
-
-def _subjects_among(subjects: _Column, among: pa.Array) -> pa.Array:
-    [count] = subjects.shape
-    shared = []
-    for first in range(0, count, _SLAB):
-        rows = np.arange(first, min(first + _SLAB, count))
-        slab = ids.as_text(subjects.read(rows), "subject")
-        shared.append(slab.filter(pc.is_in(slab, among)))
-    return pc.unique(pa.concat_arrays(shared))
 
 
 def _sample_ids(parts: Sequence[Input], probes: Input | None) -> list[_Column]:

@@ -10,10 +10,12 @@ from riskscale.errors import Notice
 from riskscale.inputs import ids
 from riskscale.neighbours import levels
 from riskscale.neighbours.chance import least_likely
-from riskscale.neighbours.pairs import Found
+from riskscale.neighbours.groups import group_numbers
+from riskscale.neighbours.pairs import Candidates, Found
 from riskscale.neighbours.records import NEIGHBOURS, Records
-from riskscale.neighbours.review import group_numbers
-from riskscale.result import DuplicatePair, DuplicateSearch
+from riskscale.result import DuplicatePair, DuplicateSearch, Review
+from riskscale.review.ledger import Ledger
+from riskscale.review.progress import Reaching, progress
 
 _SHOWN = 200  # Pairs in the result. duplicates.csv has them all.
 
@@ -21,13 +23,12 @@ _SHOWN = 200  # Pairs in the result. duplicates.csv has them all.
 def pair_table(
     records: Records, found: Found, chance: np.ndarray, direction: Direction, is_update: bool
 ) -> dict[str, np.ndarray]:
-    """The columns of ``duplicates.csv``. NaN stands for an empty cell."""
+    """The first columns of ``duplicates.csv``. NaN stands for an empty cell."""
     pairs = found.pairs
-    scores = direction.to_user(pairs.score)
     return {
         "id_a": ids.to_numpy(records.ids(pairs.first)),
         "id_b": ids.to_numpy(records.ids(pairs.second)),
-        "score": np.where(scores == 0, 0.0, scores),  # A copy's distance must not be written as -0.0.
+        "score": _user_scores(pairs, direction),
         "strength": pairs.strength,
         "group": group_numbers(pairs),
         "by_chance": chance[levels.of_strengths(pairs.strength)].round(2),
@@ -38,16 +39,17 @@ def pair_table(
 def sum_up(
     records: Records, found: Found, chance: np.ndarray, table: dict[str, np.ndarray], is_update: bool
 ) -> DuplicateSearch:
-    """What the result says of all the pairs, whether they are listed or not."""
+    """What the result says of all the pairs that await a verdict, whether they are listed or not."""
     listed = len(found.pairs.first)
     likely_level = least_likely(found.reaching, chance)
+    awaiting_verdict = found.reaching - levels.reaching(levels.of_strengths(found.reviewed.strength))
     return DuplicateSearch(
         records=len(records),
         not_comparable=len(records) - found.comparable,
         crowded=found.crowded,
         pairs=listed,
-        copies=int(found.reaching[levels.COPIES]),
-        likely_pairs=int(found.reaching[likely_level]),
+        copies=int(awaiting_verdict[levels.COPIES]),
+        likely_pairs=int(awaiting_verdict[likely_level]),
         new_likely_pairs=int(found.new_reaching[likely_level]) if is_update else None,
         strongest=tuple(_pair_in_row(table, row) for row in range(min(listed, _SHOWN))),
     )
@@ -66,12 +68,38 @@ def _pair_in_row(table: dict[str, np.ndarray], row: int) -> DuplicatePair:
     )
 
 
+def review_of(ledger: Ledger, found: Found, chance: np.ndarray) -> Review:
+    def reaching(strengths: np.ndarray) -> Reaching:
+        level = levels.of_strengths(np.clip(strengths, levels.WEAKEST, 1))  # A sheet may hold any number.
+        return Reaching(found.reaching[level], chance[level])
+
+    return progress(ledger, found.pairs.strength, reaching)
+
+
+def measures(pairs: Candidates, direction: Direction) -> dict[frozenset[int], tuple[float, float]]:
+    """Each pair's score and strength, by its rows."""
+    rows = map(frozenset, zip(pairs.first.tolist(), pairs.second.tolist(), strict=True))
+    scores = _user_scores(pairs, direction).tolist()
+    return dict(zip(rows, zip(scores, pairs.strength.tolist(), strict=True), strict=True))
+
+
+def _user_scores(pairs: Candidates, direction: Direction) -> np.ndarray:
+    scores = direction.to_user(pairs.score)
+    return np.where(scores == 0, 0.0, scores)  # A copy's distance must not be written as -0.0.
+
+
 def about_pairs(listing: DuplicateSearch, chance: np.ndarray) -> Iterator[Notice]:
     yield Notice(
         "duplicates-raise-fpir",
-        "A record that matches its own duplicate counts here as a false alarm, so FPIR is overstated. It is also given "
-        "with the likely duplicates and any crowded records set aside. That figure is too low if those pairs are "
-        "different people who are very alike, so review some of them before you rely on it.",
+        "A record that matches its own duplicate counts here as a false alarm until a verdict confirms the pair, so "
+        "FPIR is overstated. It is also given with the likely duplicates and any crowded records set aside, which is "
+        "too low if those are different people who are very alike. Review duplicates.csv and pass it to --verdicts, "
+        "until the two agree.",
+    )
+    yield Notice(
+        "searches-like-records",
+        "These false alarms are the gallery's own, and hold only for searches that resemble its records. If searches "
+        "are captured in another way, set the threshold by an audit of such probes.",
     )
     if listing.not_comparable:
         message = f"{listing.not_comparable:,} records are not finite or, under cosine, are zero. See unusual.csv."

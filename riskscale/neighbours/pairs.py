@@ -28,6 +28,7 @@ _HEAD = _NEXT + 1  # The head of a list has those, and the other record of the p
 _MOST_LISTINGS = 25 * NEIGHBOURS  # A record that so many list is crowded. On average, NEIGHBOURS records list one.
 _LEAST_DISTANCE_RATIO = 1 / 3  # So is one whose last neighbour is at this share of the usual distance.
 _HASH_RANGE = 2**64
+_ROW_RANGE = 2**32
 
 
 class Candidates(NamedTuple):
@@ -47,11 +48,14 @@ class Candidates(NamedTuple):
             least_strength = np.partition(self.strength, -count)[-count]
             kept = kept[self.strength >= least_strength]
         strongest_first = np.lexsort((self.second[kept], self.first[kept], -self.strength[kept]))
-        kept = kept[strongest_first[:count]]
-        return Candidates(*(column[kept] for column in self))
+        return self.take(kept[strongest_first[:count]])
 
-    def followed_by(self, others: "Candidates") -> "Candidates":
-        return Candidates(*(np.concatenate(columns) for columns in zip(self, others, strict=True)))
+    def take(self, chosen: np.ndarray) -> "Candidates":
+        return Candidates(*(column[chosen] for column in self))
+
+    @classmethod
+    def joined(cls, parts: list["Candidates"]) -> "Candidates":
+        return cls(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
 
 
 class Sampled(NamedTuple):
@@ -72,9 +76,10 @@ class Sampled(NamedTuple):
 class Found(NamedTuple):
     comparable: int  # How many records can be compared.
     crowded: int  # How many of those are crowded, and so are not paired.
-    pairs: Candidates
+    pairs: Candidates  # The strongest that await a verdict.
+    reviewed: Candidates
     reaching: np.ndarray  # How many pairs, listed or not, reach each level.
-    new_reaching: np.ndarray  # The same, for the pairs that are new.
+    new_reaching: np.ndarray  # The same, for the pairs that are new and await a verdict.
     sample: Sampled
 
 
@@ -102,13 +107,23 @@ class _Facts(NamedTuple):
 
 class _RankedBlock(NamedTuple):
     strongest: Candidates
+    reviewed: Candidates
     reaching: np.ndarray  # How many of all the block's pairs reach each level.
     new_reaching: np.ndarray
     sample: Sampled
 
 
-def find_pairs(client: Client, records: Records, count: int, is_update: bool) -> Found:
-    """The strongest pairs, and a sample of the lists. The unusual records are saved for ``write_unusual``."""
+def pair_codes(rows: np.ndarray, other_rows: np.ndarray) -> np.ndarray:
+    """One integer for each pair, whichever of its rows comes first."""
+    lesser = np.minimum(rows, other_rows).astype(np.int64)
+    return lesser * _ROW_RANGE + np.maximum(rows, other_rows)
+
+
+def find_pairs(client: Client, records: Records, count: int, is_update: bool, reviewed: np.ndarray) -> Found:
+    """The strongest pairs, and a sample of the lists. The unusual records are saved for ``write_unusual``.
+
+    ``reviewed`` has the ``pair_codes`` of the pairs that are not to be listed.
+    """
     [(comparable, crowded)] = run_all(client, "Judging records", _judge_records, [(records, is_update)])
     if comparable < 2:
         raise NothingToMeasureError(
@@ -120,17 +135,22 @@ def find_pairs(client: Client, records: Records, count: int, is_update: bool) ->
     reaching = np.zeros(levels.COPIES + 1, int)
     new_reaching = np.zeros(levels.COPIES + 1, int)
     sample_of_block = {}
-    calls = [(records, block, count) for block in records.blocks]
+    reviewed_by_block = []
+    blocks_of_reviewed = np.array(np.divmod(reviewed, _ROW_RANGE)) // records.block
+    calls = [(records, block, count, reviewed[(blocks_of_reviewed == block).any(axis=0)]) for block in records.blocks]
     for block, ranked in run_tasks(client, "Ranking", _rank, calls):
-        strongest = ranked.strongest if strongest is None else strongest.followed_by(ranked.strongest).strongest(count)
+        so_far = [ranked.strongest] if strongest is None else [strongest, ranked.strongest]
+        strongest = Candidates.joined(so_far).strongest(count)
         reaching += ranked.reaching
         new_reaching += ranked.new_reaching
         sample_of_block[block] = ranked.sample
+        reviewed_by_block.append(ranked.reviewed)
     assert strongest is not None
     return Found(
         comparable=comparable,
         crowded=crowded,
         pairs=strongest,
+        reviewed=Candidates.joined(reviewed_by_block),
         reaching=reaching,
         new_reaching=new_reaching,
         sample=Sampled.joined([sample_of_block[block] for block in records.blocks]),
@@ -283,7 +303,7 @@ def _write_unusual(records: Records, file: Location) -> None:
     file.write(records.step("unusual").load()["csv"].data)
 
 
-def _rank(records: Records, block: int, count: int) -> _RankedBlock:
+def _rank(records: Records, block: int, count: int, reviewed: np.ndarray) -> _RankedBlock:
     """One task, which gives a strength to every pair in the lists of a block, and keeps the strongest ``count``."""
     facts = _Facts(**records.step("facts").load())
     rows = records.rows(block)
@@ -307,6 +327,7 @@ def _rank(records: Records, block: int, count: int) -> _RankedBlock:
         clique=shared_clique[is_taken],
     )
     level = levels.of_strengths(pairs.strength)
+    is_reviewed = np.isin(pair_codes(pairs.first, pairs.second), reviewed)
 
     has_neighbours = other[:, 0] != NONE
     is_sampled = _is_drawn(records, block) & has_neighbours
@@ -319,9 +340,10 @@ def _rank(records: Records, block: int, count: int) -> _RankedBlock:
         in_clique=in_clique[is_sampled],
     )
     return _RankedBlock(
-        strongest=pairs.strongest(count),
+        strongest=pairs.take(~is_reviewed).strongest(count),
+        reviewed=pairs.take(is_reviewed),
         reaching=levels.reaching(level),
-        new_reaching=levels.reaching(level[pairs.is_new]),
+        new_reaching=levels.reaching(level[pairs.is_new & ~is_reviewed]),
         sample=sample,
     )
 

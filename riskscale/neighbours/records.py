@@ -203,3 +203,18 @@ def _hash_of_vectors(vectors: np.ndarray) -> np.ndarray:
 def gathered(records: Records, name: str) -> np.ndarray:
     """One of the keys of every record. Only a worker may ask for this."""
     return np.concatenate([records.keys(block)[name] for block in records.blocks])
+
+
+def distinct_keys(records: Records) -> np.ndarray:
+    """By which next month's search knows each record. Only a worker may ask for this."""
+    return made_distinct(gathered(records, "key"))
+
+
+def made_distinct(keys: np.ndarray) -> np.ndarray:
+    """Make equal keys differ, so that the second copy of a record matches the second copy of last month."""
+    order = np.argsort(keys, kind="stable")
+    sorted_keys = keys[order]
+    first_with_key = np.searchsorted(sorted_keys, sorted_keys)
+    earlier_copies = np.empty(len(keys), np.uint64)
+    earlier_copies[order] = np.arange(len(keys)) - first_with_key
+    return ids.mix(keys + earlier_copies)

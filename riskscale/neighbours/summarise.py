@@ -10,19 +10,28 @@ from riskscale.inputs.joined import as_labels
 from riskscale.neighbours import levels
 from riskscale.neighbours.pairs import Found
 from riskscale.neighbours.records import Records
+from riskscale.neighbours.reviewed import is_among
 from riskscale.scan.index import PANEL_PROBES
 from riskscale.summary import DRAWS, GallerySummary, ScanSettings, best_first
 
 
 def summarise(
-    records: Records, found: Found, settings: ScanSettings, set_aside_level: int, notices: tuple[Notice, ...]
+    records: Records,
+    found: Found,
+    settings: ScanSettings,
+    set_aside_level: int,
+    cleared: np.ndarray,
+    notices: tuple[Notice, ...],
 ) -> GallerySummary:
-    """Each sampled record is a search against all the others, and its neighbours are its best testers."""
+    """Each sampled record is a search against all the others, and its neighbours are its best testers.
+
+    ``cleared`` has the codes of the pairs that are known to be two people, and so are never set aside.
+    """
     sample = found.sample
     probe_count = len(sample.rows)
     if not probe_count:
         raise NothingToMeasureError(
-            "No two records can be paired: they are all of one subject. Check the variable 'subject'."
+            "No two records can be paired: they are all of one subject. Check the variable 'subject', and any verdicts."
         )
     record_ids = ids.to_numpy(records.ids(sample.rows))
     is_listed = sample.neighbour >= 0
@@ -40,7 +49,7 @@ def summarise(
         best_score=best_score,
         panel_probe=panel,
         nearest_row=sample.neighbour[:, 0].astype(np.int64),
-        set_aside=has_no_strength | is_duplicate,
+        set_aside=(has_no_strength | is_duplicate) & ~is_among(sample, cleared),
         crowded=sample.is_crowded,
         tenth_best_score=_best_in_each_tenth(sample.neighbour[panel], best_score[panel]),
     )

@@ -11,8 +11,7 @@ import numpy as np
 from distributed import Client
 
 from riskscale.direction import Direction
-from riskscale.inputs import ids
-from riskscale.neighbours.records import NEIGHBOURS, PLACES, Floor, Records, gathered, hash_records
+from riskscale.neighbours.records import NEIGHBOURS, PLACES, Floor, Records, distinct_keys, hash_records, made_distinct
 from riskscale.neighbours.search import FINAL, first_cutoffs, merge_round, save_found, side_of
 from riskscale.runtime.checkpoint import Step
 from riskscale.runtime.tasks import run_all
@@ -69,20 +68,10 @@ def _search_all_fresh(client: Client, records: Records, groups: list[list[int]])
     merge_round(client, records, _ROUND, FINAL, tasks_of_block)
 
 
-def _made_distinct(keys: np.ndarray) -> np.ndarray:
-    """Make equal keys differ, so that the second copy of a record matches the second copy of last month."""
-    order = np.argsort(keys, kind="stable")
-    sorted_keys = keys[order]
-    first_with_key = np.searchsorted(sorted_keys, sorted_keys)
-    earlier_copies = np.empty(len(keys), np.uint64)
-    earlier_copies[order] = np.arange(len(keys)) - first_with_key
-    return ids.mix(keys + earlier_copies)
-
-
 def _match(records: Records, old_key_array: StoredArray) -> None:
     """One task, which saves each record's row in the old gallery, and each old record's row in this one."""
-    old_keys = _made_distinct(old_key_array.whole())
-    new_keys = _made_distinct(gathered(records, "key"))
+    old_keys = made_distinct(old_key_array.whole())
+    new_keys = distinct_keys(records)
     _, matched_old, matched_new = np.intersect1d(old_keys, new_keys, return_indices=True)
     old_row = np.full(len(new_keys), _NO_ROW, np.int32)
     old_row[matched_new] = matched_old

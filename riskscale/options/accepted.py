@@ -1,6 +1,6 @@
 """The types that a Python caller may give for an option, before a check tidies the value.
 
-NumPy's and xarray's types are in quotes, so that ``--help`` need not import them.
+The types of NumPy, pandas and xarray are in quotes, so that ``--help`` need not import them.
 """
 
 import os
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias, Union, get_args, get_origin
 if TYPE_CHECKING:
     import numpy as np
     import numpy.typing as npt
+    import pandas as pd
     import xarray as xr
 
 # A path or a URL.
@@ -33,6 +34,8 @@ LabelledSource: TypeAlias = Union[PathLike, "xr.Dataset", "tuple[np.ndarray, npt
 # An input that need not, and so may be a bare array of features.
 Source: TypeAlias = Union[LabelledSource, "np.ndarray"]
 Sources: TypeAlias = Source | Sequence[Source]
+# What a search returned for each probe.
+Lists: TypeAlias = Union[PathLike, "np.ndarray", "pd.DataFrame"]
 
 
 class OptionKind(Enum):
@@ -51,6 +54,7 @@ class OptionKind(Enum):
     LABELLED_SOURCES = "Sequence[LabelledSource]"
     SOURCE = "Source"
     SOURCES = "Sources"
+    LISTS = "Lists"
     ROLES = "Mapping[str, str]"
     GATES = "Mapping[str, object]"
 

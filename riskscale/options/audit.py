@@ -20,7 +20,7 @@ from riskscale.options import (
     option,
     options_of,
 )
-from riskscale.options.accepted import LabelledSource, Names, OptionKind, PathLike, Source
+from riskscale.options.accepted import LabelledSource, Lists, Names, OptionKind, PathLike, Source
 from riskscale.options.checks import one_of, several, sources, whole
 from riskscale.options.gates import MAX_RANK, MAX_SIZE, Gates
 
@@ -155,6 +155,7 @@ class Questions(ThresholdQuestions):
         (),
         check=_models,
     )
+    exhaustive: bool = option("the candidate lists come from an exact search, and not from an index", default=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,6 +189,12 @@ class _Audits(Writes, Seeded):
         check=_without_repeats,
     )
     gates: Gates = option("conditions that the audit must meet: the table [gates] of a job file", kind=OptionKind.GATES)
+    verdicts: list[PathLike] = option(
+        "reviewers' verdicts on pairs: a duplicates.csv that is filled in, or an earlier job's folder",
+        "FILE",
+        (),
+        check=sources,
+    )
     matcher: str | None = option("the name of the matcher, for the report (default: the input's name)", "NAME")
     redact: bool | None = option("leave all subject ids out of the report", default=False)
     metric: str | None = option(
@@ -235,6 +242,9 @@ class AuditOptions(_Audits, Selection, Questions):
     higher_is_better: bool | None = option("whether the scores are similarities, and not distances")
     transform: PathLike | None = option("audit through a model from 'tbt train', by Euclidean distance", "MODEL")
     normalise: Source | None = option("normalise scores by a cohort: features of other people, unlabelled", "COHORT")
+    returned: Lists | None = option(
+        "what your own index returned for the probes: a table, or an array of integers", "LISTS", kind=OptionKind.LISTS
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,7 +9,7 @@ import jinja2
 from riskscale.report import figures
 from riskscale.report.style import render
 from riskscale.result import Cohorts, Result
-from riskscale.text import tables, wording
+from riskscale.text import layout, running_system, tables, wording
 
 _HALF_WIDTH = (4.5, 3.2)  # In inches: the size of a figure that stands beside another.
 
@@ -48,6 +48,8 @@ def page(result: Result, *, redact: bool) -> str:
         result=result,
         redact=redact,
         tables=tables,
+        layout=layout,
+        running_system=running_system,
         picture=_picture,
         span=wording.span,
         rounded=wording.rounded,

@@ -16,4 +16,7 @@ one run, and works through it in *tiles* that are small enough for the processor
 ``samples`` reads who each sample is, and ``selection`` finds the attributes that the user names. ``identity`` and
 ``occasions`` decide which pairs of one subject may not meet. ``labels`` and ``numbering`` look for signs that the ids
 do not mean what they seem to. ``averaging`` turns groups of samples into their means before the scan.
+
+``distractors`` leaves out the pilot's own people, and ``nearest`` is the search by which more of them are looked for.
+``returned`` finds the mates in the lists of the user's own index. Both find rows by their ids with ``lookup``.
 """

@@ -85,6 +85,15 @@ class Gallery:
         _, first_at_each_place = np.unique(numbers(templates, "place"), return_index=True)
         return ids.to_numpy(column(templates, "subject").take(first_at_each_place))
 
+    def testers_of_rows(self, rows: np.ndarray) -> np.ndarray:
+        """The tester that each row of the input is a template of, or ``ids.ABSENT``."""
+        wanted = pa.array(rows, pa.int64())
+        if not len(wanted):
+            return np.empty(0, np.int64)
+        templates = self.whole_testers(row=wanted)
+        position = pc.index_in(wanted, column(templates, "row")).fill_null(len(templates)).to_numpy()
+        return np.append(numbers(templates, "tester"), ids.ABSENT)[position]
+
     def cuts(self, templates: int) -> list[tuple[int, int]]:
         """Split the testers into runs of about this many templates."""
         even_cuts = np.arange(0, self.templates, templates)
@@ -133,6 +142,12 @@ def tester_starts(tester: np.ndarray) -> np.ndarray:
     nobody = -1  # Unlike any tester's number, so that the two ends count as changes.
     changes = np.diff(tester, prepend=nobody, append=nobody)
     return np.flatnonzero(changes)
+
+
+def templates_between(piece: Piece, first_tester: int, stop: int) -> pa.Table:
+    templates = load(piece)
+    start_row, stop_row = np.searchsorted(numbers(templates, "tester"), [first_tester, stop]).tolist()
+    return templates[start_row:stop_row]
 
 
 def _shared(values: np.ndarray | pa.Array, site: Site) -> Piece:

@@ -7,7 +7,8 @@ Ids are turned into numbers here, once, so that the tasks handle only integers. 
 ``gallery``, which may lie in scratch files. The index itself holds the probes, and the few testers that go with them.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Self, TypedDict
 
@@ -21,6 +22,7 @@ from riskscale.inputs.door import NO_LABELS
 from riskscale.inputs.schema import Input, RowReader, as_flags, by_rows, is_portable
 from riskscale.options.audit import Selection
 from riskscale.runtime.pieces import Piece, Site, column, load, numbers
+from riskscale.scan.distractors import LeftOut, own_people
 from riskscale.scan.gallery import Gallery, build_gallery, tester_starts
 from riskscale.scan.identity import by_vectors, shared_across_subjects
 from riskscale.scan.occasions import Occasions, find_occasions
@@ -130,6 +132,7 @@ class Index:
     occasions: tuple[np.ndarray, np.ndarray] | None = None
     left_out: int = 0  # Probes that ``ignore_same`` left without a mate. They are not among ``probes``.
     input_rows: np.ndarray | None = None  # If the probes are averages, the row of each one's first sample.
+    own_people: LeftOut = field(default_factory=LeftOut)  # The distractors that are left out.
 
     def probe_names(self) -> ProbeNames:
         """Without sample ids, a probe goes by its row."""
@@ -189,19 +192,27 @@ def pilot_positions(count: int, run: int) -> np.ndarray:
 
 
 def build_index(
-    data: Input, rules: Selection | None = None, seed: int = 0, site: Site | None = None, *, read_vectors: bool = True
+    data: Input,
+    rules: Selection | None = None,
+    seed: int = 0,
+    site: Site | None = None,
+    *,
+    read_vectors: bool = True,
+    confirmed: Sequence[str] = (),
 ) -> Index:
     """Without a ``site``, the whole gallery is held in this process.
 
     Without ``read_vectors``, no probe in features is found to be a template too. That serves only to count the work.
     With ``rules.average``, this is the index of the samples, and ``scan.averaging`` applies ``rules.ignore_same``.
+    ``confirmed`` are subjects among the distractors that are left out, since they are the pilot's own people.
     """
     rules = rules or Selection()
     check_labels(data, rules)
     if site is None or data.kind == "candidates":  # Their summary names every subject, so pieces would gain nothing.
         site = Site()
-    gallery, probe_table = _gallery_and_probes(data, rules, seed, site)
-    index = _assemble(gallery, probe_table)
+    left_out = own_people(data, rules, confirmed, site)
+    gallery, probe_table = _gallery_and_probes(data, rules, seed, site, left_out)
+    index = replace(_assemble(gallery, probe_table), own_people=left_out).with_notices(*left_out.notices())
 
     # Settle which probes are templates too, so that no sample meets itself.
     if data.kind != "features":
@@ -220,9 +231,11 @@ def build_index(
     return index
 
 
-def _gallery_and_probes(data: Input, rules: Selection, seed: int, site: Site) -> tuple[Gallery, pa.Table]:
+def _gallery_and_probes(
+    data: Input, rules: Selection, seed: int, site: Site, left_out: LeftOut
+) -> tuple[Gallery, pa.Table]:
     if data.kind == "features":  # The probes are found among the same samples as the templates.
-        reader = SampleReader.of(data, "sample", rules)
+        reader = replace(SampleReader.of(data, "sample", rules), left_out_rows=left_out.rows)
         probe_reader = None
     else:
         reader = SampleReader.of(data, "gallery", rules)
@@ -235,8 +248,8 @@ def _gallery_and_probes(data: Input, rules: Selection, seed: int, site: Site) ->
             f"No probe has a mate: {'every' if len(gallery) else 'no'} sample is enrolled. Some subject needs "
             "both an enrolled sample and another one; see --probes, or the variable 'enrolled'."
         )
-        left_out = [notice.message for notice in _about_unlabelled(gallery)]
-        raise InputError(" ".join([mateless, *left_out, NO_LABELS]))
+        about_unlabelled = [notice.message for notice in _about_unlabelled(gallery)]
+        raise InputError(" ".join([mateless, *about_unlabelled, NO_LABELS]))
     return gallery, probe_table
 
 

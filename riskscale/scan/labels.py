@@ -65,10 +65,10 @@ def near_mates(index: Index) -> Iterator[Notice]:
     if not is_stranger.any() or is_stranger.all():  # Owner-Tester scores have no mates among the columns.
         return
     stranger_ids = index.probe_subject.filter(is_stranger)
-    unpadded_ids = _unpadded(stranger_ids)
+    unpadded_ids = ids.unpadded(stranger_ids)
     wanted = index.gallery.shared(pc.unique(unpadded_ids))
     enrolled_ids = pa.concat_arrays(index.gallery.each(_enrolled_as, wanted))
-    near_mate = pc.index_in(unpadded_ids, _unpadded(enrolled_ids))  # A position among those, or null.
+    near_mate = pc.index_in(unpadded_ids, ids.unpadded(enrolled_ids))  # A position among those, or null.
     count = len(near_mate) - near_mate.null_count
     if count:
         first_stranger = stranger_ids.filter(near_mate.is_valid())[0]
@@ -86,15 +86,10 @@ def _log_example(spellings: list[str]) -> None:
     log.warning("For example, %s.", " and ".join(map(ascii, spellings)))
 
 
-def _unpadded(subject: pa.Array) -> pa.Array:
-    trimmed = pc.utf8_trim_whitespace(subject)
-    return pc.replace_substring_regex(trimmed, r"^0*(\d+)(?:\.0*)?$", r"\1")  # "007" and "7.0" become "7".
-
-
 def _enrolled_as(piece: Piece, wanted: Piece) -> pa.Array:
     """The enrolled ids that are among the wanted ones, once their padding is removed."""
     subject = column(load(piece), "subject")
-    is_wanted = pc.is_in(_unpadded(subject), shared_values(wanted))
+    is_wanted = pc.is_in(ids.unpadded(subject), shared_values(wanted))
     return pc.unique(subject.filter(is_wanted))
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from distributed import Client
 
 from riskscale.runtime.checkpoint import Parts, Step
-from riskscale.runtime.pieces import Piece, load, numbers
+from riskscale.runtime.pieces import Piece, numbers
 from riskscale.runtime.tasks import run_all, run_tasks
-from riskscale.scan.gallery import Gallery, folds
+from riskscale.scan.gallery import Gallery, folds, templates_between
 from riskscale.scan.index import Probes, Testers
 from riskscale.scan.kernels.tally import BEST, FOLD_BEST, NOT_IN_PANEL, Rules, Tally, merge, merge_best, merge_fold_best
 from riskscale.scan.kernels.tiles import tally_tiles
@@ -91,9 +91,7 @@ def scan_part(job: Scan, block: int, rows: slice, run: int, piece: Piece, first_
 
 def _testers_of_run(job: Scan, piece: Piece, first_tester: int, stop: int) -> tuple[Testers, np.ndarray, np.ndarray]:
     """These testers, with the fold and the place of each."""
-    templates = load(piece)
-    start_row, stop_row = np.searchsorted(numbers(templates, "tester"), [first_tester, stop]).tolist()
-    templates = templates[start_row:stop_row]
+    templates = templates_between(piece, first_tester, stop)
     testers = Testers.of(templates)
     one_row_each = testers.starts[:-1]
     id_hashes = numbers(templates, "hash")[one_row_each]

@@ -4,7 +4,7 @@ A table has the columns ``row``, ``subject``, ``role`` and, if the samples have 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -62,6 +62,7 @@ class SampleReader:
     enrolled: RowReader | None
     leave_out: tuple[str, ...]
     as_distractors: tuple[str, ...]
+    left_out_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
     def of(cls, data: Input, side: str, rules: Selection) -> Self:
@@ -100,7 +101,7 @@ class SampleReader:
         columns = {"row": rows, "subject": subject, "role": role}
         if self.id:
             columns["id"] = ids.as_text(self.id.read(rows), f"{self.side}_id")
-        takes_part = ~is_left_out & ~is_unlabelled
+        takes_part = ~is_left_out & ~is_unlabelled & ~np.isin(rows, self.left_out_rows)
         return SamplesRead(pa.table(columns).filter(takes_part), labels_met, unlabelled=int(is_unlabelled.sum()))
 
     def check_met(self, labels_met: set[str]) -> None:

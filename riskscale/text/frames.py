@@ -18,6 +18,8 @@ def list_path(kind: type, name: str) -> str:
     if name in paths:
         return name
     matches = [path for path in paths if path.endswith(f".{name}")]
+    # The lists under "returned" repeat the names of others, which keep their short names.
+    matches = [path for path in matches if not path.startswith("returned.")] or matches
     if len(matches) != 1:
         raise InputError(f"{name!r} is not the name of one list of rows. Choose from: {', '.join(matches or paths)}.")
     return matches[0]

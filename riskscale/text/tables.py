@@ -1,10 +1,7 @@
 """Results as tables, each written once for the terminal, the report and a notebook."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from html import escape
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from riskscale.findings import (
     AtRisk,
@@ -19,14 +16,17 @@ from riskscale.findings import (
     HistoryFields,
     Measured,
     OpenSetRates,
-    Prediction,
     Ranked,
+    Returned,
+    Review,
     Verdict,
     Workload,
 )
+from riskscale.text import running_system
+from riskscale.text.cells import OUT_OF_REACH, fnir_cell, fpir_cell, rate_cell, strangers_fpir_cell, threshold_cell
+from riskscale.text.layout import Table
 from riskscale.text.wording import (
     FIGURES,
-    bound,
     change_in_points,
     count,
     decimals_for,
@@ -47,91 +47,17 @@ DOUBTS = (
     "cut-at-threshold",
     "junk-label",
     "similar-ids",
+    "owners-among-distractors",
+    "lists-do-not-match",
 )
 # A table with a column for each group is left out if it would be wider than this.
 _MOST_COLUMNS = 12
 # The same level as that of the 95% intervals.
 _SIGNIFICANCE = 0.05
-# Matches " (1% to 3%)" or " (guess 2%)" at the end of a cell.
-_CLOSING_INTERVAL = re.compile(r" \(([^()]+ to [^()]+|guess [^()]+)\)$")
-_OUT_OF_REACH = "out of reach"
-
-
-@dataclass(frozen=True)
-class Table:
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    title: str = ""
-    note: str = ""  # For the report, whose reader may not know the words.
-
-
-Block: TypeAlias = Table | str
-
-
-def as_text(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(block if isinstance(block, str) else _aligned(block) for block in blocks)
-
-
-def _aligned(table: Table) -> str:
-    """The title, and under it the columns, aligned to the right."""
-    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
-    widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
-    lines = [table.title]
-    for row in rows:
-        padded = [cell.rjust(width) for cell, width in zip(row, widths, strict=True)]
-        lines.append("  ".join(padded).rstrip())
-    return "\n".join(lines).lstrip("\n")
-
-
-def printable(text: str) -> str:
-    """A user's text may hold control characters, which a terminal would obey."""
-    return text if text.isprintable() else repr(text)
-
-
-def as_html(block: Block) -> str:
-    """Everything is escaped. An interval in brackets at the end of a cell is set smaller."""
-    if isinstance(block, str):
-        return f"<p>{escape(block)}</p>"
-    head = _html_row(block.header, "th")
-    body = "".join(_html_row(row, "td") for row in block.rows)
-    return f"<table><thead>{head}</thead>{body}</table>"
-
-
-def _html_row(cells: Sequence[str], tag: str) -> str:
-    contents = [_CLOSING_INTERVAL.sub(r" <small>\1</small>", escape(cell)) for cell in cells]
-    return "<tr>" + "".join(f"<{tag}>{content}</{tag}>" for content in contents) + "</tr>"
 
 
 def _basis(is_measured: bool) -> str:
     return "measured" if is_measured else "forecast"
-
-
-def _rate_cell(prediction: Prediction) -> str:
-    return interval(prediction.rate, prediction.low, prediction.high, prediction.untested)
-
-
-def _threshold_cell(rates: OpenSetRates | None) -> str:
-    return score(rates.threshold) if rates else _OUT_OF_REACH
-
-
-def _fpir_cell(rates: OpenSetRates | None) -> str:
-    if rates is None:
-        return "-"
-    if rates.false_alarms_seen == 0 and rates.fpir_high is not None:
-        return f"none seen; {bound(rates.fpir_high)}"
-    return interval(rates.fpir, rates.fpir_low, rates.fpir_high, rates.untested)
-
-
-def _strangers_fpir_cell(rates: OpenSetRates | None) -> str:
-    if rates is None:
-        return "-"
-    return interval(rates.fpir_non_mated, rates.fpir_non_mated_low, rates.fpir_non_mated_high, rates.untested)
-
-
-def _fnir_cell(rates: OpenSetRates | None) -> str:
-    if rates is None:
-        return "-"
-    return interval(rates.fnir, rates.fnir_low, rates.fnir_high, rates.untested)
 
 
 def _capacity_cell(gallery_size: int | None) -> str:
@@ -154,12 +80,13 @@ def audit_headline(counts: Counts, measured: Measured, fits: Fits) -> str:
     return f"{searched}\nMeasured: {'; '.join(figures)}"
 
 
-def duplicates_headline(search: DuplicateSearch) -> str:
+def duplicates_headline(search: DuplicateSearch, review: Review | None) -> str:
+    more = " more" if review and review.confirmed else ""
     new = "" if search.new_likely_pairs is None else f", {search.new_likely_pairs:,} new"
     return (
         f"{search.records:,} records: {search.crowded:,} near to too many others, "
         f"{search.not_comparable:,} not comparable\n"
-        f"{search.likely_pairs:,} pairs are likely duplicates ({search.copies:,} copies{new}); "
+        f"{search.likely_pairs:,}{more} pairs are likely duplicates ({search.copies:,} copies{new}); "
         f"the strongest {search.pairs:,} pairs are listed"
     )
 
@@ -173,6 +100,8 @@ def answers(forecasts: ForecastFields, asked_models: Iterable[str] = ()) -> list
     if forecasts.has_mates:
         models = list(dict.fromkeys(["recommended", "weibull", "binomial", *asked_models]))
         tables = [
+            running_system.overlap_range(forecasts),
+            *_through_index(forecasts),
             _overview(forecasts),
             *_open_set(forecasts),
             _workloads(forecasts),
@@ -192,10 +121,33 @@ def answers(forecasts: ForecastFields, asked_models: Iterable[str] = ()) -> list
     return [table for table in tables if table.rows]
 
 
+def _through_index(forecasts: ForecastFields) -> Iterator[Table]:
+    returned = forecasts.returned
+    if not returned:
+        return
+
+    def basis(size: int) -> str:
+        if size == returned.size:
+            return "measured"
+        return "best case" if size > returned.size else "today's loss"
+
+    note = "These are the figures as deployed, and the gates go by them."
+    yield replace(_misses_by_size(returned, basis), title="Misses through the index, with 95% intervals", note=note)
+    yield running_system.whose_misses(forecasts, returned)
+    yield from running_system.losses_by_group(returned)
+
+
 def _overview(forecasts: ForecastFields) -> Table:
+    measured_sizes = {prediction.size for prediction in forecasts.predictions if prediction.model == "exact"}
+    table = _misses_by_size(forecasts, lambda size: _basis(size in measured_sizes))
+    if forecasts.returned:
+        return replace(table, title="Misses in an exact search, which all the later tables are of")
+    return table
+
+
+def _misses_by_size(forecasts: ForecastFields | Returned, basis: Callable[[int], str]) -> Table:
     """FNIR at each target FPIR beside the identification rate, at the first rank that was asked for."""
     rank = forecasts.predictions[0].rank
-    measured_sizes = {prediction.size for prediction in forecasts.predictions if prediction.model == "exact"}
     operating_points = [point for point in forecasts.operating_points if point.rank == rank]
     rates_at = {(point.target_fpir, point.size): point.rates for point in operating_points}
     target_fpirs = list(dict.fromkeys(point.target_fpir for point in operating_points))
@@ -203,8 +155,8 @@ def _overview(forecasts: ForecastFields) -> Table:
     for prediction in forecasts.predictions:
         if prediction.model == "recommended" and prediction.rank == rank:
             size = prediction.size
-            fnirs = [_fnir_cell(rates_at[target, size]) for target in target_fpirs]
-            rows.append([f"{size:,}", _basis(size in measured_sizes), *fnirs, _rate_cell(prediction)])
+            fnirs = [fnir_cell(rates_at[target, size]) for target in target_fpirs]
+            rows.append([f"{size:,}", basis(size), *fnirs, rate_cell(prediction)])
     fnir_headings = [f"FNIR at FPIR {given_percent(target)}" for target in target_fpirs]
     header = ["gallery", "", *fnir_headings, f"found at rank {rank}"]
     note = (
@@ -222,7 +174,7 @@ def _rates_by_model(forecasts: ForecastFields, models: list[str]) -> Table:
     rows = []
     for rank, size in ranks_and_sizes:
         is_measured = (rank, size, "exact") in predictions
-        cells = [f"{size:,}", str(rank), _basis(is_measured), _rate_cell(predictions[rank, size, main_model])]
+        cells = [f"{size:,}", str(rank), _basis(is_measured), rate_cell(predictions[rank, size, main_model])]
         for model in other_models:
             prediction = predictions.get((rank, size, model))
             cells.append(percent(prediction.rate if prediction else None))
@@ -243,9 +195,9 @@ def _open_set(forecasts: ForecastFields) -> Iterator[Table]:
         header.append("FPIR of strangers alone")
 
     def cells(size: int, rank: int, rates: OpenSetRates | None) -> list[str]:
-        row = [f"{size:,}", str(rank), _threshold_cell(rates), _fpir_cell(rates), _fnir_cell(rates)]
+        row = [f"{size:,}", str(rank), threshold_cell(rates), fpir_cell(rates), fnir_cell(rates)]
         if shows_strangers_apart:
-            row.append(_strangers_fpir_cell(rates))
+            row.append(strangers_fpir_cell(rates))
         return row
 
     first_rank = forecasts.predictions[0].rank
@@ -272,15 +224,18 @@ def _thresholds_without_labels(forecasts: ForecastFields) -> Table:
         [
             given_percent(point.target_fpir),
             f"{point.size:,}",
-            _threshold_cell(point.rates),
-            _fpir_cell(point.rates),
-            _threshold_cell(without_duplicates.get((point.target_fpir, point.size))),
+            threshold_cell(point.rates),
+            fpir_cell(point.rates),
+            threshold_cell(without_duplicates.get((point.target_fpir, point.size))),
         ]
         for point in forecasts.operating_points
     ]
     note = (
         "FPIR is the share of searches for a stranger that return someone. Where none was seen, only a bound is given."
     )
+    if all(row[-1] == row[header.index("threshold")] for row in rows):  # The review has brought the two together.
+        header = header[:-1]
+        rows = [row[:-1] for row in rows]
     return Table(header, rows, title="Thresholds for a rate of false alarms", note=note)
 
 
@@ -290,9 +245,9 @@ def _false_alarms_without_labels(forecasts: ForecastFields) -> Table:
     rows = [
         [
             f"{rates.size:,}",
-            _threshold_cell(rates),
-            _fpir_cell(rates),
-            _fpir_cell(without_duplicates.get((rates.threshold, rates.size))),
+            threshold_cell(rates),
+            fpir_cell(rates),
+            fpir_cell(without_duplicates.get((rates.threshold, rates.size))),
         ]
         for rates in forecasts.open_set
         if rates.model == "recommended"
@@ -318,7 +273,7 @@ def _workloads(forecasts: ForecastFields) -> Table:
     for workload in forecasts.workloads:
         unit = "searches" if workload.kind == "searches" else "enrolments"
         work = f"{workload.searches:,} {unit}"
-        threshold = _OUT_OF_REACH if workload.threshold is None else score(workload.threshold)
+        threshold = OUT_OF_REACH if workload.threshold is None else score(workload.threshold)
         rows.append([work, f"{workload.size:,}", threshold, _chosen_for(workload), _false_alarms_cell(workload)])
     return Table(header, rows, title="Workload")
 
@@ -403,14 +358,14 @@ def _groups_with_mates(cohorts: Cohorts) -> Table:
     rows = []
     for group in cohorts.groups:
         rank1_rates = [
-            _rate_cell(prediction)
+            rate_cell(prediction)
             for prediction in group.predictions
             if prediction.rank == 1 and prediction.size in sizes
         ]
         error_rates = []
         for rates in group.open_set:
             if rates.size == cohorts.size:
-                error_rates += [_fpir_cell(rates), _fnir_cell(rates)]
+                error_rates += [fpir_cell(rates), fnir_cell(rates)]
         if not error_rates:
             error_rates = ["-", "-"]
         remark = "too small to judge" if group.too_small else ""
@@ -424,7 +379,7 @@ def _groups_without_labels(cohorts: Cohorts) -> Table:
     fpir_headings = [f"FPIR at {score(rates.threshold)} among {rates.size:,}" for rates in cohorts.groups[0].open_set]
     rows = []
     for group in cohorts.groups:
-        fpirs = [_fpir_cell(rates) for rates in group.open_set]
+        fpirs = [fpir_cell(rates) for rates in group.open_set]
         rows.append([group.name, f"{group.owners:,}", *fpirs])
     return Table([cohorts.attribute, "records", *fpir_headings], rows)
 

@@ -16,7 +16,7 @@ from riskscale.options.audit import Questions
 from riskscale.result import Forecasts
 from riskscale.scan import binning
 from riskscale.storage.location import Location
-from riskscale.text import tables
+from riskscale.text import layout, tables
 from tests.oracles import scores_dataset
 from tests.scan.test_counts import scanned
 
@@ -123,7 +123,7 @@ def test_no_false_alarm_is_shown_as_a_bound(audited):
     assert found[6, 400, 1].fpir == 0 < found[7, 4000, 1].fpir < found[6, 4000, 1].fpir < 1e-4
     assert found[6, 4000, 1].fpir_high == pytest.approx(3.7 / 2000 * 10, rel=0.15)
     assert {(row.fpir_low, row.false_alarms_seen) for row in found.values()} == {(0, 0)}
-    assert "none seen; under 0.20%" in tables.as_text(tables.answers(forecasts))
+    assert "none seen; under 0.20%" in layout.as_text(tables.answers(forecasts))
 
 
 def test_the_usual_targets_are_given_as_far_as_the_searches_can_show_them(audited, tmp_path):

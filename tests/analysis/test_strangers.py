@@ -12,7 +12,7 @@ from riskscale.analysis.changes import open_set_differences
 from riskscale.analysis.cohorts import cohorts
 from riskscale.analysis.omissions import omissions
 from riskscale.analysis.strangers import gap_to_strangers, p_value_of_rates
-from riskscale.text import tables
+from riskscale.text import layout, tables
 from tests.analysis.by_hand import analysis_of, normal_scores, summary_of, wilson_limits
 from tests.oracles import scores_dataset
 
@@ -145,5 +145,5 @@ def test_gates_and_tables_go_by_the_strangers(tmp_path, shift):
     assert result.passed == (not shift)
     for point in result.operating_points if shift else ():
         assert (scores[IS_STRANGER].max(axis=1) >= point.threshold).mean() <= point.target_fpir
-    text = tables.as_text(tables.answers(result))
+    text = layout.as_text(tables.answers(result))
     assert "FPIR of strangers" in text and ("strangers alone" in text) == (not shift)

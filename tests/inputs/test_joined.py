@@ -90,7 +90,6 @@ def test_a_probe_does_not_meet_its_own_templates_from_its_camera(tmp_path, kind)
     ("options", "cause"),
     [
         ({"distractors": STRANGERS[:, :5]}, "5 features in .* and 12 in"),
-        ({"distractors": (STRANGERS, np.arange(80))}, "45 subjects of .* are also in the gallery"),
         ({"probes": scores_dataset(np.eye(3), range(3), range(3))}, "holds scores"),
         ({"probes": PROBES}, "subject"),
         ({"ignore_same": "day"}, "ignore_same='day' is not an attribute of the probes. They have: site"),

@@ -33,7 +33,7 @@ def pairs_of(client, tmp_path_factory):
             records.save_lists(FINAL, block, lists, Floor.none(len(rows)))
         if old_row is not None:
             records.step("match").save({"old_row": old_row})
-        found = find_pairs(client, records, count, old_row is not None)
+        found = find_pairs(client, records, count, old_row is not None, reviewed=np.empty(0, int))
         pairs.write_unusual(client, records, Location.of(folder) / "unusual.csv")
         return found, rows_of(Path(folder), "unusual.csv")
 

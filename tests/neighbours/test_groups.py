@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from riskscale.neighbours.groups import group_numbers
 from riskscale.neighbours.pairs import Candidates
-from riskscale.neighbours.review import group_numbers
 
 
 def groups(links, cliques=None):
