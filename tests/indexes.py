@@ -33,7 +33,11 @@ def psql(server, *arguments, **options):
 
 def in_pgvector(server, gallery, probes, method, settings):
     """A table of probe, gallery and rank for each setting. Ids are rows."""
-    psql(server, "-c", "CREATE EXTENSION IF NOT EXISTS vector; DROP TABLE IF EXISTS gallery, probes")
+    psql(
+        server,
+        "-c",
+        "SET client_min_messages = error; CREATE EXTENSION IF NOT EXISTS vector; DROP TABLE IF EXISTS gallery, probes",
+    )
     for table, vectors in (("gallery", gallery), ("probes", probes)):
         rows = "".join(f"{row}\t{vector}\n" for row, vector in enumerate(np.asarray(vectors).tolist()))
         psql(server, "-c", f"CREATE TABLE {table} (id int, embedding vector({vectors.shape[1]}))")

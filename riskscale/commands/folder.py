@@ -139,8 +139,8 @@ class AuditFolder:
         sheets = {name for name in (DUPLICATES, REVIEWED) if is_sheet(self.location / name)}
         if is_of_search and DUPLICATES not in sheets and (self.location / DUPLICATES).stamp():
             raise InputError(
-                f"{self.location / DUPLICATES} may hold verdicts, and has lost its header or is not in UTF-8. Save it "
-                "as 'CSV UTF-8', or move it."
+                f"{self.location / DUPLICATES} may hold verdicts, and is no longer CSV with its header. Save it "
+                "as that, or move it."
             )
         return sheets
 

@@ -2,7 +2,7 @@
 
 A search's *lead* is how far its best distractor is above its fifth to ninth. A person who is among the distractors
 tends to have a long one. So the people's templates are searched against the distractors, and so are some of the
-distractors themselves, whose leads are those of chance. docs/running-system.md has the method and its accuracy.
+distractors themselves, whose leads are those of chance. docs/overlap.md has the method and its accuracy.
 """
 
 import math

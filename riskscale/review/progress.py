@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit, logit
 
 from riskscale.findings import Review
 from riskscale.review.ledger import HOLDS, LAPSED, OVERRULED, Ledger
@@ -16,6 +17,12 @@ _NEXT = 100  # Pairs.
 _LEAST_SHARE = 0.02  # The count of chance pairs is too rough to put a share nearer than this to 0 or 1.
 _WEIGHT_OF_CHANCE = 4  # That count weighs as much as so many verdicts.
 
+_LEAST_FOR_TREND = 10  # Verdicts.
+_MEMORY = 100  # A verdict weighs 1/e as much once so many have followed it.
+# The prior of the trend: any odds, which fall to about a third each time that a pair's place doubles.
+_USUAL_LINE = np.array([0, -1.5])
+_LINE_DEVIATIONS = np.array([3, 1])
+
 
 class Reaching(NamedTuple):
     """For some strengths: how many pairs reach each, reviewed or not, and how many of those chance would give."""
@@ -24,30 +31,63 @@ class Reaching(NamedTuple):
     by_chance: np.ndarray  # NaN if it is not known.
 
 
-def progress(ledger: Ledger, waiting: np.ndarray, reaching: Callable[[np.ndarray], Reaching]) -> Review:
+Counts = Callable[[np.ndarray], Reaching]
+
+
+def progress(ledger: Ledger, waiting: np.ndarray, reaching: Counts) -> Review:
     """``waiting`` has the strengths of the listed pairs, the strongest first."""
     pairs = ledger.pairs()
     statuses = Counter(pair.status for pair in pairs)
     holding = [pair for pair in pairs if pair.status == HOLDS]
     verdicts = Counter(pair.verdict for pair in holding)
-    is_same = np.array([pair.verdict == SAME for pair in holding[-_RECENT:]], bool)
-    recent_strengths = np.array([pair.strength for pair in holding[-_RECENT:]], float)
+    is_same = np.array([pair.verdict == SAME for pair in holding], bool)
+    strengths = np.array([pair.strength for pair in holding], float)
     upcoming = waiting[:_NEXT]
-    share = _share_of_duplicates(upcoming, reaching)
-    share = _corrected(share, is_same, share_foreseen=_share_of_duplicates(recent_strengths, reaching))
+    share = _expected_share(upcoming, strengths, is_same, reaching)
+    recent = is_same[-_RECENT:]
     return Review(
         confirmed=verdicts[SAME],
         cleared=verdicts[DIFFERENT],
         lapsed=statuses[LAPSED],
         unused=len(pairs) - statuses[HOLDS] - statuses[LAPSED] - statuses[OVERRULED],
-        recent=len(is_same),
-        recent_same_share=float(is_same.mean()) if len(is_same) else None,
+        recent=len(recent),
+        recent_same_share=float(recent.mean()) if len(recent) else None,
         next_pairs=len(upcoming),
         expected_in_next=None if share is None else round(share * len(upcoming), 1),
     )
 
 
-def _share_of_duplicates(strengths: np.ndarray, reaching: Callable[[np.ndarray], Reaching]) -> float | None:
+def _expected_share(upcoming: np.ndarray, reviewed: np.ndarray, is_same: np.ndarray, reaching: Counts) -> float | None:
+    """The mean of two estimates, whose errors tend to cancel: by the count of chance pairs, and by the verdicts' trend.
+
+    ``upcoming`` and ``reviewed`` are strengths. That of a reviewed pair may be NaN.
+    """
+    by_chance = _share_of_duplicates(upcoming, reaching)
+    by_chance = _corrected(by_chance, is_same[-_RECENT:], _share_of_duplicates(reviewed[-_RECENT:], reaching))
+    is_known = ~np.isnan(reviewed)
+    if not len(upcoming) or is_known.sum() < _LEAST_FOR_TREND:
+        return by_chance
+    by_trend = _share_by_trend(reaching(upcoming).found, reaching(reviewed[is_known]).found, is_same[is_known])
+    return by_trend if by_chance is None else (by_chance + by_trend) / 2
+
+
+def _share_by_trend(upcoming_places: np.ndarray, reviewed_places: np.ndarray, is_same: np.ndarray) -> float:
+    """A logistic regression of the verdicts on the logarithm of each pair's place. The latest weigh most."""
+    upcoming, reviewed = (np.log(np.maximum(places, 1)) for places in (upcoming_places, reviewed_places))
+    centre = reviewed[-_RECENT:].mean()
+    later_verdicts = np.arange(len(is_same))[::-1]
+    weights = np.exp(-later_verdicts / _MEMORY)
+
+    def minus_log_posterior(line: np.ndarray) -> float:
+        log_odds = line[0] + line[1] * (reviewed - centre)
+        log_likelihood = weights @ log_expit(np.where(is_same, log_odds, -log_odds))
+        return float(np.sum(((line - _USUAL_LINE) / _LINE_DEVIATIONS) ** 2) / 2 - log_likelihood)
+
+    intercept, slope = minimize(minus_log_posterior, _USUAL_LINE).x
+    return float(expit(intercept + slope * (upcoming - centre)).mean())
+
+
+def _share_of_duplicates(strengths: np.ndarray, reaching: Counts) -> float | None:
     """By the count of chance pairs, among all the pairs from the strongest of these to the weakest."""
     known = strengths[~np.isnan(strengths)]
     if not len(known):

@@ -1,7 +1,7 @@
 """Find each probe's mate in the list that the user's own index returned for it.
 
 The lists name the gallery by sample ids, by row numbers or by labels. Integers could be any of those, so each reading
-is tried. A wrong one puts a mate first only by chance.
+is tried. A wrong one finds a mate only by chance.
 """
 
 import logging
@@ -27,6 +27,7 @@ from riskscale.summary import NOT_RETURNED
 log = logging.getLogger("riskscale")
 _MOST_UNKNOWN = 0.1  # Of the candidates, or of the mated probes. More than that is a mismatch, and not a stale index.
 _LEAST_ENDING = 10  # Lists that end with their mate. Fewer than this cannot show that the order is reversed.
+_FIT_BY_LUCK = 10  # A wrong reading may fit better than another wrong one by this much.
 
 # In place of a tester's number.
 _UNKNOWN = -1
@@ -211,9 +212,10 @@ class _Entries:
         first_entry = np.argmax(reading.tester[self.id] == kind)
         return repr(self.lists.gallery_ids[self.id[first_entry]].as_py())
 
-    def mates_first(self, reading: _Reading) -> int:
+    def fit(self, reading: _Reading) -> int:
+        """A point for each list that holds its mate, and another if the mate heads it."""
         place, _ = self.places(reading)
-        return int(np.count_nonzero(place == 0))
+        return int(np.count_nonzero(place != NOT_RETURNED) + np.count_nonzero(place == 0))
 
 
 def _best_reading(entries: _Entries, side: _Side, site: Site) -> _Reading:
@@ -223,11 +225,11 @@ def _best_reading(entries: _Entries, side: _Side, site: Site) -> _Reading:
     readings = [_by_rows("row numbers", numbers_in_files, side, samples), _by_labels(lists.gallery_ids, samples)]
     if side.ids is not None:
         readings.insert(0, _by_ids(lists.gallery_ids, numbers_in_files, side, samples, site))
-    mates_first = [entries.mates_first(reading) for reading in readings]
-    best = readings[int(np.argmax(mates_first))]
+    fits = [entries.fit(reading) for reading in readings]
+    best = readings[int(np.argmax(fits))]
 
-    from_one = _by_rows("", np.where(numbers_in_files > 0, numbers_in_files - 1, ids.ABSENT), side, samples)
-    if entries.mates_first(from_one) > max(mates_first):
+    may_count_from_one = (numbers_in_files > 0).all()
+    if may_count_from_one and entries.fit(_by_rows("", numbers_in_files - 1, side, samples)) > max(fits) + _FIT_BY_LUCK:
         raise InputError(f"The rows in {lists.name} seem to be numbered from 1. Number them from 0, or use sample ids.")
     if entries.count(best, _AMBIGUOUS):
         raise InputError(
