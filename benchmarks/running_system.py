@@ -7,7 +7,8 @@ import logging
 import math
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -101,33 +102,36 @@ def overlap(folder: Path) -> None:
 
 def other_sets(folder: Path) -> None:
     """How often other data sets are flagged, with none of the owners among the distractors and with a tenth."""
+
+    def outcomes(audits: Iterable[Result]) -> str:
+        codes = Counter(notice.code for result in audits for notice in result.warnings)
+        return f"{codes['owners-among-distractors']} ({codes['overlap-unseen']})"
+
+    def audit(pilot: np.ndarray, live: np.ndarray) -> Result:
+        return audit_at_measured_size(folder / "audit", (vectors[pilot], subject[pilot]), vectors[live], sizes=100)
+
     rows = []
-    for name, owners in (
-        ("features/keystrokes", 600),
-        ("features/lfw158_arcface", 80),
-        *((f"large/{name}", 600) for name in LARGE),
-    ):
-        vectors, subject = unit_vectors(name)
+    for name, owners in (("keystrokes", OWNERS), ("lfw158_arcface", 80)):
+        vectors, subject = unit_vectors(f"features/{name}")
+        draws = [draw(subject, owners, seed) for seed in range(DRAWS)]
+        with_none = outcomes(audit(drawn.pilot, drawn.strangers) for drawn in draws)
+        with_some = outcomes(
+            audit(drawn.pilot, np.r_[drawn.strangers, drawn.thirds[: owners // 10]]) for drawn in draws
+        )
+        rows.append([name, with_none, with_some])
+    for name in LARGE:  # They have no third sample to put among the distractors.
+        vectors, subject = unit_vectors(f"large/{name}")
         first, later = first_and_later(subject)
-        seconds = later[np.unique(subject[later], return_index=True)[1]]
-        flagged = []
-        for present in (0, owners // 10):
-            times = 0
-            for seed in range(DRAWS):
-                rng = np.random.default_rng(seed)
-                probes = rng.choice(seconds, owners, replace=False)
-                is_owner = np.isin(subject[first], subject[probes])
-                # These sets have two samples of a subject, so an owner who is there has only a template in the pilot.
-                strangers = rng.permutation(first[~is_owner])[:10_000]
-                pilot = np.r_[first[is_owner], probes[present:]]
-                searched = vectors[pilot], subject[pilot]
-                copies = vectors[probes[:present]]
-                live = np.r_[vectors[strangers], copies]
-                result = audit_at_measured_size(folder / "audit", searched, live, sizes=owners + len(live))
-                times += bool(result.overlap and result.overlap.found)
-            flagged.append(str(times))
-        rows.append([name.partition("/")[2], str(owners), *flagged])
-    print_table(["Set", "Owners", "Flagged with none there", "With a tenth"], rows)
+        alike, unlike = [], []
+        for seed in range(DRAWS):
+            rng = np.random.default_rng(seed)
+            seconds = rng.choice(later, OWNERS, replace=False)
+            is_owner = np.isin(subject[first], subject[seconds])
+            strangers = rng.permutation(first[~is_owner])[:10_000]
+            alike.append(audit(np.r_[first[is_owner], seconds], strangers))
+            unlike.append(audit(np.r_[seconds, first[is_owner]], strangers))
+        rows += [[name, outcomes(alike), ""], [f"{name}, enrolled by the other kind of sample", outcomes(unlike), ""]]
+    print_table(["Set", "Flagged with none there (or told that it could go unseen)", "With a tenth"], rows)
 
 
 def with_ids(vectors: np.ndarray, rows: np.ndarray) -> xr.Dataset:

@@ -269,7 +269,9 @@ def headline(result: Result) -> str:
     if result.duplicates:
         lines = [tables.duplicates_headline(result.duplicates, result.review)]
     else:
-        lines = [tables.audit_headline(result.counts, result.measured, result.fits)]
+        lines = [
+            tables.audit_headline(result.counts, result.measured, result.fits, has_index=result.returned is not None)
+        ]
     if result.returned:
         lines.append(running_system.index_headline(result.returned))
     lines.append(running_system.review_progress(result.review, result.overlap))

@@ -15,6 +15,7 @@ from riskscale.result import Cohorts, Disparity, Verdict
 from riskscale.text.wording import FIGURES, score, span
 
 Gate = TypeVar("Gate", LeastRate, GreatestFpir, GreatestFnir)
+_AT_THE_BAD_END = "Some of the pilot's people seem to be among the distractors, and this takes them all for strangers."
 
 
 def gates(analysis: Analysis) -> tuple[Verdict, ...]:
@@ -26,7 +27,8 @@ def gates(analysis: Analysis) -> tuple[Verdict, ...]:
     verdicts += [_judged(deployed, _greatest_fnir, gate) for gate in asked.greatest_fnir]
     if asked.greatest_cohort_ratio:
         for by_attribute in deployed.once(cohorts):
-            verdicts.append(_greatest_cohort_ratio(by_attribute, asked.greatest_cohort_ratio))
+            verdict = _greatest_cohort_ratio(by_attribute, asked.greatest_cohort_ratio)
+            verdicts.append(_adding(verdict, _AT_THE_BAD_END) if analysis.without_own_people else verdict)
     if asked.no_drop:
         verdicts.append(no_drop(deployed))
     return tuple(verdicts)
@@ -36,20 +38,19 @@ def _judged(analysis: Analysis, judge: Callable[[Analysis, Gate], Verdict], gate
     """The verdict on the figure, and then whatever there is to doubt in that figure."""
     verdict = judge(analysis, gate)
     is_forecast = verdict.basis == "forecast"
-    good_end = analysis.without_own_people
-    if good_end:
-        why = "Some of the pilot's people seem to be among the distractors, and this takes them all for strangers."
-        verdict = _adding(verdict, why)
-        if not verdict.passed and judge(good_end, gate).passed:
-            verdict = _not_conclusive(verdict, "Without them the figure meets the limit: review duplicates.csv.")
-    if is_forecast and analysis.may_be_approximate:
-        why = "It is not conclusive: if the candidate lists came from an approximate index, the forecast is too good."
-        verdict = _not_conclusive(verdict, why)
     if analysis.probes.exact and not isinstance(gate, GreatestFpir):  # An index adds no false alarm.
         verdict = _adding(verdict, "That is through the index.")
         if is_forecast and verdict.passed:
             why = "It allows only for today's loss of mates, and no gate passes on a best case: measure that size."
-            verdict = replace(_not_conclusive(verdict, why), passed=False)
+            return replace(_not_conclusive(verdict, why), passed=False)
+    if is_forecast and analysis.may_be_approximate:
+        why = "It is not conclusive: if the candidate lists came from an approximate index, the forecast is too good."
+        verdict = _not_conclusive(verdict, why)
+    good_end = analysis.without_own_people
+    if good_end:
+        verdict = _adding(verdict, _AT_THE_BAD_END)
+        if not verdict.passed and judge(good_end, gate).passed:
+            verdict = _not_conclusive(verdict, "Without them the figure meets the limit: review duplicates.csv.")
     return verdict
 
 

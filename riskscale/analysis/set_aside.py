@@ -41,8 +41,8 @@ def doubts_about_overlap(analysis: Analysis) -> Iterator[Notice]:
         "owners-among-distractors",
         f"About {found.estimate:,} ({found.low:,} to {found.high:,}) of the pilot's {found.people:,} people seem to be "
         f"among the distractors too, where a true match counts as a false alarm. {_range_in_words(analysis, found)}"
-        "The intervals of FPIR and FNIR span both cases, and the gates go by the worse. To settle it, give the "
-        "distractors the pilot's labels, or review duplicates.csv and pass it to --verdicts.",
+        "The intervals of FPIR and FNIR span both cases. The gates and all else go by the worse. To settle it, give "
+        "the distractors the pilot's labels, or review duplicates.csv and pass it to --verdicts.",
     )
 
 

@@ -1,7 +1,9 @@
 """What an audit with distractors does besides its scan: it looks for the pilot's own people among them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from riskscale.inputs.schema import Input
 from riskscale.result import Review
 from riskscale.review.ledger import HOLDS, Ledger
 from riskscale.review.pilot import PilotCatalogue, distractor_testers, first_rows, listed_testers
-from riskscale.review.progress import Reaching, progress
+from riskscale.review.progress import Reaching, by_chance_among_waiting, progress
 from riskscale.review.sheets import DIFFERENT, SAME, for_review, text_column
 from riskscale.review.suspects import Pairs, Suspects, pair_codes, search_distractors
 from riskscale.scan.gallery import Gallery
@@ -25,6 +27,7 @@ from riskscale.summary import ScanSummary
 
 _LEAST_LISTED = 1000  # Pairs, as in a search for duplicates.
 _LISTED_A_PERSON = 3  # For each one who may be among the distractors.
+_LEAST_SENSITIVITY = 0.25  # With less, the test would often miss an overlap of a tenth.
 _STILL_FINDING = 0.1  # While this share of the latest verdicts is "same", a review should go on.
 
 
@@ -65,7 +68,7 @@ class DistractorCheck:
             tester_id=listed.shown,
             overlap=suspects.overlap,
             same_person=suspects.same_person(),
-            notices=(*summary.notices, *_about_review(review, suspects)),
+            notices=(*summary.notices, *_about_power(suspects), *_about_review(review, suspects)),
         )
         return Checked(summary, self._sheet(suspects, waiting, chance, samples), review)
 
@@ -81,22 +84,26 @@ class DistractorCheck:
         takes_part = (person != ids.ABSENT) & (tester != ids.ABSENT)
         return pair_codes(person[takes_part], tester[takes_part])
 
-    def _chance(self, suspects: Suspects) -> "_Chance":
-        """The confirmed pairs count as they did when they were listed, though the scan has left them out."""
+    @cached_property
+    def _confirmed_strengths(self) -> list[float]:
+        """As they were when the pairs were listed, if the sheet said. The scan has left those distractors out."""
         confirmed = [pair for pair in self.ledger.pairs() if pair.status == HOLDS and pair.verdict == SAME]
-        strengths = np.append(suspects.pairs.strength, [pair.strength for pair in confirmed])
-        falling = -np.sort(-strengths[~np.isnan(strengths)])
+        return [pair.strength for pair in confirmed if not math.isnan(pair.strength)]
+
+    def _chance(self, suspects: Suspects) -> "_Chance":
+        falling = -np.sort(-np.append(suspects.pairs.strength, self._confirmed_strengths))
         found = np.arange(1, len(falling) + 1)
         mated_leads = suspects.mated_leads
         if suspects.overlap.p_value is None or not len(mated_leads):
             return _Chance(falling, np.full(len(falling), np.nan))
-        people_there = suspects.overlap.estimate + len(falling) - len(suspects.pairs.strength)
+        people_there = suspects.overlap.estimate + len(self._confirmed_strengths)
         share_reaching = 1 - np.searchsorted(mated_leads, falling) / len(mated_leads)
         by_chance = np.maximum.accumulate(np.maximum(found - people_there * share_reaching, 0))
         return _Chance(falling, by_chance)
 
     def _sheet(self, suspects: Suspects, pairs: Pairs, chance: "_Chance", samples: Gallery) -> bytes:
         count = len(pairs.person)
+        reviewed = np.append(suspects.pairs.strength[suspects.is_cleared], self._confirmed_strengths)
         people = self.catalogue.at(self.catalogue.first_rows_of_people(suspects.people.take(pairs.person)))
         distractors = self.catalogue.at(first_rows(samples, pairs.tester))
         columns = {
@@ -105,7 +112,7 @@ class DistractorCheck:
             "score": suspects.summary.settings.direction.to_user(pairs.score) + 0.0,  # Never -0.0.
             "strength": pairs.strength,
             "group": np.arange(1, count + 1),
-            "by_chance": chance.reaching(pairs.strength).by_chance.round(2),
+            "by_chance": by_chance_among_waiting(pairs.strength, reviewed, chance.reaching).round(2),
             "new": np.full(count, np.nan),
         }
         keys = [(person.key, distractor.key) for person, distractor in zip(people, distractors, strict=True)]
@@ -119,6 +126,17 @@ class _Chance(NamedTuple):
     def reaching(self, strengths: np.ndarray) -> Reaching:
         found = np.searchsorted(-self.falling_strengths, -strengths, side="right")
         return Reaching(found, np.append(0, self.by_chance)[found])
+
+
+def _about_power(suspects: Suspects) -> Iterator[Notice]:
+    found = suspects.finding
+    if found and found.sensitivity < _LEAST_SENSITIVITY and not suspects.overlap.found:
+        yield Notice(
+            "overlap-unseen",
+            "If any of the pilot's people are among the distractors, that could go unseen, and would overstate FPIR "
+            f"and FNIR. Only {found.sensitivity:.0%} of the mates stand out as the closest distractors do from one "
+            "another: the matcher is weak, or the distractors hold many people twice. Give them labels, if you can.",
+        )
 
 
 def _about_review(review: Review, suspects: Suspects) -> Iterator[Notice]:

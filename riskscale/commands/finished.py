@@ -148,10 +148,16 @@ def compare(options: CompareOptions) -> Comparison:
     if len(folders) > _MOST_COMPARED:
         raise InputError(f"At most {_MOST_COMPARED} audits can be ranked. To follow a series, use 'riskscale history'.")
     audits = {name: AuditFolder(folder).deployed() for name, folder in _by_distinct_names(folders).items()}
+    _say_which_are_deployed([name for name, audit in audits.items() if audit.probes.exact])
     comparison = ranked(audits, options)
     if target:
         _draw(comparison, target)
     return announced(comparison)
+
+
+def _say_which_are_deployed(names: list[str]) -> None:
+    if names:
+        log.info("The figures of %s are as deployed, through the index.", ", ".join(names))
 
 
 def _by_distinct_names(folders: list[Location]) -> dict[str, Location]:
@@ -190,6 +196,7 @@ def history(options: HistoryOptions) -> History:
     audits = [Finished(folder.name, result, AuditFolder(folder).deployed) for folder, result in audits_under(parent)]
     if not audits:
         raise InputError(f"No folder in {parent} holds a finished audit. Name the folder above the audits.")
+    _say_which_are_deployed([audit.name for audit in audits if audit.result.returned])
     series = trend(audits, options)
     if target:
         _draw(series, target)

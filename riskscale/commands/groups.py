@@ -97,11 +97,15 @@ def with_gallery(
         for name, count in zip(own_names, piece.testers.tolist(), strict=True):
             total[name] += count
         group_of |= {subject: own_names[number] for subject, number in piece.of_subject.items()}
-    subject_of = dict(zip(shown_as.tolist(), listed.tolist(), strict=True))
+
+    def of_testers(shown: np.ndarray) -> np.ndarray:
+        subjects = listed[ids.find(ids.as_text(shown, "tester"), among=ids.as_text(shown_as, "tester"))]
+        return np.array([group_of[subject] for subject in subjects.tolist()], object)
+
     return replace(
         grouping,
         gallery_shares={name: total[name] / len(gallery) for name in (*names, _MIXED) if total[name]},
-        of_testers=lambda shown: np.array([group_of[subject_of[name]] for name in shown.tolist()], object),
+        of_testers=of_testers,
     ), []
 
 

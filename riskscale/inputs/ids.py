@@ -80,9 +80,9 @@ def text_array(ids: Sequence[str]) -> pa.Array:
 
 
 def unpadded(ids: pa.Array) -> pa.Array:
-    """Without spaces around them, and with "007" and "7.0" as "7"."""
+    """Without spaces around them, and with "007" and "7.0" as "7". "7.000" stays, since it may be seven thousand."""
     trimmed = pc.utf8_trim_whitespace(ids)
-    return pc.replace_substring_regex(trimmed, r"^0*(\d+)(?:\.0*)?$", r"\1")
+    return pc.replace_substring_regex(trimmed, r"^0*(\d+)(?:\.0{0,2}|\.0{4,})?$", r"\1")
 
 
 def loose(ids: pa.Array) -> pa.Array:

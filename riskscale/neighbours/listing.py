@@ -15,7 +15,7 @@ from riskscale.neighbours.pairs import Candidates, Found
 from riskscale.neighbours.records import NEIGHBOURS, Records
 from riskscale.result import DuplicatePair, DuplicateSearch, Review
 from riskscale.review.ledger import Ledger
-from riskscale.review.progress import Reaching, progress
+from riskscale.review.progress import Counts, Reaching, by_chance_among_waiting, progress
 
 _SHOWN = 200  # Pairs in the result. duplicates.csv has them all.
 
@@ -31,7 +31,7 @@ def pair_table(
         "score": _user_scores(pairs, direction),
         "strength": pairs.strength,
         "group": group_numbers(pairs),
-        "by_chance": chance[levels.of_strengths(pairs.strength)].round(2),
+        "by_chance": by_chance_among_waiting(pairs.strength, found.reviewed.strength, _counts(found, chance)).round(2),
         "new": pairs.is_new.astype(float) if is_update else np.full(len(pairs.first), np.nan),
     }
 
@@ -69,11 +69,15 @@ def _pair_in_row(table: dict[str, np.ndarray], row: int) -> DuplicatePair:
 
 
 def review_of(ledger: Ledger, found: Found, chance: np.ndarray) -> Review:
+    return progress(ledger, found.pairs.strength, _counts(found, chance))
+
+
+def _counts(found: Found, chance: np.ndarray) -> Counts:
     def reaching(strengths: np.ndarray) -> Reaching:
         level = levels.of_strengths(np.clip(strengths, levels.WEAKEST, 1))  # A sheet may hold any number.
         return Reaching(found.reaching[level], chance[level])
 
-    return progress(ledger, found.pairs.strength, reaching)
+    return reaching
 
 
 def measures(pairs: Candidates, direction: Direction) -> dict[frozenset[int], tuple[float, float]]:

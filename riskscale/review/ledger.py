@@ -23,10 +23,10 @@ OVERRULED = "overruled"
 
 _MOST_NAMED = 3  # Pairs in a warning.
 _WARNINGS = {
-    LAPSED: ("lapsed-verdicts", "have lapsed, since a record has changed or is gone"),
-    UNKNOWN_ID: ("unknown-verdict-ids", "are not used: an id is unknown, or fits several records. Correct it"),
-    CONFLICT: ("conflicting-verdicts", "are not used, since they conflict. Give each of those pairs one verdict"),
-    OVERRULED: ("conflicting-verdicts", "conflict with later ones, which overrule them"),
+    LAPSED: ("lapsed-verdicts", "lapsed, since a record has changed or is gone"),
+    UNKNOWN_ID: ("unknown-verdict-ids", "cannot be used: an id is unknown, or fits several records. Correct the ids"),
+    CONFLICT: ("conflicting-verdicts", "cannot be used, since they conflict. Give each of those pairs one verdict"),
+    OVERRULED: ("conflicting-verdicts", "gave way to a later verdict, which conflicts and so overrules"),
 }
 
 
@@ -97,10 +97,10 @@ class Ledger:
             of_status = [entry for entry in self.entries if entry.pair.status == status]
             news = [entry.pair for entry in of_status if entry.former_status != status or status == CONFLICT]
             if news:
-                yield _notice(code, f"{len(news):,} verdict(s) {what}. They stay in {REVIEWED}.", news)
+                yield _notice(code, f"{len(news):,} of the verdicts {what}. {REVIEWED} keeps them.", news)
         if contradicted := self._contradicted():
             message = (
-                f"{len(contradicted):,} pair(s) are called different, though other verdicts join them as the same. "
+                f"{len(contradicted):,} of the verdicts say different, where others join the two records as the same. "
                 "Each verdict is used as it stands; look at them again."
             )
             yield _notice("conflicting-verdicts", message, contradicted)

@@ -28,6 +28,7 @@ class Finding(NamedTuple):
     share: float  # Of the people, who are among the distractors. These three are within 0 and 1.
     low: float
     high: float
+    sensitivity: float  # The share of true mates whose lead the test would count.
 
 
 def usual_scores(lists: np.ndarray) -> np.ndarray:
@@ -48,13 +49,15 @@ def _spread(lists: np.ndarray) -> float:
     return float(np.mean(lists[:, 2] - lists[:, DEPTH - 1]))
 
 
-def finding(of_people: np.ndarray, by_chance: np.ndarray, of_mates: np.ndarray) -> Finding:
+def judge_leads(of_people: np.ndarray, by_chance: np.ndarray, of_mates: np.ndarray) -> Finding:
     """From three sets of leads. ``of_mates`` are those that the probes' own mates have."""
     p_values = [_p_value(of_people, by_chance, quantile) for quantile in _TESTED_QUANTILES]
     estimates = [_share(of_people, by_chance, of_mates, quantile) for quantile in _ESTIMATING_QUANTILES]
     share, error = max(estimates, key=lambda estimate: estimate[0] / estimate[1])  # The clearest.
     share, low, high = np.clip([share, share - _Z95 * error, share + _Z95 * error], 0, 1).tolist()
-    return Finding(p_value=min(1.0, len(p_values) * min(p_values)), share=share, low=low, high=high)
+    sensitivity, _ = _share_over(_level(by_chance, min(_TESTED_QUANTILES)), of_mates)
+    p_value = min(1.0, len(p_values) * min(p_values))
+    return Finding(p_value=p_value, share=share, low=low, high=high, sensitivity=sensitivity)
 
 
 def _level(by_chance: np.ndarray, quantile: float) -> float:

@@ -1,7 +1,6 @@
 """Who is who in an audit with distractors: the pilot's people, and the distractors under their own ids."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -132,13 +131,14 @@ def listed_testers(data: JoinedInput, gallery: Gallery, subjects: np.ndarray, of
     by_piece = gallery.each(_with_names, gallery.shared(wanted), data.names, here=not is_portable(data.names))
     found = pa.concat_tables(by_piece).combine_chunks()
     found = found.take(ids.find(wanted, column(found, "subject")))
-    names = column(found, "name").to_pylist()
-    times_used = Counter([*names, *pc.unique(of_probes).to_pylist()])
-    shown = [
-        name if name == subject or times_used[name] == 1 else f"{name} ({subject})"
-        for name, subject in zip(names, subjects.tolist(), strict=True)
-    ]
-    return Listed(tester=numbers(found, "tester"), shown=np.array(shown, subjects.dtype))
+    names = column(found, "name")
+    is_unique = ids.count(names, among=pa.concat_arrays([names, pc.unique(of_probes)])) == 1
+    has_own_id = np.asarray(pc.not_equal(names, wanted))
+    shown = subjects.copy()
+    shown[has_own_id] = ids.to_numpy(names.filter(has_own_id))
+    needs_row = has_own_id & ~is_unique
+    shown[needs_row] += " (" + subjects[needs_row] + ")"
+    return Listed(tester=numbers(found, "tester"), shown=shown)
 
 
 def _with_names(piece: Piece, wanted: Piece, names: RowReader) -> pa.Table:

@@ -57,6 +57,19 @@ def progress(ledger: Ledger, waiting: np.ndarray, reaching: Counts) -> Review:
     )
 
 
+def by_chance_among_waiting(waiting: np.ndarray, reviewed: np.ndarray, reaching: Counts) -> np.ndarray:
+    """For each listed pair, how many down to it chance would give. Both arguments are strengths, and the first falls.
+
+    The count of all chance pairs rises from one pair to the next. Its rises at the reviewed pairs are taken off.
+    """
+    strengths = np.concatenate([waiting, reviewed])
+    strongest_first = np.argsort(-strengths, kind="stable")
+    is_waiting = strongest_first < len(waiting)
+    of_all = reaching(strengths[strongest_first]).by_chance
+    rises = np.diff(of_all, prepend=0)
+    return (of_all - np.cumsum(np.where(is_waiting, 0, rises)))[is_waiting].clip(0)
+
+
 def _expected_share(upcoming: np.ndarray, reviewed: np.ndarray, is_same: np.ndarray, reaching: Counts) -> float | None:
     """The mean of two estimates, whose errors tend to cancel: by the count of chance pairs, and by the verdicts' trend.
 

@@ -11,7 +11,7 @@ from distributed import Client
 
 from riskscale.findings import Overlap
 from riskscale.inputs import ids
-from riskscale.review.overlap import CHANCE, DEPTH, SUSPECTS, Finding, finding, leads_by_chance, usual_scores
+from riskscale.review.overlap import CHANCE, DEPTH, SUSPECTS, Finding, judge_leads, leads_by_chance, usual_scores
 from riskscale.review.pilot import first_rows
 from riskscale.scan.index import Index
 from riskscale.scan.nearest import Nearest, nearest_testers
@@ -153,7 +153,7 @@ class Suspects:
 
     @cached_property
     def overlap(self) -> Overlap:
-        found = self._finding()
+        found = self.finding
         people = len(self.people)
         is_shown = found is not None and found.p_value < CHANCE
         least = 1 if is_shown else 0
@@ -170,14 +170,15 @@ class Suspects:
             high=high,
         )
 
-    def _finding(self) -> Finding | None:
+    @cached_property
+    def finding(self) -> Finding | None:
         """A cleared distractor is passed over, and the person's next one takes its place."""
         if not self.searched:
             return None
         person, (score, tester), of_distractors = self.searched
         is_cleared = np.isin(pair_codes(person[:, None], tester), self.cleared)
         leads = np.where(is_cleared, -np.inf, score).max(axis=1) - usual_scores(score)
-        return finding(leads, leads_by_chance(of_distractors, score), self.mated_leads)
+        return judge_leads(leads, leads_by_chance(of_distractors, score), self.mated_leads)
 
     def same_person(self) -> np.ndarray | None:
         """The places in the probes' lists to set aside, if as many people are there as the estimate allows."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from riskscale.findings import ForecastFields, Loss, OpenSetRates, Overlap, Returned, Review
 from riskscale.text.cells import fnir_cell, threshold_cell
 from riskscale.text.layout import Table
-from riskscale.text.wording import count, given_percent, interval, percent, points, score
+from riskscale.text.wording import given_percent, interval, percent, points, score
 
 
 def _lost_cell(loss: Loss) -> str:
@@ -122,6 +122,7 @@ def review_progress(review: Review | None, overlap: Overlap | None) -> str:
     if review.recent_same_share is not None:
         sentences.append(f"Of the latest {review.recent:,}, {review.recent_same_share:.0%} were 'same'.")
     if review.expected_in_next is not None:
-        duplicates = count(review.expected_in_next).removesuffix(".0")
-        sentences.append(f"The next {review.next_pairs:,} pairs should hold about {duplicates} duplicates.")
+        expected = round(review.expected_in_next)
+        duplicates = "1 duplicate" if expected == 1 else f"{expected} duplicates"
+        sentences.append(f"The next {review.next_pairs:,} pairs should hold about {duplicates}.")
     return " ".join(sentences)

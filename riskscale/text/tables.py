@@ -68,7 +68,7 @@ def doubts(forecasts: ForecastFields) -> list[str]:
     return [f"CHECK THE INPUT: {notice.message}" for notice in forecasts.warnings if notice.code in DOUBTS]
 
 
-def audit_headline(counts: Counts, measured: Measured, fits: Fits) -> str:
+def audit_headline(counts: Counts, measured: Measured, fits: Fits, has_index: bool) -> str:
     searched = (
         f"{counts.mated_probes:,} mated probes of {counts.owners:,} owners ({counts.failed_probes:,} failed), "
         f"{counts.non_mated_probes:,} non-mated; gallery of {counts.gallery_size:,}"
@@ -77,7 +77,8 @@ def audit_headline(counts: Counts, measured: Measured, fits: Fits) -> str:
     ties = f" (ties: {percent(rank1.worst)} to {percent(rank1.best)})" if rank1.worst < rank1.best else ""
     figures = [f"rank 1 {rounded(rank1.rate, rank1.low, rank1.high)}{ties}", f"EER {percent(measured.eer)}"]
     figures += [f"{model.title()} R² {fit.r2:.3f}" for model, fit in vars(fits).items() if fit]
-    return f"{searched}\nMeasured: {'; '.join(figures)}"
+    heading = "In an exact search" if has_index else "Measured"
+    return f"{searched}\n{heading}: {'; '.join(figures)}"
 
 
 def duplicates_headline(search: DuplicateSearch, review: Review | None) -> str:

@@ -87,6 +87,7 @@ def test_confirmed_pairs_are_no_false_alarms_and_cleared_ones_are(tmp_path):
     assert after.passed and before.open_set[0].fpir > 0.2
     assert (after.duplicates.likely_pairs, after.review.confirmed, after.review.recent_same_share) == (0, 30, 0.4)
     assert after.review.expected_in_next < 10
+    assert [pair.by_chance for pair in after.duplicates.strongest[9:100:90]] == pytest.approx([10, 100], abs=8)
 
     sheet_of(tmp_path / "a")[:60].assign(verdict="different").to_csv(tmp_path / "all-different.csv")
     cleared = find_duplicates(data, tmp_path / "c", verdicts=tmp_path / "all-different.csv", **options)

@@ -189,6 +189,11 @@ def test_strangers_who_are_in_the_live_gallery_are_found_too_whatever_the_scores
     assert all(int(row["id_a"]) < PRESENT for row in rows_of(tmp_path)[:15])
 
 
+def test_distractors_that_hold_everyone_twice_could_hide_an_overlap_and_that_is_told(clean, tmp_path):
+    twice = np.r_[LIVE, LIVE[~IS_OWNER] + 0.5 * np.random.default_rng(1).normal(size=(OTHERS, 64))]
+    assert "overlap-unseen" in codes(audit(tmp_path, twice)) - codes(clean)
+
+
 def test_too_few_distractors_are_not_tested(tmp_path):
     assert audit(tmp_path, LIVE[:5]).overlap.p_value is None
 
@@ -201,7 +206,7 @@ def test_the_test_is_fishers_and_seldom_flags_chance_even_on_another_scale():
         level = np.quantile(by_chance, quantile, method="higher")
         table = [[(leads > level).sum(), (leads <= level).sum()] for leads in (of_people, by_chance)]
         p_values.append(fisher_exact(table, alternative="greater").pvalue)
-    assert overlap.finding(of_people, by_chance, 10 + of_people).p_value == pytest.approx(2 * min(p_values))
+    assert overlap.judge_leads(of_people, by_chance, 10 + of_people).p_value == pytest.approx(2 * min(p_values))
 
     def lists(count):
         return -np.log(np.cumsum(rng.exponential(size=(count, overlap.DEPTH)), axis=1))
@@ -211,6 +216,7 @@ def test_the_test_is_fishers_and_seldom_flags_chance_even_on_another_scale():
         people = 3 * lists(500)
         leads = people[:, 0] - overlap.usual_scores(people)
         flagged += (
-            overlap.finding(leads, overlap.leads_by_chance(lists(1000), people), 50 + leads).p_value < overlap.CHANCE
+            overlap.judge_leads(leads, overlap.leads_by_chance(lists(1000), people), 50 + leads).p_value
+            < overlap.CHANCE
         )
     assert flagged <= 4
