@@ -233,6 +233,29 @@ def pilot_verdicts(folder: Path) -> None:
     print_table([*header, "Found there"], table)
 
 
+def left_out(folder: Path) -> None:
+    """With 120 owners among the distractors, do labels or true verdicts give the clean audit's counts?"""
+    vectors, subject = unit_vectors("features/lfw_dlib")
+    equal_draws: Counter[str] = Counter()
+    for seed in range(DRAWS):
+        drawn = draw(subject, OWNERS, seed)
+        there = drawn.thirds[:120]
+        live = np.random.default_rng(seed).permutation(np.r_[drawn.strangers, there])
+        pd.DataFrame({"id_a": subject[there], "id_b": there, "verdict": "same"}).to_csv(folder / "verdicts.csv")
+        ways = {
+            "clean": (vectors[drawn.strangers], {}),
+            "By labels": ((vectors[live], subject[live]), {}),
+            "By verdicts": (with_ids(vectors, live), {"verdicts": folder / "verdicts.csv"}),
+        }
+        counts = {}
+        for way, (distractors, options) in ways.items():
+            pilot = vectors[drawn.pilot], subject[drawn.pilot]
+            result = audit_at_measured_size(folder / way, pilot, distractors, sizes=5749, **options)
+            counts[way] = result.counts, result.measured.cmc, result.operating_points
+        equal_draws.update({way: counts[way] == counts["clean"] for way in list(ways)[1:]})
+    print_table(["Left out", "Draws with the clean counts"], [[way, str(int(n))] for way, n in equal_draws.items()])
+
+
 LARGE = ("verses", "glyphs", "places")
 
 
@@ -329,6 +352,7 @@ def speed(folder: Path) -> None:
 PARTS: dict[str, Callable[[Path], None]] = {
     "overlap": overlap,
     "other-sets": other_sets,
+    "left-out": left_out,
     "verdicts": verdicts,
     "pilot-verdicts": pilot_verdicts,
     "index": index,

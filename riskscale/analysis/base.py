@@ -141,7 +141,8 @@ class Analysis(Memoised):
         trials = Trials.of(probes.searches, owner, is_scored)
         seed = probes.summary.settings.seed
         if self._exact:
-            return DeployedEstimator(trials, seed, exact=self._exact.estimator)
+            list_length = probes.summary_with_mates.list_length
+            return DeployedEstimator(trials, seed, exact=self._exact.estimator, list_length=list_length)
         return Estimator(trials, seed, self.backtests.bias_per_decade)
 
     @cached_property

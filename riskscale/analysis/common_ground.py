@@ -57,7 +57,7 @@ class Outline:
     strangers: int  # Among those searches.
     strangers_differ: bool
     size: int  # As measured.
-    through_index: bool
+    list_length: int  # Of an index's lists, or 0 for an exact search.
     may_be_approximate: bool
     has_overlap: bool  # The pilot's people seem to be among its distractors.
 
@@ -73,7 +73,7 @@ class Outline:
             strangers=int(probes.strangers.sum()),
             strangers_differ=probes.stranger_gap is not None,
             size=probes.size,
-            through_index=probes.exact is not None,
+            list_length=probes.summary_with_mates.list_length if probes.exact else 0,
             may_be_approximate=analysis.may_be_approximate,
             has_overlap=probes.summary.has_mates and probes.summary.same_person is not None,
         )
@@ -131,13 +131,20 @@ class CommonGround:
                 f"enrolled people do, but there are none in {', '.join(without_strangers)}. A change in FPIR or FNIR "
                 "between those may come from that alone.",
             )
-        through_index = [audit.name for audit in self.audits if audit.through_index]
-        without_index = [audit.name for audit in self.audits if audit.has_mates and not audit.through_index]
+        through_index = [audit.name for audit in self.audits if audit.list_length]
+        without_index = [audit.name for audit in self.audits if audit.has_mates and not audit.list_length]
         if through_index and without_index:
             yield Notice(
                 "other-search",
                 f"The figures of {', '.join(through_index)} are through an index, and {', '.join(without_index)} had "
                 "no --returned. A change between those includes the mates that the index loses.",
+            )
+        lengths = sorted({audit.list_length for audit in self.audits} - {0})
+        if len(lengths) > 1:
+            yield Notice(
+                "other-search",
+                f"The lists of --returned hold from {lengths[0]:,} to {lengths[-1]:,} subjects. That alone changes the "
+                "figures at later ranks, and in galleries smaller than those measured. Keep lists of one length.",
             )
         if with_overlap := [audit.name for audit in self.audits if audit.has_overlap]:
             yield Notice(
@@ -149,7 +156,7 @@ class CommonGround:
     def about_forecasts(self, size: int) -> Iterator[Notice]:
         """For figures up to this size."""
         forecasting = [audit for audit in self.audits if audit.size < size]
-        if through_index := [audit.size for audit in forecasting if audit.through_index]:
+        if through_index := [audit.size for audit in forecasting if audit.list_length]:
             yield best_case(min(through_index))
         if from_lists := [audit.name for audit in forecasting if audit.may_be_approximate]:
             yield Notice(

@@ -16,14 +16,17 @@ class DeployedEstimator(Estimator):
     """Beyond the measured size, a rate is the exact search's, times the share of its hits that the index keeps."""
 
     exact: Estimator = field(kw_only=True)
+    list_length: int = field(kw_only=True)  # Nobody is found beyond that rank.
 
     def rate(self, name: str, size: int, rank: int) -> float | None:
+        rank = min(rank, self.list_length)
         if size <= self._measured_size:
             return super().rate(name, size, rank)
         exact_rate = self.exact.rate(name, size, rank)
         return None if exact_rate is None else exact_rate * self._share_kept(rank)
 
     def estimate(self, name: str, size: int, rank: int) -> Estimate:
+        rank = min(rank, self.list_length)
         if size <= self._measured_size:
             return super().estimate(name, size, rank)
         forecast = self.exact.once(Estimator.estimate, name, size, rank).if_known()

@@ -43,6 +43,10 @@ def _judged(analysis: Analysis, judge: Callable[[Analysis, Gate], Verdict], gate
         if is_forecast and verdict.passed:
             why = "It allows only for today's loss of mates, and no gate passes on a best case: measure that size."
             return replace(_not_conclusive(verdict, why), passed=False)
+        at_worst = replace(analysis, probes=analysis.probes.with_unlisted_mates_failed())
+        if verdict.passed and not judge(at_worst, gate).passed:
+            why = "At this smaller size, that rests on mates from beyond the ends of the lists. Use longer lists."
+            return replace(_not_conclusive(verdict, why), passed=False)
     if is_forecast and analysis.may_be_approximate:
         why = "It is not conclusive: if the candidate lists came from an approximate index, the forecast is too good."
         verdict = _not_conclusive(verdict, why)

@@ -70,6 +70,7 @@ def _owner_ids(probes: ProbeSet, everyone: bool) -> pa.Array:
 
 def parts_of_rate_error(analysis: Analysis, size: int, rank: int) -> np.ndarray:
     """For each owner, (its hits − its searches · the identification rate) / all searches."""
+    rank = analysis.probes.rank_within_lists(rank)
     trials = analysis.estimator.trials
     measured_size = analysis.probes.size
     hits = trials.searches.hits(min(size, measured_size), rank)

@@ -118,6 +118,15 @@ class ProbeSet:
             self, summary=deployed, usable=self.usable & ~is_dropped, failed=self.failed | is_dropped, exact=self
         )
 
+    def with_unlisted_mates_failed(self) -> "ProbeSet":
+        """As deployed, at worst: a mate that is beyond its list would not be returned in a smaller gallery either."""
+        is_unlisted = self.usable & (self.summary_with_mates.returned_place == NOT_RETURNED)
+        return replace(self, usable=self.usable & ~is_unlisted, failed=self.failed | is_unlisted)
+
+    def rank_within_lists(self, rank: int) -> int:
+        """As deployed, nobody is found beyond the end of a list."""
+        return min(rank, self.summary_with_mates.list_length) if self.exact else rank
+
     @property
     def _dropped_by_index(self) -> np.ndarray:
         """An exact list of the same length would hold the mate, however ties fell, and the index's does not."""

@@ -110,6 +110,13 @@ def about_index(analysis: Analysis) -> Iterator[Notice]:
         )
     if summary.returned_place is None:
         return
+    figures = analysis.once(returned)
+    if figures and figures.rank1_low > figures.exact_rank1:
+        yield Notice(
+            "better-than-exact",
+            "The index puts more mates first than an exact search does. It may settle ties in their favour, search "
+            "only a part of the gallery, or hold the probes themselves or other records of their people.",
+        )
     if max(analysis.sizes) > analysis.probes.size:
         yield best_case(analysis.probes.size)
     asked_ranks = [*analysis.asked.ranks, *(gate.rank for gate in analysis.gates.least_rate)]
@@ -117,6 +124,6 @@ def about_index(analysis: Analysis) -> Iterator[Notice]:
     if max(asked_ranks) > summary.list_length:
         yield Notice(
             "short-lists",
-            f"The lists of --returned hold at most {summary.list_length:,} subjects, so the index's loss is measured "
-            "only up to that rank. A mate that an exact search ranks lower is taken to be found there.",
+            f"The lists of --returned hold at most {summary.list_length:,} subjects. Through the index, the figures at "
+            "any later rank are those at that one.",
         )

@@ -178,6 +178,7 @@ class OpenSet(Memoised):
     def fnir(self, threshold: float, size: int, rank: int) -> Estimate:
         if self.closed_set is None:
             return UNKNOWN
+        rank = self.probes.rank_within_lists(rank)
         level = self.probes.summary.level(threshold)
         identification_rate = self.closed_set.once(type(self.closed_set).estimate, "recommended", size, rank).if_known()
         if identification_rate is None:

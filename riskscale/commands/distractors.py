@@ -129,14 +129,19 @@ class _Chance(NamedTuple):
 
 
 def _about_power(suspects: Suspects) -> Iterator[Notice]:
-    found = suspects.finding
-    if found and found.sensitivity < _LEAST_SENSITIVITY and not suspects.overlap.found:
-        yield Notice(
-            "overlap-unseen",
-            "If any of the pilot's people are among the distractors, that could go unseen, and would overstate FPIR "
-            f"and FNIR. Only {found.sensitivity:.0%} of the mates stand out as the closest distractors do from one "
-            "another: the matcher is weak, or the distractors hold many people twice. Give them labels, if you can.",
+    if suspects.overlap.found or suspects.sensitivity >= _LEAST_SENSITIVITY or not suspects.distractors:
+        return
+    why = "There are too few distractors to test for that."
+    if suspects.finding:
+        why = (
+            f"Only {suspects.sensitivity:.0%} of the mates stand out as the closest distractors do from one another: "
+            "the matcher is weak, or the distractors hold many people more than once."
         )
+    yield Notice(
+        "overlap-unseen",
+        f"If any of the pilot's people are among the distractors, that could go unseen, and would overstate FPIR and "
+        f"FNIR. {why} Give the distractors the pilot's labels, or look at duplicates.csv.",
+    )
 
 
 def _about_review(review: Review, suspects: Suspects) -> Iterator[Notice]:

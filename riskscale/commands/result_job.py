@@ -3,17 +3,18 @@
 import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 
 from riskscale.commands.folder import REPORT, RESULT, SUMMARY, AuditFolder
 from riskscale.commands.life_cycle import Job, Scanned
-from riskscale.errors import Notice
+from riskscale.errors import InputError, Notice
 from riskscale.options.audit import AuditOptions, DuplicatesOptions
 from riskscale.result import Provenance, Result
 from riskscale.review.ledger import Ledger
-from riskscale.review.sheets import DUPLICATES, REVIEWED, as_reviewed
+from riskscale.review.sheets import DUPLICATES, REVIEWED, as_reviewed, read_sheet
 from riskscale.review.verdicts import Verdicts
 from riskscale.storage.location import Location
 from riskscale.summary import Summary
@@ -72,7 +73,14 @@ class ResultJob(Job[Scanned, Result]):
         result = self.folder.recorded(self.provenance, overwrite=self._overwrite)
         if result is not None:
             log.info("%s already holds this %s.", self.folder.location, self.noun)
+            self._warn_of_waiting_verdicts()
         return result
+
+    def _warn_of_waiting_verdicts(self) -> None:
+        sheet = self.folder.output.current() / DUPLICATES
+        with suppress(InputError):  # A sheet that is absent or spoilt takes nothing from the finished result.
+            if any(pair.verdict for pair in read_sheet(sheet)):
+                log.warning("The verdicts in %s are not in this result. To use them, pass --overwrite.", sheet)
 
     def replaceable_files(self) -> set[str]:
         return self.folder.replaceable_files(self._sources)

@@ -11,7 +11,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from riskscale.errors import Notice
 from riskscale.inputs import ids
-from riskscale.review.sheets import DIFFERENT, REVIEWED, SAME, Pair
+from riskscale.review.sheets import DIFFERENT, NOTES_APART, REVIEWED, SAME, Pair
 from riskscale.review.verdicts import Verdicts, loose_ids
 
 # The statuses in reviewed.csv.
@@ -149,8 +149,9 @@ def _settled(entries: list[Entry]) -> Iterator[Entry]:
             status = LAPSED if entry.pair.keys else UNKNOWN_ID
         else:
             status = CONFLICT if len(latest_verdicts) > 1 else HOLDS
-        notes = dict.fromkeys(note for other in alike for note in other.pair.note.split("; ") if note)
-        pair = replace(entry.pair, status=status, note="; ".join(notes))
+        notes = dict.fromkeys(note for other in alike for note in other.pair.note.split(NOTES_APART) if note)
+        given_as = next((other.pair.given_as for other in alike if other.pair.given_as), "")
+        pair = replace(entry.pair, status=status, note=NOTES_APART.join(notes), given_as=given_as)
         if entry.records:
             first, second = entry.records
             pair = replace(pair, id_a=first.id, id_b=second.id, keys=(first.key, second.key))

@@ -55,9 +55,14 @@ def judge_leads(of_people: np.ndarray, by_chance: np.ndarray, of_mates: np.ndarr
     estimates = [_share(of_people, by_chance, of_mates, quantile) for quantile in _ESTIMATING_QUANTILES]
     share, error = max(estimates, key=lambda estimate: estimate[0] / estimate[1])  # The clearest.
     share, low, high = np.clip([share, share - _Z95 * error, share + _Z95 * error], 0, 1).tolist()
-    sensitivity, _ = _share_over(_level(by_chance, min(_TESTED_QUANTILES)), of_mates)
     p_value = min(1.0, len(p_values) * min(p_values))
-    return Finding(p_value=p_value, share=share, low=low, high=high, sensitivity=sensitivity)
+    return Finding(p_value=p_value, share=share, low=low, high=high, sensitivity=sensitivity(by_chance, of_mates))
+
+
+def sensitivity(by_chance: np.ndarray, of_mates: np.ndarray) -> float:
+    """The share of the mates that are beyond the lowest level at which people are counted."""
+    share, _ = _share_over(_level(by_chance, min(_TESTED_QUANTILES)), of_mates)
+    return share
 
 
 def _level(by_chance: np.ndarray, quantile: float) -> float:
@@ -81,18 +86,18 @@ def _p_value(of_people: np.ndarray, by_chance: np.ndarray, quantile: float) -> f
 def _share(of_people: np.ndarray, by_chance: np.ndarray, of_mates: np.ndarray, quantile: float) -> tuple[float, float]:
     """The share of people who are among the distractors, and its standard error.
 
-    Their excess of long leads is divided by the *sensitivity*: the share of true mates that have so long a lead.
+    Their excess of long leads is divided by the share of true mates that have so long a lead.
     """
     level = _level(by_chance, quantile)
     seen, seen_variance = _share_over(level, of_people)
     expected, expected_variance = _share_over(level, by_chance)
-    sensitivity, sensitivity_variance = _share_over(level, of_mates)
-    sensitivity = max(sensitivity, _LEAST_SENSITIVITY)
-    share_per_excess = 1 / (sensitivity * (1 - expected))
+    of_mates_seen, mates_variance = _share_over(level, of_mates)
+    of_mates_seen = max(of_mates_seen, _LEAST_SENSITIVITY)
+    share_per_excess = 1 / (of_mates_seen * (1 - expected))
     share = (seen - expected) * share_per_excess
     error_from_counts = math.sqrt(seen_variance + expected_variance) * share_per_excess
-    error_from_sensitivity = share * math.sqrt(sensitivity_variance) / sensitivity
-    return share, math.hypot(error_from_counts, error_from_sensitivity)
+    error_from_mates = share * math.sqrt(mates_variance) / of_mates_seen
+    return share, math.hypot(error_from_counts, error_from_mates)
 
 
 def _share_over(level: float, leads: np.ndarray) -> tuple[float, float]:

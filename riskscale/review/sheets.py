@@ -23,6 +23,7 @@ DUPLICATES = "duplicates.csv"
 REVIEWED = "reviewed.csv"
 SAME = "same"
 DIFFERENT = "different"
+NOTES_APART = "; "
 MOST_ROWS = 2_000_000  # Twice the most that --pairs lists. They are all held by the client.
 
 _VERDICT_OF_WORD = {
@@ -33,7 +34,7 @@ _VERDICT_OF_WORD = {
 _SEPARATORS = ",;\t|"
 _TOP_ROWS = 20  # The header is looked for among so many.
 _TOP_BYTES = 1 << 16
-_OWN_HEADINGS = {"ida", "idb", "score", "strength", "group", "bychance", "new", "keys", "status", "verdict"}
+_OWN_HEADINGS = {"ida", "idb", "score", "strength", "group", "bychance", "new", "keys", "givenas", "status", "verdict"}
 _KEYS = re.compile(r"([0-9a-f]{16})-([0-9a-f]{16})")
 
 
@@ -49,6 +50,7 @@ class Pair:
     strength: float = math.nan
     status: str = ""  # Only a row of reviewed.csv has one.
     note: str = ""  # Whatever the reviewer wrote in further columns.
+    given_as: str = ""  # If the verdict came without keys: its ids then, by which a repeat of it is known.
 
 
 @dataclass(frozen=True)
@@ -64,22 +66,32 @@ def is_sheet(file: Location) -> bool:
     return content is not None and _find_header(content[:_TOP_BYTES].decode("utf-8-sig", "replace")) is not None
 
 
-def read_sheet(file: Location, *, needs_verdicts: bool = True) -> list[Pair]:
-    """Every row that names a pair. A release before verdicts wrote ``duplicates.csv`` without a column for them."""
+def read_sheet(file: Location, *, is_of_job: bool = False) -> list[Pair]:
+    """Every row that names a pair.
+
+    A job's own sheet may be from a release that wrote no column for verdicts. It may also be about to be replaced, so
+    anything in it that could be a verdict must be in that column.
+    """
     text = _text_of(file)
     header = _find_header(text)
     if header is None:
         raise InputError(f"{file} has no header with the columns id_a, id_b and verdict. Add one, and save it as CSV.")
     headings = [plain(name) for name in header.names]
-    if needs_verdicts and "verdict" not in headings:
+    if not is_of_job and "verdict" not in headings:
         raise InputError(f"{file} has no column 'verdict'. It has: {listing(header.names)}.")
     for heading in ("ida", "idb", "verdict"):
         if headings.count(heading) > 1:
             raise InputError(f"{file} has several columns {header.names[headings.index(heading)]!r}. Keep one.")
 
+    sure_words = _VERDICT_OF_WORD.keys() if is_of_job else {SAME, DIFFERENT}
     pairs = []
     for line, cells in _rows_below(header, text, file):
-        pairs.append(_pair(headings, cells, where=f"{file}, line {line}"))
+        pair = _pair(headings, cells, where=f"{file}, line {line}")
+        if pair.note and not pair.verdict and any(word in sure_words for word in pair.note.lower().split(NOTES_APART)):
+            raise InputError(
+                f"{file}, line {line}: its verdict is in the wrong column. Move it to the column 'verdict'."
+            )
+        pairs.append(pair)
         if len(pairs) > MOST_ROWS:
             raise InputError(f"{file} has over {MOST_ROWS:,} pairs. Keep only those that have a verdict.")
     return pairs
@@ -139,8 +151,6 @@ def _pair(headings: list[str], cells: list[str], where: str) -> Pair:
     if verdict is None:
         raise InputError(f"{where}: the verdict {word[:40]!r} is unknown. Write same or different, or leave it empty.")
     beyond_header = [cell for cell in cells[len(headings) :] if cell]
-    if not verdict and any(cell.lower() in (SAME, DIFFERENT) for cell in (*beyond_header, *_notes(headings, cells))):
-        raise InputError(f"{where}: its verdict is in the wrong column. Move it to the column 'verdict'.")
     id_a = _as_typed(cell_of.get("ida", ""))
     id_b = _as_typed(cell_of.get("idb", ""))
     keys = _KEYS.fullmatch(cell_of.get("keys", "").lower())
@@ -154,12 +164,15 @@ def _pair(headings: list[str], cells: list[str], where: str) -> Pair:
         score=_number(cell_of.get("score", "")),
         strength=_number(cell_of.get("strength", "")),
         status=cell_of.get("status", "").lower(),
-        note="; ".join([*_notes(headings, cells), *beyond_header]),
+        note=NOTES_APART.join([*_notes(headings, cells), *beyond_header]),
+        given_as=_as_typed(cell_of.get("givenas", "")),
     )
 
 
 def _notes(headings: list[str], cells: list[str]) -> list[str]:
-    in_columns = zip(headings, cells, strict=False)
+    """A first column without a heading is pandas's or R's numbering of the rows."""
+    first = 0 if headings[0] else 1
+    in_columns = zip(headings[first:], cells[first:], strict=False)
     return [_as_typed(cell) for heading, cell in in_columns if cell and heading not in _OWN_HEADINGS]
 
 
@@ -200,6 +213,7 @@ def as_reviewed(pairs: Sequence[Pair]) -> bytes:
             "score": np.array([pair.score for pair in pairs], float),
             "strength": np.array([pair.strength for pair in pairs], float),
             "keys": text_column(["-".join(pair.keys or ()) for pair in pairs]),
+            "given_as": text_column([pair.given_as for pair in pairs]),
             "status": text_column([pair.status for pair in pairs]),
             "note": text_column([pair.note for pair in pairs]),
             "verdict": text_column([pair.verdict for pair in pairs]),

@@ -11,7 +11,16 @@ from distributed import Client
 
 from riskscale.findings import Overlap
 from riskscale.inputs import ids
-from riskscale.review.overlap import CHANCE, DEPTH, SUSPECTS, Finding, judge_leads, leads_by_chance, usual_scores
+from riskscale.review.overlap import (
+    CHANCE,
+    DEPTH,
+    SUSPECTS,
+    Finding,
+    judge_leads,
+    leads_by_chance,
+    sensitivity,
+    usual_scores,
+)
 from riskscale.review.pilot import first_rows
 from riskscale.scan.index import Index
 from riskscale.scan.nearest import Nearest, nearest_testers
@@ -159,6 +168,7 @@ class Suspects:
         least = 1 if is_shown else 0
         shares = (found.share, found.low, found.high) if found else (0, 0, 0)
         estimate, low, high = (max(least, round(share * people)) for share in shares)
+        low = low if is_shown else 0
         return Overlap(
             people=people,
             left_out_by_label=len(self.index.own_people.by_label),
@@ -179,6 +189,20 @@ class Suspects:
         is_cleared = np.isin(pair_codes(person[:, None], tester), self.cleared)
         leads = np.where(is_cleared, -np.inf, score).max(axis=1) - usual_scores(score)
         return judge_leads(leads, leads_by_chance(of_distractors, score), self.mated_leads)
+
+    @property
+    def sensitivity(self) -> float:
+        """The share of mates that stand out as the closest distractors do from one another, by lead and by score.
+
+        Someone with many records among the distractors has no lead, since those fill the list. Only the scores show it.
+        """
+        if not self.searched or not self.finding:
+            return 0.0
+        are_normalised = self.summary.settings.cohort is not None  # The distractors' scores are not.
+        if are_normalised:
+            return self.finding.sensitivity
+        mated = self.summary.mated_score[np.isfinite(self.summary.mated_score)]
+        return min(self.finding.sensitivity, sensitivity(self.searched.of_distractors[:, 0], mated))
 
     def same_person(self) -> np.ndarray | None:
         """The places in the probes' lists to set aside, if as many people are there as the estimate allows."""

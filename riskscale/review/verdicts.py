@@ -24,7 +24,7 @@ class Verdicts:
     def in_folder(cls, folder: Location) -> Self:
         """A reviewer may have filled in ``duplicates.csv`` where it lies."""
         files = [folder / name for name in (REVIEWED, DUPLICATES)]
-        sheets = [read_sheet(file, needs_verdicts=False) for file in files if is_sheet(file)]
+        sheets = [read_sheet(file, is_of_job=True) for file in files if is_sheet(file)]
         return cls(batches=[_with_verdicts(sheet) for sheet in sheets], listings=sheets)
 
     @classmethod
@@ -59,16 +59,51 @@ class Verdicts:
         return hashlib.sha256(repr(said).encode()).hexdigest()
 
     def with_keys(self) -> list[list[Pair]]:
-        """The batches. A pair without keys gets those of the latest listing that has it, and its ids from there."""
-        if all(pair.keys for batch in self.batches for pair in batch):
+        """The batches. A pair without keys gets those of the latest listing that has it, and its ids from there.
+
+        That would be wrong for a verdict that has been given before, since its records or their rows may have changed.
+        """
+        pairs = [pair for batch in self.batches for pair in batch]
+        if all(pair.keys for pair in pairs):
             return [list(batch) for batch in self.batches]
         listed: dict[frozenset[str], list[Pair]] = {}
         for listing in self.listings:
             listed |= _by_loose_ids([pair for pair in listing if pair.keys])
-        return [
-            [_as_listed(pair, listed.get(names, [])) for pair, names in zip(batch, loose_ids(batch), strict=True)]
-            for batch in self.batches
-        ]
+        given_before = {(pair.given_as, pair.verdict, pair.keys): pair for pair in pairs if pair.given_as and pair.keys}
+        return [_with_keys(batch, listed, given_before.values()) for batch in self.batches]
+
+
+def _with_keys(
+    batch: Sequence[Pair], listed: dict[frozenset[str], list[Pair]], given_before: Iterable[Pair]
+) -> list[Pair]:
+    """A file to which a reviewer keeps adding repeats old verdicts. It shows by a repeat that no list asks for."""
+    earlier = defaultdict(list)
+    for pair in given_before:
+        earlier[pair.given_as, pair.verdict].append(pair)
+    names_of_pairs = loose_ids(batch)
+    marked = [
+        pair if pair.keys or pair.given_as else replace(pair, given_as=" & ".join(sorted(names)))
+        for pair, names in zip(batch, names_of_pairs, strict=True)
+    ]
+    repeats_old_verdicts = any(
+        not pair.keys and earlier[pair.given_as, pair.verdict] and not _awaits_verdict(listed.get(names, []))
+        for pair, names in zip(marked, names_of_pairs, strict=True)
+    )
+
+    keyed = []
+    for pair, names in zip(marked, names_of_pairs, strict=True):
+        repeated = earlier[pair.given_as, pair.verdict]
+        if pair.keys:
+            keyed.append(pair)
+        elif repeats_old_verdicts and repeated:
+            keyed.append(replace(repeated.pop(0), status="", note=pair.note))
+        else:
+            keyed.append(_as_listed(pair, listed.get(names, [])))
+    return keyed
+
+
+def _awaits_verdict(listed: list[Pair]) -> bool:
+    return any(not pair.status for pair in listed)
 
 
 def loose_ids(pairs: Sequence[Pair]) -> list[frozenset[str]]:
@@ -91,11 +126,9 @@ def _by_loose_ids(pairs: Sequence[Pair]) -> dict[frozenset[str], list[Pair]]:
 
 def _as_listed(pair: Pair, alike: list[Pair]) -> Pair:
     """``alike`` are the listed pairs whose ids are loosely this one's, the latest last."""
-    if pair.keys:
-        return pair
     in_this_order = [listed for listed in alike if (listed.id_a, listed.id_b) == (pair.id_a, pair.id_b)]
     in_any_order = [listed for listed in alike if {listed.id_a, listed.id_b} == {pair.id_a, pair.id_b}]
     closest = in_this_order or in_any_order or alike
     if len({(listed.id_a, listed.id_b) for listed in closest}) != 1:
         return pair
-    return replace(closest[-1], verdict=pair.verdict, status=pair.status, note=pair.note)
+    return replace(closest[-1], verdict=pair.verdict, status=pair.status, note=pair.note, given_as=pair.given_as)

@@ -21,7 +21,7 @@ from riskscale.inputs.joined import JoinedInput, as_labels, parts_of
 from riskscale.inputs.schema import Input, RowReader, by_rows
 from riskscale.runtime.pieces import Site, column, numbers
 from riskscale.scan.index import Index
-from riskscale.scan.lookup import row_numbers, rows_with
+from riskscale.scan.lookup import ids_at, row_numbers, rows_with
 from riskscale.summary import NOT_RETURNED
 
 log = logging.getLogger("riskscale")
@@ -34,6 +34,7 @@ _UNKNOWN = -1
 _LEFT_OUT = -2  # A sample of the input that the audit does not enrol.
 _AMBIGUOUS = -3
 _NO_ROW = -1
+_BY_IDS = "sample ids"
 
 
 class Places(NamedTuple):
@@ -64,7 +65,7 @@ def mate_places(lists: ReturnedLists, data: Input, samples: Index, index: Index,
     probe_of_list = _probes_of_lists(lists, _side(data, "probe"), probe_rows, site)
     about_missing = list(_about_missing_lists(lists, index, probe_of_list))
     entries = _Entries(lists, probe_of_list, samples, np.searchsorted(samples.probes.rows, probe_rows))
-    reading = _best_reading(entries, _side(data, "gallery"), site)
+    reading = _best_reading(entries, data, site)
     place, length = entries.places(reading)
     _check_order(lists, place, length)
     log.info("%s: %s lists, which name the gallery by %s.", lists.name, f"{lists.lists:,}", reading.name)
@@ -181,7 +182,7 @@ class _Entries:
         mate = self.samples.numbered_probes().mate[self.sample_of_probe][self.probe]
         is_mate = (tester == mate) & (tester >= 0)
         takes_part = tester != _LEFT_OUT
-        takes_part[is_mate] = self._may_meet(self.probe[is_mate], reading.row[self.id[is_mate]])
+        takes_part[is_mate] = self._may_meet(self.probe[is_mate], self.id[is_mate], reading)
 
         # An id that is not known is a subject of its own.
         subject = np.where(tester >= 0, tester, len(self.samples.gallery) + self.id.astype(np.int64))
@@ -197,13 +198,21 @@ class _Entries:
         place[probe[is_mate[kept]]] = place_in_list[is_mate[kept]]
         return place, np.bincount(probe, minlength=len(place))
 
-    def _may_meet(self, probe: np.ndarray, template_rows: np.ndarray) -> np.ndarray:
-        """As in the scan, a probe does not meet itself, or a template that --ignore-same rules out."""
+    def _may_meet(self, probe: np.ndarray, mate_id: np.ndarray, reading: _Reading) -> np.ndarray:
+        """As in the scan, a probe does not meet itself, or a template that --ignore-same rules out.
+
+        A record that is no template of the audit is the probe itself if it has the probe's id.
+        """
+        sample = self.sample_of_probe[probe]
         probes, testers = self.samples.kept_apart()
-        template = _positions(template_rows, testers.rows)
-        differs = probes.sample[self.sample_of_probe[probe]] != testers.sample[template]
+        template = _positions(reading.row[mate_id], testers.rows)
+        differs = probes.sample[sample] != testers.sample[template]
         differs_in_all = differs.all(axis=1) if differs.ndim > 1 else differs
-        return differs_in_all | (template == ids.ABSENT)
+        has_other_id = np.ones(len(probe), bool)
+        if self.samples.probe_id is not None and reading.name == _BY_IDS:
+            own_ids = self.samples.probe_id.take(sample)
+            has_other_id = np.asarray(pc.not_equal(own_ids, self.lists.gallery_ids.take(mate_id)))
+        return np.where(template == ids.ABSENT, has_other_id, differs_in_all)
 
     def count(self, reading: _Reading, kind: int) -> int:
         return int(np.count_nonzero(reading.tester[self.id] == kind))
@@ -218,18 +227,24 @@ class _Entries:
         return int(np.count_nonzero(place != NOT_RETURNED) + np.count_nonzero(place == 0))
 
 
-def _best_reading(entries: _Entries, side: _Side, site: Site) -> _Reading:
+def _best_reading(entries: _Entries, data: Input, site: Site) -> _Reading:
     lists = entries.lists
-    samples = entries.samples
-    numbers_in_files = row_numbers(lists.gallery_ids, len(side.rows) + 1)
-    readings = [_by_rows("row numbers", numbers_in_files, side, samples), _by_labels(lists.gallery_ids, samples)]
+    side = _side(data, "gallery")
+    enrolled = _Enrolled(data, entries.samples)
+    typed_rows = row_numbers(lists.gallery_ids, len(side.rows) + 1)
+    numberings = {"row numbers": side.rows}
+    if isinstance(data, JoinedInput) and data.distractors:  # The index may hold the live gallery alone.
+        numberings["the distractors' row numbers"] = data.distractor_rows
+    readings = [_by_rows(name, typed_rows, rows, enrolled) for name, rows in numberings.items()]
+    readings.append(_Reading("its labels", enrolled.with_labels(lists.gallery_ids), np.full(len(typed_rows), _NO_ROW)))
     if side.ids is not None:
-        readings.insert(0, _by_ids(lists.gallery_ids, numbers_in_files, side, samples, site))
+        readings.insert(0, _by_ids(lists.gallery_ids, typed_rows, side, enrolled, site))
     fits = [entries.fit(reading) for reading in readings]
     best = readings[int(np.argmax(fits))]
 
-    may_count_from_one = (numbers_in_files > 0).all()
-    if may_count_from_one and entries.fit(_by_rows("", numbers_in_files - 1, side, samples)) > max(fits) + _FIT_BY_LUCK:
+    may_count_from_one = (typed_rows > 0).all()
+    from_one = (_by_rows(name, typed_rows - 1, rows, enrolled) for name, rows in numberings.items())
+    if may_count_from_one and max(map(entries.fit, from_one)) > max(fits) + _FIT_BY_LUCK:
         raise InputError(f"The rows in {lists.name} seem to be numbered from 1. Number them from 0, or use sample ids.")
     if entries.count(best, _AMBIGUOUS):
         raise InputError(
@@ -246,38 +261,53 @@ def _best_reading(entries: _Entries, side: _Side, site: Site) -> _Reading:
     return best
 
 
-def _by_rows(name: str, rows: np.ndarray, side: _Side, samples: Index) -> _Reading:
-    is_known = (rows != ids.ABSENT) & (rows < len(side.rows))
+@dataclass(frozen=True)
+class _Enrolled:
+    data: Input
+    samples: Index
+
+    def at(self, rows: np.ndarray) -> np.ndarray:
+        """The tester of each row. A distractor that was left out for its label stands for the subject of that label."""
+        tester = self.samples.gallery.testers_of_rows(rows)
+        has_label = np.isin(rows, self.samples.own_people.by_label)
+        if has_label.any():
+            tester[has_label] = self.with_labels(ids_at(by_rows(self.data.variables["subject"]), rows[has_label]))
+        return np.where(tester < 0, _LEFT_OUT, tester)
+
+    def with_labels(self, labels: pa.Array) -> np.ndarray:
+        templates = self.samples.gallery.whole_testers(subject=labels)
+        first_template = pc.index_in(labels, column(templates, "subject")).fill_null(len(templates)).to_numpy()
+        return np.append(numbers(templates, "tester"), _UNKNOWN)[first_template]
+
+
+def _by_rows(name: str, typed_rows: np.ndarray, among: range, enrolled: _Enrolled) -> _Reading:
+    is_known = (typed_rows != ids.ABSENT) & (typed_rows < len(among))
+    rows = np.where(is_known, among.start + typed_rows, _NO_ROW)
     tester = np.full(len(rows), _UNKNOWN)
-    enrolled = samples.gallery.testers_of_rows(rows[is_known])
-    tester[is_known] = np.where(enrolled == ids.ABSENT, _LEFT_OUT, enrolled)
-    return _Reading(name, tester, np.where(is_known, rows, _NO_ROW))
+    tester[is_known] = enrolled.at(rows[is_known])
+    return _Reading(name, tester, rows)
 
 
-def _by_ids(wanted: pa.Array, row_numbers: np.ndarray, side: _Side, samples: Index, site: Site) -> _Reading:
-    """In a file that has no ids, a sample goes by its row."""
+def _by_ids(wanted: pa.Array, typed_rows: np.ndarray, side: _Side, enrolled: _Enrolled, site: Site) -> _Reading:
+    """In a file that has no ids, a sample goes by its row, unless some sample has that number for its id."""
     positions, rows = _matches(wanted, side, site)
+    is_no_id = ~np.isin(np.arange(len(wanted)), positions)
     for span in side.rows_without_ids:
-        numbered = np.flatnonzero((span.start <= row_numbers) & (row_numbers < span.stop))
+        numbered = np.flatnonzero(is_no_id & (span.start <= typed_rows) & (typed_rows < span.stop))
         positions = np.concatenate([positions, numbered])
-        rows = np.concatenate([rows, row_numbers[numbered]])
+        rows = np.concatenate([rows, typed_rows[numbered]])
     tester = np.full(len(wanted), _UNKNOWN)
     tester[positions] = _LEFT_OUT
-    tester_of_match = samples.gallery.testers_of_rows(rows)
-    is_enrolled = tester_of_match != ids.ABSENT
-    positions, rows, tester_of_match = positions[is_enrolled], rows[is_enrolled], tester_of_match[is_enrolled]
-    tester[positions] = tester_of_match
-    tester[positions[tester[positions] != tester_of_match]] = _AMBIGUOUS
+
+    tester_of_match = enrolled.at(rows)
+    kept = np.flatnonzero(tester_of_match != _LEFT_OUT)
+    named, first_match = np.unique(positions[kept], return_index=True)
+    tester[named] = tester_of_match[kept[first_match]]
+    is_another_tester = tester[positions[kept]] != tester_of_match[kept]
+    tester[positions[kept[is_another_tester]]] = _AMBIGUOUS
     row = np.full(len(wanted), _NO_ROW)
-    row[positions] = rows
-    return _Reading("sample ids", tester, row)
-
-
-def _by_labels(wanted: pa.Array, samples: Index) -> _Reading:
-    templates = samples.gallery.whole_testers(subject=wanted)
-    first_template = pc.index_in(wanted, column(templates, "subject")).fill_null(len(templates)).to_numpy()
-    tester = np.append(numbers(templates, "tester"), _UNKNOWN)[first_template]
-    return _Reading("its labels", tester, np.full(len(wanted), _NO_ROW))
+    row[named] = rows[kept[first_match]]
+    return _Reading(_BY_IDS, tester, row)
 
 
 def _check_order(lists: ReturnedLists, place: np.ndarray, length: np.ndarray) -> None:

@@ -120,12 +120,42 @@ def audits(tmp_path_factory):
 def test_an_index_that_loses_nothing_changes_nothing(audits):
     result = read_result(audits / "1-good")
     assert (result.returned.lost_mates, result.returned.index_share) == (0, pytest.approx(0))
-    forecasts = predict(audits / "1-good", sizes=[20, SIZE, 100 * SIZE], ranks=[1, 20])
+    forecasts = predict(audits / "1-good", sizes=[20, SIZE, 100 * SIZE], ranks=[1, 10])
     for name in ("operating_points", "predictions"):
         exact = forecasts.table(name)
         exact = exact.query("model == 'recommended'") if "model" in exact else exact
         pd.testing.assert_frame_equal(forecasts.table(f"returned.{name}"), exact.reset_index(drop=True))
-    assert "short-lists" in codes(forecasts)
+
+
+def test_shorter_lists_pass_no_gate_that_longer_ones_fail(audits, tmp_path):
+    longer = predict(audits / "2-decayed", sizes=[20, SIZE], ranks=[1, 10, 20])
+    assert longer.returned.predictions[-1].rate == longer.returned.predictions[-2].rate
+    assert "short-lists" in codes(longer)
+    gates = [{"rate": row.low + 0.01, "size": row.size, "rank": row.rank} for row in longer.returned.predictions]
+    result = audit(tmp_path, LOSSY[:, :1], gates={"least_rate": [*gates, {"rate": 0.4, "size": 20}]})
+    assert [gate.passed for gate in result.gates] == [False] * 6 + [True]
+    assert "other-search" in codes(compare(tmp_path, audits / "2-decayed"))
+
+
+@pytest.mark.parametrize("by_ids", [True, False])
+def test_an_index_of_the_live_gallery_finds_an_owner_by_the_record_that_has_the_label(audits, tmp_path, by_ids):
+    order = np.random.default_rng(0).permutation(SIZE)
+    live = as_dataset(GALLERY[order], subject=np.where(order < 250, order.astype(str), ""), sample_id=NAMES[order])
+    lists = NAMES[LOSSY].astype(int) if by_ids else np.argsort(order)[LOSSY]
+    returned = audit(tmp_path, lists, INPUT.isel(sample=slice(250)), distractors=live).returned
+    expected = read_result(audits / "2-decayed").returned
+    assert (returned.rank1, returned.lost_mates) == (expected.rank1, expected.lost_mates)
+
+
+def test_a_probe_that_is_in_the_live_gallery_does_not_find_itself(audits, tmp_path):
+    live = WITH_IDS["probes"].isel(sample=IS_MATED)
+    itself = pd.DataFrame({"probe": live.sample_id, "gallery": live.sample_id, "rank": 0})
+    lists = pd.concat([itself, BY_ID])
+    result = audit(tmp_path / "known", lists, **WITH_IDS, distractors=live)
+    assert result.returned.rank1 == read_result(audits / "2-decayed").returned.rank1
+    renamed = live.assign(sample_id=("sample", np.char.add(live.sample_id.values, "x")))
+    lists = pd.concat([itself.assign(gallery=renamed.sample_id), BY_ID])
+    assert "better-than-exact" in codes(audit(tmp_path / "unknown", lists, **WITH_IDS, distractors=renamed))
 
 
 def test_gates_go_by_the_index_and_none_passes_on_a_best_case(audits):
@@ -228,12 +258,18 @@ def test_every_form_of_the_lists_gives_the_same(audits, tmp_path, form):
 
 
 def test_a_subject_counts_once_and_what_the_audit_passes_over_is_passed_over(tmp_path):
-    """a has the rows 0 and 1, b has 2 and 3, and c has 4. Row 5 is a again, among the distractors."""
+    """a has the rows 0 and 1, b has 2 and 3, and c has 4. Row 5 is left out."""
     vectors = np.eye(4)[[0, 0, 1, 1, 2]]
     gallery = as_dataset(vectors, subject=list("aabbc"), day=[1, 2, 1, 2, 1])
     probes = as_dataset(np.eye(4)[[0] * 5] + 0.1, subject=list("aaaaa"), day=[3, 3, 3, 1, 1])
     lists = np.array([[2, 3, 0], [5, 1, 2], [2, 4, 0], [0, 2, 1], [0, 2, 4]])
-    options = {"ignore_same": "day", "distractors": (vectors[:1], ["a"]), "sizes": 3, "ranks": [1, 2]}
+    options = {
+        "ignore_same": "day",
+        "distractors": (vectors[:1], ["junk"]),
+        "leave_out": "junk",
+        "sizes": 3,
+        "ranks": [1, 2],
+    }
     result = audit(tmp_path, lists, gallery, probes, **options)
     assert [row.rate for row in result.returned.predictions] == pytest.approx([1 / 5, 3 / 5])
     assert result.returned.lost_mates == 1

@@ -62,6 +62,27 @@ def test_no_reviewed_pair_returns_over_three_months(tmp_path, has_ids, columns):
         record = np.r_[record[kept], 1000 + 10 * month + np.arange(10)]
 
 
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_a_file_without_keys_that_is_given_again_is_still_about_the_records_of_then(tmp_path, has_ids):
+    def month(number, vectors, first_row=0, **options):
+        data = as_dataset(vectors, **({"sample_id": np.arange(len(vectors))} if has_ids else {}))
+        data = data.isel(sample=slice(first_row, None))
+        return find_duplicates(data, tmp_path / str(number), since=tmp_path, **options, **QUICK).review
+
+    vectors = np.roll(VECTORS, 1, axis=0)
+    month(1, vectors)
+    pairs = sheet_of(tmp_path / "1")[:20].assign(verdict="same")
+    pairs.to_csv(tmp_path / "all.csv", columns=["id_a", "id_b", "verdict"], index=False)
+    vectors[int(pairs.id_a[0])] *= 1.01
+    for number, overwrite in ((2, False), (2, True), (3, False)):
+        review = month(number, vectors, first_row=1, verdicts=tmp_path / "all.csv", overwrite=overwrite)
+        assert (review.confirmed, review.lapsed) == (19, 1)
+
+    again = sheet_of(tmp_path / "3")[:1].assign(verdict="same")
+    again.to_csv(tmp_path / "all.csv", columns=["id_a", "id_b", "verdict"], index=False, header=False, mode="a")
+    assert month(4, vectors, first_row=1, verdicts=tmp_path / "all.csv").confirmed == 20
+
+
 def test_confirmed_pairs_are_no_false_alarms_and_cleared_ones_are(tmp_path):
     options = {"sizes": len(VECTORS), "target_fpirs": 0.02, "thresholds": 0.4, "by": "half"}
     data = as_dataset(VECTORS, half=np.arange(len(VECTORS)) % 2)
@@ -102,6 +123,7 @@ def test_a_verdict_survives_whatever_overwrites_its_folder(tmp_path, capsys):
     assert list(sheet_of(out))[-1] == "verdict" and sheet_of(out).verdict.isna().all()
     fill_in(out, 40)
     sheet_of(out).assign(Remarks="blurred").to_csv(out / "duplicates.csv", index=False)
+    assert main(command) == 0 and "are not in this result" in capsys.readouterr().err
     assert main([*command, "--verdicts", str(out / "duplicates.csv")]) == 2
     assert main([*command, "--verdicts", str(out / "duplicates.csv"), "--overwrite"]) == 0
     assert "Verdicts: 30 same, 10 different. Of the latest 40, 75% were 'same'." in capsys.readouterr().out
@@ -121,6 +143,7 @@ def test_verdicts_that_cannot_be_read_or_are_saved_during_a_run_are_not_overwrit
     for spoilt, cause in (
         (original.partition(b"\n")[2], "may hold verdicts"),
         (original[:-2] + b"?\n", "is unknown"),
+        (original[:-2].replace(b"verdict", b"decision") + b"yes\n", "in the wrong column"),
     ):
         (tmp_path / "duplicates.csv").write_bytes(spoilt)
         with pytest.raises(InputError, match=cause):

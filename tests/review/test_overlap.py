@@ -168,7 +168,7 @@ def test_verdicts_carry_on_and_lapse_and_cleared_pairs_stay_false_alarms(folder,
 def test_many_pieces_and_tasks_find_the_same(folder, flagged, tmp_path, monkeypatch):
     monkeypatch.setattr(gallery_module, "PIECE_ROWS", 200)
     monkeypatch.setattr(lookup, "_TASK_ROWS", 200)
-    as_dataset(LIVE, sample_id=IDS).chunk(sample=50).to_zarr(tmp_path / "live.zarr", consolidated=False)
+    as_dataset(LIVE, sample_id=IDS.astype(int)).chunk(sample=50).to_zarr(tmp_path / "live.zarr", consolidated=False)
     as_dataset(PILOT, subject=IN_PILOT).chunk(sample=50).to_zarr(tmp_path / "pilot.zarr", consolidated=False)
     (tmp_path / "v.csv").write_text(f"id_a,id_b,verdict\n{OWNERS - 1},{IDS[-1]},no\n")
     monkeypatch.setattr("riskscale.scan.sources.features._SLAB_VALUES", 64 * 100)
@@ -189,13 +189,16 @@ def test_strangers_who_are_in_the_live_gallery_are_found_too_whatever_the_scores
     assert all(int(row["id_a"]) < PRESENT for row in rows_of(tmp_path)[:15])
 
 
-def test_distractors_that_hold_everyone_twice_could_hide_an_overlap_and_that_is_told(clean, tmp_path):
-    twice = np.r_[LIVE, LIVE[~IS_OWNER] + 0.5 * np.random.default_rng(1).normal(size=(OTHERS, 64))]
-    assert "overlap-unseen" in codes(audit(tmp_path, twice)) - codes(clean)
+@pytest.mark.parametrize(("people", "records"), [(slice(OWNERS, None), 2), (slice(PRESENT), 10)])
+def test_people_with_several_records_could_hide_an_overlap_and_that_is_told(clean, tmp_path, people, records):
+    faces = np.repeat(FACES[people], records, axis=0)
+    live = np.r_[LIVE[~IS_OWNER], faces + 0.6 * np.random.default_rng(1).normal(size=faces.shape)]
+    assert "overlap-unseen" in codes(audit(tmp_path, live)) - codes(clean)
 
 
 def test_too_few_distractors_are_not_tested(tmp_path):
-    assert audit(tmp_path, LIVE[:5]).overlap.p_value is None
+    result = audit(tmp_path, LIVE[:5])
+    assert result.overlap.p_value is None and "overlap-unseen" in codes(result)
 
 
 def test_the_test_is_fishers_and_seldom_flags_chance_even_on_another_scale():
