@@ -221,10 +221,15 @@ class _Entries:
         first_entry = np.argmax(reading.tester[self.id] == kind)
         return repr(self.lists.gallery_ids[self.id[first_entry]].as_py())
 
-    def fit(self, reading: _Reading) -> int:
-        """A point for each list that holds its mate, and another if the mate heads it."""
+    def fit(self, reading: _Reading) -> float:
+        """A point for each list that holds its mate and another if it heads it, times the share of known candidates.
+
+        Two readings may agree on the pilot, and so on every mate, while only one knows the distractors.
+        """
         place, _ = self.places(reading)
-        return int(np.count_nonzero(place != NOT_RETURNED) + np.count_nonzero(place == 0))
+        points = np.count_nonzero(place != NOT_RETURNED) + np.count_nonzero(place == 0)
+        known_share = 1 - self.count(reading, _UNKNOWN) / max(1, len(self.id))
+        return float(points * known_share)
 
 
 def _best_reading(entries: _Entries, data: Input, site: Site) -> _Reading:

@@ -128,8 +128,9 @@ def test_an_index_that_loses_nothing_changes_nothing(audits):
 
 
 def test_shorter_lists_pass_no_gate_that_longer_ones_fail(audits, tmp_path):
-    longer = predict(audits / "2-decayed", sizes=[20, SIZE], ranks=[1, 10, 20])
+    longer = predict(audits / "2-decayed", sizes=[20, SIZE], ranks=[1, 10, 20], thresholds=0)
     assert longer.returned.predictions[-1].rate == longer.returned.predictions[-2].rate
+    assert longer.returned.open_set[-1].fnir == longer.returned.open_set[-2].fnir
     assert "short-lists" in codes(longer)
     gates = [{"rate": row.low + 0.01, "size": row.size, "rank": row.rank} for row in longer.returned.predictions]
     result = audit(tmp_path, LOSSY[:, :1], gates={"least_rate": [*gates, {"rate": 0.4, "size": 20}]})
@@ -242,6 +243,13 @@ FORMS = {
         },
     ),
     "distractors": (LOSSY, {"gallery": INPUT.isel(sample=slice(300)), "distractors": GALLERY[300:]}),
+    "rows, though the distractors have ids": (
+        LOSSY,
+        {
+            "gallery": INPUT.isel(sample=slice(300)),
+            "distractors": as_dataset(GALLERY[300:], sample_id=9000 + np.arange(SIZE - 300)),
+        },
+    ),
     "stored scores": (LOSSY, {"gallery": scores_dataset(SCORES, MATE, np.arange(SIZE)), "probes": None}),
 }
 
