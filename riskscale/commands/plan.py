@@ -13,10 +13,12 @@ from threadpoolctl import threadpool_limits
 
 from riskscale.commands.unused import about_selection
 from riskscale.inputs.door import Door
+from riskscale.inputs.joined import JoinedInput
 from riskscale.inputs.schema import Input
 from riskscale.options import takes
 from riskscale.options.audit import PlanOptions
 from riskscale.result import Document
+from riskscale.review.suspects import comparisons_for_test
 from riskscale.runtime.cluster import HERE
 from riskscale.runtime.pieces import Site
 from riskscale.scan.averaging.groups import group_samples
@@ -86,6 +88,8 @@ def plan(options: PlanOptions) -> Cost:
             for notice in index.notices:
                 log.warning("%s [%s]", notice.message, notice.code)
             work = _work_of_scan(data, index, scratch)
+            distractors = len(data.distractor_rows) if isinstance(data, JoinedInput) else 0
+            all_comparisons = work.comparisons + comparisons_for_test(index, distractors)
 
     useful_cores = max(1, work.tasks)
     if options.cores and options.cores > useful_cores:
@@ -93,7 +97,7 @@ def plan(options: PlanOptions) -> Cost:
     probes = len(index.probes)
     bytes_read = work.bytes_read + bytes_averaged
     core_seconds = (
-        work.comparisons * work.score_seconds + bytes_read * _BYTE_SECONDS + enrolled_samples * _TEMPLATE_SECONDS
+        all_comparisons * work.score_seconds + bytes_read * _BYTE_SECONDS + enrolled_samples * _TEMPLATE_SECONDS
     )
     seconds = core_seconds / min(cores, useful_cores) + _FIXED_SECONDS + _PROBE_SECONDS * probes
     return Cost(

@@ -69,11 +69,27 @@ def search_distractors(
     return Searched(person[is_full], Nearest(people_scores[is_full], people_testers[is_full]), of_others)
 
 
+def _most_people(probes: int) -> int:
+    return max(_ENOUGH_PEOPLE, probes // _PROBES_A_SEARCH)
+
+
+def _most_distractors(people: int, distractors: int) -> int:
+    cheap = min(_MOST_CHEAP_DISTRACTORS, _CHEAP_COMPARISONS // distractors)
+    return max(people, _LEAST_DISTRACTORS, cheap)
+
+
+def comparisons_for_test(index: Index, distractors: int) -> int:
+    """About how many ``search_distractors`` makes."""
+    if not distractors:
+        return 0
+    people = min(len(index.probe_subject.unique()), _most_people(len(index.probes)))
+    return (people + min(distractors, _most_distractors(people, distractors))) * distractors
+
+
 def _drawn_people(index: Index) -> tuple[np.ndarray, np.ndarray]:
     """By a hash of their ids. Returns their numbers, and the row of a sample of each."""
     person_of_probe, people = ids.number(index.probe_subject)
-    count = max(_ENOUGH_PEOPLE, len(person_of_probe) // _PROBES_A_SEARCH)
-    person = np.argsort(ids.hashes(people, seed=0))[:count]
+    person = np.argsort(ids.hashes(people, seed=0))[: _most_people(len(person_of_probe))]
     _, first_probe = np.unique(person_of_probe, return_index=True)
     probes = index.probes.take(first_probe[person])
     template_rows = index.testers.rows[index.testers.starts[np.maximum(probes.mate, 0)]]
@@ -81,8 +97,7 @@ def _drawn_people(index: Index) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _drawn_distractors(distractors: range, people: int) -> np.ndarray:
-    cheap = min(_MOST_CHEAP_DISTRACTORS, _CHEAP_COMPARISONS // len(distractors))
-    length = math.ceil(max(people, _LEAST_DISTRACTORS, cheap) / _STRETCHES)
+    length = math.ceil(_most_distractors(people, len(distractors)) / _STRETCHES)
     if length * _STRETCHES >= len(distractors):
         return np.array(distractors)
     starts = np.linspace(distractors.start, distractors.stop - length, _STRETCHES).astype(np.int64)

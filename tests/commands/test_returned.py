@@ -92,7 +92,7 @@ def test_faiss(tmp_path, factory, setting):
 @pytest.mark.system
 def test_pgvector(tmp_path):
     with postgres() as server:
-        for method, setting in (("hnsw", "hnsw.ef_search=6"), ("ivfflat", "ivfflat.probes=3")):
+        for method, setting in (("hnsw", "hnsw.ef_search=4"), ("ivfflat", "ivfflat.probes=3")):
             [table] = in_pgvector(server, GALLERY, PROBES, method, [setting])
             table.to_csv(tmp_path / f"{method}.csv", index=False)
             lists = table.pivot(index="probe", columns="rank", values="gallery").fillna(-1).to_numpy(int)

@@ -125,6 +125,12 @@ def test_a_distractor_with_an_owners_label_is_left_out_and_counted(folder, clean
     assert plan((PILOT, IN_PILOT), distractors=(LIVE, IN_LIVE)).subjects == OWNERS + OTHERS
 
 
+def test_a_plan_allows_for_the_searches_of_the_test(monkeypatch):
+    monkeypatch.setattr("riskscale.commands.plan._SCORE_SECONDS", 1.0)
+    cost = plan((PILOT, IN_PILOT), distractors=LIVE, cores=1)
+    assert cost.seconds == pytest.approx(cost.comparisons + (OWNERS + len(LIVE)) * len(LIVE), rel=0.01)
+
+
 def test_a_label_for_nobody_is_not_an_owners(tmp_path):
     pilot = PILOT, np.where(IN_PILOT == 0, -1, IN_PILOT)
     result = audit(tmp_path, (LIVE[~IS_OWNER], np.full(OTHERS, -1)), pilot, as_distractors=-1)
