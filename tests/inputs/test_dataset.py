@@ -44,6 +44,7 @@ def reads(log):
     return [len(list(log.glob(f"{name}-*"))) for name in ("features", "subject")]
 
 
+@pytest.mark.system
 def test_an_audit_reads_each_block_once_on_a_worker(tmp_path):
     result = run_audit(counting(in_memory(), log := tmp_path / "log"), tmp_path / "out", workers=1)
     assert reads(log) == [4, 4]

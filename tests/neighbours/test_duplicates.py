@@ -70,6 +70,7 @@ def test_a_tiny_gallery(tmp_path, count):
     assert result.duplicates.pairs == count * (count - 1) // 2 and read_result(tmp_path) == result
 
 
+@pytest.mark.system
 def test_a_stopped_search_resumes_on_worker_processes(tmp_path, monkeypatch):
     np.save(tmp_path / "gallery.npy", vectors := gallery())
     with blocks_of(70), monkeypatch.context() as patch, pytest.raises(OSError, match="lost power"):

@@ -113,6 +113,7 @@ def test_embeddings(seed, dtype, metric, offset, rows, task_size):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.system
 def test_worker_processes(workers):
     rng = np.random.default_rng(workers)
     subject = np.concatenate([np.arange(1500), np.arange(300)])
