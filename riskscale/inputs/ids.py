@@ -80,14 +80,16 @@ def text_array(ids: Sequence[str]) -> pa.Array:
 
 
 def unpadded(ids: pa.Array) -> pa.Array:
-    """Without spaces around them, and with "007" and "7.0" as "7". "7.000" stays, since it may be seven thousand."""
+    """Without spaces around them, and with "007" and "7.0" as "7"."""
     trimmed = pc.utf8_trim_whitespace(ids)
-    return pc.replace_substring_regex(trimmed, r"^0*(\d+)(?:\.0{0,2}|\.0{4,})?$", r"\1")
+    return pc.replace_substring_regex(trimmed, r"^0*(\d+)(?:\.0*)?$", r"\1")
 
 
 def loose(ids: pa.Array) -> pa.Array:
     """What is sure to be left of ids after a spreadsheet: no padding, no leading apostrophe, and no letter case."""
-    return pc.utf8_lower(unpadded(pc.utf8_ltrim(ids, "' ")))
+    typed = pc.utf8_trim_whitespace(pc.utf8_ltrim(ids, "' "))
+    may_be_thousands = pc.ends_with(typed, ".000")  # As a spreadsheet may write 7000.
+    return pc.utf8_lower(pc.if_else(may_be_thousands, typed, unpadded(typed)))
 
 
 def number(ids: pa.Array) -> tuple[np.ndarray, pa.Array]:

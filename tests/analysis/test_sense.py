@@ -93,6 +93,13 @@ def test_one_id_in_two_spellings(audit, first, second):
     assert list(audit(scores_dataset(SCORES, np.r_[[second], names[1:]], names))[1]) == ["similar-ids"]
 
 
+@pytest.mark.parametrize("padded", ["007", "7.0", "7.000"])
+def test_a_stranger_whose_id_is_an_enrolled_one_but_for_padding(audit, padded):
+    names = IDS.astype(str)
+    searched = np.where(names == "7", padded, names)
+    assert list(audit(scores_dataset(SCORES, searched, names))[1]) == ["similar-ids"]
+
+
 def test_a_doubt_comes_before_any_figure(tmp_path, capsys):
     np.savez(tmp_path / "in.npz", features=np.tile(GALLERY, (2, 1)), subject=np.tile(IDS, 2))
     assert main(["audit", str(tmp_path / "in.npz"), "--out", str(tmp_path), "--sizes", "60"]) == 0

@@ -117,6 +117,11 @@ def test_an_id_is_taken_exactly_or_else_loosely_if_only_one_record_fits():
     assert notice.code == "unknown-verdict-ids" and "'Bob'" in notice.message and "Bob" not in notice.without_ids
 
 
+def test_an_id_that_may_be_in_thousands_is_not_taken_for_another_record():
+    ledger = settle(Verdicts([[Pair("7.000", "8", "same")]]), Gallery(["7", "8"]))
+    assert [pair.status for pair in ledger.pairs()] == ["unknown id"]
+
+
 def test_keys_and_listings_mend_what_a_spreadsheet_did_to_an_id():
     gallery = Gallery(["007", "7", "008", "08", "12345678"])
     by_key = keyed("007", "12345678", "same", typed=("7", "1.23E+07"))
