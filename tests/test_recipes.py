@@ -1,9 +1,7 @@
 """The recipes run as they are written, and give what a brute force gives."""
 
-import os
 import re
 import shlex
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +10,8 @@ import pytest
 
 from riskscale import read_result
 from riskscale.cli import main
-from tests.services import postgres, program
+from tests.indexes import psql
+from tests.services import postgres
 
 RECIPES = Path(__file__).parents[1] / "docs" / "recipes.md"
 
@@ -39,15 +38,11 @@ def test_an_export_from_postgresql(tmp_path, monkeypatch, capsys):
     people = [f"person {row % 40}" for row in range(115)] + ["\\N"] * 5
     rows = "".join(f"{row}\t{people[row]}\t{cells[row]}\n" for row in reversed(range(120)))
     with postgres() as settings:
-
-        def psql(*arguments, **options):
-            subprocess.run([program("psql"), *arguments], env=settings | {"PATH": os.defpath}, check=True, **options)
-
-        psql("-c", code_of("PostgreSQL", "sql"))
-        psql("-c", "COPY faces FROM STDIN", input=rows.encode())
+        psql(settings, "-c", code_of("PostgreSQL", "sql"))
+        psql(settings, "-c", "COPY faces FROM STDIN", input=rows.encode())
         for name, *arguments in map(shlex.split, code_of("PostgreSQL", "sh").splitlines()):
             if name == "psql":
-                psql(*arguments)
+                psql(settings, *arguments)
             else:
                 assert (name, main(arguments)) == ("riskscale", 0)
 

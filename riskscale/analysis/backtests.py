@@ -131,9 +131,7 @@ class Backtests:
     @cached_property
     def _rank_1_hits(self) -> np.ndarray:
         """Each panel probe's chance of a hit in the measured gallery."""
-        hits_of_usable = self.probes.searches.hits(self.probes.size, 1)
-        place_among_usable = np.cumsum(self.probes.usable) - 1
-        return hits_of_usable[place_among_usable[self._panel_probes]]
+        return self.probes.rank_1_hits[self._panel_probes]
 
     @cached_property
     def _measured_rate(self) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.probes import ProbeSet
+from riskscale.inputs import ids
 from riskscale.models.searches import NonMatches
 from riskscale.result import Duplicate
 from riskscale.summary import NO_TESTER
@@ -50,15 +51,10 @@ def _pairs_best_first(probes: ProbeSet, owner: np.ndarray) -> tuple[np.ndarray, 
     testers = testers[is_listed]
     by_owner_best_first = np.lexsort((testers, -scores, owners))
     _, first_of_pair = np.unique(
-        _pair_key(owners[by_owner_best_first], testers[by_owner_best_first]), return_index=True
+        ids.pair_codes(owners[by_owner_best_first], testers[by_owner_best_first]), return_index=True
     )
     best_of_pair = by_owner_best_first[np.sort(first_of_pair)]
     return owners[best_of_pair], testers[best_of_pair]
-
-
-def _pair_key(owner: np.ndarray, tester: np.ndarray) -> np.ndarray:
-    """One integer for each pair, with the owner in its high 32 bits and the tester in its low 32."""
-    return owner << 32 | tester
 
 
 def searchable(non_matches: NonMatches) -> tuple[int, np.ndarray]:
@@ -101,7 +97,7 @@ def suspected_duplicates(analysis: Analysis) -> list[Duplicate]:
     evidence = _evidence(summary.best_score[rows, :depth], summary.mated_score[rows, None])
     outlying_probes_per_owner = np.bincount(probes.owner[rows], weights=evidence.has_outlier)
     sightings = _sightings_strongest_first(probes, rows, evidence)
-    pairs = _pair_key(sightings.owner, sightings.tester)
+    pairs = ids.pair_codes(sightings.owner, sightings.tester)
     _, strongest_of_pair, sightings_per_pair = np.unique(pairs, return_index=True, return_counts=True)
 
     duplicates = []

@@ -39,8 +39,7 @@ def owner_effect(analysis: Analysis) -> OwnerEffect:
 
 def _misses_of_repeated_owners(probes: ProbeSet) -> _MissesByOwner:
     """Of the owners with several probes. The order does not depend on that of the input's rows."""
-    miss_chances = np.ones(len(probes.owner))
-    miss_chances[probes.usable] -= probes.searches.hits(probes.size, 1)
+    miss_chances = 1 - probes.rank_1_hits
     owner_has_several = np.bincount(probes.owner, weights=probes.counted) > 1
     takes_part = probes.counted & owner_has_several[probes.owner]
     misses = miss_chances[takes_part]

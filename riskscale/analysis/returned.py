@@ -108,10 +108,10 @@ def about_index(analysis: Analysis) -> Iterator[Notice]:
         yield Notice(
             "no-effect", "--exhaustive has no effect: it is for candidate lists, and this input has every score."
         )
-    if summary.returned_place is None:
-        return
     figures = analysis.once(returned)
-    if figures and figures.rank1_low > figures.exact_rank1:
+    if figures is None:
+        return
+    if figures.rank1_low > figures.exact_rank1:
         yield Notice(
             "better-than-exact",
             "The index puts more mates first than an exact search does. It may settle ties in their favour, search "

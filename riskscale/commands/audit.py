@@ -20,7 +20,6 @@ from riskscale.commands.result_job import ResultJob
 from riskscale.commands.understood import say_what_was_understood
 from riskscale.commands.unused import about_audit
 from riskscale.errors import InputError
-from riskscale.importing.returned import read_lists
 from riskscale.inputs.door import Door
 from riskscale.inputs.joined import JoinedInput, check_feature_names
 from riskscale.inputs.schema import Input
@@ -41,7 +40,6 @@ from riskscale.scan.graph import scan
 from riskscale.scan.index import build_index, note_training
 from riskscale.scan.normalise import check_cohort
 from riskscale.scan.plan import scan_settings
-from riskscale.scan.returned import mate_places
 from riskscale.scan.selection import file_of, need_pairs
 from riskscale.storage.location import Location, locations
 from riskscale.summary import ScanSettings, ScanSummary
@@ -105,6 +103,8 @@ class _Audit(ResultJob[_Scanned]):
         self.settings, provenance = _settle(self.data, self.cohort, options)
         self.lists = None
         if options.returned is not None:
+            from riskscale.importing.returned import read_lists  # Only now, since most audits need none of the readers.
+
             need_pairs(self.data, "--returned")
             self.lists = read_lists(options.returned, self.settings.higher_is_better)
             provenance = replace(provenance, settings=provenance.settings | {"returned": self.lists.digest()})
@@ -153,6 +153,8 @@ class _Audit(ResultJob[_Scanned]):
                 index = index.with_notices(*notices)
         places = None
         if self.lists:  # Before the scan, so that lists which do not fit are refused at once.
+            from riskscale.scan.returned import mate_places  # It loads the readers too.
+
             places = mate_places(self.lists, self.data, samples, index, site)
             index = index.with_notices(*places.notices)
         summary = scan(client, data, index, self.settings, checkpoint, cohort)

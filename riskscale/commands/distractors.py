@@ -16,8 +16,8 @@ from riskscale.result import Review
 from riskscale.review.ledger import HOLDS, Ledger
 from riskscale.review.pilot import PilotCatalogue, distractor_testers, first_rows, listed_testers
 from riskscale.review.progress import Reaching, by_chance_among_waiting, progress
-from riskscale.review.sheets import DIFFERENT, SAME, for_review, text_column
-from riskscale.review.suspects import Pairs, Suspects, pair_codes, search_distractors
+from riskscale.review.sheets import DIFFERENT, SAME, for_review, score_column, text_column
+from riskscale.review.suspects import Pairs, Suspects, search_distractors
 from riskscale.scan.gallery import Gallery
 from riskscale.scan.index import Index
 from riskscale.scan.plan import tile_source
@@ -73,16 +73,16 @@ class DistractorCheck:
         return Checked(summary, self._sheet(suspects, waiting, chance, samples), review)
 
     def _cleared(self, index: Index, samples: Gallery) -> np.ndarray:
-        """Their ``pair_codes``. A person without probes, or a distractor that is left out, makes no pair."""
+        """Their ``ids.pair_codes``. A person without probes, or a distractor that is left out, makes no pair."""
         cleared = self.ledger.holding(DIFFERENT)
         if not cleared:
             return np.empty(0, np.int64)
         _, people = ids.number(index.probe_subject)
         person = ids.find(ids.text_array([person.id for person, _ in cleared]), people)
         rows = np.array([distractor.row for _, distractor in cleared])
-        tester = samples.testers_of_rows(rows)
+        tester = samples.testers_with("row", rows)
         takes_part = (person != ids.ABSENT) & (tester != ids.ABSENT)
-        return pair_codes(person[takes_part], tester[takes_part])
+        return ids.pair_codes(person[takes_part], tester[takes_part])
 
     @cached_property
     def _confirmed_strengths(self) -> list[float]:
@@ -109,7 +109,7 @@ class DistractorCheck:
         columns = {
             "id_a": text_column([person.id for person in people]),
             "id_b": text_column([distractor.id for distractor in distractors]),
-            "score": suspects.summary.settings.direction.to_user(pairs.score) + 0.0,  # Never -0.0.
+            "score": score_column(pairs.score, suspects.summary.settings.direction),
             "strength": pairs.strength,
             "group": np.arange(1, count + 1),
             "by_chance": by_chance_among_waiting(pairs.strength, reviewed, chance.reaching).round(2),

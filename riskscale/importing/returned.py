@@ -71,10 +71,10 @@ def read_lists(source: Lists, higher_is_better: bool) -> ReturnedLists:
 
 
 def _read_file(path: Path, name: str, higher_is_better: bool) -> ReturnedLists:
-    if path.is_dir() and not is_container(path):
-        raise InputError(f"{name} is a folder. Put the lists in one file.")
     if is_container(path):
         return _read_container(path, name)
+    if path.is_dir():
+        raise InputError(f"{name} is a folder. Put the lists in one file.")
     table = open_table(path, FileOptions())
     for note in table.notes:
         log.info("%s", note)
@@ -189,10 +189,10 @@ def _from_table(table: _Table, order_name: str, name: str, higher_is_better: boo
 
 
 def _refuse_repeats(list_of_entry: np.ndarray, id_of_entry: np.ndarray, probe_ids: pa.Array, name: str) -> None:
-    id_count = int(id_of_entry.max(initial=0)) + 1
-    pairs, times = np.unique(list_of_entry.astype(np.int64) * id_count + id_of_entry, return_counts=True)
+    codes, times = np.unique(ids.pair_codes(list_of_entry, id_of_entry), return_counts=True)
     if (times > 1).any():
-        probe = probe_ids[int(pairs[times.argmax()]) // id_count].as_py()
+        list_of_code, _ = ids.pairs_of(codes)
+        probe = probe_ids[list_of_code[times.argmax()]].as_py()
         raise InputError(f"In {name}, the list of the probe {probe!r} has a candidate twice. Keep one search of each.")
 
 

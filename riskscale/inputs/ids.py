@@ -17,6 +17,7 @@ ABSENT = -1  # The position that ``find`` gives to an id that is not there.
 UNLABELLED = ""  # The subject of a sample whose person is not known.
 NULLS = ("\\N", "NULL")  # How databases write a missing value in text.
 _BATCH = 1 << 20  # Ids handled at once, which bounds the temporary copies.
+_PAIR_RANGE = 2**32  # Above any row or tester number, and two such numbers fit in an int64.
 _FNV_PRIME = np.uint64(0x100000001B3)
 
 
@@ -90,6 +91,19 @@ def loose(ids: pa.Array) -> pa.Array:
     typed = pc.utf8_trim_whitespace(pc.utf8_ltrim(ids, "' "))
     may_be_thousands = pc.ends_with(typed, ".000")  # As a spreadsheet may write 7000.
     return pc.utf8_lower(pc.if_else(may_be_thousands, typed, unpadded(typed)))
+
+
+def loose_forms(ids: Sequence[str]) -> list[str]:
+    return loose(text_array(ids)).to_pylist()
+
+
+def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """One integer for each pair of numbers, such as rows or testers. Codes sort by the first, and then the second."""
+    return first.astype(np.int64) * _PAIR_RANGE + second
+
+
+def pairs_of(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.divmod(codes, _PAIR_RANGE)
 
 
 def number(ids: pa.Array) -> tuple[np.ndarray, pa.Array]:

@@ -137,7 +137,7 @@ class JoinedInput(Input):
         bounds = accumulate((part.sizes["sample"] for part in self.parts), initial=0)
         return [range(start, stop) for start, stop in pairwise(bounds)]
 
-    @property
+    @cached_property
     def distractor_rows(self) -> range:
         rows = self.rows_of_parts
         return range(rows[0].stop, rows[len(self.distractors)].stop)
@@ -298,13 +298,13 @@ def _first_samples_enrolled(gallery: Input) -> _Column:
 
 
 def _is_first_of_subject(data: Input) -> np.ndarray:
-    numbers, _ = ids.number(_all_subjects(data))
+    numbers, _ = ids.number(all_subjects(data))
     # Subjects are numbered as they appear, so a new one has a higher number than any before it.
     highest_before = np.maximum.accumulate(numbers)[:-1]
     return np.concatenate([[True], numbers[1:] > highest_before])
 
 
-def _all_subjects(part: Input) -> pa.Array:
+def all_subjects(part: Input) -> pa.Array:
     return ids.as_subjects(part.variables["subject"].whole(), "subject")
 
 

@@ -16,6 +16,7 @@ from riskscale.neighbours.records import NEIGHBOURS, Records
 from riskscale.result import DuplicatePair, DuplicateSearch, Review
 from riskscale.review.ledger import Ledger
 from riskscale.review.progress import Counts, Reaching, by_chance_among_waiting, progress
+from riskscale.review.sheets import score_column
 
 _SHOWN = 200  # Pairs in the result. duplicates.csv has them all.
 
@@ -28,7 +29,7 @@ def pair_table(
     return {
         "id_a": ids.to_numpy(records.ids(pairs.first)),
         "id_b": ids.to_numpy(records.ids(pairs.second)),
-        "score": _user_scores(pairs, direction),
+        "score": score_column(pairs.score, direction),
         "strength": pairs.strength,
         "group": group_numbers(pairs),
         "by_chance": by_chance_among_waiting(pairs.strength, found.reviewed.strength, _counts(found, chance)).round(2),
@@ -83,13 +84,8 @@ def _counts(found: Found, chance: np.ndarray) -> Counts:
 def measures(pairs: Candidates, direction: Direction) -> dict[frozenset[int], tuple[float, float]]:
     """Each pair's score and strength, by its rows."""
     rows = map(frozenset, zip(pairs.first.tolist(), pairs.second.tolist(), strict=True))
-    scores = _user_scores(pairs, direction).tolist()
+    scores = score_column(pairs.score, direction).tolist()
     return dict(zip(rows, zip(scores, pairs.strength.tolist(), strict=True), strict=True))
-
-
-def _user_scores(pairs: Candidates, direction: Direction) -> np.ndarray:
-    scores = direction.to_user(pairs.score)
-    return np.where(scores == 0, 0.0, scores)  # A copy's distance must not be written as -0.0.
 
 
 def about_pairs(listing: DuplicateSearch, chance: np.ndarray) -> Iterator[Notice]:

@@ -28,7 +28,6 @@ _HEAD = _NEXT + 1  # The head of a list has those, and the other record of the p
 _MOST_LISTINGS = 25 * NEIGHBOURS  # A record that so many list is crowded. On average, NEIGHBOURS records list one.
 _LEAST_DISTANCE_RATIO = 1 / 3  # So is one whose last neighbour is at this share of the usual distance.
 _HASH_RANGE = 2**64
-_ROW_RANGE = 2**32
 
 
 class Candidates(NamedTuple):
@@ -115,8 +114,7 @@ class _RankedBlock(NamedTuple):
 
 def pair_codes(rows: np.ndarray, other_rows: np.ndarray) -> np.ndarray:
     """One integer for each pair, whichever of its rows comes first."""
-    lesser = np.minimum(rows, other_rows).astype(np.int64)
-    return lesser * _ROW_RANGE + np.maximum(rows, other_rows)
+    return ids.pair_codes(np.minimum(rows, other_rows), np.maximum(rows, other_rows))
 
 
 def find_pairs(client: Client, records: Records, count: int, is_update: bool, reviewed: np.ndarray) -> Found:
@@ -136,7 +134,7 @@ def find_pairs(client: Client, records: Records, count: int, is_update: bool, re
     new_reaching = np.zeros(levels.COPIES + 1, int)
     sample_of_block = {}
     reviewed_by_block = []
-    blocks_of_reviewed = np.array(np.divmod(reviewed, _ROW_RANGE)) // records.block
+    blocks_of_reviewed = np.array(ids.pairs_of(reviewed)) // records.block
     calls = [(records, block, count, reviewed[(blocks_of_reviewed == block).any(axis=0)]) for block in records.blocks]
     for block, ranked in run_tasks(client, "Ranking", _rank, calls):
         so_far = [ranked.strongest] if strongest is None else [strongest, ranked.strongest]

@@ -206,8 +206,14 @@ def gathered(records: Records, name: str) -> np.ndarray:
 
 
 def distinct_keys(records: Records) -> np.ndarray:
-    """By which next month's search knows each record. Only a worker may ask for this."""
-    return made_distinct(gathered(records, "key"))
+    """By which next month's search knows each record. Only a worker may ask for this.
+
+    It takes a sort of them all, so the first task to ask saves them for the others.
+    """
+    step = records.step("distinct-keys")
+    if not step.is_done:
+        step.save({"keys": made_distinct(gathered(records, "key"))}, compress=False)  # Hashes do not shrink.
+    return step.load()["keys"]
 
 
 def made_distinct(keys: np.ndarray) -> np.ndarray:

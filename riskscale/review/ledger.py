@@ -169,12 +169,12 @@ class _Finder:
         typed = list(dict.fromkeys(name for pair in pairs for name in (pair.id_a, pair.id_b)))
         found = catalogue.named(typed)
         by_loose_form = defaultdict(list)
-        for spelling, form in zip(found, _loose([spelling.text for spelling in found]), strict=True):
+        for spelling, form in zip(found, ids.loose_forms([spelling.text for spelling in found]), strict=True):
             by_loose_form[form].append(spelling)
         keys = list({key for pair in pairs for key in pair.keys or ()})
         return cls(
             catalogue=catalogue,
-            spellings={name: by_loose_form[form] for name, form in zip(typed, _loose(typed), strict=True)},
+            spellings={name: by_loose_form[form] for name, form in zip(typed, ids.loose_forms(typed), strict=True)},
             record_of_key={record.key: record for record in catalogue.with_keys(keys)},
         )
 
@@ -208,7 +208,3 @@ class _Finder:
         if key and not fit and id_says_nothing and key in self.record_of_key:
             return {self.record_of_key[key]: 0}
         return fit
-
-
-def _loose(names: list[str]) -> list[str]:
-    return ids.loose(ids.text_array(names)).to_pylist()

@@ -14,6 +14,7 @@ from itertools import islice
 
 import numpy as np
 
+from riskscale.direction import Direction
 from riskscale.errors import InputError
 from riskscale.inputs.names import listing, plain
 from riskscale.storage.location import Location
@@ -196,6 +197,12 @@ def as_key(hash_of_record: int) -> str:
 
 def text_column(cells: Sequence[str]) -> np.ndarray:
     return np.array(cells, np.dtypes.StringDType())
+
+
+def score_column(scores: np.ndarray, direction: Direction) -> np.ndarray:
+    """In the user's units. A copy's distance must not be written as -0.0."""
+    user_scores = direction.to_user(scores)
+    return np.where(user_scores == 0, 0.0, user_scores)
 
 
 def for_review(columns: dict[str, np.ndarray], keys: Sequence[tuple[str, str]]) -> bytes:

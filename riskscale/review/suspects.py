@@ -36,7 +36,6 @@ _LEAST_DISTRACTORS = 1000
 _MOST_CHEAP_DISTRACTORS = 5000
 _CHEAP_COMPARISONS = 2**27  # Under a second's work.
 _STRETCHES = 64  # The distractors that are searched for lie in so many, so that few chunks are read.
-_TESTER_RANGE = 2**32
 
 
 class Searched(NamedTuple):
@@ -104,10 +103,6 @@ def _drawn_distractors(distractors: range, people: int) -> np.ndarray:
     return np.unique(starts[:, None] + np.arange(length))
 
 
-def pair_codes(person: np.ndarray, tester: np.ndarray) -> np.ndarray:
-    return person.astype(np.int64) * _TESTER_RANGE + tester
-
-
 class Pairs(NamedTuple):
     """The strongest first."""
 
@@ -127,7 +122,7 @@ class Suspects:
     listed_tester: np.ndarray  # The number of each tester in the summary's ``tester_id``.
     distractors: range
     searched: Searched | None
-    cleared: np.ndarray  # The ``pair_codes`` of those that are known to be two people.
+    cleared: np.ndarray  # The ``ids.pair_codes`` of those that are known to be two people.
 
     @cached_property
     def _numbered_people(self) -> tuple[np.ndarray, pa.Array]:
@@ -162,8 +157,8 @@ class Suspects:
         is_suspect = is_full[:, None] & (self.distractors.start <= tester) & (tester < self.distractors.stop)
         search, place = np.nonzero(is_suspect)
 
-        codes, pair = np.unique(pair_codes(person[search], tester[search, place]), return_inverse=True)
-        pair_person, pair_tester = np.divmod(codes, _TESTER_RANGE)
+        codes, pair = np.unique(ids.pair_codes(person[search], tester[search, place]), return_inverse=True)
+        pair_person, pair_tester = ids.pairs_of(codes)
         total_lead = np.bincount(pair, score[search, place] - usual[search], minlength=len(codes))
         strength = total_lead / np.bincount(person, is_full)[pair_person]
         best_score = np.full(len(codes), -np.inf)
@@ -173,7 +168,7 @@ class Suspects:
     @cached_property
     def is_cleared(self) -> np.ndarray:
         """For each of the ``pairs``."""
-        return np.isin(pair_codes(self.pairs.person, self.pairs.tester), self.cleared)
+        return np.isin(ids.pair_codes(self.pairs.person, self.pairs.tester), self.cleared)
 
     @cached_property
     def overlap(self) -> Overlap:
@@ -201,7 +196,7 @@ class Suspects:
         if not self.searched:
             return None
         person, (score, tester), of_distractors = self.searched
-        is_cleared = np.isin(pair_codes(person[:, None], tester), self.cleared)
+        is_cleared = np.isin(ids.pair_codes(person[:, None], tester), self.cleared)
         leads = np.where(is_cleared, -np.inf, score).max(axis=1) - usual_scores(score)
         return judge_leads(leads, leads_by_chance(of_distractors, score), self.mated_leads)
 
@@ -228,5 +223,5 @@ class Suspects:
         last_taken = np.sort(strongest_of_person)[: self.overlap.high][-1]
         taken = waiting.take(slice(last_taken + 1))
         person_of_probe, _ = self._numbered_people
-        codes = pair_codes(person_of_probe[:, None], self._testers_of_probes(slice(None)))
-        return np.isin(codes, pair_codes(taken.person, taken.tester))
+        codes = ids.pair_codes(person_of_probe[:, None], self._testers_of_probes(slice(None)))
+        return np.isin(codes, ids.pair_codes(taken.person, taken.tester))

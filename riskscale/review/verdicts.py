@@ -108,8 +108,8 @@ def _awaits_verdict(listed: list[Pair]) -> bool:
 
 def loose_ids(pairs: Sequence[Pair]) -> list[frozenset[str]]:
     """What stays of each pair's ids, whatever a spreadsheet does to them, and in whichever order they are."""
-    firsts = ids.loose(ids.text_array([pair.id_a for pair in pairs])).to_pylist()
-    seconds = ids.loose(ids.text_array([pair.id_b for pair in pairs])).to_pylist()
+    firsts = ids.loose_forms([pair.id_a for pair in pairs])
+    seconds = ids.loose_forms([pair.id_b for pair in pairs])
     return [frozenset(names) for names in zip(firsts, seconds, strict=True)]
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from riskscale.errors import Notice
 from riskscale.inputs import ids
-from riskscale.inputs.joined import JoinedInput
+from riskscale.inputs.joined import JoinedInput, all_subjects
 from riskscale.inputs.schema import Input, by_rows
 from riskscale.options.audit import Selection
 from riskscale.runtime.pieces import Site
@@ -55,8 +55,7 @@ def own_people(data: Input, rules: Selection, confirmed: Sequence[str], site: Si
 
 def _labels_of_pilot(data: JoinedInput, rules: Selection) -> pa.Array:
     """Without those that stand for nobody."""
-    files = [file for file in (data.gallery, data.probes) if file]
-    subjects = [ids.as_subjects(file.variables["subject"].whole(), "subject") for file in files]
+    subjects = [all_subjects(file) for file in (data.gallery, data.probes) if file]
     labels = pc.unique(pa.concat_arrays(subjects))
     for_nobody = ids.text_array([ids.UNLABELLED, *rules.leave_out, *rules.as_distractors])
     return labels.filter(pc.invert(pc.is_in(labels, for_nobody)))

@@ -85,13 +85,12 @@ class Gallery:
         _, first_at_each_place = np.unique(numbers(templates, "place"), return_index=True)
         return ids.to_numpy(column(templates, "subject").take(first_at_each_place))
 
-    def testers_of_rows(self, rows: np.ndarray) -> np.ndarray:
-        """The tester that each row of the input is a template of, or ``ids.ABSENT``."""
-        wanted = pa.array(rows, pa.int64())
+    def testers_with(self, name: str, wanted: np.ndarray | pa.Array) -> np.ndarray:
+        """For each wanted ``row`` or ``subject``, the tester that has a template with it, or ``ids.ABSENT``."""
         if not len(wanted):
             return np.empty(0, np.int64)
-        templates = self.whole_testers(row=wanted)
-        position = pc.index_in(wanted, column(templates, "row")).fill_null(len(templates)).to_numpy()
+        templates = self.whole_testers(**{name: wanted})
+        position = pc.index_in(wanted, column(templates, name)).fill_null(len(templates)).to_numpy()
         return np.append(numbers(templates, "tester"), ids.ABSENT)[position]
 
     def cuts(self, templates: int) -> list[tuple[int, int]]:

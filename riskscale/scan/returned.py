@@ -19,7 +19,7 @@ from riskscale.importing.returned import ReturnedLists
 from riskscale.inputs import ids
 from riskscale.inputs.joined import JoinedInput, as_labels, parts_of
 from riskscale.inputs.schema import Input, RowReader, by_rows
-from riskscale.runtime.pieces import Site, column, numbers
+from riskscale.runtime.pieces import Site
 from riskscale.scan.index import Index
 from riskscale.scan.lookup import ids_at, row_numbers, rows_with
 from riskscale.summary import NOT_RETURNED
@@ -30,7 +30,7 @@ _LEAST_ENDING = 10  # Lists that end with their mate. Fewer than this cannot sho
 _FIT_BY_LUCK = 10  # A wrong reading may fit better than another wrong one by this much.
 
 # In place of a tester's number.
-_UNKNOWN = -1
+_UNKNOWN = ids.ABSENT
 _LEFT_OUT = -2  # A sample of the input that the audit does not enrol.
 _AMBIGUOUS = -3
 _NO_ROW = -1
@@ -186,9 +186,8 @@ class _Entries:
 
         # An id that is not known is a subject of its own.
         subject = np.where(tester >= 0, tester, len(self.samples.gallery) + self.id.astype(np.int64))
-        subject_count = len(self.samples.gallery) + len(reading.tester)
         kept = np.flatnonzero(takes_part)
-        _, first_of_subject = np.unique(self.probe[kept] * subject_count + subject[kept], return_index=True)
+        _, first_of_subject = np.unique(ids.pair_codes(self.probe[kept], subject[kept]), return_index=True)
         kept = np.sort(kept[first_of_subject])
 
         probe = self.probe[kept]
@@ -241,7 +240,8 @@ def _best_reading(entries: _Entries, data: Input, site: Site) -> _Reading:
     if isinstance(data, JoinedInput) and data.distractors:  # The index may hold the live gallery alone.
         numberings["the distractors' row numbers"] = data.distractor_rows
     readings = [_by_rows(name, typed_rows, rows, enrolled) for name, rows in numberings.items()]
-    readings.append(_Reading("its labels", enrolled.with_labels(lists.gallery_ids), np.full(len(typed_rows), _NO_ROW)))
+    by_label = entries.samples.gallery.testers_with("subject", lists.gallery_ids)
+    readings.append(_Reading("its labels", by_label, np.full(len(typed_rows), _NO_ROW)))
     if side.ids is not None:
         readings.insert(0, _by_ids(lists.gallery_ids, typed_rows, side, enrolled, site))
     fits = [entries.fit(reading) for reading in readings]
@@ -273,16 +273,13 @@ class _Enrolled:
 
     def at(self, rows: np.ndarray) -> np.ndarray:
         """The tester of each row. A distractor that was left out for its label stands for the subject of that label."""
-        tester = self.samples.gallery.testers_of_rows(rows)
+        gallery = self.samples.gallery
+        tester = gallery.testers_with("row", rows)
         has_label = np.isin(rows, self.samples.own_people.by_label)
         if has_label.any():
-            tester[has_label] = self.with_labels(ids_at(by_rows(self.data.variables["subject"]), rows[has_label]))
-        return np.where(tester < 0, _LEFT_OUT, tester)
-
-    def with_labels(self, labels: pa.Array) -> np.ndarray:
-        templates = self.samples.gallery.whole_testers(subject=labels)
-        first_template = pc.index_in(labels, column(templates, "subject")).fill_null(len(templates)).to_numpy()
-        return np.append(numbers(templates, "tester"), _UNKNOWN)[first_template]
+            labels = ids_at(by_rows(self.data.variables["subject"]), rows[has_label])
+            tester[has_label] = gallery.testers_with("subject", labels)
+        return np.where(tester == ids.ABSENT, _LEFT_OUT, tester)
 
 
 def _by_rows(name: str, typed_rows: np.ndarray, among: range, enrolled: _Enrolled) -> _Reading:
