@@ -88,6 +88,18 @@ class OpenSetRates:
     untested: bool = False  # As in a Prediction.
     fpir_non_mated_low: float | None = None
     fpir_non_mated_high: float | None = None
+    # For a threshold that was worked out: the number with the fewest digits that gives the same counts.
+    short_threshold: float | None = None
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """Why an audit can show no safe threshold, and what would let it. Either of the two numbers is enough."""
+
+    cause: str  # "small-pilot", "identical-strangers", or "unknown-fpir" if the scores give no rate at that size.
+    more_searches: int | None = None  # Of other people.
+    more_distractors: int | None = None  # None if no number of them would do.
+    identical_share: float = 0.0  # Of the searches, those in which a stranger scores as a copy of the probe would.
 
 
 @dataclass(frozen=True)
@@ -99,6 +111,10 @@ class OperatingPoint:
     rank: int
     threshold: float | None
     rates: OpenSetRates | None
+    # The most lenient threshold at which the high end of FPIR's interval meets the target, and the rates at that.
+    safe_threshold: float | None = None
+    safe_rates: OpenSetRates | None = None
+    shortfall: Shortfall | None = None  # If there is no safe threshold.
 
 
 @dataclass(frozen=True)
@@ -109,6 +125,8 @@ class Capacity:
     rank: int
     size: int | None  # By the recommended rate.
     safe_size: int | None  # By the low end of its interval.
+    tested_size: int | None = None  # Forecasts from such an audit are tested up to here. No larger gallery is safe.
+    asked: bool = False  # The user set the target. The usual ones are worked out too.
 
 
 @dataclass(frozen=True)
@@ -147,11 +165,12 @@ class OpenSetCapacity:
     target_fnir: float
     size: int | None
     safe_size: int | None  # By the high end of FNIR's interval.
+    tested_size: int | None = None  # As in a Capacity.
 
 
 @dataclass(frozen=True)
 class Workload:
-    """The false alarms from some searches without a mate at one size, or from an enrolment that ends at that size."""
+    """The false alarms from some searches at one size, or from an enrolment that ends at that size."""
 
     kind: str  # "searches" or "enrolment".
     size: int
@@ -162,6 +181,15 @@ class Workload:
     searches: int
     target_fpir: float | None = None  # What the threshold was chosen for, if it was not given.
     review_budget: int | None = None
+    short_threshold: float | None = None  # As in OpenSetRates.
+    # The share of the searches that are for someone enrolled. Without it, none is, and the rest is not given.
+    mated_share: float | None = None
+    true_matches: float | None = None
+    true_matches_low: float | None = None
+    true_matches_high: float | None = None
+    share_true: float | None = None  # The true matches, over those and the false alarms together.
+    share_true_low: float | None = None
+    share_true_high: float | None = None
 
 
 @dataclass(frozen=True)
@@ -213,6 +241,7 @@ class Cohorts:
     groups: tuple[Group, ...]
     disparities: tuple[Disparity, ...]
     false_candidates: tuple[FalseCandidates, ...] = ()  # Empty if the enrolled subjects' groups are not known.
+    short_threshold: float | None = None  # As in OpenSetRates.
 
     @property
     def has_mates(self) -> bool:
@@ -387,6 +416,37 @@ class Verdict:
     message: str
     basis: str | None = None  # "count" or "forecast".
     conclusive: bool = True  # False if the data could not tell.
+    # What the gate asked, beside its limit. Each is None for a gate that does not say.
+    size: int | None = None
+    rank: int | None = None
+    target_fpir: float | None = None
+    threshold: float | None = None
+    attribute: str | None = None  # Of the groups.
+    # The interval of the rate that was judged.
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Whether to deploy, and at which threshold. It is at rank 1, and through the index if the audit has its lists."""
+
+    verdict: str  # "deploy", "not-yet", "do-not-deploy", "check-input", or "none" without gates.
+    reason: str  # A sentence, for people.
+    size: int  # The largest that a gate names, or else that was asked for, or else the measured one.
+    target_fpir: float
+    higher_is_better: bool  # A score at the threshold is accepted, and so is any better one.
+    threshold_is_given: bool  # By a gate. Otherwise it is the safe threshold.
+    rates: OpenSetRates | None  # At that size and threshold. None if there is no threshold to deploy.
+    workload: Workload | None  # At the same.
+    # A row for the measured size, for each that was asked for, and for this one.
+    operating_points: tuple[OperatingPoint, ...]
+    predictions: tuple[Prediction, ...]  # Empty for a gallery without labels.
+
+    @property
+    def point(self) -> OperatingPoint:
+        """The one at the decision's size."""
+        return next(point for point in self.operating_points if point.size == self.size)
 
 
 @dataclass(frozen=True)
@@ -421,6 +481,7 @@ class ForecastFields:
     operating_points_without_duplicates: tuple[OperatingPoint, ...] = ()
     overlap: Overlap | None = None  # Only with distractors.
     returned: Returned | None = None  # Only with an index's lists. Every other field is of an exact search.
+    decision: Decision | None = None  # None in a result that an earlier release wrote.
 
     @property
     def has_mates(self) -> bool:

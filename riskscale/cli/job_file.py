@@ -2,18 +2,18 @@
 
 import tomllib
 from argparse import ArgumentTypeError
-from collections.abc import Mapping
 from pathlib import Path
 
-from riskscale.cli.flags import COMMA_LISTS, PATH_LISTS, READERS
+from riskscale.cli.commands import Command
+from riskscale.cli.flags import COMMA_LISTS, PATH_LISTS, READERS, command_line_options
 from riskscale.errors import InputError, known_key
-from riskscale.options import Option
 from riskscale.options.accepted import OptionKind
 from riskscale.options.checks import several
 
 
-def read_job_file(path: Path, options: Mapping[str, Option]) -> dict[str, object]:
+def read_job_file(path: Path, command: Command) -> dict[str, object]:
     """The value of each option that the file sets, as its flag would give it."""
+    options = command_line_options(command)
     option_of_key = dict(options)
     if "higher_is_better" in options:
         option_of_key["lower_is_better"] = options["higher_is_better"]

@@ -84,7 +84,7 @@ def parse(arguments: Sequence[str]) -> tuple[str, dict[str, object]]:
     options = command_line_options(COMMANDS[name])
     _warn_of_repeats(arguments, options.values())
 
-    from_file = {} if job_file is None else read_job_file(Path(job_file), options)
+    from_file = {} if job_file is None else read_job_file(Path(job_file), COMMANDS[name])
     if any(key in from_flags for key in _CHOICE_OF_CLUSTER):  # Either flag overrides both keys of the file.
         from_file = {key: value for key, value in from_file.items() if key not in _CHOICE_OF_CLUSTER}
     given = from_file | from_flags
