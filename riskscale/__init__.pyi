@@ -12,7 +12,7 @@ from riskscale.errors import InputError as InputError
 from riskscale.fusion.record import Fusion
 from riskscale.importing.importer import Imported
 from riskscale.options.accepted import ImageSize, LabelledSource, Labels, Lists, Names, Number, Numbers, PathLike, Paths, Source, Sources
-from riskscale.result import Comparison, Forecasts, History, Result as Result, SampleSize
+from riskscale.result import Answers, Comparison, History, Result as Result, SampleSize
 from riskscale.tbt.estimator import TBT as TBT
 from riskscale.tbt.evaluation import Evaluation
 from riskscale.tbt.model import Model
@@ -135,6 +135,7 @@ def compare(
     target_fpirs: Numbers = (),
     thresholds: Numbers | None = None,
     figure: PathLike | None = None,
+    report: PathLike | None = None,
 ) -> Comparison:
     """Compare two or more finished audits at the same gallery size, so that growth is not taken for decay.
 
@@ -156,6 +157,8 @@ def compare(
         compare FPIR at these scores (default: the audits' own)
     figure
         draw the curves to a new PNG file
+    report
+        write a page of the comparison to a new file
 
     Returns
     -------
@@ -166,7 +169,8 @@ def compare(
     Raises
     ------
     InputError
-        If a folder holds no finished audit, one of the audits has no rate at a size, or ``figure`` exists.
+        If a folder holds no finished audit, one of the audits has no rate at a size, or ``figure`` or ``report``
+        exists.
 
     Examples
     --------
@@ -180,7 +184,7 @@ def demo(
     workers: Number | None = None,
     scheduler: str | None = None,
 ) -> Result:
-    """Simulate 20,000 subjects into ``out/population.zarr``, and audit them into ``out``.
+    """Simulate 20,000 subjects into ``out/population.zarr``, and audit them into ``out``, with one gate.
 
     Then search a gallery of 5,000, in which 30 people are enrolled twice, into ``out/duplicates``.
 
@@ -453,6 +457,7 @@ def history(
     target_fpir: Number | None = None,
     threshold: Number | None = None,
     figure: PathLike | None = None,
+    report: PathLike | None = None,
 ) -> History:
     """Follow the audits in a folder over time, at one gallery size.
 
@@ -468,6 +473,8 @@ def history(
         follow FPIR at this score (default: the audits' own)
     figure
         draw the trend to this PNG file (the command's default: DIR/history.png)
+    report
+        write a page of the trend to this file
 
     Returns
     -------
@@ -477,8 +484,8 @@ def history(
     Raises
     ------
     InputError
-        If the folder holds no audits, ``threshold`` cannot suit them all, or ``figure`` exists and is not an earlier
-        picture of a trend.
+        If the folder holds no audits, ``threshold`` cannot suit them all, or ``figure`` or ``report`` exists and is
+        not an earlier picture or page of a trend.
 
     Examples
     --------
@@ -647,10 +654,16 @@ def predict(
     ranks: Numbers = (1,),
     target_fnirs: Numbers = (),
     target_rates: Numbers = (),
+    mated_share: Number | None = None,
     models: Names = (),
     exhaustive: bool = False,
-) -> Forecasts:
-    """Ask a finished audit new questions, without its input and without a new scan.
+    gates: Mapping[str, object] | None = None,
+    previous: PathLike | None = None,
+    baseline: PathLike | None = None,
+    report: PathLike | None = None,
+    redact: bool | None = None,
+) -> Answers:
+    """Ask a finished audit new questions, or judge it by gates, without its input and without a new scan.
 
     Parameters
     ----------
@@ -674,25 +687,38 @@ def predict(
         find the largest galleries that keep these FNIRs
     target_rates
         find the largest galleries that keep these rates
+    mated_share
+        this share of searches is for someone enrolled: give the true matches too
     models
         also show: all, exact, beta, latent, lead, probit, tail, johnson, grother-phillips, wang-bhanu,
         classexreg
     exhaustive
         the candidate lists come from an exact search, and not from an index
+    gates
+        conditions that the audit must meet: the table [gates] of a job file
+    previous
+        fail on a significant drop since this audit, or the best in this folder
+    baseline
+        accept this audit's rate, and ignore the audits before it
+    report
+        write a page of these answers to a new file
+    redact
+        leave all subject ids out of that page (default: as the audit did)
 
     Returns
     -------
-    Forecasts
-        The answers, as in a ``Result``. Nothing is written.
+    Answers
+        As in a ``Result``. A failed gate raises nothing: see ``passed``. Nothing is written but ``report``.
 
     Raises
     ------
     InputError
-        If the folder holds no finished audit, or an argument is out of range.
+        If the folder holds no finished audit, an argument is out of range, or ``report`` exists.
 
     Examples
     --------
     >>> riskscale.predict("audit", sizes=1e7, target_fpirs=0.01).table("operating_points")
+    >>> riskscale.predict("audit", gates={"least_rate": {"rate": 0.9, "size": 1e6}}, report="page.html").passed
     """
 
 def run_audit(
@@ -708,6 +734,7 @@ def run_audit(
     ranks: Numbers = (1, 10),
     target_fnirs: Numbers = (),
     target_rates: Numbers = (0.99, 0.95, 0.9),
+    mated_share: Number | None = None,
     models: Names = (),
     exhaustive: bool = False,
     allow_missing_chunks: bool = False,
@@ -763,6 +790,8 @@ def run_audit(
         find the largest galleries that keep these FNIRs
     target_rates
         find the largest galleries that keep these rates (default: 0.99,0.95,0.9)
+    mated_share
+        this share of searches is for someone enrolled: give the true matches too
     models
         also show: all, exact, beta, latent, lead, probit, tail, johnson, grother-phillips, wang-bhanu,
         classexreg

@@ -9,6 +9,23 @@ from typing import Any
 
 from riskscale.errors import Notice
 
+# The causes of a Shortfall.
+SMALL_PILOT = "small-pilot"
+IDENTICAL_STRANGERS = "identical-strangers"
+OUT_OF_REACH = "out-of-reach"  # The scores give no such threshold, and it is not for want of searches.
+
+# The verdicts of a Difference.
+WORSE = "worse"
+BETTER = "better"
+NO_SIGNIFICANT_CHANGE = "no significant change"
+
+# The verdicts of a Decision.
+DEPLOY = "deploy"
+NOT_YET = "not-yet"  # The audit shows neither that the system will do, nor that it will not.
+DO_NOT_DEPLOY = "do-not-deploy"
+CHECK_INPUT = "check-input"
+NO_VERDICT = "none"  # There are no gates.
+
 
 @dataclass(frozen=True)
 class Counts:
@@ -96,8 +113,8 @@ class OpenSetRates:
 class Shortfall:
     """Why an audit can show no safe threshold, and what would let it. Either of the two numbers is enough."""
 
-    cause: str  # "small-pilot", "identical-strangers", or "unknown-fpir" if the scores give no rate at that size.
-    more_searches: int | None = None  # Of other people.
+    cause: str
+    more_searches: int | None = None  # Each of a person who has not been searched for.
     more_distractors: int | None = None  # None if no number of them would do.
     identical_share: float = 0.0  # Of the searches, those in which a stranger scores as a copy of the probe would.
 
@@ -431,7 +448,7 @@ class Verdict:
 class Decision:
     """Whether to deploy, and at which threshold. It is at rank 1, and through the index if the audit has its lists."""
 
-    verdict: str  # "deploy", "not-yet", "do-not-deploy", "check-input", or "none" without gates.
+    verdict: str
     reason: str  # A sentence, for people.
     size: int  # The largest that a gate names, or else that was asked for, or else the measured one.
     target_fpir: float
@@ -501,7 +518,7 @@ class Difference:
     difference: float
     low: float
     high: float
-    verdict: str  # "worse", "better" or "no significant change".
+    verdict: str
     figure: str = "rate"  # Or "fnir", at `target_fpir`; or "fpir", at `threshold`.
     target_fpir: float | None = None
     threshold: float | None = None

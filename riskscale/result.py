@@ -57,7 +57,7 @@ from riskscale.findings import (
 )
 from riskscale.options.accepted import Number
 from riskscale.options.gates import MAX_RANK, MAX_SIZE
-from riskscale.text import layout, running_system, tables
+from riskscale.text import cautions, layout, running_system, tables
 from riskscale.text.frames import data_frame, list_path
 
 if TYPE_CHECKING:
@@ -65,6 +65,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "FORMAT_VERSION",
+    "Answers",
     "AtRisk",
     "Backtest",
     "BetaFit",
@@ -165,7 +166,7 @@ class Document:
 
 @dataclass(frozen=True, repr=False)
 class Forecasts(ForecastFields, Document):
-    """Answers to questions about gallery sizes, as ``predict`` returns them."""
+    """Answers to questions about gallery sizes: what ``predict`` and an audit have in common."""
 
     def rate(self, size: Number, rank: Number = 1) -> float | None:
         """The recommended identification rate: measured up to the audited gallery's size, and forecast beyond it.
@@ -221,6 +222,22 @@ class Forecasts(ForecastFields, Document):
 
 
 @dataclass(frozen=True, repr=False)
+class Answers(Forecasts):
+    """What ``predict`` returns: the forecasts, what they rest on, and the verdicts of the gates that it was given."""
+
+    counts: Counts
+    gates: tuple[Verdict, ...]
+
+    @property
+    def passed(self) -> bool:
+        """Whether every gate was passed."""
+        return all(verdict.passed for verdict in self.gates)
+
+    def _outline(self) -> list[layout.Block]:
+        return [*super()._outline(), *tables.gates(self.gates)]
+
+
+@dataclass(frozen=True, repr=False)
 class Result(Forecasts):
     """A finished audit, field for field as in its ``result.json``. Rates are fractions.
 
@@ -265,7 +282,7 @@ class Result(Forecasts):
         return self
 
     def _outline(self) -> list[layout.Block]:
-        return [*tables.doubts(self), headline(self), *super()._outline(), *tables.gates(self.gates)]
+        return [*cautions.doubts(self), headline(self), *super()._outline(), *tables.gates(self.gates)]
 
 
 def headline(result: Result) -> str:

@@ -16,6 +16,7 @@ from riskscale.models import ALWAYS
 from riskscale.models.searches import Memoised
 from riskscale.options.audit import Questions
 from riskscale.options.gates import Gates
+from riskscale.result import Cohorts
 
 Answer = TypeVar("Answer")
 Empty = TypeVar("Empty")
@@ -60,6 +61,8 @@ class Analysis(Memoised):
     earlier: Sequence[tuple[str, Callable[[], "Analysis | None"]]] = ()
     whole: "Analysis | None" = None  # If these probes are one group of an audit: the audit, whose backtests then serve.
     transform: str | None = None  # The digest of the model that the samples went through.
+    # The summary does not say who is in which group. So without a scan, the gate on groups goes by the audit's own.
+    recorded_cohorts: Sequence[Cohorts] = ()
 
     @property
     def sizes(self) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from riskscale.analysis.base import Analysis, without_mates
 from riskscale.analysis.estimator import Estimator
 from riskscale.analysis.intervals import Estimate
 from riskscale.analysis.thresholds import OpenSet, fnir_of
+from riskscale.options.audit import USUAL_RATES
 from riskscale.options.gates import MAX_SIZE
 from riskscale.result import Capacity, OpenSetCapacity
 
@@ -23,11 +24,12 @@ _ROUNDING_SLACK = 1e-12  # A rate that equals its target, but for rounding, meet
 @without_mates(())
 def capacities(analysis: Analysis) -> tuple[Capacity, ...]:
     cases = product(analysis.asked.ranks, analysis.asked.target_rates)
-    answers = [_capacity(analysis.estimator, target, rank) for rank, target in cases]
+    asked = analysis.asked.target_rates is not USUAL_RATES
+    answers = [_capacity(analysis.estimator, target, rank, asked) for rank, target in cases]
     return tuple(capacity for capacity in answers if capacity is not None)
 
 
-def _capacity(estimator: Estimator, target: float, rank: int) -> Capacity | None:
+def _capacity(estimator: Estimator, target: float, rank: int, asked: bool) -> Capacity | None:
     """None if the answer lies among the sizes whose rates are not known."""
     sizes = _sizes_with_known_rates(estimator, target, rank)
     if not sizes:  # The rate may cross the target where it is not known.
@@ -47,6 +49,8 @@ def _capacity(estimator: Estimator, target: float, rank: int) -> Capacity | None
         rank=rank,
         size=_largest_passing(sizes, rate_fails),
         safe_size=_largest_passing(sizes, low_end_fails),
+        tested_size=estimator.tested_size,
+        asked=asked,
     )
 
 
@@ -106,6 +110,7 @@ def _open_set_capacity(open_set: OpenSet, sizes: list[int], target_fpir: float, 
         target_fnir=target_fnir,
         size=_largest_passing(sizes, fails=lambda size: is_too_high(fnir_at(size).rate)),
         safe_size=_largest_passing(sizes, fails=lambda size: is_too_high(fnir_at(size).high)),
+        tested_size=open_set.tested_size,
     )
 
 

@@ -18,11 +18,13 @@ from riskscale.analysis.sense import checks_of_sense
 from riskscale.analysis.set_aside import doubts_about_overlap
 from riskscale.analysis.unanswered import unanswered
 from riskscale.errors import CannotFitError, Notice
+from riskscale.findings import IDENTICAL_STRANGERS
 from riskscale.models.recommended import ENOUGH_MISSES, Recommended
 from riskscale.models.searches import Searches
 from riskscale.models.tail import LEAST_DEPTH, lists_suffice
 from riskscale.options.audit import AuditOptions
 from riskscale.result import OpenSetRates, OperatingPoint
+from riskscale.text.cautions import identical_strangers
 from riskscale.text.wording import percent
 
 # Past each of these limits there is a warning.
@@ -62,10 +64,11 @@ def _about_duplicates(analysis: Analysis) -> Iterator[Notice]:
         return
     suspects = analysis.once(at_risk).suspected_duplicate_count
     if suspects:
-        testers = "1 tester" if suspects == 1 else f"{suspects:,} testers"
+        people = "1 person" if suspects == 1 else f"{suspects:,} people"
         yield Notice(
             "suspected-duplicates",
-            f"{testers} may be an owner under another id. The audit counts them as other people; see owners.csv.",
+            f"{people} in the gallery may be someone who was searched for, under another id. The audit counts them "
+            "as strangers; see owners.csv.",
         )
 
 
@@ -76,17 +79,29 @@ def _about_thresholds(analysis: Analysis) -> Iterator[Notice]:
     forecast_points = [point for point in points if point.rates and point.size > probes.size]
 
     yield from _about_bounds(probes, rows)
-    if analysis.asked.target_fpirs and any(point.rates is None for point in points):
-        yield Notice(
-            "target-out-of-reach",
-            f"With {_pilot_in_words(probes)}, no threshold can be shown to meet some of the target FPIRs. Audit more "
-            "people, or raise the target; 'riskscale sample-size' says how many it takes.",
-        )
+    yield from _about_targets_out_of_reach(analysis, points)
     if forecast_points:
         yield from _about_few_alarms(probes, forecast_points)
     yield from _about_untested_growth(analysis, rows)
     if forecast_points:
         yield from _about_fpir_backtests(analysis)
+
+
+def _about_targets_out_of_reach(analysis: Analysis, points: tuple[OperatingPoint, ...]) -> Iterator[Notice]:
+    shortfalls = [point.shortfall for point in points if point.shortfall]
+    identical = [shortfall for shortfall in shortfalls if shortfall.cause == IDENTICAL_STRANGERS]
+    if identical:
+        yield Notice(IDENTICAL_STRANGERS, identical_strangers(identical[0], analysis.probes.has_mates))
+    if not analysis.asked.target_fpirs or all(point.rates for point in points):
+        return
+    if identical:
+        message = "No threshold meets some of the target FPIRs, since strangers who are all but identical pass any."
+    else:
+        message = (
+            f"With {_pilot_in_words(analysis.probes)}, no threshold can be shown to meet some of the target FPIRs. "
+            "Audit more people, or raise the target; 'riskscale sample-size' says how many it takes."
+        )
+    yield Notice("target-out-of-reach", message)
 
 
 def _pilot_in_words(probes: ProbeSet) -> str:
@@ -99,7 +114,7 @@ def _about_bounds(probes: ProbeSet, rows: list[OpenSetRates]) -> Iterator[Notice
     if not any(row.fpir is None and row.size <= probes.size for row in rows):
         return
     message = (
-        "Some searches have more testers above a threshold than the scan listed, so FPIR in a smaller gallery "
+        "Some searches have more people above a threshold than the scan listed, so FPIR in a smaller gallery "
         "is given only as bounds."
     )
     if probes.has_mates:
@@ -138,7 +153,7 @@ def _about_fpir_backtests(analysis: Analysis) -> Iterator[Notice]:
         if not 1 / _MOST_FPIR_RATIO <= ratio <= _MOST_FPIR_RATIO:
             yield Notice(
                 "poor-fit",
-                f"Given only {test.testers:,} testers, a measured FPIR of {percent(test.fpir)} was forecast as "
+                f"Given only {test.testers:,} people, a measured FPIR of {percent(test.fpir)} was forecast as "
                 f"{percent(test.forecast)}. It may err so again.",
             )
 
@@ -179,9 +194,9 @@ def _about_forecast(searches: Searches, backtests: Backtests, size: int) -> Iter
     if searches.misses < ENOUGH_MISSES:
         yield Notice(
             "few-misses",
-            f"Only {searches.misses:.3g} of {searches.probes:,.0f} scored probes missed at rank 1, so forecasts rest "
+            f"Only {searches.misses:.3g} of {searches.probes:,.0f} scored searches missed at rank 1, so forecasts rest "
             "on the tail of the scores and cannot foresee rarer failures. "
-            "More people would help; more probes of the same ones hardly do.",
+            "More people would help; more searches of the same ones hardly do.",
         )
     if size > searches.size and isinstance(model, Recommended):
         yield from _about_rate_backtests(backtests)
@@ -195,7 +210,7 @@ def _about_rate_backtests(backtests: Backtests) -> Iterator[Notice]:
             side = "high" if test.bias > 0 else "low"
             yield Notice(
                 "poor-fit",
-                f"Given only {test.testers:,} testers, the recommended model put the measured rate "
+                f"Given only {test.testers:,} people, the recommended model put the measured rate "
                 f"{100 * abs(test.bias):.1f} points too {side}. It may err so again.",
             )
 
@@ -210,7 +225,7 @@ def _about_disagreement(searches: Searches, model: Recommended, size: int) -> It
         yield Notice(
             "models-disagree",
             f"At {size:,}, the models behind the recommended forecast range from {lowest:.1%} to {highest:.1%} "
-            "of scored probes at rank 1. Go by the interval.",
+            "of scored searches at rank 1. Go by the interval.",
         )
 
 

@@ -23,16 +23,12 @@ from riskscale.analysis.paired_errors import (
 )
 from riskscale.analysis.thresholds import fnir_of
 from riskscale.errors import InputError, Notice
+from riskscale.findings import BETTER, NO_SIGNIFICANT_CHANGE, WORSE
 from riskscale.result import Difference
 from riskscale.text.wording import score
 
 USUAL_CHANCE = 0.025  # How often an unchanged system is called worse: one side of a 95% interval.
 _HIGHEST_CORRELATION = 0.9  # The errors of two forecasts are never taken to cancel wholly.
-
-# The values of ``Difference.verdict``.
-BETTER = "better"
-WORSE = "worse"
-NO_SIGNIFICANT_CHANGE = "no significant change"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 
 from riskscale.analysis.base import Analysis, Grouping
+from riskscale.analysis.digits import shortened_for_user
 from riskscale.analysis.intervals import UNKNOWN, Estimate, ratio_limits, trials_behind, wilson
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.thresholds import OpenSet
@@ -36,6 +37,9 @@ def _cohorts_by(analysis: Analysis, grouping: Grouping) -> Cohorts:
     groups = [terms.group(name, grouping.of_probe == number) for number, name in enumerate(grouping.names)]
     everyone = terms.group("", np.ones(len(grouping.of_probe), bool))
     large_groups = [group for group in groups if not group.too_small]
+    short_threshold = None
+    if threshold is not None and not analysis.thresholds:
+        short_threshold = shortened_for_user(analysis.open_set.alarms, threshold, probes.size)
     return Cohorts(
         attribute=grouping.attribute,
         size=probes.size,
@@ -43,6 +47,7 @@ def _cohorts_by(analysis: Analysis, grouping: Grouping) -> Cohorts:
         groups=tuple(groups),
         disparities=tuple(_disparities(everyone, large_groups)),
         false_candidates=() if threshold is None else tuple(_false_candidates(probes, grouping, threshold)),
+        short_threshold=short_threshold,
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.estimator import Estimator
 from riskscale.analysis.probes import ProbeSet
-from riskscale.analysis.thresholds import OpenSet
+from riskscale.analysis.safe import full_point
 from riskscale.errors import CannotFitError
 from riskscale.models.risk import risk_points
 from riskscale.result import Curve, Curves, OperatingPoint, Prediction
@@ -89,8 +89,7 @@ def _det(probes: ProbeSet) -> Curve:
 def _operating_points(analysis: Analysis, largest: int) -> tuple[OperatingPoint, ...]:
     sizes = _open_set_sizes(analysis, largest)
     return tuple(
-        analysis.open_set.once(OpenSet.operating_point, target, size, 1)
-        for target, size in product(analysis.target_fpirs, sizes)
+        analysis.open_set.once(full_point, target, size, 1) for target, size in product(analysis.target_fpirs, sizes)
     )
 
 

@@ -163,10 +163,14 @@ class Estimator(Memoised):
             return self._with_model_error(rate, size, rank)
         return wilson(rate, self._forecast_trials(name, size, rank))
 
+    @property
+    def tested_size(self) -> int:
+        """The largest gallery for which forecasts of the rate have been shown to hold, from such a pilot."""
+        tested_growth = min(_TESTED_GROWTH_OF_RATE, self.trials.owners / _OWNERS_A_FACTOR)
+        return math.floor(self._measured_size * max(1, tested_growth))
+
     def prediction(self, name: str, size: int, rank: int) -> Prediction:
         estimate = self.estimate(name, size, rank)
-        tested_growth = min(_TESTED_GROWTH_OF_RATE, self.trials.owners / _OWNERS_A_FACTOR)
-        largest_tested_size = self._measured_size * max(1, tested_growth)
         return Prediction(
             model=name,
             size=size,
@@ -174,7 +178,7 @@ class Estimator(Memoised):
             rate=estimate.rate,
             low=estimate.low,
             high=estimate.high,
-            untested=size > largest_tested_size,
+            untested=size > self.tested_size,
         )
 
     def unknown_share(self, name: str, size: int, rank: int) -> float:

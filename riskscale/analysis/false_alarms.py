@@ -6,8 +6,9 @@ the gallery. Beyond, ``models.pooled_tail`` forecasts it. Thresholds are in the 
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from decimal import ROUND_FLOOR, Context, Decimal
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -48,6 +49,7 @@ _SCORES_TESTED_FOR_WHOLENESS = 1000  # The best ones.
 # Guards for the arithmetic.
 _ROUNDING = 1e-12  # A rate may be over its target by this much, or must be short of 1 by it to have a logarithm.
 _LEAST_COUNT = 1e-12  # An expected count is divided by.
+_MOST_STEPS = 2**62  # Python's ranges can hold little more, and a matcher's scores may reach 1e38.
 _LARGEST_EXPONENT = 600  # math.exp overflows a little over 700.
 
 
@@ -63,6 +65,7 @@ class FalseAlarms(Memoised):
     probes: ProbeSet
     chosen: np.ndarray  # The probes that serve as searches without a mate: some or all of ``probes.for_fpir``.
     bias_per_decade: float = 0.0  # In backtests: the logarithm of forecast over measured FPIR.
+    ladder_at_worst: bool = False  # Between two rungs, take each search's count at the lower, and do not estimate it.
 
     @cached_property
     def non_matches(self) -> NonMatches:
@@ -81,6 +84,10 @@ class FalseAlarms(Memoised):
             labels = _label_equal_pairs(self.non_matches.best[:, 0])
         _, numbers = np.unique(labels, return_inverse=True)
         return numbers
+
+    @property
+    def people(self) -> int:
+        return int(self.owner.max()) + 1
 
     @property
     def _search_count(self) -> int:
@@ -117,6 +124,17 @@ class FalseAlarms(Memoised):
     def fpir(self, threshold: float, size: int) -> Estimate:
         fpir_at_size = partial(self.once, FalseAlarms._fpir_at_one_size, threshold)
         return never_falling(fpir_at_size, size, self.probes.size)
+
+    def highest_fpir(self, threshold: float, size: int) -> float:
+        """The high end of FPIR's interval, both here and in a new scan, which counts what the ladder only estimates."""
+        high_ends = [self._fpir_at_one_size(threshold, size).high]
+        if size < self.probes.size:
+            high_ends.append(self._at_worst._fpir_at_one_size(threshold, size).high)
+        return max(1.0 if high is None else high for high in high_ends)
+
+    @cached_property
+    def _at_worst(self) -> "FalseAlarms":
+        return replace(self, ladder_at_worst=True)
 
     def _fpir_at_one_size(self, threshold: float, size: int) -> Estimate:
         if size <= self.probes.size:
@@ -179,13 +197,34 @@ class FalseAlarms(Memoised):
         if not self.tail.line or target * self._search_count < _LEAST_TARGET_ALARMS:
             return None
         threshold = self.tail.threshold_for(target, self.growth(size))
-        if threshold > self._highest_possible_score:
+        if threshold > self.highest_possible_score:
             return None
-        _, deviation = self.tail.line
-        return _rounded_up(threshold, self.tail.scores, deviation)
+        return float(self._steps_up_to(threshold) * self._step)
+
+    def thresholds_from(self, first: float, size: int) -> tuple[int, Callable[[int], float]]:
+        """How many thresholds are worth trying from this one up, and a function from a place among them to each."""
+        if size <= self.probes.size:
+            candidates = self._candidate_thresholds
+            stricter = candidates[np.searchsorted(candidates, self.probes.summary.level(first)) :]
+            return len(stricter), lambda place: float(stricter[place])
+        first_step = round(Decimal(first) / self._step)
+        strictest = min(self.tail.strictest_threshold(), self.highest_possible_score)
+        count = min(_MOST_STEPS, max(1, self._steps_up_to(strictest) - first_step + 1))
+        return count, lambda place: float((first_step + place) * self._step)
+
+    @cached_property
+    def _step(self) -> Decimal:
+        """Between forecast thresholds: 1 for whole scores, or else a power of ten that is small beside their spread."""
+        assert self.tail.line
+        scores_are_whole = (self.tail.scores[-_SCORES_TESTED_FOR_WHOLENESS:] % 1 == 0).all()
+        exponent = 0 if scores_are_whole else math.floor(math.log10(self.tail.line.deviation / _STEPS_PER_DEVIATION))
+        return Decimal(10) ** exponent
+
+    def _steps_up_to(self, threshold: float) -> int:
+        return math.ceil(Decimal(threshold) / self._step)
 
     @property
-    def _highest_possible_score(self) -> float:
+    def highest_possible_score(self) -> float:
         settings = self.probes.summary.settings
         are_normalised = bool(settings.cohort)
         if are_normalised or settings.metric is None:
@@ -263,7 +302,9 @@ class FalseAlarms(Memoised):
         level = summary.level(threshold)
         reaching = np.count_nonzero(lists.best[searches] >= level, axis=1)
         list_ran_out = (reaching == lists.listed[searches]) & (reaching < lists.testers[searches])
-        estimated = _estimated_by_ladder(summary, probe_rows[list_ran_out], level) if list_ran_out.any() else None
+        estimated = None
+        if list_ran_out.any():
+            estimated = _estimated_by_ladder(summary, probe_rows[list_ran_out], level, self.ladder_at_worst)
         if estimated is None:
             return reaching, list_ran_out
         reaching[list_ran_out] = np.maximum(reaching[list_ran_out], estimated)
@@ -330,18 +371,22 @@ class FalseAlarms(Memoised):
         adding 1 the upper one.
         """
         alarms = self.tail.fpir_of_count(count, 1) * self._search_count
-        independent_alarms = alarms / self._alarms_per_cluster(level)
+        independent_alarms = alarms / self.alarms_per_cluster(level)
         poisson_limit = max(gammaincinv(independent_alarms + added_alarms, quantile), NEARLY_ZERO)
         log_ratio = math.log(poisson_limit / independent_alarms)
         is_upper_end = quantile > 0.5
         noise = max(0.0, log_ratio if is_upper_end else -log_ratio)
 
-        decades = math.log10(max(1.0, self.growth(size)))
-        model_error = math.hypot(further_error, _ERROR_PER_DECADE * decades, self.bias_per_decade * decades)
+        model_error = math.hypot(further_error, self.model_error(size))
         log_factor = math.hypot(noise, Z95 * model_error)
         return math.exp(min(_LARGEST_EXPONENT, log_factor))
 
-    def _alarms_per_cluster(self, level: float) -> float:
+    def model_error(self, size: int) -> float:
+        """As a deviation of the logarithm of a count."""
+        decades = math.log10(max(1.0, self.growth(size)))
+        return math.hypot(_ERROR_PER_DECADE * decades, self.bias_per_decade * decades)
+
+    def alarms_per_cluster(self, level: float) -> float:
         """How many alarms count as one, since an owner's searches tend to raise them together.
 
         It is Σa² / Σa over the owners' numbers of alarms.
@@ -385,7 +430,7 @@ def _counted_by_scan(summary: Summary, threshold: float) -> np.ndarray | None:
     return summary.accepted[:, counted_levels.index(level)]
 
 
-def _estimated_by_ladder(summary: Summary, probe_rows: np.ndarray, level: float) -> np.ndarray | None:
+def _estimated_by_ladder(summary: Summary, probe_rows: np.ndarray, level: float, at_worst: bool) -> np.ndarray | None:
     """These probes' testers at or above the level, if the summary has a ladder.
 
     Between two rungs of the ladder, a probe's count is taken to fall as the pooled count does.
@@ -402,6 +447,8 @@ def _estimated_by_ladder(summary: Summary, probe_rows: np.ndarray, level: float)
     else:  # Every tester reaches the foot of the ladder.
         count_below = summary.testers[probe_rows]
         share_below = 1
+    if at_worst:
+        return count_below
     if rung_above < len(summary.ladder):
         count_above = summary.ladder_counts[probe_rows, rung_above]
         share_above = share_at_rung[rung_above]
@@ -416,15 +463,6 @@ def _estimated_by_ladder(summary: Summary, probe_rows: np.ndarray, level: float)
 def _just_above(score: float) -> float:
     """Higher by a millionth of its size, and by a little even if it is 0."""
     return score + 1e-6 * (1e-9 + abs(score))
-
-
-def _rounded_up(threshold: float, rising_scores: np.ndarray, deviation: float) -> float:
-    """To a whole number if the scores are whole, or else to a power of ten that is small beside their deviation."""
-    scores_are_whole = (rising_scores[-_SCORES_TESTED_FOR_WHOLENESS:] % 1 == 0).all()
-    exponent = 0 if scores_are_whole else math.floor(math.log10(deviation / _STEPS_PER_DEVIATION))
-    step = Decimal(10) ** exponent
-    steps = (Decimal(threshold) / step).to_integral_value(ROUND_CEILING)
-    return float(steps * step)
 
 
 def _scaled(fpir: float, factor: float) -> float:

@@ -12,6 +12,7 @@ from riskscale.analysis.no_drop import no_drop
 from riskscale.analysis.thresholds import fnir_of
 from riskscale.options.gates import GreatestFnir, GreatestFpir, LeastRate
 from riskscale.result import Cohorts, Disparity, Verdict
+from riskscale.text.cells import threshold_cell
 from riskscale.text.wording import FIGURES, score, span
 
 Gate = TypeVar("Gate", LeastRate, GreatestFpir, GreatestFnir)
@@ -26,8 +27,10 @@ def gates(analysis: Analysis) -> tuple[Verdict, ...]:
     verdicts += [_judged(deployed, _greatest_fpir, gate) for gate in asked.greatest_fpir]
     verdicts += [_judged(deployed, _greatest_fnir, gate) for gate in asked.greatest_fnir]
     if asked.greatest_cohort_ratio:
-        for by_attribute in deployed.once(cohorts):
+        for by_attribute in analysis.recorded_cohorts or deployed.once(cohorts):
             verdict = _greatest_cohort_ratio(by_attribute, asked.greatest_cohort_ratio)
+            if analysis.recorded_cohorts and by_attribute.threshold is not None:
+                verdict = _adding(verdict, f"That is at the audit's own threshold, {threshold_cell(by_attribute)}.")
             verdicts.append(_adding(verdict, _AT_THE_BAD_END) if analysis.without_own_people else verdict)
     if asked.no_drop:
         verdicts.append(no_drop(deployed))
@@ -67,7 +70,7 @@ def _not_conclusive(verdict: Verdict, reason: str) -> Verdict:
 
 
 def _least_rate(analysis: Analysis, gate: LeastRate) -> Verdict:
-    return _verdict_on_limit(
+    verdict = _verdict_on_limit(
         gate="least_rate",
         figure=f"The rank-{gate.rank} rate at {gate.size:,}",
         estimate=analysis.estimator.estimate("recommended", gate.size, gate.rank),
@@ -75,10 +78,11 @@ def _least_rate(analysis: Analysis, gate: LeastRate) -> Verdict:
         is_minimum=True,
         basis=_basis(analysis, gate.size),
     )
+    return replace(verdict, size=gate.size, rank=gate.rank)
 
 
 def _greatest_fpir(analysis: Analysis, gate: GreatestFpir) -> Verdict:
-    return _verdict_on_limit(
+    verdict = _verdict_on_limit(
         gate="greatest_fpir",
         figure=f"FPIR at {gate.size:,} and a threshold of {score(gate.threshold)}",
         estimate=fpir_at_threshold(analysis, gate.size, gate.threshold),
@@ -86,6 +90,7 @@ def _greatest_fpir(analysis: Analysis, gate: GreatestFpir) -> Verdict:
         is_minimum=False,
         basis=_basis(analysis, gate.size),
     )
+    return replace(verdict, size=gate.size, threshold=gate.threshold)
 
 
 def _greatest_fnir(analysis: Analysis, gate: GreatestFnir) -> Verdict:
@@ -97,7 +102,7 @@ def _greatest_fnir(analysis: Analysis, gate: GreatestFnir) -> Verdict:
         threshold = analysis.probes.summary.settings.direction.from_user(gate.threshold)
         rates = analysis.open_set.row(threshold, gate.size, gate.rank)
         where = f"a threshold of {score(gate.threshold)}"
-    return _verdict_on_limit(
+    verdict = _verdict_on_limit(
         gate="greatest_fnir",
         figure=f"FNIR at {gate.size:,} and {where}",
         estimate=fnir_of(rates),
@@ -105,6 +110,7 @@ def _greatest_fnir(analysis: Analysis, gate: GreatestFnir) -> Verdict:
         is_minimum=False,
         basis=_basis(analysis, gate.size),
     )
+    return replace(verdict, size=gate.size, rank=gate.rank, target_fpir=gate.fpir, threshold=gate.threshold)
 
 
 def _basis(analysis: Analysis, size: int) -> str:
@@ -134,6 +140,8 @@ def _verdict_on_limit(
         message=f"{requirement} {finding}",
         basis=basis,
         conclusive=cautious_end is not None,
+        low=estimate.low,
+        high=estimate.high,
     )
 
 
@@ -157,6 +165,7 @@ def _greatest_cohort_ratio(by_attribute: Cohorts, limit: float) -> Verdict:
         message=f"{requirement} Judged on a count, {finding.text}",
         basis="count",
         conclusive=finding.conclusive,
+        attribute=by_attribute.attribute,
     )
 
 
@@ -164,7 +173,7 @@ def _finding_on_groups(by_attribute: Cohorts, limit: float) -> _Finding:
     """It fails only if a gap beyond the limit is shown. Among many groups, chance alone puts some two far apart."""
     large_groups = [group for group in by_attribute.groups if not group.too_small]
     if len(large_groups) < 2:
-        text = "the data cannot tell: fewer than two groups have enough owners."
+        text = "the data cannot tell: fewer than two groups have enough people."
         return _Finding(passed=False, conclusive=False, ratio_shown=None, text=text)
     measured_gaps = [
         gap for gap in by_attribute.disparities if gap.size == by_attribute.size and gap.best_group is not None
@@ -195,4 +204,4 @@ def _ratio_shown(gap: Disparity) -> float:
 
 
 def _cannot_tell(what: str) -> str:
-    return f"no such gap is shown, but the data cannot tell for {what}. That would take more owners."
+    return f"no such gap is shown, but the data cannot tell for {what}. That would take more people."

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from riskscale.analysis.base import Analysis
-from riskscale.analysis.changes import WORSE, difference, not_compared, open_set_differences, size_measured_by_both
+from riskscale.analysis.changes import difference, not_compared, open_set_differences, size_measured_by_both
 from riskscale.analysis.common_ground import CommonGround, Outline, Scale
 from riskscale.errors import Notice
+from riskscale.findings import WORSE
 from riskscale.result import Difference, Verdict
 from riskscale.text.wording import change_in_points, figure_of
 

@@ -36,7 +36,7 @@ def _failures(probes: ProbeSet) -> Iterator[Notice]:
     if unused_strangers.any():
         yield Notice(
             "failed-non-mated-probes",
-            f"{unused_strangers.sum():,} non-mated probes failed or met too few testers, and are left out of open-set "
+            f"{unused_strangers.sum():,} non-mated probes failed or met too few people, and are left out of open-set "
             "rates.",
         )
 
@@ -47,7 +47,7 @@ def _missing_comparisons(probes: ProbeSet) -> Iterator[Notice]:
     if not missing:
         return
     message = (
-        f"{missing:,} non-mated comparisons failed or were not made. Each probe counts only the testers "
+        f"{missing:,} non-mated comparisons failed or were not made. Each search counts only the people "
         f"that it met, and the measured gallery size is the least of those, plus one: {probes.size:,}."
     )
     usual_size = int(np.median(summary.testers[probes.usable])) + 1
@@ -66,7 +66,7 @@ def _left_out(probes: ProbeSet) -> Iterator[Notice]:
         yield Notice("no-other-mate", message)
     short = summary.has_mate & ~probes.counted
     if short.any():
-        message = f"{short.sum():,} mated probes met far fewer testers than the rest, and are left out."
+        message = f"{short.sum():,} mated probes met far fewer people than the rest, and are left out."
         yield Notice("few-testers", f"{message} {_fewest_testers(summary, short)}", without_ids=message)
 
 
@@ -79,7 +79,7 @@ def _fewest_testers(summary: ScanSummary, chosen: np.ndarray) -> str:
         probe = str(summary.probe_id[row])
         subject = str(summary.probe_subject[row])
         phrases.append(f"{summary.testers[row]:,} by probe {probe!r} of subject {subject!r}")
-    return f"The fewest testers met are {', '.join(phrases)}."
+    return f"The fewest people met are {', '.join(phrases)}."
 
 
 def _strangers_differ(probes: ProbeSet, gap: Gap) -> Notice:

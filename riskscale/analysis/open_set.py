@@ -3,7 +3,7 @@
 from itertools import product
 
 from riskscale.analysis.base import Analysis
-from riskscale.analysis.thresholds import OpenSet
+from riskscale.analysis.safe import full_point
 from riskscale.result import OpenSetBacktest, OpenSetRates, OperatingPoint
 
 
@@ -16,7 +16,7 @@ def open_set(analysis: Analysis) -> tuple[OpenSetRates, ...]:
 
 def operating_points(analysis: Analysis) -> tuple[OperatingPoint, ...]:
     return tuple(
-        analysis.open_set.once(OpenSet.operating_point, target, size, rank)
+        analysis.open_set.once(full_point, target, size, rank)
         for target, size, rank in product(analysis.target_fpirs, analysis.sizes, analysis.asked.ranks)
     )
 

@@ -8,6 +8,7 @@ from riskscale.analysis import (
     cautions,
     cohorts,
     curves,
+    decision,
     gates,
     open_set,
     owners,
@@ -19,7 +20,7 @@ from riskscale.analysis import (
 from riskscale.analysis.base import Analysis, Question
 from riskscale.result import Forecasts
 
-Answers = TypeVar("Answers", bound=Forecasts)
+Kind = TypeVar("Kind", bound=Forecasts)
 
 QUESTIONS: dict[str, Question[object]] = {
     "capacities": capacity.capacities,
@@ -27,6 +28,7 @@ QUESTIONS: dict[str, Question[object]] = {
     "warnings": cautions.warnings,
     "cohorts": cohorts.cohorts,
     "curves": curves.curves,
+    "decision": decision.decision,
     "gates": gates.gates,
     "open_set": open_set.open_set,
     "operating_points": open_set.operating_points,
@@ -45,8 +47,8 @@ QUESTIONS: dict[str, Question[object]] = {
 }
 
 
-def answers(analysis: Analysis, kind: type[Answers], **others: object) -> Answers:
-    """``Forecasts`` or a whole ``Result``, with ``others`` for the fields that are not questions."""
+def answers(analysis: Analysis, kind: type[Kind], **others: object) -> Kind:
+    """``Answers`` or a whole ``Result``, with ``others`` for the fields that are not questions."""
     field_names = [field.name for field in fields(kind)]
     answered = {name: analysis.once(QUESTIONS[name]) for name in field_names if name in QUESTIONS}
     # A type checker cannot match the keys of the table to the fields.

@@ -7,12 +7,13 @@ from math import comb
 from typing import NamedTuple
 
 from riskscale.analysis.base import Analysis
-from riskscale.analysis.changes import BETTER, USUAL_CHANCE, difference, open_set_differences
+from riskscale.analysis.changes import USUAL_CHANCE, difference, open_set_differences
 from riskscale.analysis.common_ground import common_ground
 from riskscale.analysis.comparison import comparison
 from riskscale.analysis.intervals import Estimate, KnownEstimate
 from riskscale.analysis.thresholds import fnir_of
 from riskscale.errors import InputError, Notice
+from riskscale.findings import BETTER
 from riskscale.options.audit import CompareOptions
 from riskscale.result import Comparison, Ranked
 

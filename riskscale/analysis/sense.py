@@ -39,12 +39,12 @@ def _about_chance(probes: ProbeSet) -> Iterator[Notice]:
         remedy = _CHECK_LABELS if settings.metric else f"If the direction is wrong, pass {other_direction}."
         yield Notice(
             "worse-than-chance",
-            f"Mated scores are worse than chance: {mean_risk:.0%} of testers beat the mate. {remedy}",
+            f"Mated scores are worse than chance: {mean_risk:.0%} of other people beat the mate. {remedy}",
         )
     elif mean_risk >= _RISK_BY_CHANCE - margin:
         yield Notice(
             "no-better-than-chance",
-            f"The matcher looks no better than chance: {mean_risk:.0%} of testers beat the mate. {_CHECK_LABELS}",
+            f"The matcher looks no better than chance: {mean_risk:.0%} of other people beat the mate. {_CHECK_LABELS}",
         )
 
 

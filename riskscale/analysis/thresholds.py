@@ -85,6 +85,12 @@ class OpenSet(Memoised):
             return self.alarms
         return replace(self.alarms, chosen=strangers)
 
+    @cached_property
+    def tested_size(self) -> int:
+        """The largest gallery for which forecasts at a threshold have been shown to hold, from such a pilot."""
+        tested_growth = min(_TESTED_GROWTH_AT_THRESHOLD, self.probes.for_fpir.sum() / _SEARCHES_A_FACTOR)
+        return math.floor(self.probes.size * max(1, tested_growth))
+
     def can_show(self, target: float) -> bool:
         searches_for_fpir = int(self.probes.for_fpir.sum())
         return are_enough(searches_for_fpir, target)
@@ -111,8 +117,6 @@ class OpenSet(Memoised):
         fpir = self.alarms.fpir(threshold, size) if searches_for_fpir else UNKNOWN
         fpir_of_strangers = self._alarms_of_strangers.fpir(threshold, size) if has_strangers else UNKNOWN
         fnir = self.fnir(threshold, size, rank)
-        tested_growth = min(_TESTED_GROWTH_AT_THRESHOLD, searches_for_fpir / _SEARCHES_A_FACTOR)
-        largest_tested_size = self.probes.size * max(1, tested_growth)
         return OpenSetRates(
             model="recommended",
             size=size,
@@ -128,7 +132,7 @@ class OpenSet(Memoised):
             fnir_low=fnir.low,
             fnir_high=fnir.high,
             false_alarms_seen=self.alarms.seen(threshold) if searches_for_fpir else None,
-            untested=size > largest_tested_size,
+            untested=size > self.tested_size,
         )
 
     def operating_point(self, target: float, size: int, rank: int) -> OperatingPoint:

@@ -22,7 +22,8 @@ def unanswered(analysis: Analysis) -> Iterator[Notice]:
 
 
 def _about_workloads(analysis: Analysis) -> Iterator[Notice]:
-    value_by_flag = {"--searches": analysis.asked.searches, "--enrol-from": analysis.asked.enrol_from}
+    asked = analysis.asked
+    value_by_flag = {"--searches": asked.searches, "--enrol-from": asked.enrol_from, "--mated-share": asked.mated_share}
     for flag, value in value_by_flag.items():
         if value is not None and not analysis.once(workloads):
             reason = _too_few_searches(analysis)

@@ -12,10 +12,11 @@ import riskscale
 from riskscale.cli.commands import COMMANDS
 from riskscale.cli.parser import parse
 from riskscale.cli.progress import show_progress
+from riskscale.cli.screen import Screen, wrapped
 from riskscale.cli.signals import stopping_on_signals
 from riskscale.errors import InputError
 from riskscale.options import flag_of
-from riskscale.result import Result
+from riskscale.result import Answers, Result
 from riskscale.text.layout import as_text
 
 log = logging.getLogger("riskscale")
@@ -38,10 +39,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         name, options = parse(sys.argv[1:] if arguments is None else arguments)
         command = COMMANDS[name]
         as_json = options.pop("json", False)
+        in_detail = options.pop("details", False)
+        one_screen = None if as_json or in_detail else command.one_screen
         if name == "history":
             folder = str(options["folder"]).rstrip("/")
             options.setdefault("figure", f"{folder}/history.png")
-        with stopping_on_signals(), show_progress(), _dask_settings(options):
+        with stopping_on_signals(), show_progress(one_screen is not None) as display, _dask_settings(options):
+            if as_json and in_detail:
+                log.warning("--details has no effect: the JSON always has everything.")
             function = getattr(riskscale, command.function)
             returned = function(**options)
     except InputError as error:
@@ -58,10 +63,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return FAILED
     if as_json:
         _print(returned.to_json().rstrip())
+    elif one_screen:
+        _print_screen(one_screen(returned, command.struct(**options)), display.lines_of_messages)
     else:
         _print(as_text(command.show(returned, command.struct(**options))))
-    failed_a_gate = isinstance(returned, Result) and not returned.passed
+    failed_a_gate = isinstance(returned, Result | Answers) and not returned.passed
     return GATE_FAILED if failed_a_gate else DONE
+
+
+def _print_screen(screen: Screen, lines_before: int) -> None:
+    _print(screen.body())
+    if warnings := screen.warnings(lines_before):
+        print(warnings, file=sys.stderr, flush=True)
+    _print(wrapped(screen.closing))
 
 
 def _print(text: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from riskscale.cli import output
+from riskscale.cli import output, screen
 from riskscale.options import Options
 from riskscale.options.audit import (
     AuditOptions,
@@ -29,6 +29,8 @@ class Command:
     struct: type[Options]
     show: Callable[..., Iterator[Block]]  # It takes what the function returned, and the struct.
     has_json: bool = False
+    # If it has this, it prints one screen by default, and the rest only with --details. It takes what `show` does.
+    one_screen: Callable[..., screen.Screen] | None = None
 
 
 # In the order of the help.
@@ -38,6 +40,7 @@ COMMANDS = {
         function="find_duplicates",
         struct=DuplicatesOptions,
         show=output.audit,
+        one_screen=screen.audit,
         has_json=True,
     ),
     "audit": Command(
@@ -45,6 +48,7 @@ COMMANDS = {
         function="run_audit",
         struct=AuditOptions,
         show=output.audit,
+        one_screen=screen.audit,
         has_json=True,
     ),
     "demo": Command(
@@ -52,12 +56,14 @@ COMMANDS = {
         function="demo",
         struct=DemoOptions,
         show=output.demo,
+        one_screen=screen.demo,
     ),
     "predict": Command(
-        summary="ask a finished audit new questions, without a rescan",
+        summary="ask a finished audit new questions, or judge it by gates, without a rescan",
         function="predict",
         struct=PredictOptions,
         show=output.predict,
+        one_screen=screen.predict,
         has_json=True,
     ),
     "report": Command(

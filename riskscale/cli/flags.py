@@ -26,12 +26,19 @@ class _JsonFlag:
     json: bool = option("print JSON in place of the tables", default=False)
 
 
+@dataclass(frozen=True)
+class _DetailsFlag:
+    details: bool = option("print every table and every warning, and not just one screen", default=False)
+
+
 def command_line_options(command: Command) -> dict[str, Option]:
     """In the order of the help: the required ones first, then the command's own, and those of the cluster last."""
     shared = {field.name for field in fields(Writes)}
     options = sorted(options_of(command.struct), key=lambda option: (not option.is_required, option.name in shared))
     if issubclass(command.struct, OnCluster):
         options += options_of(_DaskFlags)
+    if command.one_screen:
+        options += options_of(_DetailsFlag)
     if command.has_json:
         options += options_of(_JsonFlag)
     return {option.name: option for option in options}

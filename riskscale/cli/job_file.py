@@ -1,12 +1,15 @@
 """Read a TOML file of a command's options."""
 
+import sys
 import tomllib
 from argparse import ArgumentTypeError
 from pathlib import Path
 
-from riskscale.cli.commands import Command
+from riskscale.cli.commands import COMMANDS, Command
 from riskscale.cli.flags import COMMA_LISTS, PATH_LISTS, READERS, command_line_options
+from riskscale.cli.screen import wrapped
 from riskscale.errors import InputError, known_key
+from riskscale.options import Option
 from riskscale.options.accepted import OptionKind
 from riskscale.options.checks import several
 
@@ -14,9 +17,9 @@ from riskscale.options.checks import several
 def read_job_file(path: Path, command: Command) -> dict[str, object]:
     """The value of each option that the file sets, as its flag would give it."""
     options = command_line_options(command)
-    option_of_key = dict(options)
-    if "higher_is_better" in options:
-        option_of_key["lower_is_better"] = options["higher_is_better"]
+    option_of_key = _options_of_scans(command) | options
+    if "higher_is_better" in option_of_key:
+        option_of_key["lower_is_better"] = option_of_key["higher_is_better"]
     given: dict[str, object] = {}
     for written_key, written_value in _read_toml(path).items():
         key = known_key(written_key, option_of_key, path)
@@ -28,7 +31,17 @@ def read_job_file(path: Path, command: Command) -> dict[str, object]:
         except ArgumentTypeError as error:
             raise InputError(f"The key {written_key!r} in {path} is not valid: {error}.") from None
         given[option.name] = not value if key == "lower_is_better" else value
-    return given
+    if for_a_scan := [name for name in given if name not in options]:
+        keys = ", ".join(for_a_scan)
+        print(wrapped(f"warning: Without a new scan, these keys of {path} have no effect: {keys}."), file=sys.stderr)
+    return {name: value for name, value in given.items() if name in options}
+
+
+def _options_of_scans(command: Command) -> dict[str, Option]:
+    """``predict`` takes the job file of a scan too, so that its gates need not be written twice."""
+    if command is not COMMANDS["predict"]:
+        return {}
+    return command_line_options(COMMANDS["duplicates"]) | command_line_options(COMMANDS["audit"])
 
 
 def _read_toml(path: Path) -> dict[str, object]:

@@ -1,4 +1,7 @@
-"""What each command prints, given what its function returned and its options."""
+"""What each command prints, given what its function returned and its options.
+
+For the commands that have a ``screen``, this is what ``--details`` prints.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
+from riskscale.cli.screen import the_decision
 from riskscale.options.audit import (
     AuditOptions,
     CompareOptions,
@@ -22,8 +26,8 @@ from riskscale.options.audit import (
 from riskscale.options.data import ImportOptions, SimulateOptions, VerifyOptions
 from riskscale.options.fusion import FuseOptions
 from riskscale.options.tbt import ApplyOptions, EvaluateOptions, TrainOptions
-from riskscale.result import Comparison, Forecasts, History, Result, SampleSize, headline
-from riskscale.text import running_system, tables
+from riskscale.result import Answers, Comparison, History, Result, SampleSize, headline
+from riskscale.text import cautions, changes, groups, running_system, tables
 from riskscale.text.layout import Block, Table
 from riskscale.text.wording import given_percent, percent
 
@@ -39,19 +43,20 @@ _PAIRS_SHOWN = 10
 
 
 def audit(result: Result, options: AuditOptions | DuplicatesOptions | DemoOptions) -> Iterator[Block]:
-    yield from tables.doubts(result)
+    yield from cautions.doubts(result)
     yield headline(result)
+    yield the_decision(result)
     if not result.has_mates:
         assert result.duplicates
         yield tables.strongest_pairs(result.duplicates, _PAIRS_SHOWN)
     asked_models = options.models if isinstance(options, AuditOptions) else ()
     yield from tables.answers(result, asked_models)
     for cohorts in result.cohorts:
-        for table in (tables.groups(cohorts), tables.disparities(cohorts), tables.false_candidates(cohorts)):
+        for table in (groups.rates(cohorts), groups.disparities(cohorts), groups.false_candidates(cohorts)):
             if table.rows:
                 yield table
     if result.at_risk.owner_p_value is not None:
-        yield tables.owners_differ(result.at_risk)
+        yield groups.owners_differ(result.at_risk)
     if result.gates:
         yield "\n".join(tables.gates(result.gates))
     yield f"The audit is in {options.out}; start with report.html"
@@ -62,11 +67,20 @@ def demo(result: Result, options: DemoOptions) -> Iterator[Block]:
     yield f"A search of a gallery without labels is in {options.out}/duplicates; it has a report.html too"
 
 
-def predict(forecasts: Forecasts, options: PredictOptions) -> Iterator[Block]:
-    yield from tables.doubts(forecasts)
-    if forecasts.returned:
-        yield running_system.index_headline(forecasts.returned)
-    yield from tables.answers(forecasts, options.models)
+def predict(answers: Answers, options: PredictOptions) -> Iterator[Block]:
+    yield from cautions.doubts(answers)
+    if answers.returned:
+        yield running_system.index_headline(answers.returned)
+    yield the_decision(answers)
+    yield from tables.answers(answers, options.models)
+    if answers.gates:
+        yield "\n".join(tables.gates(answers.gates))
+    yield from _page(options)
+
+
+def _page(options: PredictOptions | CompareOptions | HistoryOptions) -> Iterator[Block]:
+    if options.report is not None:
+        yield f"The page is {options.report}"
 
 
 def report(path: str, options: ReportOptions) -> Iterator[Block]:
@@ -75,16 +89,19 @@ def report(path: str, options: ReportOptions) -> Iterator[Block]:
 
 def compare(comparison: Comparison, options: CompareOptions) -> Iterator[Block]:
     if options.more:
-        yield tables.ranking(comparison.ranking)
-        return
+        yield changes.ranking(comparison.ranking)
+    else:
+        yield from _two_compared(comparison)
+    yield from _page(options)
+
+
+def _two_compared(comparison: Comparison) -> Iterator[Block]:
     yield (
         f"Galleries of {comparison.old_size:,} and {comparison.new_size:,}; "
         f"{comparison.shared_owners:,} owners are in both"
     )
-    yield tables.differences([*comparison.open_set_differences, *comparison.differences])
-    for crossing in comparison.crossings:
-        verb = "cross" if crossing.measured else "are forecast to cross"
-        yield f"The curves {verb} near {crossing.size:,}: beyond it, the {crossing.better_beyond} one is better."
+    yield changes.differences([*comparison.open_set_differences, *comparison.differences])
+    yield from map(changes.crossing, comparison.crossings)
     if comparison.differences and not comparison.crossings:
         yield "No crossing of the rank-1 curves is shown."
 
@@ -100,8 +117,9 @@ def fuse(fusion: Fusion, options: FuseOptions) -> Iterator[Block]:
 
 
 def history(history: History, options: HistoryOptions) -> Iterator[Block]:
-    yield from tables.trends(history)
+    yield from changes.trends(history)
     yield f"The trend is in {options.figure}"
+    yield from _page(options)
 
 
 def sample_size(needed: SampleSize, options: SampleSizeOptions) -> Iterator[Block]:

@@ -8,17 +8,24 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, cast
 
+from riskscale.cli.screen import wrapped
+
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
+# At first. The wait for the next line of progress doubles, so that a short job's answer stays on one screen.
 _SECONDS_BETWEEN_LINES = 10
+_MOST_SECONDS_BETWEEN_LINES = 300
 # These log a lost connection with tracebacks, and the command's own error says the same in a line.
 _SILENCED = ("distributed.client", "distributed.batched")
 
 
 class _Display(logging.Handler):
-    def __init__(self) -> None:
+    def __init__(self, one_screen: bool) -> None:
         super().__init__()
+        self.lines_of_messages = 0
+        self._one_screen = one_screen
+        self._seconds_between_lines = _SECONDS_BETWEEN_LINES
         self._bars: Progress | None = None
         self._current_bar: TaskID | None = None
         self._stage_began = 0.0
@@ -26,8 +33,7 @@ class _Display(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.name != "riskscale.progress":
-            prefix = "warning: " if record.levelno >= logging.WARNING else ""
-            print(prefix + record.getMessage(), file=sys.stderr)
+            self._print_message(record)
             return
         stage, done, total = cast(tuple[str, int, int], record.args)  # As ``runtime.tasks`` logs them.
         if sys.stderr.isatty():
@@ -38,6 +44,16 @@ class _Display(logging.Handler):
     def stop_bars(self) -> None:
         if self._bars is not None:
             self._bars.stop()
+
+    def _print_message(self, record: logging.LogRecord) -> None:
+        if self._one_screen and hasattr(record, "notice"):  # It is in the result, and the screen has a place for it.
+            return
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        message = prefix + record.getMessage()
+        if self._one_screen:
+            message = wrapped(message)
+        print(message, file=sys.stderr)
+        self.lines_of_messages += len(message.splitlines())
 
     def _draw_bar(self, stage: str, done: int, total: int) -> None:
         if self._bars is None:
@@ -57,7 +73,8 @@ class _Display(logging.Handler):
         if is_new_stage:
             self._stage_began = now
             self._last_line_printed = now
-        elif now - self._last_line_printed >= _SECONDS_BETWEEN_LINES:
+        elif now - self._last_line_printed >= self._seconds_between_lines:
+            self._seconds_between_lines = min(2 * self._seconds_between_lines, _MOST_SECONDS_BETWEEN_LINES)
             self._last_line_printed = now
             tasks_a_second = done / (now - self._stage_began)
             time_left = timedelta(seconds=round((total - done) / tasks_a_second))
@@ -65,16 +82,16 @@ class _Display(logging.Handler):
 
 
 @contextmanager
-def show_progress() -> Iterator[None]:
+def show_progress(one_screen: bool = False) -> Iterator[_Display]:
     logger = logging.getLogger("riskscale")
     earlier_level = logger.level
     logger.setLevel(logging.INFO)
     for name in _SILENCED:
         logging.getLogger(name).disabled = True
-    display = _Display()
+    display = _Display(one_screen)
     logger.addHandler(display)
     try:
-        yield
+        yield display
     finally:
         display.stop_bars()
         logger.removeHandler(display)

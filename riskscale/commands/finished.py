@@ -7,15 +7,16 @@ from dataclasses import replace
 from typing import TypeVar
 
 from riskscale.analysis.base import Analysis
+from riskscale.analysis.curves import curves
 from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.questions import answers
 from riskscale.analysis.ranking import ranked
 from riskscale.analysis.trend import Finished, trend
-from riskscale.commands.folder import REPORT, AuditFolder, audits_under
-from riskscale.errors import InputError
+from riskscale.commands.folder import REPORT, AuditFolder, audits_under, earlier_audits
+from riskscale.errors import InputError, Notice
 from riskscale.options import PathLike, takes
 from riskscale.options.audit import CompareOptions, HistoryOptions, PredictOptions, ReportOptions
-from riskscale.result import Comparison, Forecasts, History, Result
+from riskscale.result import Answers, Comparison, Curves, Forecasts, History, Result
 from riskscale.storage.location import Location
 
 log = logging.getLogger("riskscale")
@@ -25,12 +26,13 @@ _LEFT_MARGIN = 1.1  # In inches: room for ticks like 99.975%.
 
 # How every release's picture of a trend begins: a PNG of 1170 × 546 pixels, from Matplotlib.
 _TREND = re.compile(rb"\x89PNG.{8}IHDR\0\0\x04\x92\0\0\x02\x22.{13}tEXtSoftware\0Matplotlib", re.DOTALL)
+_PAGE_OF_TREND = re.compile(rb'<!doctype html>\n<html lang="en" class="riskscale-history">')
 
 
 def announced(outcome: WithWarnings) -> WithWarnings:
     """Log its warnings, and hand it on."""
     for notice in outcome.warnings:
-        log.warning("%s [%s]", notice.message, notice.code)
+        log.warning("%s [%s]", notice.message, notice.code, extra={"notice": notice})
     return outcome
 
 
@@ -59,34 +61,77 @@ def read_result(folder: PathLike) -> Result:
 
 
 @takes(PredictOptions)
-def predict(options: PredictOptions) -> Forecasts:
-    """Ask a finished audit new questions, without its input and without a new scan.
+def predict(options: PredictOptions) -> Answers:
+    """Ask a finished audit new questions, or judge it by gates, without its input and without a new scan.
 
     Returns
     -------
-    Forecasts
-        The answers, as in a ``Result``. Nothing is written.
+    Answers
+        As in a ``Result``. A failed gate raises nothing: see ``passed``. Nothing is written but ``report``.
 
     Raises
     ------
     InputError
-        If the folder holds no finished audit, or an argument is out of range.
+        If the folder holds no finished audit, an argument is out of range, or ``report`` exists.
 
     Examples
     --------
     >>> riskscale.predict("audit", sizes=1e7, target_fpirs=0.01).table("operating_points")
+    >>> riskscale.predict("audit", gates={"least_rate": {"rate": 0.9, "size": 1e6}}, report="page.html").passed
     """
+    target = _new_file(options.report, "--report")
     audit = AuditFolder(Location.of(options.folder))
+    result = audit.result()
+    analysis = _asked_again(audit, result, options)
+    answered = answers(analysis, Answers)
+    if target:
+        from riskscale.report.page import page  # Matplotlib is slow to import, and most commands do without.
+
+        redact = result.provenance.settings["redact"] if options.redact is None else options.redact
+        with_answers = _with_answers(result, answered, curves(analysis))
+        target.write(page(with_answers, redact=redact, asked_again=True).encode())
+    elif options.redact is not None:
+        notice = Notice("no-effect", "--redact has no effect without a page. Pass --report FILE.")
+        answered = replace(answered, warnings=(*answered.warnings, notice))
+    return announced(answered)
+
+
+def _with_answers(result: Result, answered: Answers, new_curves: Curves) -> Result:
+    """The figures by group stay the audit's own, since its summary does not say who is in which."""
+    if answered.returned and result.returned:
+        by_group = result.returned
+        returned = replace(answered.returned, cohorts=by_group.cohorts, losses_by_group=by_group.losses_by_group)
+        answered = replace(answered, returned=returned)
+    return replace(result, **vars(answered), curves=new_curves)
+
+
+def _asked_again(audit: AuditFolder, result: Result, options: PredictOptions) -> Analysis:
+    settings = result.provenance.settings
+    if not result.has_mates:
+        options.gates.check_without_mates()
+        if any([options.target_rates, options.target_fnirs, options.models, options.mated_share]):
+            raise InputError(
+                "A search for duplicates has no mates. Drop --target-rates, --target-fnirs, --models and --mated-share."
+            )
+    if options.gates.greatest_cohort_ratio and not result.cohorts:
+        raise InputError("The gate greatest_cohort_ratio needs groups. Run the audit again with --by ATTRIBUTE.")
+    earlier = []
+    if options.gates.no_drop:
+        earlier = earlier_audits(audit.location, options.previous, options.baseline, until=result.provenance.finished)
+
     summary = audit.summary()
-    needs_mates = any([options.target_rates, options.target_fnirs, options.models])
-    if needs_mates and not summary.has_mates:
-        raise InputError("A search for duplicates has no mates. Drop --target-rates, --target-fnirs and --models.")
     if options.thresholds is None:
         options = replace(options, thresholds=summary.settings.thresholds)
-    if audit.result().provenance.settings.get("exhaustive") and not summary.histogram.is_known:
+    if settings.get("exhaustive") and not summary.histogram.is_known:
         options = replace(options, exhaustive=True)
-    analysis = Analysis(ProbeSet.of(summary), options)
-    return announced(answers(analysis, Forecasts))
+    return Analysis(
+        probes=ProbeSet.of(summary),
+        asked=options,
+        gates=options.gates,
+        earlier=[(folder.name, AuditFolder(folder).deployed_if_kept) for folder in earlier],
+        transform=settings.get("transform"),
+        recorded_cohorts=result.returned.cohorts if result.returned else result.cohorts,
+    )
 
 
 @takes(ReportOptions)
@@ -134,24 +179,30 @@ def compare(options: CompareOptions) -> Comparison:
     Raises
     ------
     InputError
-        If a folder holds no finished audit, one of the audits has no rate at a size, or ``figure`` exists.
+        If a folder holds no finished audit, one of the audits has no rate at a size, or ``figure`` or ``report``
+        exists.
 
     Examples
     --------
     >>> riskscale.compare("audits/may", "audits/june").differences[0].verdict
     >>> riskscale.compare("face", "finger", "fused", sizes=1e5).table("ranking")
     """
-    target = None if options.figure is None else Location.of(options.figure)
-    if target and _exists(target):
-        raise InputError(f"{target} exists. Choose another --figure.")
+    target = _new_file(options.figure, "--figure")
+    report = _new_file(options.report, "--report")
+    _check_apart(target, report)
     folders = [Location.of(folder) for folder in (options.old, options.new, *options.more)]
     if len(folders) > _MOST_COMPARED:
         raise InputError(f"At most {_MOST_COMPARED} audits can be ranked. To follow a series, use 'riskscale history'.")
     audits = {name: AuditFolder(folder).deployed() for name, folder in _by_distinct_names(folders).items()}
-    _say_which_are_deployed([name for name, audit in audits.items() if audit.probes.exact])
+    deployed = [name for name, audit in audits.items() if audit.probes.exact]
+    _say_which_are_deployed(deployed)
     comparison = ranked(audits, options)
     if target:
         _draw(comparison, target)
+    if report:
+        from riskscale.report.page import comparison_page  # Matplotlib is slow to import.
+
+        report.write(comparison_page(comparison, list(audits), deployed).encode())
     return announced(comparison)
 
 
@@ -182,24 +233,33 @@ def history(options: HistoryOptions) -> History:
     Raises
     ------
     InputError
-        If the folder holds no audits, ``threshold`` cannot suit them all, or ``figure`` exists and is not an earlier
-        picture of a trend.
+        If the folder holds no audits, ``threshold`` cannot suit them all, or ``figure`` or ``report`` exists and is
+        not an earlier picture or page of a trend.
 
     Examples
     --------
     >>> riskscale.history("audits").table("audits")
     """
     target = None if options.figure is None else Location.of(options.figure)
-    if target and _exists(target) and not _is_picture_of_trend(target):
+    if target and _exists(target) and not _begins_with(target, _TREND):
         raise InputError(f"{target} exists, and riskscale did not draw it. Move it, or choose another --figure.")
+    report = None if options.report is None else Location.of(options.report)
+    if report and _exists(report) and not _begins_with(report, _PAGE_OF_TREND):
+        raise InputError(f"{report} exists, and is not a page of a trend. Move it, or choose another --report.")
+    _check_apart(target, report)
     parent = Location.of(options.folder)
     audits = [Finished(folder.name, result, AuditFolder(folder).deployed) for folder, result in audits_under(parent)]
     if not audits:
         raise InputError(f"No folder in {parent} holds a finished audit. Name the folder above the audits.")
-    _say_which_are_deployed([audit.name for audit in audits if audit.result.returned])
+    deployed = [audit.name for audit in audits if audit.result.returned]
+    _say_which_are_deployed(deployed)
     series = trend(audits, options)
     if target:
         _draw(series, target)
+    if report:
+        from riskscale.report.page import history_page  # Matplotlib is slow to import.
+
+        report.write(history_page(series, deployed).encode())
     return announced(series)
 
 
@@ -208,9 +268,21 @@ def _exists(path: Location) -> bool:
     return bool(path.stamp() or path.files())
 
 
-def _is_picture_of_trend(path: Location) -> bool:
+def _new_file(path: PathLike | None, flag: str) -> Location | None:
+    target = None if path is None else Location.of(path)
+    if target and _exists(target):
+        raise InputError(f"{target} exists. Choose another {flag}.")
+    return target
+
+
+def _check_apart(figure: Location | None, report: Location | None) -> None:
+    if figure and figure == report:
+        raise InputError(f"--figure and --report both name {figure}. Give each a file of its own.")
+
+
+def _begins_with(path: Location, pattern: re.Pattern[bytes]) -> bool:
     content = path.read()
-    return content is not None and _TREND.match(content) is not None
+    return content is not None and pattern.match(content) is not None
 
 
 def _draw(outcome: Comparison | History, target: Location) -> None:

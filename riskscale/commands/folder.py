@@ -176,17 +176,20 @@ def audits_under(folder: Location, *, but: Location | None = None) -> list[tuple
     return sorted(results, key=lambda pair: (pair[1].provenance.finished, pair[0].name))
 
 
-def earlier_audits(out: Location, previous: PathLike | None, baseline: PathLike | None) -> list[Location]:
+def earlier_audits(
+    out: Location, previous: PathLike | None, baseline: PathLike | None, until: str | None = None
+) -> list[Location]:
     """The audits that ``no_drop`` compares with: the one named, or those that passed in a folder of audits.
 
-    A ``baseline`` counts even if it failed, and audits that finished before it do not count.
+    A ``baseline`` counts even if it failed, and audits that finished before it do not count. Nor do those in a
+    folder that finished after ``until``, which is for an audit that is judged again later.
     """
     accepted = None if baseline is None else Location.of(baseline)
     if accepted == out:
         if previous is not None:
             log.warning("--previous has no effect, since this audit is its own --baseline.")
         return []
-    found = _audits_named(out, previous)
+    found = _audits_named(out, previous, until)
     if accepted is None:  # If none passed, a drop must still be noticed.
         return [at for at, old in found if old.passed] or [at for at, _ in found]
 
@@ -197,13 +200,15 @@ def earlier_audits(out: Location, previous: PathLike | None, baseline: PathLike 
     return [accepted, *later]
 
 
-def _audits_named(out: Location, previous: PathLike | None) -> list[tuple[Location, Result]]:
+def _audits_named(out: Location, previous: PathLike | None, until: str | None) -> list[tuple[Location, Result]]:
     """The audit that ``previous`` names, or those in that folder: by default, the one that holds ``out``."""
     folder = out.parent if previous is None else Location.of(previous)
     named = AuditFolder(folder)
     if previous is not None and folder != out and named.is_finished and named.is_audit:
         return [(folder, _result_with_mates(folder, "--previous"))]
     found = [(at, old) for at, old in audits_under(folder, but=out) if old.has_mates]
+    if until is not None:
+        found = [(at, old) for at, old in found if old.provenance.finished <= until]
     if not found and folder != out.parent:
         raise InputError(
             f"--previous {folder} holds no other finished audit with mates. Name one, or a folder of them."

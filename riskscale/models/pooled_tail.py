@@ -122,7 +122,7 @@ class PooledTail:
 
         first_meeting = bisect_left(self.scores, True, key=meets_target)
         lenient = float(self.scores[max(0, first_meeting - 1)])
-        strict = float(self.scores[first_meeting]) if first_meeting < len(self.scores) else self._strictest_threshold()
+        strict = float(self.scores[first_meeting]) if first_meeting < len(self.scores) else self.strictest_threshold()
         for _ in range(_HALVINGS):
             middle = (lenient + strict) / 2
             if meets_target(middle):
@@ -131,7 +131,7 @@ class PooledTail:
                 lenient = middle
         return strict
 
-    def _strictest_threshold(self) -> float:
+    def strictest_threshold(self) -> float:
         above_every_score = float(np.nextafter(self.scores[-1], np.inf))
         if self.line is None:
             return above_every_score

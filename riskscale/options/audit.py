@@ -25,6 +25,7 @@ from riskscale.options.checks import one_of, several, sources, whole
 from riskscale.options.gates import MAX_RANK, MAX_SIZE, Gates
 
 METRICS = ("cosine", "euclidean", "dot", "hamming")
+USUAL_RATES = (0.99, 0.95, 0.9)  # An audit's JSON has the capacities for these, unless the user sets others.
 # How many values one option takes. docs/audit.md lists these limits.
 _MAX_SIZES_OR_RANKS = 200
 _MAX_THRESHOLDS = 32
@@ -52,6 +53,11 @@ def _fractions(values: object, flag: str) -> tuple[float, ...]:
     if len(given) > _MAX_TARGETS or not all_are_fractions:
         raise InputError(f"{flag} takes up to {_MAX_TARGETS} fractions between 0 and 1, such as 0.01 for 1%.")
     return tuple(sorted(set(fractions), reverse=True))
+
+
+def _target_rates(values: object, flag: str) -> tuple[float, ...]:
+    """The default stays the very same tuple, which tells it from targets that the user set."""
+    return USUAL_RATES if values is USUAL_RATES else _fractions(values, flag)
 
 
 def _fraction(value: object, flag: str) -> float:
@@ -107,6 +113,18 @@ def as_distractors_option() -> tuple[str, ...]:
     )
 
 
+def _gates_option() -> Gates:
+    return option("conditions that the audit must meet: the table [gates] of a job file", kind=OptionKind.GATES)
+
+
+def _previous_option() -> PathLike | None:
+    return option("fail on a significant drop since this audit, or the best in this folder", "DIR")
+
+
+def _baseline_option() -> PathLike | None:
+    return option("accept this audit's rate, and ignore the audits before it", "DIR")
+
+
 _THRESHOLDS_HELP = "give FPIR and FNIR at these scores"
 _TARGET_RATES_HELP = "find the largest galleries that keep these rates"
 
@@ -149,6 +167,9 @@ class Questions(ThresholdQuestions):
         "find the largest galleries that keep these FNIRs", "R,...", (), check=_fractions
     )
     target_rates: tuple[float, ...] = option(_TARGET_RATES_HELP, "R,...", (), check=_fractions)
+    mated_share: float | None = option(
+        "this share of --searches is for someone enrolled: give the true matches too", "S", check=_fraction
+    )
     models: tuple[str, ...] = option(
         "also show: all, exact, beta, latent, lead, probit, tail, johnson, grother-phillips, wang-bhanu, classexreg",
         "NAME,...",
@@ -188,7 +209,7 @@ class _Audits(Writes, Seeded):
         (),
         check=_without_repeats,
     )
-    gates: Gates = option("conditions that the audit must meet: the table [gates] of a job file", kind=OptionKind.GATES)
+    gates: Gates = _gates_option()
     verdicts: list[PathLike] = option(
         "reviewers' verdicts on pairs: a duplicates.csv that is filled in, or an earlier job's folder",
         "FILE",
@@ -223,10 +244,7 @@ class DuplicatesOptions(_Audits, Reads, ThresholdQuestions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.gates.least_rate or self.gates.greatest_fnir or self.gates.no_drop:
-            raise InputError(
-                "Without mates, the only gates are greatest_fpir and greatest_cohort_ratio. Drop the rest."
-            )
+        self.gates.check_without_mates()
 
 
 @dataclass(frozen=True)
@@ -236,9 +254,9 @@ class AuditOptions(_Audits, Selection, Questions):
     _: KW_ONLY
     ranks: tuple[int, ...] = option("count a mate as found within these ranks", "N,...", (1, 10), check=_ranks)
     thresholds: tuple[float, ...] = option(_THRESHOLDS_HELP, "T,...", (), check=check_thresholds)
-    target_rates: tuple[float, ...] = option(_TARGET_RATES_HELP, "R,...", (0.99, 0.95, 0.9), check=_fractions)
-    previous: PathLike | None = option("fail on a significant drop since this audit, or the best in this folder", "DIR")
-    baseline: PathLike | None = option("accept this audit's rate, and ignore the audits before it", "DIR")
+    target_rates: tuple[float, ...] = option(_TARGET_RATES_HELP, "R,...", USUAL_RATES, check=_target_rates)
+    previous: PathLike | None = _previous_option()
+    baseline: PathLike | None = _baseline_option()
     higher_is_better: bool | None = option("whether the scores are similarities, and not distances")
     transform: PathLike | None = option("audit through a model from 'tbt train', by Euclidean distance", "MODEL")
     normalise: Source | None = option("normalise scores by a cohort: features of other people, unlabelled", "COHORT")
@@ -248,13 +266,28 @@ class AuditOptions(_Audits, Selection, Questions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.previous is not None or self.baseline is not None:
-            object.__setattr__(self, "gates", msgspec.structs.replace(self.gates, no_drop=True))
+        _turn_on_no_drop(self)
 
 
 @dataclass(frozen=True)
 class PredictOptions(Questions):
     folder: PathLike = argument("a finished audit", "DIR")
+    _: KW_ONLY
+    gates: Gates = _gates_option()
+    previous: PathLike | None = _previous_option()
+    baseline: PathLike | None = _baseline_option()
+    report: PathLike | None = option("write a page of these answers to a new file", "FILE")
+    redact: bool | None = option("leave all subject ids out of that page (default: as the audit did)")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "gates", Gates.of(self.gates))
+        _turn_on_no_drop(self)
+
+
+def _turn_on_no_drop(options: AuditOptions | PredictOptions) -> None:
+    if options.previous is not None or options.baseline is not None:
+        object.__setattr__(options, "gates", msgspec.structs.replace(options.gates, no_drop=True))
 
 
 @dataclass(frozen=True)
@@ -284,6 +317,7 @@ class CompareOptions(Options):
         "compare FPIR at these scores (default: the audits' own)", "T,...", check=check_thresholds
     )
     figure: PathLike | None = option("draw the curves to a new PNG file", "FILE")
+    report: PathLike | None = option("write a page of the comparison to a new file", "FILE")
 
 
 @dataclass(frozen=True)
@@ -294,6 +328,7 @@ class HistoryOptions(Options):
     target_fpir: float | None = option("follow FNIR at this FPIR (default: 0.01)", "F", check=_fraction)
     threshold: float | None = option("follow FPIR at this score (default: the audits' own)", "T", check=_threshold)
     figure: PathLike | None = option("draw the trend to this PNG file (the command's default: DIR/history.png)", "FILE")
+    report: PathLike | None = option("write a page of the trend to this file", "FILE")
 
 
 @dataclass(frozen=True)

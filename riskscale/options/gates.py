@@ -64,6 +64,8 @@ class Gates(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, table: object) -> Self:
         """Check the table ``[gates]`` of a job file, or the dict that stands for it. None means no gates."""
+        if isinstance(table, cls):
+            return table
         gates = _with_known_keys({} if table is None else table, cls, "gates")
         for name, struct in _REPEATABLE.items():
             given = gates.get(name, [])
@@ -73,3 +75,10 @@ class Gates(msgspec.Struct, frozen=True):
             return msgspec.convert(gates, cls, strict=False)
         except msgspec.ValidationError as error:
             raise InputError(f"A gate is not valid: {error}. Rates are fractions, such as 0.95.") from None
+
+    def check_without_mates(self) -> None:
+        """Refuse those that a gallery without labels cannot be judged by."""
+        if self.least_rate or self.greatest_fnir or self.no_drop:
+            raise InputError(
+                "Without mates, the only gates are greatest_fpir and greatest_cohort_ratio. Drop the rest."
+            )

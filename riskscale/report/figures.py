@@ -1,6 +1,6 @@
 """The figures of an audit, a comparison and a history. Each draws on ``ax``, or on new axes, and returns them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import cycle
 from typing import Literal, NamedTuple
 
@@ -23,14 +23,30 @@ from riskscale.report.style import (
     tick_label,
     tick_label_from_end,
 )
-from riskscale.result import Cohorts, Comparison, Curve, Entry, Group, History, OpenSetRates, Prediction, Ranked, Result
-from riskscale.text.wording import figure_of
+from riskscale.result import (
+    Cohorts,
+    Comparison,
+    Curve,
+    Decision,
+    Entry,
+    Group,
+    History,
+    OpenSetRates,
+    OperatingPoint,
+    Prediction,
+    Ranked,
+    Result,
+)
+from riskscale.text.cells import is_unchecked
+from riskscale.text.decision import limit_on_misses
+from riskscale.text.wording import figure_of, given_percent, score
 
 _NOT_FROM_LISTS = "Candidate lists do not give this."
 _TARGET_COLOURS = (GREEN, BLUE, RED, ORANGE, GREY)  # For the target FPIRs, in turn.
 _AUDIT_COLOURS = (BLUE, ORANGE, GREEN, RED, GREY)
 _AUDIT_MARKERS = "osD"  # The next one is taken each time the colours run out.
 _FORECAST_SHADE = "#f5f5f5"
+_ROOM_FOR_LEGEND = 1.25  # The axis is made this many times as tall.
 _FEW_POINTS = 12  # A line of fewer points has a marker on each.
 _NO_MATES = "A search for duplicates has no mates, and so no identification rate."
 _MOST_COLUMNS_WITH_TEXT = 12  # In the grid of false candidates.
@@ -92,11 +108,54 @@ def scaling(result: Result, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def decision(result: Result, ax: Axes | None = None) -> Axes:
+    """Misses against gallery size at the decision's FPIR, with those at its threshold, and the limit of its gate."""
+    decided = result.decision
+    if not result.has_mates or decided is None:
+        return nothing(prepared(ax, "", ""), "The result holds no decision on misses.")
+    ax = size_axes(ax, "Enrolled people who are missed")
+    misses, label = _misses_for_decision(result, decided)
+    audited_size = result.counts.gallery_size
+    size, rate, low, high = misses
+    measured = size <= audited_size
+    forecast = size >= audited_size
+    ax.plot(size[measured], rate[measured], "o-", color=BLUE, lw=2.2, ms=4, label=label)
+    ax.fill_between(size, low, high, color=BLUE, alpha=0.14, lw=0)
+    if size.max() > audited_size:
+        ax.plot(size[forecast], rate[forecast], "--", color=BLUE, lw=2.2, label="Forecast")
+        ax.axvspan(audited_size, size.max(), color=_FORECAST_SHADE, zorder=0)
+
+    rates = decided.rates
+    if rates and rates.fnir is not None:
+        ax.vlines(decided.size, _floats([rates.fnir_low]), _floats([rates.fnir_high]), "black", zorder=5)
+        ax.plot(decided.size, rates.fnir, "D", color="black", zorder=5, label=f"At threshold {score(rates.threshold)}")
+    limit = limit_on_misses(decided, result.gates)
+    if limit is not None:
+        ax.axhline(limit, color=RED, ls=":", lw=1.8, label=f"The limit, {given_percent(limit)}")
+    ax.margins(x=0.04)
+    _, top = ax.get_ylim()
+    ax.set_ylim(0, min(1.02, _ROOM_FOR_LEGEND * top))
+    ax.legend(loc="best", frameon=False, fontsize=9)
+    return ax
+
+
+def _misses_for_decision(result: Result, decided: Decision) -> tuple[_RatesBySize, str]:
+    """With their label. Where no threshold gives the target at two sizes, they are the misses at rank 1."""
+    exact_points = () if result.returned else result.curves.operating_points
+    points = [point for point in (*exact_points, *decided.operating_points) if point.target_fpir == decided.target_fpir]
+    by_size = {point.size: point for point in points}
+    fnirs = _fnirs_by_target(by_size[size] for size in sorted(by_size)).get(decided.target_fpir)
+    if fnirs and (len(fnirs.size) > 1 or decided.rates):
+        return fnirs, f"At {given_percent(decided.target_fpir)} false alarms"
+    size, rate, low, high = _rates_by_size(decided.predictions if result.returned else result.curves.scaling)
+    return _RatesBySize(size, 1 - rate, 1 - high, 1 - low), "Not first, with no threshold"
+
+
 def fnir(result: Result, ax: Axes | None = None) -> Axes:
     """FNIR against gallery size at each target FPIR: solid where measured, and dashed where forecast."""
     ax = size_axes(ax, "FNIR: enrolled people not found")
     audited_size = result.counts.gallery_size
-    fnirs_by_target = _fnirs_by_target(result)
+    fnirs_by_target = _fnirs_by_target(result.curves.operating_points)
     if not fnirs_by_target:
         return nothing(ax, "The audit gives no FNIR at a target FPIR.")
     for (target, fnirs), colour in zip(fnirs_by_target.items(), cycle(_TARGET_COLOURS)):
@@ -115,10 +174,10 @@ def fnir(result: Result, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _fnirs_by_target(result: Result) -> dict[float, _RatesBySize]:
+def _fnirs_by_target(points: Iterable[OperatingPoint]) -> dict[float, _RatesBySize]:
     """For each target FPIR, the FNIRs that are known."""
     known: dict[float, list[OpenSetRates]] = {}
-    for point in result.curves.operating_points:
+    for point in points:
         if point.rates and point.rates.fnir is not None:
             known.setdefault(point.target_fpir, []).append(point.rates)
     return {
@@ -136,7 +195,7 @@ def thresholds(result: Result, ax: Axes | None = None) -> Axes:
     """The threshold for each target FPIR, against gallery size: solid where measured, and dashed where forecast."""
     ax = prepared(ax, "Gallery size", "Threshold")
     audited_size = result.counts.gallery_size
-    points = [point for point in result.curves.operating_points if point.threshold is not None]
+    points = [point for point in result.curves.operating_points if point.rates and not is_unchecked(point.rates)]
     if not points:
         return nothing(ax, "There are too few searches to set a threshold.")
     targets = dict.fromkeys(point.target_fpir for point in points)

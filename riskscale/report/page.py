@@ -1,34 +1,46 @@
-"""``report.html``: one file, with no script and nothing to fetch."""
+"""The pages of an audit, a comparison and a history. Each is one file, with no script and nothing to fetch."""
 
 from base64 import b64encode
 from functools import cache
-from importlib.resources import files
 
 import jinja2
 
 from riskscale.report import figures
 from riskscale.report.style import render
-from riskscale.result import Cohorts, Result
-from riskscale.text import layout, running_system, tables, wording
+from riskscale.result import Cohorts, Comparison, History, Result
+from riskscale.text import advice, cautions, cells, changes, decision, groups, layout, running_system, tables, wording
 
 _HALF_WIDTH = (4.5, 3.2)  # In inches: the size of a figure that stands beside another.
 
 
-def _picture(name: str, data: Result | Cohorts, size: tuple[float, float] = _HALF_WIDTH, left: float = 0.85) -> str:
+def _picture(
+    name: str,
+    data: Result | Cohorts | Comparison | History,
+    size: tuple[float, float] = _HALF_WIDTH,
+    left: float = 0.85,
+) -> str:
     """The figure of this name, as a URL that holds it."""
     svg = render(getattr(figures, name), data, "svg", size, left)
     return "data:image/svg+xml;base64," + b64encode(svg).decode()
 
 
-def _packaged_text(name: str) -> str:
-    return files(__package__).joinpath(name).read_text("utf-8")
-
-
 @cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"percent": wording.percent, "points": wording.points, "number": "{:,}".format}
-    return environment.from_string(_packaged_text("page.html"))
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters |= {"percent": wording.percent, "number": "{:,}".format}
+    text_modules = (advice, cautions, cells, changes, decision, groups, layout, running_system, tables, wording)
+    environment.globals |= {module.__name__.rpartition(".")[2]: module for module in text_modules}
+    environment.globals["picture"] = _picture
+    return environment
+
+
+def _rendered(kind: str, **values: object) -> str:
+    return _environment().get_template(f"{kind}.html").render(kind=kind, **values).lstrip()
 
 
 def _matcher(result: Result, *, redact: bool) -> str | None:
@@ -43,16 +55,16 @@ def _matcher(result: Result, *, redact: bool) -> str | None:
     return file_name if slash else None
 
 
-def page(result: Result, *, redact: bool) -> str:
-    return _template().render(
-        result=result,
-        redact=redact,
-        tables=tables,
-        layout=layout,
-        running_system=running_system,
-        picture=_picture,
-        span=wording.span,
-        rounded=wording.rounded,
-        matcher=_matcher(result, redact=redact),
-        style=_packaged_text("page.css"),
-    )
+def page(result: Result, *, redact: bool, asked_again: bool = False) -> str:
+    """``asked_again`` marks a result that holds the answers of ``predict`` in place of the audit's own."""
+    matcher = _matcher(result, redact=redact)
+    return _rendered("audit", result=result, redact=redact, matcher=matcher, asked_again=asked_again)
+
+
+def comparison_page(comparison: Comparison, names: list[str], deployed: list[str]) -> str:
+    """``deployed`` names the audits whose figures are through an index."""
+    return _rendered("comparison", comparison=comparison, names=names, deployed=deployed)
+
+
+def history_page(history: History, deployed: list[str]) -> str:
+    return _rendered("history", history=history, deployed=deployed)

@@ -318,8 +318,8 @@ def _without_mates_among_testers(data: Input, index: Index) -> Index:
     names_both_sides = "probe_subject" in data.variables and "gallery_subject" in data.variables
     if names_both_sides and index.probes.is_mated.any():
         message = (
-            "Some owners' ids are also in 'gallery_subject'. With 'mated_scores', every column counts as a "
-            "tester; if those columns are the mates, remove 'mated_scores'."
+            "Some searched people's ids are also in 'gallery_subject'. With 'mated_scores', every column counts as a "
+            "stranger; if those columns are the mates, remove 'mated_scores'."
         )
         index = index.with_notices(Notice("owner-among-testers", message))
     no_mates = np.full(len(index.probes), NO_MATE)

@@ -1,22 +1,47 @@
 """How a rate or a threshold stands in a cell of any table."""
 
-from riskscale.findings import OpenSetRates, Prediction
-from riskscale.text.wording import bound, interval, score
+from riskscale.findings import Cohorts, OpenSetRates, Prediction, Workload
+from riskscale.text.wording import bound, count, interval, score
 
 OUT_OF_REACH = "out of reach"
+_NO_BOUND = 0.99  # A bound on FPIR above this rounds up to 100%.
+_ALL_BUT_CERTAIN = 0.999  # Further digits of such an FPIR tell nobody anything.
+
+
+def basis_cell(is_measured: bool) -> str:
+    return "measured" if is_measured else "forecast"
+
+
+def is_unchecked(rates: OpenSetRates | None) -> bool:
+    """Whether the audit cannot rule out that every search raises an alarm there, though it saw none."""
+    return rates is not None and rates.false_alarms_seen == 0 and (rates.fpir_high or 0) > _NO_BOUND
 
 
 def rate_cell(prediction: Prediction) -> str:
     return interval(prediction.rate, prediction.low, prediction.high, prediction.untested)
 
 
-def threshold_cell(rates: OpenSetRates | None) -> str:
-    return score(rates.threshold) if rates else OUT_OF_REACH
+def threshold_cell(row: OpenSetRates | Workload | Cohorts | None) -> str:
+    if row is None or row.threshold is None:
+        return OUT_OF_REACH
+    return score(row.threshold if row.short_threshold is None else row.short_threshold)
+
+
+def count_cell(expected: float | None, low: float | None, high: float | None) -> str:
+    if expected is None:
+        return "-"
+    if low is None or high is None:
+        return count(expected)
+    return f"{count(expected)} ({count(low)} to {count(high)})"
 
 
 def fpir_cell(rates: OpenSetRates | None) -> str:
     if rates is None:
         return "-"
+    if is_unchecked(rates):
+        return "none seen; not known"
+    if (rates.fpir_low or 0) > _ALL_BUT_CERTAIN:
+        return f"over {_ALL_BUT_CERTAIN:.1%}"
     if rates.false_alarms_seen == 0 and rates.fpir_high is not None:
         return f"none seen; {bound(rates.fpir_high)}"
     return interval(rates.fpir, rates.fpir_low, rates.fpir_high, rates.untested)

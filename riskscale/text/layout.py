@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from typing import TypeAlias
 
@@ -16,6 +16,12 @@ class Table:
     rows: Sequence[Sequence[str]]
     title: str = ""
     note: str = ""  # For the report, whose reader may not know the words.
+
+    def without(self, heading: str) -> "Table":
+        """Less the column with this heading, if it has one."""
+        kept = [place for place, own_heading in enumerate(self.header) if own_heading != heading]
+        rows = [[row[place] for place in kept] for row in self.rows]
+        return replace(self, header=[self.header[place] for place in kept], rows=rows)
 
 
 Block: TypeAlias = Table | str

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from riskscale.findings import ForecastFields, Loss, OpenSetRates, Overlap, Returned, Review
 from riskscale.text.cells import fnir_cell, threshold_cell
 from riskscale.text.layout import Table
-from riskscale.text.wording import given_percent, interval, percent, points, score
+from riskscale.text.wording import given_percent, interval, percent, points
 
 
 def _lost_cell(loss: Loss) -> str:
@@ -18,7 +18,7 @@ def _rank1_cell(loss: Loss) -> str:
 
 def index_headline(returned: Returned) -> str:
     lost_share = interval(returned.lost_share, returned.lost_low, returned.lost_high)
-    lost = f"{returned.lost_mates:,} mates of {returned.lost_owner_count:,} owners are lost"
+    lost = f"{returned.lost_mates:,} mates of {returned.lost_owner_count:,} people are lost"
     return f"Through the index: rank 1 {_rank1_cell(returned)}; {lost}, in {lost_share} of searches"
 
 
@@ -66,7 +66,7 @@ def losses_by_group(returned: Returned) -> Iterator[Table]:
             for loss in returned.losses_by_group
             if loss.attribute == cohorts.attribute
         ]
-        fnir_heading = "FNIR" if cohorts.threshold is None else f"FNIR at {score(cohorts.threshold)}"
+        fnir_heading = "FNIR" if cohorts.threshold is None else f"FNIR at {threshold_cell(cohorts)}"
         header = [cohorts.attribute, "searches", "exact rank 1", "rank 1", "lost mates", fnir_heading]
         yield Table(header, rows, title=f"Through the index, by {cohorts.attribute}")
 

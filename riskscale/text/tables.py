@@ -1,71 +1,39 @@
 """Results as tables, each written once for the terminal, the report and a notebook."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from riskscale.findings import (
-    AtRisk,
-    Cohorts,
+    Capacity,
     Counts,
-    Difference,
-    Disparity,
     DuplicateSearch,
-    Entry,
     Fits,
     ForecastFields,
-    HistoryFields,
     Measured,
+    OpenSetCapacity,
     OpenSetRates,
-    Ranked,
     Returned,
     Review,
     Verdict,
     Workload,
 )
-from riskscale.text import running_system
-from riskscale.text.cells import OUT_OF_REACH, fnir_cell, fpir_cell, rate_cell, strangers_fpir_cell, threshold_cell
+from riskscale.options.audit import AuditOptions, DuplicatesOptions, PredictOptions
+from riskscale.options.gates import MAX_SIZE
+from riskscale.text import decision, running_system
+from riskscale.text.cells import (
+    basis_cell,
+    count_cell,
+    fnir_cell,
+    fpir_cell,
+    is_unchecked,
+    rate_cell,
+    strangers_fpir_cell,
+    threshold_cell,
+)
 from riskscale.text.layout import Table
-from riskscale.text.wording import (
-    FIGURES,
-    change_in_points,
-    count,
-    decimals_for,
-    figure_of,
-    given_percent,
-    interval,
-    percent,
-    points,
-    rounded,
-    score,
-)
+from riskscale.text.wording import count, given_percent, interval, percent, points, rounded
 
-# The warnings that put every figure in doubt. They are shown before any figure.
-DOUBTS = (
-    "worse-than-chance",
-    "no-better-than-chance",
-    "copied-probes",
-    "cut-at-threshold",
-    "junk-label",
-    "similar-ids",
-    "owners-among-distractors",
-    "lists-do-not-match",
-)
-# A table with a column for each group is left out if it would be wider than this.
-_MOST_COLUMNS = 12
-# The same level as that of the 95% intervals.
-_SIGNIFICANCE = 0.05
-
-
-def _basis(is_measured: bool) -> str:
-    return "measured" if is_measured else "forecast"
-
-
-def _capacity_cell(gallery_size: int | None) -> str:
-    return f"{gallery_size:,}" if gallery_size else "none"
-
-
-def doubts(forecasts: ForecastFields) -> list[str]:
-    return [f"CHECK THE INPUT: {notice.message}" for notice in forecasts.warnings if notice.code in DOUBTS]
+USUAL_MODELS = ("recommended", "weibull", "binomial")
 
 
 def audit_headline(counts: Counts, measured: Measured, fits: Fits, has_index: bool) -> str:
@@ -97,40 +65,64 @@ def gates(verdicts: Iterable[Verdict]) -> list[str]:
 
 
 def answers(forecasts: ForecastFields, asked_models: Iterable[str] = ()) -> list[Table]:
-    """Every table that has rows. A new question's table goes in this list, and so appears in all three places."""
+    """Every table that has rows, as ``--details`` prints them."""
     if forecasts.has_mates:
-        models = list(dict.fromkeys(["recommended", "weibull", "binomial", *asked_models]))
+        models = list(dict.fromkeys([*USUAL_MODELS, *asked_models]))
         tables = [
             running_system.overlap_range(forecasts),
-            *_through_index(forecasts),
-            _overview(forecasts),
-            *_open_set(forecasts),
-            _workloads(forecasts),
-            _open_set_capacities(forecasts),
-            _capacities(forecasts),
-            _rates_by_model(forecasts, models),
-            _backtests(forecasts, models),
-            _open_set_backtests(forecasts),
+            *through_index(forecasts),
+            overview(forecasts),
+            at_targets(forecasts),
+            safe_thresholds(forecasts),
+            at_given_thresholds(forecasts),
+            *workloads(forecasts),
+            open_set_capacities(forecasts),
+            capacities(forecasts, only_asked=False),
+            rates_by_model(forecasts, models),
+            backtests(forecasts, models),
+            open_set_backtests(forecasts),
         ]
     else:
         tables = [
-            _thresholds_without_labels(forecasts),
-            _false_alarms_without_labels(forecasts),
-            _workloads(forecasts),
-            _open_set_backtests(forecasts),
+            at_targets(forecasts),
+            safe_thresholds(forecasts),
+            at_given_thresholds(forecasts),
+            *workloads(forecasts),
+            open_set_backtests(forecasts),
         ]
     return [table for table in tables if table.rows]
 
 
-def _through_index(forecasts: ForecastFields) -> Iterator[Table]:
+def asked_for(forecasts: ForecastFields, options: AuditOptions | DuplicatesOptions | PredictOptions) -> list[Table]:
+    """The tables that these options ask for, beside the decision's own. Some may have no rows."""
+    tables = []
+    if forecasts.returned and isinstance(options, AuditOptions):
+        tables += [running_system.whose_misses(forecasts, forecasts.returned)]
+        tables += running_system.losses_by_group(forecasts.returned)
+    decided_target = forecasts.decision.target_fpir if forecasts.decision else None
+    exact = []
+    if any(target != decided_target for target in options.target_fpirs):
+        exact += [at_targets(forecasts), safe_thresholds(forecasts)]
+    if options.thresholds:
+        exact.append(at_given_thresholds(forecasts))
+    exact += [open_set_capacities(forecasts), capacities(forecasts, only_asked=True)]
+    if not isinstance(options, DuplicatesOptions) and forecasts.has_mates:
+        has_other_ranks = options.ranks not in ((1,), type(options).ranks)
+        if options.models or has_other_ranks:
+            exact.append(rates_by_model(forecasts, list(dict.fromkeys(["recommended", *options.models]))))
+    if forecasts.returned:
+        exact = [replace(table, title=f"{table.title}, in an exact search") for table in exact]
+    shown_targets = None if decided_target is None else (decided_target, *options.target_fpirs)
+    return [*tables, *exact, *workloads(forecasts, shown_targets)]
+
+
+def through_index(forecasts: ForecastFields) -> Iterator[Table]:
     returned = forecasts.returned
     if not returned:
         return
 
     def basis(size: int) -> str:
-        if size == returned.size:
-            return "measured"
-        return "best case" if size > returned.size else "today's loss"
+        return decision.basis(size, returned.size, has_index=True)
 
     note = "These are the figures as deployed, and the gates go by them."
     yield replace(_misses_by_size(returned, basis), title="Misses through the index, with 95% intervals", note=note)
@@ -138,9 +130,9 @@ def _through_index(forecasts: ForecastFields) -> Iterator[Table]:
     yield from running_system.losses_by_group(returned)
 
 
-def _overview(forecasts: ForecastFields) -> Table:
+def overview(forecasts: ForecastFields) -> Table:
     measured_sizes = {prediction.size for prediction in forecasts.predictions if prediction.model == "exact"}
-    table = _misses_by_size(forecasts, lambda size: _basis(size in measured_sizes))
+    table = _misses_by_size(forecasts, lambda size: basis_cell(size in measured_sizes))
     if forecasts.returned:
         return replace(table, title="Misses in an exact search, which all the later tables are of")
     return table
@@ -167,7 +159,7 @@ def _misses_by_size(forecasts: ForecastFields | Returned, basis: Callable[[int],
     return Table(header, rows, title="Misses at a fixed rate of false alarms, with 95% intervals", note=note)
 
 
-def _rates_by_model(forecasts: ForecastFields, models: list[str]) -> Table:
+def rates_by_model(forecasts: ForecastFields, models: Sequence[str]) -> Table:
     """Only the first model's rate has its interval."""
     main_model, *other_models = models
     predictions = {(row.rank, row.size, row.model): row for row in forecasts.predictions}
@@ -175,7 +167,7 @@ def _rates_by_model(forecasts: ForecastFields, models: list[str]) -> Table:
     rows = []
     for rank, size in ranks_and_sizes:
         is_measured = (rank, size, "exact") in predictions
-        cells = [f"{size:,}", str(rank), _basis(is_measured), rate_cell(predictions[rank, size, main_model])]
+        cells = [f"{size:,}", str(rank), basis_cell(is_measured), rate_cell(predictions[rank, size, main_model])]
         for model in other_models:
             prediction = predictions.get((rank, size, model))
             cells.append(percent(prediction.rate if prediction else None))
@@ -184,8 +176,37 @@ def _rates_by_model(forecasts: ForecastFields, models: list[str]) -> Table:
     return Table(header, rows, title="Identification rates, by model")
 
 
-def _open_set(forecasts: ForecastFields) -> Iterator[Table]:
-    """FPIR and FNIR at the threshold for each target FPIR, and then at each given threshold."""
+def at_targets(forecasts: ForecastFields) -> Table:
+    """The threshold that is estimated to give each target FPIR, and the rates there."""
+    if not forecasts.has_mates:
+        return _thresholds_without_labels(forecasts)
+    header, cells = _columns_at_threshold(forecasts)
+    rows = [
+        [given_percent(point.target_fpir), *cells(point.size, point.rank, point.rates)]
+        for point in forecasts.operating_points
+        if point.rank == forecasts.predictions[0].rank and not is_unchecked(point.rates)
+    ]
+    note = (
+        "Where the audit saw no false alarm, its counts give only a bound, and the threshold is extrapolated. "
+        "Where they give no bound either, the row is left out."
+    )
+    return Table(["target FPIR", *header], rows, title="Thresholds for each rate of false alarms", note=note)
+
+
+def at_given_thresholds(forecasts: ForecastFields) -> Table:
+    if not forecasts.has_mates:
+        return _false_alarms_without_labels(forecasts)
+    header, cells = _columns_at_threshold(forecasts)
+    rows = [
+        [rates.model, *cells(rates.size, rates.rank, rates)] for rates in forecasts.open_set if rates.model != "exact"
+    ]
+    return Table(["model", *header], rows, title="False alarms and misses at the given thresholds")
+
+
+def _columns_at_threshold(
+    forecasts: ForecastFields,
+) -> tuple[list[str], Callable[[int, int, OpenSetRates | None], list[str]]]:
+    """The header, and a function from a size, a rank and the rates there to a row."""
     all_rates = [*forecasts.open_set, *(point.rates for point in forecasts.operating_points if point.rates)]
     has_strangers = any(rates.fpir_non_mated_high is not None for rates in all_rates)
     strangers_differ = any(notice.code == "strangers-differ" for notice in forecasts.warnings)
@@ -201,19 +222,22 @@ def _open_set(forecasts: ForecastFields) -> Iterator[Table]:
             row.append(strangers_fpir_cell(rates))
         return row
 
-    first_rank = forecasts.predictions[0].rank
-    at_targets = [
-        [given_percent(point.target_fpir), *cells(point.size, point.rank, point.rates)]
-        for point in forecasts.operating_points
-        if point.rank == first_rank
-    ]
-    note = "Where the audit saw no false alarm, its counts give only a bound, and the threshold is extrapolated."
-    yield Table(["target FPIR", *header], at_targets, title="Thresholds for those rates of false alarms", note=note)
+    return header, cells
 
-    at_thresholds = [
-        [rates.model, *cells(rates.size, rates.rank, rates)] for rates in forecasts.open_set if rates.model != "exact"
-    ]
-    yield Table(["model", *header], at_thresholds, title="False alarms and misses at the given thresholds")
+
+def safe_thresholds(forecasts: ForecastFields) -> Table:
+    """Each with the misses there, or else with what it would take. An earlier release's result has neither."""
+    header = ["target FPIR", "gallery", "safe threshold", "FNIR there", "more searches", "or distractors"]
+    rows = []
+    for point in forecasts.operating_points:
+        if point.rank == forecasts.operating_points[0].rank and (point.safe_rates or point.shortfall):
+            needs = (point.shortfall.more_searches, point.shortfall.more_distractors) if point.shortfall else (0, 0)
+            where = [given_percent(point.target_fpir), f"{point.size:,}"]
+            safe = [decision.safe_threshold_cell(point), fnir_cell(point.safe_rates)]
+            rows.append([*where, *safe, *(f"{need:,}" if need else "-" for need in needs)])
+    note = "At a safe threshold, the high end of FPIR's interval meets the target."
+    table = Table(header, rows, title="Safe thresholds, or what it would take to show one", note=note)
+    return table if forecasts.has_mates else table.without("FNIR there")
 
 
 def _thresholds_without_labels(forecasts: ForecastFields) -> Table:
@@ -230,6 +254,7 @@ def _thresholds_without_labels(forecasts: ForecastFields) -> Table:
             threshold_cell(without_duplicates.get((point.target_fpir, point.size))),
         ]
         for point in forecasts.operating_points
+        if not is_unchecked(point.rates)
     ]
     note = (
         "FPIR is the share of searches for a stranger that return someone. Where none was seen, only a bound is given."
@@ -268,15 +293,43 @@ def strongest_pairs(search: DuplicateSearch, most: int, redact: bool = False) ->
     return Table(header, rows, title="The strongest pairs", note=note)
 
 
-def _workloads(forecasts: ForecastFields) -> Table:
-    header = ["work", "gallery", "threshold", "chosen for", "false alarms"]
-    rows = []
+def workloads(forecasts: ForecastFields, targets: Collection[float] | None = None) -> list[Table]:
+    """Of the false alarms alone, and of those that have true matches beside them. ``targets`` limits the FPIRs."""
+    header = ["gallery", "threshold", "chosen for", "false alarms"]
+    alone = []
+    beside_true_matches = []
+    title = ""
+    for workload, chosen_for in _shown_workloads(forecasts, targets):
+        false_alarms = count_cell(workload.false_alarms, workload.low, workload.high)
+        cells = [f"{workload.size:,}", threshold_cell(workload), chosen_for, false_alarms]
+        if workload.mated_share is None:
+            unit = "searches" if workload.kind == "searches" else "enrolments"
+            alone.append([f"{workload.searches:,} {unit}", *cells])
+        else:
+            share = interval(workload.share_true, workload.share_true_low, workload.share_true_high)
+            beside_true_matches.append([*cells, count_cell(workload.true_matches, None, None), share])
+            title = f"Workload from {decision.work(workload)}"
+    note = (
+        "A search that returns the wrong enrolled person counts as a miss. The interval of the share allows for those."
+    )
+    return [
+        Table(["work", *header], alone, title="Workload"),
+        Table([*header, "true matches", "alarms that are true"], beside_true_matches, title=title, note=note),
+    ]
+
+
+def _shown_workloads(forecasts: ForecastFields, targets: Collection[float] | None) -> Iterator[tuple[Workload, str]]:
+    """Each with what its threshold was chosen for. That of the decision is first."""
+    decided = forecasts.decision
+    searches_were_asked = any(workload.kind == "searches" for workload in forecasts.workloads)
+    if searches_were_asked and decided and decided.workload and not decided.threshold_is_given:
+        yield decided.workload, f"safe at {given_percent(decided.target_fpir)}"
+    unchecked = {(point.size, point.threshold) for point in forecasts.operating_points if is_unchecked(point.rates)}
     for workload in forecasts.workloads:
-        unit = "searches" if workload.kind == "searches" else "enrolments"
-        work = f"{workload.searches:,} {unit}"
-        threshold = OUT_OF_REACH if workload.threshold is None else score(workload.threshold)
-        rows.append([work, f"{workload.size:,}", threshold, _chosen_for(workload), _false_alarms_cell(workload)])
-    return Table(header, rows, title="Workload")
+        is_wanted = targets is None or workload.target_fpir in (None, *targets)
+        is_guess = workload.target_fpir is not None and (workload.size, workload.threshold) in unchecked
+        if is_wanted and not is_guess:
+            yield workload, _chosen_for(workload)
 
 
 def _chosen_for(workload: Workload) -> str:
@@ -288,42 +341,41 @@ def _chosen_for(workload: Workload) -> str:
     return ""
 
 
-def _false_alarms_cell(workload: Workload) -> str:
-    expected = "-" if workload.false_alarms is None else count(workload.false_alarms)
-    if workload.low is None or workload.high is None:
-        return expected
-    return f"{expected} ({count(workload.low)} to {count(workload.high)})"
-
-
-def _open_set_capacities(forecasts: ForecastFields) -> Table:
-    header = ["target FNIR", "at FPIR", "largest safe gallery", "best estimate"]
+def open_set_capacities(forecasts: ForecastFields) -> Table:
     rows = [
-        [
-            given_percent(capacity.target_fnir),
-            given_percent(capacity.target_fpir),
-            _capacity_cell(capacity.safe_size),
-            _capacity_cell(capacity.size),
-        ]
+        [given_percent(capacity.target_fnir), given_percent(capacity.target_fpir), *_capacity_cells(capacity)]
         for capacity in forecasts.open_set_capacities
     ]
+    header = ["target FNIR", "at FPIR", *_capacity_headings(forecasts)]
     return Table(header, rows, title="Capacity at a fixed rate of false alarms")
 
 
-def _capacities(forecasts: ForecastFields) -> Table:
-    header = ["target rate", "rank", "largest safe gallery", "best estimate"]
+def capacities(forecasts: ForecastFields, *, only_asked: bool) -> Table:
     rows = [
-        [
-            given_percent(capacity.target_rate),
-            str(capacity.rank),
-            _capacity_cell(capacity.safe_size),
-            _capacity_cell(capacity.size),
-        ]
+        [given_percent(capacity.target_rate), str(capacity.rank), *_capacity_cells(capacity)]
         for capacity in forecasts.capacities
+        if capacity.asked or not only_asked
     ]
-    return Table(header, rows, title="Capacity by rank")
+    return Table(["target rate", "rank", *_capacity_headings(forecasts)], rows, title="Capacity by rank")
 
 
-def _open_set_backtests(forecasts: ForecastFields) -> Table:
+def _capacity_headings(forecasts: ForecastFields) -> list[str]:
+    """An earlier release did not record how far its forecasts were tested, so nothing in its result is called safe."""
+    return ["largest safe gallery" if forecasts.decision else "cautious estimate", "best estimate"]
+
+
+def _capacity_cells(capacity: Capacity | OpenSetCapacity) -> list[str]:
+    tested_size = capacity.tested_size or MAX_SIZE
+    safe = f"{capacity.safe_size:,}" if capacity.safe_size else "none"
+    if (capacity.safe_size or 0) > tested_size:
+        safe = f"{tested_size:,} (as far as tested)"
+    best = f"{capacity.size:,}" if capacity.size else "none"
+    if (capacity.size or 0) > tested_size:
+        best += " (untested)"
+    return [safe, best]
+
+
+def open_set_backtests(forecasts: ForecastFields) -> Table:
     header = ["from", "FPIR", "forecast"]
     if forecasts.has_mates:
         header += ["FNIR", "forecast"]
@@ -336,7 +388,7 @@ def _open_set_backtests(forecasts: ForecastFields) -> Table:
     return Table(header, rows, title="Backtest: measured error rates, and their mean forecasts")
 
 
-def _backtests(forecasts: ForecastFields, models: list[str]) -> Table:
+def backtests(forecasts: ForecastFields, models: Sequence[str]) -> Table:
     bias = {(test.testers, test.model): test.bias for test in forecasts.backtests}
     tester_counts = dict.fromkeys(test.testers for test in forecasts.backtests)
     forecasting_models = [model for model in models if model != "exact"]
@@ -346,170 +398,3 @@ def _backtests(forecasts: ForecastFields, models: list[str]) -> Table:
         rows.append([f"{testers:,} testers", *biases])
     title = "Backtest: mean error in points when the measured rank-1 rate is forecast"
     return Table(["from", *forecasting_models], rows, title=title)
-
-
-def groups(cohorts: Cohorts) -> Table:
-    return _groups_with_mates(cohorts) if cohorts.has_mates else _groups_without_labels(cohorts)
-
-
-def _groups_with_mates(cohorts: Cohorts) -> Table:
-    """Each group's rank-1 rate at the measured and the largest size, and its FPIR and FNIR at the measured size."""
-    largest_size = cohorts.groups[0].predictions[-1].size
-    sizes = sorted({cohorts.size, largest_size})
-    rows = []
-    for group in cohorts.groups:
-        rank1_rates = [
-            rate_cell(prediction)
-            for prediction in group.predictions
-            if prediction.rank == 1 and prediction.size in sizes
-        ]
-        error_rates = []
-        for rates in group.open_set:
-            if rates.size == cohorts.size:
-                error_rates += [fpir_cell(rates), fnir_cell(rates)]
-        if not error_rates:
-            error_rates = ["-", "-"]
-        remark = "too small to judge" if group.too_small else ""
-        rows.append([group.name, f"{group.owners:,}", *rank1_rates, *error_rates, remark])
-    rank1_headings = [f"rank 1 at {size:,}" for size in sizes]
-    fpir_heading = "FPIR" if cohorts.threshold is None else f"FPIR at {score(cohorts.threshold)}"
-    return Table([cohorts.attribute, "owners", *rank1_headings, fpir_heading, "FNIR", ""], rows)
-
-
-def _groups_without_labels(cohorts: Cohorts) -> Table:
-    fpir_headings = [f"FPIR at {score(rates.threshold)} among {rates.size:,}" for rates in cohorts.groups[0].open_set]
-    rows = []
-    for group in cohorts.groups:
-        fpirs = [fpir_cell(rates) for rates in group.open_set]
-        rows.append([group.name, f"{group.owners:,}", *fpirs])
-    return Table([cohorts.attribute, "records", *fpir_headings], rows)
-
-
-def disparities(cohorts: Cohorts) -> Table:
-    """At the measured size and the largest."""
-    largest_size = max((disparity.size for disparity in cohorts.disparities), default=0)
-    header = ["", "gallery", "worst", "best", "worst / best", "/ overall", "/ geometric mean", "Gini"]
-    rows = [
-        [
-            FIGURES[disparity.figure].removeprefix("the "),
-            f"{disparity.size:,}",
-            disparity.group,
-            disparity.best_group or "-",
-            _worst_over_best_cell(disparity),
-            _ratio_cell(disparity.ratio),
-            _ratio_cell(disparity.over_geometric_mean),
-            _ratio_cell(disparity.gini),
-        ]
-        for disparity in cohorts.disparities
-        if disparity.size in (cohorts.size, largest_size)
-    ]
-    note = "The range of worst / best allows for the number of groups. If it starts at 1, the gap may be chance."
-    return Table(header, rows, title="How far apart the groups are", note=note)
-
-
-def _ratio_cell(ratio: float | None) -> str:
-    return "-" if ratio is None else f"{ratio:.2f}"
-
-
-def _worst_over_best_cell(disparity: Disparity) -> str:
-    if disparity.best_group is None:
-        return "-"
-    low = _ratio_cell(disparity.over_best_low)
-    high = "any" if disparity.over_best_high is None else _ratio_cell(disparity.over_best_high)
-    return f"{_ratio_cell(disparity.over_best)} ({low} to {high})"
-
-
-def false_candidates(cohorts: Cohorts) -> Table:
-    false_alarms_of: dict[str, list[str]] = {}
-    for cell in cohorts.false_candidates:
-        false_alarms_of.setdefault(cell.probe_group, []).append(f"{cell.false_alarms:,}")
-    rows = [[probe_group, *false_alarms] for probe_group, false_alarms in false_alarms_of.items()]
-    candidate_groups = dict.fromkeys(cell.candidate_group for cell in cohorts.false_candidates)
-    if len(candidate_groups) > _MOST_COLUMNS:
-        rows = []
-    title = "False alarms, by the probe's group (rows) and the false candidate's (columns)"
-    return Table([cohorts.attribute, *candidate_groups], rows, title=title)
-
-
-def owners_differ(at_risk: AtRisk) -> str:
-    p_value = at_risk.owner_p_value
-    if p_value is None:
-        return (
-            "The data cannot tell whether some owners are missed more than others: that takes several probes of each."
-        )
-    verdict = "Some owners are" if p_value <= _SIGNIFICANCE else "There is no clear sign that some owners are"
-    return f"{verdict} missed more often than chance would explain (p = {p_value:.2g})."
-
-
-def _change_cells(change: Difference | None) -> list[str]:
-    return ["", ""] if change is None else [change_in_points(change), change.verdict]
-
-
-def differences(changes: Iterable[Difference]) -> Table:
-    header = ["gallery", "", "", "old", "new", "change in points (95% interval)", ""]
-    rows = []
-    for change in changes:
-        figure = figure_of(change).removeprefix("the ")
-        decimals = decimals_for(change.low, change.high)
-        old = percent(change.old, decimals)
-        new = percent(change.new, decimals)
-        rows.append([f"{change.size:,}", figure, _basis(change.measured), old, new, *_change_cells(change)])
-    return Table(header, rows)
-
-
-def ranking(places: Iterable[Ranked]) -> Table:
-    header = ["gallery", "", "audit", "", "value (95% interval)", "significantly better than"]
-    rows = [
-        [
-            f"{place.size:,}",
-            figure_of(place).removeprefix("the "),
-            place.audit,
-            _basis(place.measured),
-            interval(place.value, place.low, place.high, place.untested),
-            ", ".join(place.better_than) or "-",
-        ]
-        for place in places
-    ]
-    return Table(header, rows, title="The best first")
-
-
-def trends(history: HistoryFields) -> Iterator[Table]:
-    """A table for each figure that is followed."""
-    if history.target_fpir is not None:
-        fnirs = [interval(audit.fnir, audit.fnir_low, audit.fnir_high) for audit in history.audits]
-        yield _trend(history, f"FNIR at FPIR {given_percent(history.target_fpir)} and", fnirs, figure="fnir")
-    for threshold in history.thresholds:
-        fpirs = [_fpir_at(audit, threshold) for audit in history.audits]
-        yield _trend(history, f"FPIR at threshold {score(threshold)} and", fpirs, figure="fpir", threshold=threshold)
-    follows_only_fpir = history.target_fpir is None and history.threshold is not None
-    if not follows_only_fpir or any(audit.rate for audit in history.audits):
-        rank1_rates = [interval(audit.rate, audit.low, audit.high) for audit in history.audits]
-        yield _trend(history, "rank 1", rank1_rates, figure="rate")
-
-
-def _trend(
-    history: HistoryFields, heading: str, estimates: list[str], *, figure: str, threshold: float | None = None
-) -> Table:
-    """A row for each audit, with its estimate of one figure and the change in that figure."""
-    header = ["audit", "finished", "gallery", f"{heading} at {history.size:,}", "change in points", "", ""]
-    rows = []
-    for audit, estimate in zip(history.audits, estimates, strict=True):
-        date = audit.finished[: len("YYYY-MM-DD")]
-        change = _change_in(audit, figure, threshold)
-        remark = "" if audit.passed else "failed a gate"
-        rows.append([audit.name, date, f"{audit.gallery_size:,}", estimate, *_change_cells(change), remark])
-    return Table(header, rows)
-
-
-def _fpir_at(audit: Entry, threshold: float) -> str:
-    for row in audit.fpirs:
-        if row.threshold == threshold:
-            return interval(row.fpir, row.low, row.high)
-    return "-"
-
-
-def _change_in(audit: Entry, figure: str, threshold: float | None) -> Difference | None:
-    for change in (audit.change, *audit.open_set_changes):
-        if change and change.figure == figure and change.threshold == threshold:
-            return change
-    return None

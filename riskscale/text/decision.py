@@ -1,0 +1,220 @@
+"""The decision in words, for the terminal and for the first screen of the page."""
+
+from riskscale.findings import (
+    CHECK_INPUT,
+    DEPLOY,
+    DO_NOT_DEPLOY,
+    IDENTICAL_STRANGERS,
+    NO_VERDICT,
+    NOT_YET,
+    SMALL_PILOT,
+    Counts,
+    Decision,
+    ForecastFields,
+    OperatingPoint,
+    Verdict,
+    Workload,
+)
+from riskscale.text.cells import count_cell, fnir_cell, fpir_cell, is_unchecked, rate_cell, threshold_cell
+from riskscale.text.layout import Table
+from riskscale.text.wording import decimals_for, given_percent, interval, percent, score
+
+HEADINGS = {
+    DEPLOY: "Deploy",
+    NOT_YET: "Do not deploy yet",
+    DO_NOT_DEPLOY: "Do not deploy",
+    CHECK_INPUT: "Check the input first",
+    NO_VERDICT: "No verdict",
+}
+FROM_EARLIER_RELEASE = "An earlier release wrote this result, without a safe threshold. 'riskscale predict' gives one."
+_MOST_DECIMALS = 6  # That are tried, to tell a figure from its limit.
+
+
+def what_was_searched(counts: Counts) -> str:
+    searches = f"{counts.mated_probes:,} searches for {counts.owners:,} people"
+    if counts.failed_probes:
+        searches += f" ({counts.failed_probes:,} failed)"
+    if counts.non_mated_probes:
+        searches += f" and {counts.non_mated_probes:,} for strangers"
+    return f"{searches}, in a gallery of {counts.gallery_size:,}"
+
+
+def accepted_side(decision: Decision) -> str:
+    return "higher" if decision.higher_is_better else "lower"
+
+
+def at_threshold(decision: Decision) -> str:
+    """Which threshold to use and what it misses, or why there is none."""
+    rates = decision.rates
+    if rates is None:
+        return without_threshold(decision.point)
+    kind = "the gate's" if decision.threshold_is_given else "the safe"
+    accepted = f"Among {decision.size:,}, accept scores of {score(rates.threshold)} or {accepted_side(decision)}"
+    sentences = [f"{accepted}: {kind} threshold."]
+    if rates.fnir is not None:
+        sentences.append(f"It misses {fnir_cell(rates)} of enrolled people.")
+    sentences.append(false_alarms(decision))
+    return " ".join(sentences)
+
+
+def false_alarms(decision: Decision) -> str:
+    assert decision.rates
+    if decision.threshold_is_given:
+        return f"False alarms, in searches for strangers: {fpir_cell(decision.rates)}."
+    return f"At most {given_percent(decision.target_fpir)} of searches for strangers raise a false alarm."
+
+
+def without_threshold(point: OperatingPoint) -> str:
+    target = given_percent(point.target_fpir)
+    lack = f"Among {point.size:,}, no threshold can be shown to keep false alarms to {target}."
+    return f"{lack} {remedy(point)}".rstrip()
+
+
+def remedy(point: OperatingPoint) -> str:
+    """For the lack of a safe threshold."""
+    shortfall = point.shortfall
+    assert shortfall
+    if shortfall.cause == IDENTICAL_STRANGERS:
+        return f"{percent(shortfall.identical_share, 1)} of the searches find someone all but identical."
+    if shortfall.cause != SMALL_PILOT:
+        return "The scores of strangers leave no room for one, or too few of them are known."
+    distractors = f", or {shortfall.more_distractors:,} more distractors" if shortfall.more_distractors else ""
+    return f"That would take about {shortfall.more_searches:,} more searches, each of a new person{distractors}."
+
+
+def work(workload: Workload) -> str:
+    """The searches that a workload is of."""
+    if workload.mated_share is None:
+        return f"{workload.searches:,} searches for strangers"
+    return f"{workload.searches:,} searches, {given_percent(workload.mated_share)} of them for enrolled people"
+
+
+def true_matches(workload: Workload) -> str:
+    """Empty unless the share of mated searches was given."""
+    if workload.true_matches is None:
+        return ""
+    matches = f"There would be {count_cell(workload.true_matches, None, None)} true matches"
+    if workload.share_true is None:
+        return f"{matches}."
+    share = interval(workload.share_true, workload.share_true_low, workload.share_true_high)
+    return f"{matches}, so {share} of all alarms are true."
+
+
+def workload_sentence(workload: Workload | None) -> str:
+    if workload is None or workload.false_alarms is None:
+        return ""
+    alarms = count_cell(workload.false_alarms, workload.low, workload.high)
+    return f"Expect {alarms} false alarms in {work(workload)}. {true_matches(workload)}".rstrip()
+
+
+def trust(decision: Decision, counts: Counts, has_index: bool) -> str:
+    """How far to trust the figures at the decision's size, in one sentence."""
+    measured_size = counts.gallery_size
+    if decision.size <= measured_size:
+        return "These figures were counted, and not forecast; the ranges are 95% intervals."
+    growth = decision.size / measured_size
+    reach = f"{growth:,.{1 if growth < 10 else 0}f}".removesuffix(".0")
+    forecast = f"This is a forecast to {reach} times the audited gallery"
+    if has_index:
+        return f"{forecast}, and only a best case, since the index will lose more mates there."
+    rates = decision.rates or decision.point.rates
+    rows = [rates] if rates else [row for row in decision.predictions if row.size == decision.size]
+    if not rows or rows[0].untested:
+        return f"{forecast}, further than forecasts have been tested with such a pilot, so treat it as a guess."
+    return f"{forecast}, within the growth at which forecasts have been tested, so go by its 95% intervals."
+
+
+def by_size(forecasts: ForecastFields, measured_size: int) -> Table:
+    """The one table: a row for each size, at the decision's target FPIR."""
+    decision = forecasts.decision
+    assert decision
+    target = given_percent(decision.target_fpir)
+    points = decision.operating_points
+    columns = {
+        "gallery": [f"{point.size:,}" for point in points],
+        "": [basis(point.size, measured_size, has_index=bool(forecasts.returned)) for point in points],
+        "threshold": [_estimated_threshold_cell(point) for point in points],
+    }
+    if forecasts.has_mates:
+        title = f"Misses (FNIR) at {target} false alarms (FPIR), with 95% intervals"
+        columns["misses"] = [fnir_cell(point.rates) for point in points]
+        columns["found at rank 1"] = [rate_cell(prediction) for prediction in decision.predictions]
+    else:
+        title = f"Thresholds for {target} false alarms (FPIR)"
+        columns |= _without_duplicates(forecasts, decision)
+    columns["safe threshold"] = [safe_threshold_cell(point) for point in points]
+    note = (
+        f"The first threshold is the best estimate for {target}, so it gives more false alarms about half the time. "
+        "The safe one is stricter, and allows for that."
+    )
+    return Table(list(columns), list(zip(*columns.values(), strict=True)), title=title, note=note)
+
+
+def basis(size: int, measured_size: int, *, has_index: bool) -> str:
+    if not has_index or size == measured_size:
+        return "measured" if size <= measured_size else "forecast"
+    return "best case" if size > measured_size else "today's loss"
+
+
+def _estimated_threshold_cell(point: OperatingPoint) -> str:
+    return "unknown" if is_unchecked(point.rates) else threshold_cell(point.rates)
+
+
+def safe_threshold_cell(point: OperatingPoint) -> str:
+    return "none" if point.safe_threshold is None else score(point.safe_threshold)
+
+
+def _without_duplicates(forecasts: ForecastFields, decision: Decision) -> dict[str, list[str]]:
+    """A column, unless the review has brought the two thresholds together."""
+    cleaned = {
+        point.size: _estimated_threshold_cell(point)
+        for point in forecasts.operating_points_without_duplicates
+        if point.target_fpir == decision.target_fpir
+    }
+    points = decision.operating_points
+    if all(cleaned.get(point.size) in (None, _estimated_threshold_cell(point)) for point in points):
+        return {}
+    return {"without likely duplicates": [cleaned.get(point.size, "-") for point in points]}
+
+
+def gate_in_brief(verdict: Verdict) -> str:
+    """One line, if the figure and its limit say all that there is to say."""
+    if not verdict.conclusive or verdict.value is None or verdict.low is None or verdict.high is None:
+        return verdict.message
+    decimals = _decimals_to_tell_apart(verdict.value, verdict.limit, decimals_for(verdict.low, verdict.high))
+    found = f"{percent(verdict.low, decimals)} to {percent(verdict.high, decimals)}"
+    side = "least" if verdict.gate == "least_rate" else "most"
+    return f"{_judged_figure(verdict)} is {found}, and must be at {side} {given_percent(verdict.limit)}."
+
+
+def _judged_figure(verdict: Verdict) -> str:
+    among = f"among {verdict.size:,}"
+    if verdict.gate == "least_rate":
+        return f"The rank-{verdict.rank} rate {among}"
+    figure = "FPIR" if verdict.gate == "greatest_fpir" else "FNIR"
+    if verdict.rank not in (None, 1):
+        figure = f"Rank-{verdict.rank} {figure}"
+    if verdict.threshold is not None:
+        return f"{figure} {among} at {score(verdict.threshold)}"
+    assert verdict.target_fpir is not None
+    return f"{figure} {among} at FPIR {given_percent(verdict.target_fpir)}"
+
+
+def _decimals_to_tell_apart(rate: float, limit: float, least: int) -> int:
+    """A figure that is just over its limit must not be printed as equal to it."""
+    for decimals in range(least, _MOST_DECIMALS):
+        if round(100 * rate, decimals) != round(100 * limit, decimals):
+            return decimals
+    return least if rate == limit else _MOST_DECIMALS
+
+
+def limit_on_misses(decision: Decision, gates: tuple[Verdict, ...]) -> float | None:
+    """The strictest that a gate sets on the decision's own figure."""
+    threshold = decision.rates.threshold if decision.rates else None
+    limits = [
+        gate.limit
+        for gate in gates
+        if gate.gate == "greatest_fnir" and (gate.size, gate.rank) == (decision.size, 1)
+        if gate.target_fpir == decision.target_fpir or (threshold is not None and gate.threshold == threshold)
+    ]
+    return min(limits, default=None)
