@@ -7,6 +7,7 @@ from riskscale.analysis.base import Analysis
 from riskscale.analysis.cautions import warnings
 from riskscale.analysis.gates import gates
 from riskscale.analysis.safe import full_point
+from riskscale.analysis.sense import share_of_copies
 from riskscale.analysis.workload import workload_at
 from riskscale.findings import CHECK_INPUT, DEPLOY, DO_NOT_DEPLOY, IDENTICAL_STRANGERS, NO_VERDICT, NOT_YET, SMALL_PILOT
 from riskscale.options.gates import GreatestFnir
@@ -16,6 +17,7 @@ from riskscale.text.wording import given_percent, span
 
 _USUAL_FPIR = 0.01
 _FPIR_OF_SMALL_PILOT = 0.1  # For one with too few searches to show the usual target.
+_HARMLESS_SHARE_OF_COPIES = 0.01  # Among the probes. So few flatter a rate of misses by a hundredth of itself.
 
 
 class _Finding(NamedTuple):
@@ -88,8 +90,8 @@ def _threshold_of_gates(analysis: Analysis, size: int) -> float | None:
 
 
 def _finding(analysis: Analysis, point: OperatingPoint, rates: OpenSetRates | None) -> _Finding:
-    if any(notice.code in DOUBTS for notice in analysis.once(warnings)):
-        return _Finding(CHECK_INPUT, "It fails a check of sense, so no figure here can be relied on.")
+    if _is_in_doubt(analysis):
+        return _Finding(CHECK_INPUT, "It fails a check of sense, which puts every figure in doubt.")
     verdicts = analysis.once(gates)
     if not verdicts:
         return _Finding(NO_VERDICT, "No gate says what is required. A job file's [gates] can.")
@@ -104,6 +106,13 @@ def _finding(analysis: Analysis, point: OperatingPoint, rates: OpenSetRates | No
     if reservation:
         return _Finding(NOT_YET, f"The gates passed, but {reservation}")
     return _Finding(DEPLOY, "Every gate passed.")
+
+
+def _is_in_doubt(analysis: Analysis) -> bool:
+    codes = {notice.code for notice in analysis.once(warnings) if notice.code in DOUBTS}
+    if codes == {"copied-probes"}:
+        return share_of_copies(analysis.probes) > _HARMLESS_SHARE_OF_COPIES
+    return bool(codes)
 
 
 def _is_shown_to_fail(verdict: Verdict) -> bool:

@@ -86,9 +86,12 @@ def _about_cutoff(probes: ProbeSet) -> Iterator[Notice]:
         yield Notice("cut-at-threshold", cutoff.warning(kept))
 
 
+def share_of_copies(probes: ProbeSet) -> float:
+    """Of the mated probes, those that are their own enrolled templates."""
+    return float(_copies(probes).sum() / probes.counted.sum())
+
+
 def _about_copies(probes: ProbeSet) -> Iterator[Notice]:
-    if probes.summary.settings.cohort:  # A copy has no fixed score once it is normalised.
-        return
     is_copy = _copies(probes)
     copies = int(is_copy.sum())
     if not copies:
@@ -107,6 +110,8 @@ def _about_copies(probes: ProbeSet) -> Iterator[Notice]:
 def _copies(probes: ProbeSet) -> np.ndarray:
     """Which usable probes are their own enrolled templates. Each scores as it would with itself."""
     settings = probes.summary.settings
+    if settings.cohort:  # A copy has no fixed score once it is normalised.
+        return np.zeros(probes.usable.sum(), bool)
     perfect = _perfect_score(probes)
     with np.errstate(all="ignore"):
         shortfall = np.abs((perfect - probes.searches.mated) / _typical_gap(probes, perfect))

@@ -64,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if as_json:
         _print(returned.to_json().rstrip())
     elif one_screen:
-        _print_screen(one_screen(returned, command.struct(**options)), display.lines_of_messages)
+        _print_screen(one_screen(returned, command.struct(**options)), display.lines_on_screen)
     else:
         _print(as_text(command.show(returned, command.struct(**options))))
     failed_a_gate = isinstance(returned, Result | Answers) and not returned.passed

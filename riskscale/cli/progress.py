@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # At first. The wait for the next line of progress doubles, so that a short job's answer stays on one screen.
 _SECONDS_BETWEEN_LINES = 10
 _MOST_SECONDS_BETWEEN_LINES = 300
+_MOST_PROGRESS_ON_SCREEN = 5  # Lines, of five minutes' work. A longer log is no reason to cut the warnings short.
 # These log a lost connection with tracebacks, and the command's own error says the same in a line.
 _SILENCED = ("distributed.client", "distributed.batched")
 
@@ -23,7 +24,8 @@ _SILENCED = ("distributed.client", "distributed.batched")
 class _Display(logging.Handler):
     def __init__(self, one_screen: bool) -> None:
         super().__init__()
-        self.lines_of_messages = 0
+        self._lines_of_messages = 0
+        self._lines_of_progress = 0
         self._one_screen = one_screen
         self._seconds_between_lines = _SECONDS_BETWEEN_LINES
         self._bars: Progress | None = None
@@ -41,6 +43,10 @@ class _Display(logging.Handler):
         else:
             self._print_line(stage, done, total)
 
+    @property
+    def lines_on_screen(self) -> int:
+        return self._lines_of_messages + min(self._lines_of_progress, _MOST_PROGRESS_ON_SCREEN)
+
     def stop_bars(self) -> None:
         if self._bars is not None:
             self._bars.stop()
@@ -53,7 +59,7 @@ class _Display(logging.Handler):
         if self._one_screen:
             message = wrapped(message)
         print(message, file=sys.stderr)
-        self.lines_of_messages += len(message.splitlines())
+        self._lines_of_messages += len(message.splitlines())
 
     def _draw_bar(self, stage: str, done: int, total: int) -> None:
         if self._bars is None:
@@ -79,6 +85,7 @@ class _Display(logging.Handler):
             tasks_a_second = done / (now - self._stage_began)
             time_left = timedelta(seconds=round((total - done) / tasks_a_second))
             print(f"{stage}: {done:,} of {total:,} tasks, about {time_left} left", file=sys.stderr)
+            self._lines_of_progress += 1
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from riskscale.text.layout import Table, as_text
 
 WIDTH = 100
 _HEIGHT = 30
-_LINES_FOR_PROGRESS = 3  # Where there is no terminal, a scan of up to two minutes leaves this many.
 _LEAST_LINES_FOR_WARNINGS = 4  # However many sizes and gates were asked for.
 _END_OF_SENTENCE = re.compile(r"(?<=\.) (?=[A-Z])")
 
@@ -32,7 +31,7 @@ class Screen:
     def warnings(self, lines_before: int) -> str:
         """Whole, if they fit. If not, the least urgent are cut to a sentence, and then to their codes."""
         text_around = f"{self.body(with_asked_tables=False)}\n{wrapped(self.closing)}"
-        room = _HEIGHT - _LINES_FOR_PROGRESS - lines_before - len(text_around.splitlines())
+        room = _HEIGHT - lines_before - len(text_around.splitlines())
         for text in _ever_shorter(self.cautions):
             if len(text.splitlines()) <= max(room, _LEAST_LINES_FOR_WARNINGS):
                 break

@@ -114,14 +114,15 @@ def trust(decision: Decision, counts: Counts, has_index: bool) -> str:
         return "These figures were counted, and not forecast; the ranges are 95% intervals."
     growth = decision.size / measured_size
     reach = f"{growth:,.{1 if growth < 10 else 0}f}".removesuffix(".0")
-    forecast = f"This is a forecast to {reach} times the audited gallery"
+    pilot = f", from a pilot of {counts.owners:,} people" if counts.owners else ""
+    forecast = f"This is a forecast to {reach} times the audited gallery{pilot}"
     if has_index:
-        return f"{forecast}, and only a best case, since the index will lose more mates there."
+        return f"{forecast}; it is only a best case, since the index will lose more mates there."
     rates = decision.rates or decision.point.rates
     rows = [rates] if rates else [row for row in decision.predictions if row.size == decision.size]
     if not rows or rows[0].untested:
-        return f"{forecast}, further than forecasts have been tested with such a pilot, so treat it as a guess."
-    return f"{forecast}, within the growth at which forecasts have been tested, so go by its 95% intervals."
+        return f"{forecast}; forecasts are untested that far out, so treat it as a guess."
+    return f"{forecast}; forecasts have been tested that far, so go by the 95% intervals."
 
 
 def by_size(forecasts: ForecastFields, measured_size: int) -> Table:
