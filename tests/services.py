@@ -23,7 +23,9 @@ from distributed import Client, Security
 ROOT = Path(__file__).parents[1]
 PATIENCE = 120  # Seconds. Only a broken service uses them up.
 CLOUD_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_")
-SERVICE_FOLDERS = [ROOT / ".services" / name for name in ("bin", "node/bin", "azurite/node_modules/.bin")]
+SERVICE_FOLDERS = [
+    ROOT / ".services" / name for name in ("bin", "node/bin", "azurite/node_modules/.bin", "debian/usr/bin")
+]
 
 
 def program(name):
@@ -181,6 +183,30 @@ def azurite(folder, container="riskscale"):
     accounts = {"AZURITE_ACCOUNTS": f"{server.ACCOUNT}:{server.environment['AZURE_STORAGE_ACCOUNT_KEY']}"}
     with Process(command, Path(folder) / "azurite.log", accounts) as process:
         process.wait_until(server.create_container)
+        yield server
+
+
+class Pushgateway:
+    """Prometheus's, with nothing pushed to it yet."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def scrape(self):
+        """The text that Prometheus would get."""
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=5)) as connection:
+            connection.request("GET", "/metrics")
+            return connection.getresponse().read().decode()
+
+
+@contextmanager
+def pushgateway(folder):
+    server = Pushgateway()
+    command = [program("prometheus-pushgateway"), f"--web.listen-address=127.0.0.1:{server.port}"]
+    command += ["--persistence.file="]  # Debian's build would keep what is pushed under /var.
+    with Process(command, Path(folder) / "pushgateway.log") as process:
+        process.wait_until(server.scrape)
         yield server
 
 
