@@ -24,6 +24,9 @@ SUMMARY = "scan.zarr"
 OWNERS = "owners.csv"
 REPORT = "report.html"
 UNUSUAL = "unusual.csv"
+METRICS = "metrics.prom"
+# A comment that begins the file, and tells it from a user's own of the same name. It must never change.
+METRICS_MARK = b"# Written by riskscale.\n"
 
 
 @dataclass(frozen=True)
@@ -127,10 +130,20 @@ class AuditFolder:
         }
         present = {name for name in files if (self.location / name).stamp()}
         present |= self._sheets(is_of_search=UNUSUAL in files)
+        present |= self._metrics()
         self.output.check_inputs(old | present, inputs)
         if present and not self.is_audit:
             raise InputError(f"{self.location / min(present)} is in the way, and riskscale did not write it. Move it.")
         return old | present
+
+    def _metrics(self) -> set[str]:
+        """Earlier releases wrote no such file, so even in a finished audit it may be the user's own."""
+        content = (self.location / METRICS).read()
+        if content is None:
+            return set()
+        if not content.startswith(METRICS_MARK):
+            raise InputError(f"{self.location / METRICS} is in the way, and riskscale did not write it. Move it.")
+        return {METRICS}
 
     def _sheets(self, *, is_of_search: bool) -> set[str]:
         """Those whose verdicts the next job here will carry on. Only those may be replaced."""

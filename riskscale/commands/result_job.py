@@ -1,4 +1,4 @@
-"""What ``audit`` and ``duplicates`` share: their output is a folder with a result, a summary and a report."""
+"""What ``audit`` and ``duplicates`` share: their output is a folder with a result, a summary, a report and metrics."""
 
 import logging
 from collections.abc import Iterator
@@ -8,10 +8,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 
-from riskscale.commands.folder import REPORT, RESULT, SUMMARY, AuditFolder
+from riskscale.commands.folder import METRICS, METRICS_MARK, REPORT, RESULT, SUMMARY, AuditFolder
 from riskscale.commands.life_cycle import Job, Scanned
 from riskscale.errors import InputError, Notice
 from riskscale.options.audit import AuditOptions, DuplicatesOptions
+from riskscale.report.metrics import metrics
 from riskscale.result import Provenance, Result
 from riskscale.review.ledger import Ledger
 from riskscale.review.sheets import DUPLICATES, REVIEWED, as_reviewed, read_sheet
@@ -95,6 +96,7 @@ class ResultJob(Job[Scanned, Result]):
             from riskscale.report.page import page  # Matplotlib is slow to import, and a finished job does without.
 
             (draft / REPORT).write(page(result, redact=self._redact).encode())
+            (draft / METRICS).write(METRICS_MARK + metrics(result))
             writing_summary.result()
         (draft / RESULT).write(result.to_json().encode())
         return self.folder.linked(result)

@@ -75,7 +75,8 @@ def test_a_failed_gate_writes_everything_and_fails_again(first, tmp_path, capfd)
     assert main([*arguments, "--previous", str(first)]) == 3
     printed, written = capfd.readouterr().out, (out / "result.json").read_bytes()
     assert "Gate FAILED: Since first" in printed
-    assert {path.name for path in out.iterdir()} == {"result.json", "scan.zarr", "owners.csv", "report.html"}
+    names = {path.name for path in out.iterdir()}
+    assert names == {"result.json", "scan.zarr", "owners.csv", "report.html", "metrics.prom"}
     assert "The audit failed a gate" in (out / "report.html").read_text("utf-8")
 
     assert main([*arguments, "--previous", str(first)]) == 3

@@ -56,6 +56,12 @@ def test_overwrite_replaces_the_audit_and_nothing_else(out):
     assert (out / "input.npz").exists()
 
 
+def test_overwrite_replaces_the_metrics(out):
+    assert 'size="50"' not in (out / "metrics.prom").read_text("utf-8")
+    run_audit(out / "input.npz", out, sizes=50, overwrite=True)
+    assert 'size="50"' in (out / "metrics.prom").read_text("utf-8")
+
+
 def test_a_failed_overwrite_keeps_the_audit(out):
     np.savez(out / "bad.npz", features=np.full((4, 2), np.nan), subject=[0, 0, 1, 1])
     before = snapshot(out)
@@ -72,7 +78,7 @@ def test_an_unfinished_audit_is_run_again(out):
     assert run_audit(out / "input.npz", out).predictions == old.predictions
 
 
-@pytest.mark.parametrize("name", ["result.json", "owners.csv", "scan.zarr"])
+@pytest.mark.parametrize("name", ["result.json", "owners.csv", "scan.zarr", "metrics.prom"])
 def test_other_peoples_files_are_kept(name, pristine, tmp_path):
     (tmp_path / name).write_text("{}")
     with pytest.raises(InputError, match=name):

@@ -231,4 +231,5 @@ def test_refusals_and_overwriting(planted, tmp_path):
         "scan.zarr",
         "owners.csv",
         "report.html",
+        "metrics.prom",
     }

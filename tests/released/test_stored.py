@@ -144,6 +144,21 @@ def test_old_output_can_be_replaced(expected):
     assert read_result("lists").provenance.kind == "scores"
 
 
+@every_release
+def test_a_users_own_metrics_in_an_old_audit_are_kept(expected, monkeypatch):
+    """They may well use riskscale's names."""
+    own = b"# TYPE riskscale_passed gauge\nriskscale_passed 1\n"
+    Path("lists/metrics.prom").write_bytes(own)
+    old = read_result("lists")
+    assert run_audit(out="lists", **expected["audits"]["lists"]) == old
+
+    monkeypatch.delattr("riskscale.commands.life_cycle.Cluster")  # The refusal must come before any scan.
+    with pytest.raises(InputError, match=r"metrics.prom is in the way, and riskscale did not write it"):
+        run_audit("scores.zarr", "lists", overwrite=True)
+    assert Path("lists/metrics.prom").read_bytes() == own
+    assert read_result("lists") == old
+
+
 @later_releases
 def test_a_search_for_duplicates_is_read_whole_and_answers_as_it_did(expected):
     result = read_result("search")

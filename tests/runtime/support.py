@@ -91,4 +91,4 @@ def assert_same_audit(out, expected):
     assert (Location.of(out) / "owners.csv").read() == (Location.of(expected) / "owners.csv").read()
     out = Location.of(out)
     names = {name.split("/")[0] for name in [*out.files(), *out.folders()]}
-    assert names == {"owners.csv", "report.html", "result.json", "scan.zarr"}
+    assert names == {"metrics.prom", "owners.csv", "report.html", "result.json", "scan.zarr"}

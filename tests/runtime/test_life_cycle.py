@@ -57,6 +57,7 @@ def contents(out):
         finished = json.loads(files["result.json"])["provenance"]["finished"]
         files["result.json"] = files["result.json"].replace(finished.encode(), b"")
         files["report.html"] = files["report.html"].endswith(b"</html>\n") or files["report.html"][-20:]
+        files["metrics.prom"] = re.sub(rb"\nriskscale_finished_timestamp_seconds \S+", b"", files["metrics.prom"])
     return files
 
 
