@@ -24,6 +24,7 @@ COPY deploy/check_imports.py deploy/compile_kernels.py /build/steps/
 RUN /opt/riskscale/bin/python /build/steps/check_imports.py
 RUN /opt/riskscale/bin/python /build/steps/compile_kernels.py /opt/riskscale/kernels
 COPY jobs/submit.sh /opt/riskscale/bin/riskscale-submit
+COPY deploy/push_metrics.py /opt/riskscale/bin/push_metrics.py
 
 FROM ${PYTHON_IMAGE}
 COPY --from=build /opt/riskscale /opt/riskscale

@@ -41,11 +41,26 @@ spec:
                   if [[ $JOB_NAME =~ -(periodic|duplicates)-([0-9]{8})$ ]]; then
                     TZ=UTC printf -v folder '%(%Y-%m-%dT%H%MZ)T' $((BASH_REMATCH[2] * 60))
                   fi
-                  exec riskscale "$@" --config /etc/riskscale/job.toml --out "$AUDITS/$folder"
+                  job=(riskscale "$@" --config /etc/riskscale/job.toml --out "$AUDITS/$folder")
+                  [[ $PUSHGATEWAY ]] || exec "${job[@]}"
+
+                  # Only this shell gets an eviction's signal, so it passes that on.
+                  trap 'kill $!; wait $!; exit $?' TERM
+                  "${job[@]}" &
+                  status=0
+                  wait $! || status=$?
+                  trap - TERM
+                  # A failed gate, status 3, leaves a result too. A failed push ends with 1, for another try.
+                  if ((status == 0 || status == 3)); then
+                    python /opt/riskscale/bin/push_metrics.py "$AUDITS/$folder" "${PUSHGATEWAY%/}/metrics/job/riskscale-$1"
+                  fi
+                  exit $status
                 - bash
               args: [audit]
               env:
                 - { name: AUDITS, value: "s3://YOUR-BUCKET/periodic" }
+                # Where to push metrics.prom, such as http://pushgateway.monitoring:9091. Apply ../monitoring too.
+                - { name: PUSHGATEWAY, value: "" }
                 - name: JOB_NAME
                   valueFrom: { fieldRef: { fieldPath: "metadata.labels['batch.kubernetes.io/job-name']" } }
                 # On some nodes, Dask would count the cores of the node.

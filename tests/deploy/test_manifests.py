@@ -12,7 +12,7 @@ SHORTEST_MONTH = timedelta(days=28)
 
 
 def test_a_real_control_plane_accepts_the_manifests(tmp_path):
-    built = {name: build(name) for name in ("namespace", *WORKLOADS)}
+    built = {name: build(name) for name in ("namespace", "monitoring", *WORKLOADS)}
     with control_plane(tmp_path, "riskscale") as plane:
         plane.kubectl("create", "--filename", CRDS / "daskjob.yaml")
         plane.wait_until(lambda: plane.attempt("get", "daskjobs").returncode == 0)
@@ -27,6 +27,7 @@ def test_a_real_control_plane_accepts_the_manifests(tmp_path):
         plane.wait_until(lambda: len(plane.get("pods")["items"]) == 6)
         check_pods(plane)
         check_only_the_dask_cluster_is_open_to_itself(plane, dask["service"])
+        check_a_monthly_job_may_push(plane, built["monitoring"]["NetworkPolicy"], scheduled)
         check_a_privileged_pod_is_refused(plane, dask["client"])
         check_retries(plane, built["audit"]["Job"], scheduled)
         check_a_stuck_job_gives_way(plane, scheduled)
@@ -76,6 +77,13 @@ def check_only_the_dask_cluster_is_open_to_itself(plane, service):
     for peer in (opened, opened["ingress"][0]["from"][0], opened["egress"][0]["to"][0]):
         assert containers(peer["podSelector"]["matchLabels"]) == ["client", "scheduler", "worker"]
     assert containers(service["spec"]["selector"]) == ["scheduler"]
+
+
+def check_a_monthly_job_may_push(plane, policy, scheduled):
+    plane.create(policy)
+    selected = plane.get("networkpolicy/pushgateway")["spec"]["podSelector"]["matchLabels"]
+    [pod] = pods_of(plane, scheduled["metadata"]["name"])
+    assert pod["metadata"]["labels"].items() >= selected.items()
 
 
 def check_a_privileged_pod_is_refused(plane, accepted):

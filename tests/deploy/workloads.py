@@ -3,13 +3,14 @@
 import json
 import re
 from contextlib import contextmanager
+from copy import deepcopy
 
 from riskscale import read_result, run_audit
 from riskscale.cli import main
 from riskscale.storage.location import Location
 from riskscale.tbt.model import Model
 from tests.deploy.manifests import WORKLOADS, build, operator_objects
-from tests.services import free_port, minio, use_only
+from tests.services import free_port, minio, pushgateway, use_only
 
 JOB_NAME = "metadata.labels['batch.kubernetes.io/job-name']"
 
@@ -61,8 +62,9 @@ def check_every_workload(pods, folder):
     check_training(pods)
     check_the_dask_job(pods)
     assert read_result("s3://riskscale/audits/cluster").measured.cmc == expected.measured.cmc
-    check_periodic_audits(pods)
-    check_duplicates(pods)
+    with pushgateway(folder / "pushgateway") as gateway:
+        check_periodic_audits(pods, gateway)
+        check_duplicates(pods, gateway)
 
 
 def simulate(name, flags=""):
@@ -91,14 +93,23 @@ def check_the_dask_job(pods):
         assert re.search(r"Threads: +3\n.*Memory: +7.00 GiB", first.log.read_text("utf-8"))
 
 
-def check_periodic_audits(pods):
+def pushing_to(gateway, pod):
+    pod = deepcopy(pod)
+    [variable] = (each for each in pod["containers"][0]["env"] if each["name"] == "PUSHGATEWAY")
+    variable["value"] = gateway.url
+    return pod
+
+
+def check_periodic_audits(pods, gateway):
     pod = pods.template("periodic")
     january, february = ({JOB_NAME: f"riskscale-periodic-{minute}"} for minute in (29_979_480, 30_024_120))
     pods.run(pod, january)
-    assert "periodic/2027-01-01T0200Z already holds this audit" in pods.run(pod, january)
+    assert "periodic/2027-01-01T0200Z already holds this audit" in pods.run(pushing_to(gateway, pod), january)
+    assert 'riskscale_passed{instance="",job="riskscale-audit"} 1' in gateway.scrape()
 
     simulate("embeddings", "--noise 1.5 --overwrite")
-    pods.run(pod, february, status=3)
+    pods.run(pushing_to(gateway, pod), february, status=3)
+    assert 'riskscale_gate_passed{gate="no_drop",instance="",job="riskscale-audit"} 0' in gateway.scrape()
     [gate] = read_result("s3://riskscale/periodic/2027-02-01T0200Z").gates
     assert (gate.gate, gate.passed) == ("no_drop", False)
     assert gate.message.startswith("Since 2027-01-01T0200Z")
@@ -108,9 +119,12 @@ def check_periodic_audits(pods):
     assert sorted(folders) == ["2027-01-01T0200Z", "2027-02-01T0200Z", "by-hand-20270214"]
 
 
-def check_duplicates(pods):
+def check_duplicates(pods, gateway):
     pod = pods.template("duplicates")
     simulate("gallery")
     pods.run(pod, {JOB_NAME: "riskscale-duplicates-29979480"})
-    assert "0 of 1,000 records are new" in pods.run(pod, {JOB_NAME: "riskscale-duplicates-30024120"})
+    log = pods.run(pushing_to(gateway, pod), {JOB_NAME: "riskscale-duplicates-30024120"})
+    assert "0 of 1,000 records are new" in log
+    passed = re.findall(r'^riskscale_passed.*job="(.*)"} (.*)', gateway.scrape(), re.MULTILINE)
+    assert passed == [("riskscale-audit", "0"), ("riskscale-duplicates", "1")]
     assert read_result("s3://riskscale/duplicates/2027-02-01T0200Z").duplicates.new_likely_pairs == 0
