@@ -2,13 +2,14 @@
 
 import re
 import sys
-from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, _ArgumentGroup
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from riskscale.cli.commands import COMMANDS, Command
+from riskscale.cli.commands import COMMANDS
 from riskscale.cli.flags import COMMA_LISTS, PATH_LISTS, READERS, command_line_options
+from riskscale.cli.help import ABOUT_GATES, EXAMPLES, GATES, GENERAL, ParserWithExamples, formatter, grouped, usage
 from riskscale.cli.job_file import read_job_file
 from riskscale.options import Option
 from riskscale.options.accepted import OptionKind
@@ -19,12 +20,14 @@ _SHOWN_ARGUMENTS = 6  # Of those that an error calls unrecognized.
 
 
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(
+    parser = ParserWithExamples(
         prog="riskscale",
         description="Forecast how the accuracy of a biometric search falls as its gallery grows.",
         epilog="Exit status: 0 done, 2 bad input or usage, 3 a gate failed, 1 anything else.",
+        formatter_class=formatter,
         allow_abbrev=False,
     )
+    parser.examples = EXAMPLES[""]
     parser.add_argument("--version", action="version", version=f"riskscale {__version__}")
     top_menu = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     menus = {"": top_menu}
@@ -36,40 +39,53 @@ def build_parser() -> ArgumentParser:
             )
             menus[first_word] = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
         sentence = f"{command.summary[0].upper()}{command.summary[1:]}."
+        options = command_line_options(command).values()
         command_parser = menus[first_word].add_parser(
-            last_word, help=command.summary, description=sentence, argument_default=SUPPRESS, allow_abbrev=False
+            last_word,
+            help=command.summary,
+            usage=usage(options),
+            description=sentence,
+            formatter_class=formatter,
+            argument_default=SUPPRESS,
+            allow_abbrev=False,
+            add_help=False,  # It would have a group to itself, before all the others.
         )
+        command_parser.examples = EXAMPLES[name]
         command_parser.set_defaults(command=name, usage_error=command_parser.error)
-        _add_arguments(command_parser, command)
+        _add_arguments(command_parser, options)
     return parser
 
 
-def _add_arguments(parser: ArgumentParser, command: Command) -> None:
-    for option in command_line_options(command).values():
-        if option.kind is not OptionKind.GATES:  # Only a job file can hold their table.
-            _add_argument(parser, option)
-    parser.add_argument("--config", metavar="FILE", help="a TOML job file of these options; flags override it")
+def _add_arguments(parser: ArgumentParser, options: Collection[Option]) -> None:
+    for title, members in grouped(options).items():
+        group = parser.add_argument_group(title, ABOUT_GATES if title == GATES else None)
+        for option in members:
+            if option.kind is not OptionKind.GATES:  # Only a job file can hold their table.
+                _add_argument(group, option)
+        if title == GENERAL:
+            group.add_argument("--config", metavar="FILE", help="a TOML job file of these options; flags override it")
+            group.add_argument("-h", "--help", action="help", help="show this help and exit")
 
 
-def _add_argument(parser: ArgumentParser, option: Option) -> None:
+def _add_argument(group: _ArgumentGroup, option: Option) -> None:
     help = option.description.replace("%", "%%")
     if option.positional:
         count = "*" if option.kind in PATH_LISTS else None
-        argument = parser.add_argument(option.name, nargs=count, metavar=option.metavar, help=help)
+        argument = group.add_argument(option.name, nargs=count, metavar=option.metavar, help=help)
         # It may come from a job file, so parse() checks for it once that has been read.
         argument.required = False
     elif option.name == "higher_is_better":
-        either = parser.add_mutually_exclusive_group()
+        either = group.add_mutually_exclusive_group()
         either.add_argument("--higher-is-better", action="store_true", help="the scores are similarities")
         either.add_argument("--lower-is-better", action="store_false", dest=option.name, help="they are distances")
     elif option.kind is OptionKind.SWITCH:
         action = BooleanOptionalAction if option.may_be_none else "store_true"
-        parser.add_argument(option.flag, action=action, help=help)
+        group.add_argument(option.flag, action=action, help=help)
     elif option.kind in PATH_LISTS:
-        parser.add_argument(option.flag, action="extend", nargs="+", metavar=option.metavar, help=help)
+        group.add_argument(option.flag, action="extend", nargs="+", metavar=option.metavar, help=help)
     else:
         flags = [option.flag, option.alias] if option.alias else [option.flag]
-        parser.add_argument(*flags, type=READERS.get(option.kind, str), metavar=option.metavar, help=help)
+        group.add_argument(*flags, type=READERS.get(option.kind, str), metavar=option.metavar, help=help)
 
 
 def parse(arguments: Sequence[str]) -> tuple[str, dict[str, object]]:
