@@ -50,7 +50,7 @@ def test_a_failed_push_is_tried_again_even_after_a_failed_gate(start):
 
 
 def test_an_eviction_reaches_riskscale_and_waits_for_it(start, tmp_path):
-    slow_to_stop = "trap 'sleep 0.1; touch stopped; exit 1' TERM; touch started; while true; do sleep 0.01; done"
+    slow_to_stop = "trap 'sleep 0.1; touch stopped; exit 1' TERM; touch started; for _ in {1..999}; do sleep 0.02; done"
     with start(slow_to_stop) as script:
         script.wait_until((tmp_path / "started").exists)
         script.terminate()
