@@ -24,7 +24,7 @@ DEPLOY = "deploy"
 NOT_YET = "not-yet"  # The audit shows neither that the system will do, nor that it will not.
 DO_NOT_DEPLOY = "do-not-deploy"
 CHECK_INPUT = "check-input"
-NO_VERDICT = "none"  # There are no gates.
+NO_VERDICT = "none"  # No gate sets a limit on the errors.
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,7 @@ def test_an_untested_forecast_leads_with_its_range(tmp_path):
     far = result.predictions[2]
     ends = f"{far.low:.0%} to {far.high:.0%}"
     assert f"{ends} (guess {far.rate:.0%})" in repr(result) and ends in result.gates[0].message
-    assert f"expect <b>{ends}</b>" in (tmp_path / "report.html").read_text("utf-8")
+    assert f"comes first in {ends} (guess" in (tmp_path / "report.html").read_text("utf-8")
     assert "untested-growth" in repr(result)
 
 

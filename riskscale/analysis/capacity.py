@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import product
 
 from riskscale.analysis.base import Analysis, without_mates
@@ -25,11 +26,12 @@ _ROUNDING_SLACK = 1e-12  # A rate that equals its target, but for rounding, meet
 def capacities(analysis: Analysis) -> tuple[Capacity, ...]:
     cases = product(analysis.asked.ranks, analysis.asked.target_rates)
     asked = analysis.asked.target_rates is not USUAL_RATES
-    answers = [_capacity(analysis.estimator, target, rank, asked) for rank, target in cases]
-    return tuple(capacity for capacity in answers if capacity is not None)
+    answers = [_capacity(analysis.estimator, target, rank) for rank, target in cases]
+    tested_size = analysis.estimator.tested_size
+    return tuple(replace(capacity, tested_size=tested_size, asked=asked) for capacity in answers if capacity)
 
 
-def _capacity(estimator: Estimator, target: float, rank: int, asked: bool) -> Capacity | None:
+def _capacity(estimator: Estimator, target: float, rank: int) -> Capacity | None:
     """None if the answer lies among the sizes whose rates are not known."""
     sizes = _sizes_with_known_rates(estimator, target, rank)
     if not sizes:  # The rate may cross the target where it is not known.
@@ -49,8 +51,6 @@ def _capacity(estimator: Estimator, target: float, rank: int, asked: bool) -> Ca
         rank=rank,
         size=_largest_passing(sizes, rate_fails),
         safe_size=_largest_passing(sizes, low_end_fails),
-        tested_size=estimator.tested_size,
-        asked=asked,
     )
 
 

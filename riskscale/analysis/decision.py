@@ -94,7 +94,7 @@ def _finding(analysis: Analysis, point: OperatingPoint, rates: OpenSetRates | No
         return _Finding(CHECK_INPUT, "It fails a check of sense, which puts every figure in doubt.")
     verdicts = analysis.once(gates)
     if not verdicts:
-        return _Finding(NO_VERDICT, "No gate says what is required. A job file's [gates] can.")
+        return _Finding(NO_VERDICT, "Nothing is required yet: state your limits as gates, in a job file.")
     if any(map(_is_shown_to_fail, verdicts)):
         return _Finding(DO_NOT_DEPLOY, _failures(verdicts))
     needs_threshold = bool(analysis.gates.greatest_fpir or analysis.gates.greatest_fnir)
@@ -105,7 +105,11 @@ def _finding(analysis: Analysis, point: OperatingPoint, rates: OpenSetRates | No
     reservation = _reservation(analysis, point, rates if needs_threshold else None)
     if reservation:
         return _Finding(NOT_YET, f"The gates passed, but {reservation}")
-    return _Finding(DEPLOY, "Every gate passed.")
+    if needs_threshold:
+        return _Finding(DEPLOY, "Every gate passed.")
+    if analysis.gates.least_rate:
+        return _Finding(DEPLOY, "Every gate passed. They are for searches that a person reviews, with no threshold.")
+    return _Finding(NO_VERDICT, "Every gate passed, but none sets a limit on misses or on false alarms.")
 
 
 def _is_in_doubt(analysis: Analysis) -> bool:

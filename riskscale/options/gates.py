@@ -1,6 +1,7 @@
 """The gates of an audit, as they are written in a job file. ``analysis.gates`` judges them."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Annotated, Self
 
 import msgspec
@@ -51,7 +52,12 @@ def _with_known_keys(table: object, struct: type[msgspec.Struct], where: str) ->
     valid_keys = struct.__struct_fields__
     if not isinstance(table, Mapping):
         raise InputError(f"{where} must be a table with the keys: {', '.join(valid_keys)}.")
-    return {known_key(key, valid_keys, where): value for key, value in table.items()}
+    return {known_key(key, valid_keys, where): _plain(value) for key, value in table.items()}
+
+
+def _plain(value: object) -> object:
+    """A threshold that is taken from a result's DataFrame is one of NumPy's numbers, which msgspec refuses."""
+    return value.item() if isinstance(value, Real) and hasattr(value, "item") else value
 
 
 class Gates(msgspec.Struct, frozen=True):

@@ -30,14 +30,14 @@ def failing_beyond(size, safe_size):
     ],
 )
 def test_a_capacity_is_rounded_down_to_three_digits_or_the_measured_size(true_size, given):
-    assert astuple(_capacity(failing_beyond(true_size, 1), 0.9, 3)) == (0.9, 3, given, None)
-    assert astuple(_capacity(failing_beyond(10**15, true_size), 0.9, 3)) == (0.9, 3, 10**12, given)
+    assert astuple(_capacity(failing_beyond(true_size, 1), 0.9, 3))[:4] == (0.9, 3, given, None)
+    assert astuple(_capacity(failing_beyond(10**15, true_size), 0.9, 3))[:4] == (0.9, 3, 10**12, given)
 
 
 def test_without_a_forecast_only_a_capacity_below_the_measured_size_is_known():
     """Half of the mates are behind one of two testers, so the rates at sizes 2 and 3 are 0.75 and 0.5."""
     analysis = analysis_of(*with_counts([0, 1] * 100, 2), {"target_rates": [0.8, 0.75, 0.6, 0.5, 0.4]})
-    assert [astuple(found) for found in capacities(analysis)] == [
+    assert [astuple(found)[:4] for found in capacities(analysis)] == [
         (0.8, 1, None, None),
         (0.75, 1, 2, None),
         (0.6, 1, 2, 2),
@@ -62,7 +62,7 @@ def test_an_open_set_capacity_is_where_fnir_passes_the_target(listed):
     asked = {"target_fpirs": [0.2], "target_fnirs": [0.6, 1e-6]}
     analysis = analysis_of(*normal_scores(150, 60, 3.3), asked, listed=listed)
     found, impossible = open_set_capacities(analysis)
-    assert astuple(impossible) == (0.2, 1e-6, None, None)
+    assert astuple(impossible)[:4] == (0.2, 1e-6, None, None)
     assert (found.target_fpir, found.target_fnir) == (0.2, 0.6)
     for size, figure in ((found.size, "fnir"), (found.safe_size, "fnir_high")):
         next_size = size + 10 ** max(0, len(str(size)) - 3)

@@ -135,7 +135,9 @@ def test_a_published_model_must_fit(r2, codes):
     ]
 
 
-@pytest.mark.parametrize(("copies", "words"), [(0, None), (1, "1 tester may"), (2, "2 testers may")])
+@pytest.mark.parametrize(
+    ("copies", "words"), [(0, None), (1, "1 person in the gallery"), (2, "2 people in the gallery")]
+)
 def test_suspected_duplicates_are_counted_in_an_audit(copies, words):
     others = OTHERS.copy()
     others[range(copies), range(copies)] = 9.5

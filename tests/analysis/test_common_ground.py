@@ -13,7 +13,7 @@ from riskscale.analysis.ranking import ranked
 from riskscale.analysis.trend import Finished, trend
 from riskscale.options.audit import CompareOptions, HistoryOptions, Questions
 from riskscale.summary import ScanSettings
-from riskscale.text import tables
+from riskscale.text import changes
 from tests.analysis.by_hand import gallery_of, normal_scores, summary_of
 from tests.analysis.test_changes_by_hand import judged
 
@@ -106,7 +106,7 @@ def test_every_threshold_is_followed_the_strictest_first(sign):
     assert [(row.threshold, row.fpir) for row in later.fpirs] == expected
     assert (found.threshold, later.fpir, later.fpir_low, later.fpir_high) == tuple(vars(later.fpirs[0]).values())
     assert [(row.threshold, row.new) for row in later.open_set_changes[1:]] == expected
-    for table, change in zip(list(tables.trends(found))[1:3], later.open_set_changes[1:], strict=True):
+    for table, change in zip(list(changes.trends(found))[1:3], later.open_set_changes[1:], strict=True):
         assert f"threshold {change.threshold:g} " in table.header[3]
         assert float(table.rows[1][3].split("%")[0]) == pytest.approx(100 * change.new, abs=0.5)
         assert float(table.rows[1][4].split()[0]) == pytest.approx(100 * change.difference, abs=0.5)

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from riskscale.analysis.curves import _distributions, _open_set_sizes, _thinned, curve_sizes, curves
+from riskscale.analysis.safe import full_point
 from riskscale.result import Curve
 from tests.analysis.by_hand import analysis_of, normal_scores, with_counts
 from tests.models.samples import normal_quantiles
@@ -95,7 +96,7 @@ def test_each_figure_gets_its_own_points(listed):
     cases = [(name, size, 1) for name in ("recommended", "weibull", "binomial") for size in sizes]
     assert [(row.model, row.size, row.rank) for row in found.scaling] == cases
     assert [row.rate for row in found.scaling] == [analysis.estimator.rate(*case) for case in cases]
-    points = [analysis.open_set.operating_point(0.25, size, 1) for size in (2, 20, 45, 100, 224, 500)]
+    points = [full_point(analysis.open_set, 0.25, size, 1) for size in (2, 20, 45, 100, 224, 500)]
     assert list(found.operating_points) == points
     assert found.open_set == _thinned(*analysis.open_set.curve())
     if listed:

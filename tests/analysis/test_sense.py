@@ -11,7 +11,7 @@ from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.sense import checks_of_sense
 from riskscale.cli import main
 from riskscale.summary import ScanSettings
-from riskscale.text.tables import DOUBTS
+from riskscale.text.cautions import DOUBTS
 from tests.analysis.by_hand import summary_of, with_counts
 from tests.oracles import BruteForce, features_dataset, lists_dataset, score_matrix, scores_dataset
 from tests.scan.test_counts import scanned

@@ -103,7 +103,7 @@ def test_results_go_to_stdout_and_warnings_to_stderr(run, tmp_path):
     status, out, err = run(*audit)
     result = json.loads((tmp_path / "out/result.json").read_text())
     assert status == 0
-    assert percent(result["measured"]["cmc"][0]["rate"]) in out
+    assert f"{result['measured']['cmc'][0]['rate']:.0%} (" in out
     assert "failed-probes" in err
     assert "failed-probes" not in out
     assert json.loads(run(*audit, "--json")[1]) == result

@@ -8,7 +8,7 @@ import pytest
 
 from riskscale import InputError, compare, history, predict, read_result, run_audit
 from riskscale.cli import main
-from riskscale.text import tables
+from riskscale.text import cautions
 from tests.indexes import in_faiss, in_pgvector
 from tests.neighbours.galleries import as_dataset, rows_of
 from tests.oracles import BruteForce, lists_dataset, score_matrix, scores_dataset
@@ -207,9 +207,15 @@ def test_the_command_and_the_page_lead_with_the_index_and_other_lists_are_anothe
     returned = json.loads((tmp_path / "a/result.json").read_bytes())["returned"]
     assert {"rank1", "exact_rank1", "lost_mates", "operating_points"} <= returned.keys()
     assert f"{returned['lost_mates']} mates of" in printed and "best case" in printed
+    assert f"{returned['rank1']:.0%} (" in printed.partition("measured")[2].splitlines()[0]
+    assert main([*command, "--details"]) == 0
+    printed = capsys.readouterr().out
     assert printed.index("Misses through the index") < printed.index("Misses in an exact search")
     page = (tmp_path / "a/report.html").read_text("utf-8")
-    assert f"comes first in <b>{returned['rank1']:.0%}" in page and "people is safe" not in page
+    assert "Misses (FNIR), through the index" in page and "only a best case" in page
+    assert main(["predict", "a", "--report", "again.html"]) == 0
+    again = (tmp_path / "again.html").read_text("utf-8")
+    assert f"comes first in {returned['rank1']:.0%}" in again and "Through the index, by site" in again
     assert len(read_result("a").table("groups")) == 2  # A short name keeps its meaning.
     assert main(command) == 0
     np.save("lists.npy", EXACT)
@@ -293,7 +299,7 @@ def test_a_few_missing_lists_and_unknown_candidates_are_told(tmp_path):
 
 
 def test_lists_of_other_probes_are_doubted(tmp_path):
-    assert "lack" in tables.doubts(audit(tmp_path, np.roll(EXACT, 1, axis=0)))[0]
+    assert "lack" in cautions.doubts(audit(tmp_path, np.roll(EXACT, 1, axis=0)))[0]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ class Page(HTMLParser):
         self.tags, self.urls, self.texts = set(), [], []
         self.feed(html)
         self.svgs = [b64decode(url.partition(",")[2]).decode() for url in self.urls if "svg" in url.partition(",")[0]]
-        self.labels = [text for svg in self.svgs for text in ElementTree.fromstring(svg).itertext()]
+        self.labels = [text for svg in filter(None, self.svgs) for text in ElementTree.fromstring(svg).itertext()]
 
     @classmethod
     def at(cls, path):

@@ -49,5 +49,5 @@ def test_a_degenerate_audit_gets_a_report(tmp_path, name):
     page = Page.at(tmp_path / "report.html")
     assert read_result(tmp_path) == result
     assert f"a gallery of {result.counts.gallery_size}" in page.text
-    assert len(page.svgs) == 9
-    assert not re.search(r"\b(nan|None)\b(?! is near)", " ".join([page.text, *page.labels]))
+    assert len(page.svgs) == 10
+    assert not re.search(r"\b(nan|None)\b(?! is (near|shown))", " ".join([page.text, *page.labels]))

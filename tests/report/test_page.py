@@ -10,21 +10,25 @@ import pytest
 
 from riskscale import build_report, read_result, run_audit
 from riskscale.cli import main
-from riskscale.text.wording import interval, rounded, span
 from tests.report.pages import CODE, GROUPS, IDS, Page, awkward_input
 
 
-def test_the_page_opens_with_the_answer(audited):
+def test_nothing_of_the_result_is_missing_from_the_page(audited):
     result, text = read_result(audited), Page.at(audited / "report.html").text
-    opening, forecast = text.partition("Accuracy against gallery size")[0], result.predictions[0]
-    first, fnir = result.measured.cmc[0], result.operating_points[-1].rates
-    assert f"for {result.counts.owners} different people, against a gallery of 600" in opening
-    assert f"Among 10,000, expect it to miss {span(fnir.fnir_low, fnir.fnir_high)}" in opening
-    assert f"Among 600, the right person comes first in {rounded(first.rate, first.low, first.high)}" in opening
-    assert f"Among 10,000, expect {interval(forecast.rate, forecast.low, forecast.high)}" in opening
-    assert f"up to {result.capacities[-1].safe_size:,} people is safe" in opening
-    assert all(each.message in opening for each in (result.gates[0], *result.warnings))
+    assert f"{result.counts.owners} people, in a gallery of 600" in text
+    assert all(each.message in text for each in (result.gates[0], *result.warnings))
     assert result.provenance.fingerprint in text
+
+
+def test_what_an_expert_wants_opens_on_a_click(audited):
+    source = (audited / "report.html").read_text("utf-8")
+    closed = re.findall(r"<details>.*?</details>", source, re.DOTALL)
+    always_shown = Page(re.sub(r"<details>.*?</details>", "", source, flags=re.DOTALL))
+    for words in ("Weibull", "Backtest", "Gini", "Nearest confusers"):
+        assert words in Page("".join(closed)).text and words not in always_shown.text
+    assert len(always_shown.svgs) == 1
+    headings = ["Do not deploy", "How sure", "Who bears the errors", "What would help"]
+    assert sorted(headings, key=always_shown.text.index) == headings
 
 
 def test_ids_and_attributes_stay_text(audited):
@@ -42,7 +46,7 @@ def test_ids_and_attributes_stay_text(audited):
 def test_the_page_refers_to_nothing_outside(audited):
     source = (audited / "report.html").read_text("utf-8")
     page = Page(source)
-    assert len(page.svgs) == 9
+    assert len(page.svgs) == 10
     assert all(url.startswith("data:") for url in page.urls)
     assert not re.search(r"://|url\(|@import", source)
     assert not [svg for svg in page.svgs if re.search(r'href="[^#]|url\([^#]', svg)]

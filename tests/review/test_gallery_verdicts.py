@@ -123,7 +123,7 @@ def test_a_verdict_survives_whatever_overwrites_its_folder(tmp_path, capsys):
     assert list(sheet_of(out))[-1] == "verdict" and sheet_of(out).verdict.isna().all()
     fill_in(out, 40)
     sheet_of(out).assign(Remarks="blurred").to_csv(out / "duplicates.csv", index=False)
-    assert main(command) == 0 and "are not in this result" in capsys.readouterr().err
+    assert main(command) == 0 and "are not in this result" in " ".join(capsys.readouterr().err.split())
     assert main([*command, "--verdicts", str(out / "duplicates.csv")]) == 2
     assert main([*command, "--verdicts", str(out / "duplicates.csv"), "--overwrite"]) == 0
     assert "Verdicts: 30 same, 10 different. Of the latest 40, 75% were 'same'." in capsys.readouterr().out

@@ -13,7 +13,7 @@ from riskscale.scan import gallery as gallery_module
 from riskscale.scan import lookup
 from riskscale.storage.location import Location
 from riskscale.summary import read_summary
-from riskscale.text import layout, tables
+from riskscale.text import cautions, layout, tables
 from tests.neighbours.galleries import as_dataset, rows_of
 from tests.oracles import score_matrix
 
@@ -61,9 +61,9 @@ def flagged(folder):
 
 
 def test_an_overlap_is_found_estimated_and_given_a_range_that_holds_the_truth(folder, clean, flagged):
-    assert not clean.overlap.found and not tables.doubts(clean) and not clean.operating_points_without_duplicates
+    assert not clean.overlap.found and not cautions.doubts(clean) and not clean.operating_points_without_duplicates
     assert flagged.overlap.found and "owners-among-distractors" in codes(flagged)
-    assert tables.doubts(flagged)[0].startswith("CHECK THE INPUT")
+    assert cautions.doubts(flagged)[0].startswith("CHECK THE INPUT")
     assert flagged.overlap.low <= PRESENT <= flagged.overlap.high < 2 * PRESENT
 
     bad, good = flagged.operating_points[0].rates, flagged.operating_points_without_duplicates[0].rates
@@ -74,7 +74,7 @@ def test_an_overlap_is_found_estimated_and_given_a_range_that_holds_the_truth(fo
     assert "if all are strangers" in layout.as_text(tables.answers(flagged))
 
     asked_again = predict(folder / "flagged", sizes=OWNERS + OTHERS, target_fpirs=0.1)
-    assert asked_again.operating_points == flagged.operating_points and tables.doubts(asked_again)
+    assert asked_again.operating_points == flagged.operating_points and cautions.doubts(asked_again)
     assert "owners-among-distractors" in codes(compare(folder / "clean", folder / "flagged"))
 
 
@@ -120,7 +120,7 @@ def test_an_id_that_is_also_a_label_is_told_apart_in_the_lists_of_confusers(tmp_
 def test_a_distractor_with_an_owners_label_is_left_out_and_counted(folder, clean, tmp_path):
     result = audit(tmp_path, (LIVE, IN_LIVE))
     assert result.counts == clean.counts and result.overlap.left_out_by_label == PRESENT
-    assert "distractors-left-out" in codes(result) and not tables.doubts(result)
+    assert "distractors-left-out" in codes(result) and not cautions.doubts(result)
     assert_same_counts(tmp_path, folder / "clean")
     assert plan((PILOT, IN_PILOT), distractors=(LIVE, IN_LIVE)).subjects == OWNERS + OTHERS
 
@@ -150,7 +150,7 @@ def test_true_verdicts_give_the_clean_audit(folder, clean, tmp_path, named_by):
         tmp_path / "v.csv"
     )
     result = audit(tmp_path / "out", live, verdicts=tmp_path / "v.csv")
-    assert result.counts == clean.counts and result.review.confirmed == PRESENT and not tables.doubts(result)
+    assert result.counts == clean.counts and result.review.confirmed == PRESENT and not cautions.doubts(result)
     assert "review-unfinished" in codes(result)
     assert_same_counts(tmp_path / "out", folder / "clean")
 
