@@ -183,6 +183,7 @@ class OpenSetCapacity:
     size: int | None
     safe_size: int | None  # By the high end of FNIR's interval.
     tested_size: int | None = None  # As in a Capacity.
+    size_at_safe_threshold: int | None = None  # The largest that has one, at which the high end of FNIR is in bounds.
 
 
 @dataclass(frozen=True)

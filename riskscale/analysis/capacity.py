@@ -8,6 +8,7 @@ from itertools import product
 from riskscale.analysis.base import Analysis, without_mates
 from riskscale.analysis.estimator import Estimator
 from riskscale.analysis.intervals import Estimate
+from riskscale.analysis.safe import full_point
 from riskscale.analysis.thresholds import OpenSet, fnir_of
 from riskscale.options.audit import USUAL_RATES
 from riskscale.options.gates import MAX_SIZE
@@ -105,12 +106,16 @@ def _open_set_capacity(open_set: OpenSet, sizes: list[int], target_fpir: float, 
     def is_too_high(fnir: float | None) -> bool:
         return fnir is None or fnir > target_fnir + _ROUNDING_SLACK
 
+    def fails_at_safe_threshold(size: int) -> bool:
+        return is_too_high(fnir_of(open_set.once(full_point, target_fpir, size, 1).safe_rates).high)
+
     return OpenSetCapacity(
         target_fpir=target_fpir,
         target_fnir=target_fnir,
         size=_largest_passing(sizes, fails=lambda size: is_too_high(fnir_at(size).rate)),
         safe_size=_largest_passing(sizes, fails=lambda size: is_too_high(fnir_at(size).high)),
         tested_size=open_set.tested_size,
+        size_at_safe_threshold=_largest_passing(sizes, fails_at_safe_threshold),
     )
 
 

@@ -45,7 +45,9 @@ EXAMPLES = {
         Example("Write elsewhere, with two worker processes", "demo --out trial --workers 2"),
     ),
     "predict": (
-        Example("Forecast the rates in larger galleries", "predict audit --sizes 1e6,1e7 --ranks 1,10"),
+        Example(
+            "Judge the gates of a job file, and write a page", "predict audit --config job.toml --report page.html"
+        ),
         Example(
             "Find the threshold for an FPIR of 1%, and its false alarms in 50,000 searches",
             "predict audit --sizes 1e6 --target-fpirs 0.01 --searches 50000",

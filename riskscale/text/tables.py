@@ -18,7 +18,6 @@ from riskscale.findings import (
     Workload,
 )
 from riskscale.options.audit import AuditOptions, DuplicatesOptions, PredictOptions
-from riskscale.options.gates import MAX_SIZE
 from riskscale.text import decision, running_system
 from riskscale.text.cells import (
     basis_cell,
@@ -34,6 +33,8 @@ from riskscale.text.layout import Table
 from riskscale.text.wording import count, given_percent, interval, percent, points, rounded
 
 USUAL_MODELS = ("recommended", "weibull", "binomial")
+_SAFE_GALLERY = "largest safe gallery"
+_CAUTIOUS_GALLERY = "cautious estimate"
 
 
 def audit_headline(counts: Counts, measured: Measured, fits: Fits, has_index: bool) -> str:
@@ -342,37 +343,44 @@ def _chosen_for(workload: Workload) -> str:
 
 
 def open_set_capacities(forecasts: ForecastFields) -> Table:
-    rows = [
-        [given_percent(capacity.target_fnir), given_percent(capacity.target_fpir), *_capacity_cells(capacity)]
-        for capacity in forecasts.open_set_capacities
-    ]
-    header = ["target FNIR", "at FPIR", *_capacity_headings(forecasts)]
-    return Table(header, rows, title="Capacity at a fixed rate of false alarms")
+    header = ["target FNIR", "at FPIR", _SAFE_GALLERY, _CAUTIOUS_GALLERY, "best estimate"]
+    rows = []
+    for capacity in forecasts.open_set_capacities:
+        targets = [given_percent(capacity.target_fnir), given_percent(capacity.target_fpir)]
+        safe = _up_to_tested(min(capacity.size_at_safe_threshold or 0, capacity.safe_size or 0), capacity)
+        rows.append([*targets, safe, _up_to_tested(capacity.safe_size, capacity), _best_estimate(capacity)])
+    note = (
+        "A safe gallery meets both targets at its safe threshold. The cautious estimate goes by the high end of "
+        "FNIR's interval alone, and it may take a larger pilot to find its threshold."
+    )
+    table = Table(header, rows, title="Capacity at a fixed rate of false alarms", note=note)
+    return table if forecasts.decision else replace(table.without(_SAFE_GALLERY), note="")
 
 
 def capacities(forecasts: ForecastFields, *, only_asked: bool) -> Table:
-    rows = [
-        [given_percent(capacity.target_rate), str(capacity.rank), *_capacity_cells(capacity)]
-        for capacity in forecasts.capacities
-        if capacity.asked or not only_asked
-    ]
-    return Table(["target rate", "rank", *_capacity_headings(forecasts)], rows, title="Capacity by rank")
-
-
-def _capacity_headings(forecasts: ForecastFields) -> list[str]:
     """An earlier release did not record how far its forecasts were tested, so nothing in its result is called safe."""
-    return ["largest safe gallery" if forecasts.decision else "cautious estimate", "best estimate"]
+    header = ["target rate", "rank", _SAFE_GALLERY if forecasts.decision else _CAUTIOUS_GALLERY, "best estimate"]
+    rows = []
+    for capacity in forecasts.capacities:
+        if capacity.asked or not only_asked:
+            sizes = [_up_to_tested(capacity.safe_size, capacity), _best_estimate(capacity)]
+            rows.append([given_percent(capacity.target_rate), str(capacity.rank), *sizes])
+    return Table(header, rows, title="Capacity by rank")
 
 
-def _capacity_cells(capacity: Capacity | OpenSetCapacity) -> list[str]:
-    tested_size = capacity.tested_size or MAX_SIZE
-    safe = f"{capacity.safe_size:,}" if capacity.safe_size else "none"
-    if (capacity.safe_size or 0) > tested_size:
-        safe = f"{tested_size:,} (as far as tested)"
-    best = f"{capacity.size:,}" if capacity.size else "none"
-    if (capacity.size or 0) > tested_size:
-        best += " (untested)"
-    return [safe, best]
+def _up_to_tested(size: int | None, capacity: Capacity | OpenSetCapacity) -> str:
+    if not size:
+        return "none"
+    if capacity.tested_size and size > capacity.tested_size:
+        return f"{capacity.tested_size:,} (as far as tested)"
+    return f"{size:,}"
+
+
+def _best_estimate(capacity: Capacity | OpenSetCapacity) -> str:
+    if not capacity.size:
+        return "none"
+    is_untested = capacity.tested_size and capacity.size > capacity.tested_size
+    return f"{capacity.size:,} (untested)" if is_untested else f"{capacity.size:,}"
 
 
 def open_set_backtests(forecasts: ForecastFields) -> Table:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from riskscale.analysis.capacity import open_set_capacities
 from riskscale.analysis.decision import decision
 from riskscale.analysis.gates import gates
 from riskscale.analysis.workload import workloads
@@ -77,6 +78,15 @@ def test_the_decision_is_at_the_gates_size_and_the_safe_threshold(sign):
     assert (found.size, found.target_fpir, found.higher_is_better) == (300, 0.1, sign > 0)
     assert found.rates.threshold == found.workload.threshold == sign * POINT.safe_threshold
     assert found.workload.false_alarms == pytest.approx(found.workload.searches * found.rates.fpir)
+
+
+def test_a_gallery_is_called_safe_only_if_it_can_be_deployed():
+    analysis = replace(AUDITS[1], asked=Questions(target_fpirs=0.1, target_fnirs=0.45))
+    [capacity] = open_set_capacities(analysis)
+    largest = capacity.size_at_safe_threshold
+    assert 61 < largest < capacity.safe_size
+    verdicts = [decision(with_gates(**misses(0.45, fpir=0.1, size=size))).verdict for size in (largest, largest + 10)]
+    assert verdicts == ["deploy", "not-yet"]
 
 
 def test_each_gate_says_what_it_asked():
