@@ -104,6 +104,8 @@ def _shortfall(alarms: FalseAlarms, target: float, size: int) -> Shortfall:
     has_no_forecast = size > measured_size and not alarms.tail.line
     if factor is None or factor == 1 or has_no_forecast:
         return Shortfall(OUT_OF_REACH, identical_share=identical.share)
+    if not alarms.probes.has_mates:  # A live gallery has the records that it has, and takes no distractors.
+        return Shortfall(SMALL_PILOT, identical_share=identical.share)
 
     more_distractors = None
     if size > measured_size:

@@ -7,6 +7,7 @@ from riskscale.analysis.base import Analysis
 from riskscale.analysis.capacity import capacities
 from riskscale.analysis.workload import workloads
 from riskscale.errors import Notice
+from riskscale.options.audit import USUAL_RATES
 
 
 def unanswered(analysis: Analysis) -> Iterator[Notice]:
@@ -41,6 +42,8 @@ def _about_target_fnirs(analysis: Analysis) -> Iterator[Notice]:
 
 
 def _about_target_rates(analysis: Analysis) -> Iterator[Notice]:
+    if analysis.asked.target_rates is USUAL_RATES:  # The user did not ask.
+        return
     wanted = product(analysis.asked.ranks, analysis.asked.target_rates)
     answered = {(capacity.rank, capacity.target_rate) for capacity in analysis.once(capacities)}
     lacking = [f"{100 * rate:g}% at rank {rank}" for rank, rate in wanted if (rank, rate) not in answered]

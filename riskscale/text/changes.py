@@ -33,9 +33,10 @@ def leaders(places: Sequence[Ranked]) -> list[str]:
     for place in places:
         rankings.setdefault((place.size, figure_of(place)), []).append(place)
     sentences = []
-    for (size, figure), (best, *others) in list(rankings.items())[:_MOST_TOLD]:
+    for (size, figure), (best, *_) in list(rankings.items())[:_MOST_TOLD]:
         value = interval(best.value, best.low, best.high, best.untested)
-        lead = f"It is significantly better than {len(best.better_than)} of the other {len(others)}."
+        beaten = ", ".join(best.better_than)
+        lead = f"It is significantly better than {beaten}." if beaten else "Its lead may be chance."
         sentences.append(f"By {figure} among {size:,}: {best.audit}, with {value}. {lead}")
     return sentences
 

@@ -78,6 +78,8 @@ def remedy(point: OperatingPoint) -> str:
         return f"{percent(shortfall.identical_share, 1)} of the searches find someone all but identical."
     if shortfall.cause != SMALL_PILOT:
         return "The scores of strangers leave no room for one, or too few of them are known."
+    if shortfall.more_searches is None:
+        return "The gallery has too few records to show one, or too many duplicates that await a verdict."
     distractors = f", or {shortfall.more_distractors:,} more distractors" if shortfall.more_distractors else ""
     return f"That would take about {shortfall.more_searches:,} more searches, each of a new person{distractors}."
 

@@ -80,7 +80,7 @@ def test_the_demo_is_one_screen_without_the_warnings_of_its_second_job(run):
     assert status == 0 and "DEPLOY. Every gate passed." in out
     assert_fits(out, err)
     readme = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
-    assert re.search(r"```text\n(.*?)\nwarning:", readme, re.DOTALL)[1] in out
+    assert re.search(r"```text\n(.*?)\nMisses \(FNIR", readme, re.DOTALL)[1] in out
     codes = {notice.code for notice in read_result("riskscale-demo/duplicates").warnings}
     codes -= {notice.code for notice in read_result("riskscale-demo").warnings}
     err += run("demo --details")[2]
