@@ -127,8 +127,18 @@ def decision(result: Result, ax: Axes | None = None) -> Axes:
 
     rates = decided.rates
     if rates and rates.fnir is not None:
+        kind = "the gate's" if decided.threshold_is_given else "the safe"
         ax.vlines(decided.size, _floats([rates.fnir_low]), _floats([rates.fnir_high]), "black", zorder=5)
-        ax.plot(decided.size, rates.fnir, "D", color="black", zorder=5, label=f"At threshold {score(rates.threshold)}")
+        ax.plot(
+            decided.size,
+            rates.fnir,
+            "D",
+            color="black",
+            zorder=5,
+            label=f"At {kind} threshold, {score(rates.threshold)}",
+        )
+    else:
+        ax.axvline(decided.size, color=GREY, lw=1, label=f"A gallery of {decided.size:,}")
     limit = limit_on_misses(decided, result.gates)
     if limit is not None:
         ax.axhline(limit, color=RED, ls=":", lw=1.8, label=f"The limit, {given_percent(limit)}")
@@ -146,7 +156,7 @@ def _misses_for_decision(result: Result, decided: Decision) -> tuple[_RatesBySiz
     by_size = {point.size: point for point in points}
     fnirs = _fnirs_by_target(by_size[size] for size in sorted(by_size)).get(decided.target_fpir)
     if fnirs and (len(fnirs.size) > 1 or decided.rates):
-        return fnirs, f"At {given_percent(decided.target_fpir)} false alarms"
+        return fnirs, f"At exactly {given_percent(decided.target_fpir)} false alarms"
     size, rate, low, high = _rates_by_size(decided.predictions if result.returned else result.curves.scaling)
     return _RatesBySize(size, 1 - rate, 1 - high, 1 - low), "Not first, with no threshold"
 

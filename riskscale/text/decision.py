@@ -61,7 +61,7 @@ def false_alarms(decision: Decision) -> str:
     assert decision.rates
     if decision.threshold_is_given:
         return f"False alarms, in searches for strangers: {fpir_cell(decision.rates)}."
-    return f"At most {given_percent(decision.target_fpir)} of searches for strangers raise a false alarm."
+    return f"Even at the cautious end, false alarms are within {given_percent(decision.target_fpir)}."
 
 
 def without_threshold(point: OperatingPoint) -> str:
@@ -123,8 +123,8 @@ def trust(decision: Decision, counts: Counts, has_index: bool) -> str:
     rates = decision.rates or decision.point.rates
     rows = [rates] if rates else [row for row in decision.predictions if row.size == decision.size]
     if not rows or rows[0].untested:
-        return f"{forecast}; forecasts are untested that far out, so treat it as a guess."
-    return f"{forecast}; forecasts have been tested that far, so go by the 95% intervals."
+        return f"{forecast}; the method is untested that far out, so treat it as a guess."
+    return f"{forecast}; the method is tested that far on real data, so go by the 95% intervals."
 
 
 def by_size(forecasts: ForecastFields, measured_size: int) -> Table:

@@ -83,7 +83,7 @@ def count(number: float) -> str:
     if number >= 10:
         to_two_digits = float(f"{number:.2g}")
         return f"{to_two_digits:,.0f}"
-    return f"{number:.1f}"
+    return f"{number:.1f}" if number else "0"
 
 
 def points(difference: float | None, decimals: int = 2) -> str:
