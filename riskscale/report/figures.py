@@ -145,7 +145,7 @@ def decision(result: Result, ax: Axes | None = None) -> Axes:
     ax.margins(x=0.04)
     _, top = ax.get_ylim()
     ax.set_ylim(0, min(1.02, _ROOM_FOR_LEGEND * top))
-    ax.legend(loc="best", frameon=False, fontsize=9)
+    ax.legend(loc="best", fontsize=9)  # In a frame, or its marker could pass for a point.
     return ax
 
 
