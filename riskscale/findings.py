@@ -21,6 +21,7 @@ NO_SIGNIFICANT_CHANGE = "no significant change"
 
 # The verdicts of a Decision.
 DEPLOY = "deploy"
+DEPLOY_IF = "deploy-if"  # The gates limit only one kind of error, so the user must accept the other.
 NOT_YET = "not-yet"  # The audit shows neither that the system will do, nor that it will not.
 DO_NOT_DEPLOY = "do-not-deploy"
 CHECK_INPUT = "check-input"
@@ -460,6 +461,7 @@ class Decision:
     # A row for the measured size, for each that was asked for, and for this one.
     operating_points: tuple[OperatingPoint, ...]
     predictions: tuple[Prediction, ...]  # Empty for a gallery without labels.
+    limit_on_fnir: float | None = None  # The strictest that the gates set at this size and threshold.
 
     @property
     def point(self) -> OperatingPoint:

@@ -6,14 +6,24 @@ from typing import NamedTuple
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.cautions import warnings
 from riskscale.analysis.gates import gates
+from riskscale.analysis.limits import FALSE_ALARMS, MISSES, ForTarget, Limit, binding, limits_of
 from riskscale.analysis.safe import full_point
 from riskscale.analysis.sense import share_of_copies
 from riskscale.analysis.workload import workload_at
-from riskscale.findings import CHECK_INPUT, DEPLOY, DO_NOT_DEPLOY, IDENTICAL_STRANGERS, NO_VERDICT, NOT_YET, SMALL_PILOT
-from riskscale.options.gates import GreatestFnir
+from riskscale.direction import Direction
+from riskscale.findings import (
+    CHECK_INPUT,
+    DEPLOY,
+    DEPLOY_IF,
+    DO_NOT_DEPLOY,
+    IDENTICAL_STRANGERS,
+    NO_VERDICT,
+    NOT_YET,
+    SMALL_PILOT,
+)
 from riskscale.result import Decision, OpenSetRates, OperatingPoint, Verdict
 from riskscale.text.cautions import DOUBTS
-from riskscale.text.wording import given_percent, span
+from riskscale.text.wording import given_percent, score, span
 
 _USUAL_FPIR = 0.01
 _FPIR_OF_SMALL_PILOT = 0.1  # For one with too few searches to show the usual target.
@@ -27,26 +37,32 @@ class _Finding(NamedTuple):
 
 def decision(analysis: Analysis) -> Decision:
     deployed = analysis.deployed
-    size = _size_to_decide_at(analysis)
-    target = _target_fpir(analysis, size)
+    settings = analysis.probes.summary.settings
+    limits = limits_of(analysis.gates)
+    size = _size_to_decide_at(analysis, limits)
+    limits_at_size = [limit for limit in limits if limit.size == size]
+    target = _target_fpir(analysis, limits_at_size)
     sizes = sorted({analysis.probes.size, *analysis.sizes, size})
     points = {each: deployed.open_set.once(full_point, target, each, 1) for each in sizes}
     predictions = []
     if analysis.probes.has_mates:
         predictions = [deployed.estimator.prediction("recommended", each, 1) for each in sizes]
 
-    settings = analysis.probes.summary.settings
-    given_threshold = _threshold_of_gates(analysis, size)
-    if given_threshold is None:
-        rates = points[size].safe_rates
-    else:
+    given_threshold = _threshold_of_gates(limits_at_size, settings.direction)
+    names_of_threshold: set[float | ForTarget] = {ForTarget(size, target)}
+    rates = points[size].safe_rates
+    if given_threshold is not None:
+        names_of_threshold.add(given_threshold)
         rates = deployed.open_set.row(settings.direction.from_user(given_threshold), size, 1)
-    verdict, reason = _finding(analysis, points[size], rates)
+    to_meet = binding(limits, names_of_threshold)
+    on_misses = [limit.most for limit in to_meet if (limit.errors, limit.size, limit.rank) == (MISSES, size, 1)]
+    verdict, reason = _finding(analysis, points[size], rates, to_meet)
     return Decision(
         verdict=verdict,
         reason=reason,
         size=size,
         target_fpir=target,
+        limit_on_fnir=min(on_misses, default=None),
         higher_is_better=settings.higher_is_better,
         threshold_is_given=given_threshold is not None,
         rates=rates,
@@ -56,18 +72,16 @@ def decision(analysis: Analysis) -> Decision:
     )
 
 
-def _size_to_decide_at(analysis: Analysis) -> int:
+def _size_to_decide_at(analysis: Analysis, limits: list[Limit]) -> int:
     """Gates at a threshold come first, since the decision is on a threshold."""
-    asked = analysis.gates
-    at_threshold = [gate.size for gate in asked.greatest_fpir] + [gate.size for gate in asked.greatest_fnir]
-    by_rank = [gate.size for gate in asked.least_rate]
+    at_threshold = [limit.size for limit in limits]
+    by_rank = [gate.size for gate in analysis.gates.least_rate]
     return max(at_threshold or by_rank or analysis.asked.sizes or [analysis.probes.size])
 
 
-def _target_fpir(analysis: Analysis, size: int) -> float:
-    """The strictest that a gate sets at this size, or else one that was asked for, or else the usual one."""
-    of_gates = [gate.fpir for gate in analysis.gates.greatest_fpir if gate.size == size and 0 < gate.fpir < 1]
-    of_gates += [gate.fpir for gate in analysis.gates.greatest_fnir if gate.size == size and gate.fpir]
+def _target_fpir(analysis: Analysis, limits: list[Limit]) -> float:
+    """The strictest of these limits, or else one that was asked for, or else the usual one."""
+    of_gates = [limit.most for limit in limits if limit.errors == FALSE_ALARMS and 0 < limit.most < 1]
     if of_gates:
         return min(of_gates)
     asked = analysis.asked.target_fpirs
@@ -76,37 +90,37 @@ def _target_fpir(analysis: Analysis, size: int) -> float:
     return _USUAL_FPIR if analysis.open_set.can_show(_USUAL_FPIR) else _FPIR_OF_SMALL_PILOT
 
 
-def _threshold_of_gates(analysis: Analysis, size: int) -> float | None:
-    """In the user's units. None if no gate names one that is meant for the strictest limit on false alarms."""
-    on_alarms = [gate for gate in analysis.gates.greatest_fpir if gate.size == size]
-    on_misses = [gate for gate in analysis.gates.greatest_fnir if gate.size == size]
-    targets = [gate.fpir for gate in on_misses if gate.fpir]
-    least_fpir = min([*(gate.fpir for gate in on_alarms), *targets], default=None)
-    if least_fpir is None:
-        thresholds = [gate.threshold for gate in on_misses if gate.threshold is not None]
-        return max(thresholds, key=analysis.probes.summary.settings.direction.from_user, default=None)
-    thresholds = [gate.threshold for gate in on_alarms if gate.fpir == least_fpir]
-    return min(thresholds, key=analysis.probes.summary.settings.direction.from_user, default=None)
+def _threshold_of_gates(limits: list[Limit], direction: Direction) -> float | None:
+    """That of the strictest limit on false alarms or, without any, of those on misses. None if they name none."""
+    least_fpir = min((limit.most for limit in limits if limit.errors == FALSE_ALARMS), default=None)
+    if least_fpir is not None:
+        limits = [limit for limit in limits if (limit.errors, limit.most) == (FALSE_ALARMS, least_fpir)]
+    thresholds = [limit.threshold for limit in limits if not isinstance(limit.threshold, ForTarget)]
+    return max(thresholds, key=direction.from_user, default=None)
 
 
-def _finding(analysis: Analysis, point: OperatingPoint, rates: OpenSetRates | None) -> _Finding:
+def _finding(analysis: Analysis, point: OperatingPoint, rates: OpenSetRates | None, limits: list[Limit]) -> _Finding:
+    """``limits`` are those that the threshold of ``rates`` must meet."""
     if _is_in_doubt(analysis):
         return _Finding(CHECK_INPUT, "It fails a check of sense, which puts every figure in doubt.")
     verdicts = analysis.once(gates)
     if not verdicts:
-        return _Finding(NO_VERDICT, "Nothing is required yet: state your limits as gates, in a job file.")
+        return _Finding(NO_VERDICT, "This command was given no gates. State your limits as gates, in a job file.")
     if any(map(_is_shown_to_fail, verdicts)):
         return _Finding(DO_NOT_DEPLOY, _failures(verdicts))
-    needs_threshold = bool(analysis.gates.greatest_fpir or analysis.gates.greatest_fnir)
-    if needs_threshold and rates is None:
+    if limits and rates is None:
         return _without_threshold(point)
     if not all(verdict.passed for verdict in verdicts):
         return _Finding(NOT_YET, f"{_failures(verdicts)} The audit cannot tell whether the system meets the limit.")
-    reservation = _reservation(analysis, point, rates if needs_threshold else None)
+    reservation = _reservation(analysis, rates if limits else None, limits)
     if reservation:
         return _Finding(NOT_YET, f"The gates passed, but {reservation}")
-    if needs_threshold:
+
+    unlimited = {MISSES, FALSE_ALARMS} - {limit.errors for limit in limits}
+    if not unlimited:
         return _Finding(DEPLOY, "Every gate passed.")
+    if limits:
+        return _Finding(DEPLOY_IF, f"Every gate passed, but none limits the {unlimited.pop()}. You must accept those.")
     if analysis.gates.least_rate:
         return _Finding(DEPLOY, "Every gate passed. They are for searches that a person reviews, with no threshold.")
     return _Finding(NO_VERDICT, "Every gate passed, but none sets a limit on misses or on false alarms.")
@@ -142,7 +156,7 @@ def _without_threshold(point: OperatingPoint) -> _Finding:
     return _Finding(NOT_YET, "These scores show no threshold that is safe.")
 
 
-def _reservation(analysis: Analysis, point: OperatingPoint, rates: OpenSetRates | None) -> str | None:
+def _reservation(analysis: Analysis, rates: OpenSetRates | None, limits: list[Limit]) -> str | None:
     """Why gates that all passed may still not be enough. ``rates`` is None if none of them is about a threshold."""
     deployed = analysis.deployed
     if not all(verdict.conclusive or verdict.gate == "no_drop" for verdict in analysis.once(gates)):
@@ -154,25 +168,11 @@ def _reservation(analysis: Analysis, point: OperatingPoint, rates: OpenSetRates 
         return "on a forecast that is further out than any that has been tested with such a pilot."
     if rates is None:
         return None
-    threshold = analysis.probes.summary.settings.direction.from_user(rates.threshold)
-    for gate in _limits_on_misses(analysis, point):
-        misses = deployed.open_set.fnir(threshold, gate.size, gate.rank)
-        if misses.high is None or misses.high > gate.fnir:
+    for limit in limits:
+        _, low, high = limit.estimate(deployed, rates.threshold)
+        if high is None or high > limit.most:
             return (
-                f"the threshold that keeps false alarms to {given_percent(point.target_fpir)} misses "
-                f"{span(misses.low, misses.high) or 'an unknown share'}, and the limit is {given_percent(gate.fnir)}."
+                f"at {score(rates.threshold)} the {limit.errors} among {limit.size:,} are "
+                f"{span(low, high) or 'not known'}, and the limit is {given_percent(limit.most)}."
             )
     return None
-
-
-def _limits_on_misses(analysis: Analysis, point: OperatingPoint) -> list[GreatestFnir]:
-    """Those that must hold at the decision's threshold. A gate for a higher FPIR is about another threshold."""
-    at_size = [gate for gate in analysis.gates.greatest_fnir if gate.size == point.size]
-    for_higher_fpirs = {
-        gate.threshold
-        for gate in analysis.gates.greatest_fpir
-        if gate.size == point.size and gate.fpir > point.target_fpir
-    }
-    return [
-        gate for gate in at_size if gate.fpir in (None, point.target_fpir) and gate.threshold not in for_higher_fpirs
-    ]

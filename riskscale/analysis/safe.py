@@ -22,7 +22,9 @@ from riskscale.result import OperatingPoint, Shortfall
 
 # A stranger is all but identical to the probe if it is this much nearer to a copy's score than the listed ones are.
 _SHARE_OF_USUAL_GAP = 0.01
-_LEAST_TIED_AT_TOP = 2  # One search must have the best score of all, so it takes two to show that scores level off.
+_SHARE_OF_MATES_BELOW = 0.9  # It must also score as well as this share of the mates.
+_ROUNDING = 1e-6  # Of the same gap. Copies' scores differ by less.
+_LEAST_TIED_AT_TOP = 3  # The best pair of all may be found from both sides, so two do not show that scores level off.
 
 # A pilot that just sufficed with no false alarm would need a threshold beyond every score. So it is sized to see one.
 _ALARMS_ALLOWED_FOR = 1
@@ -78,11 +80,21 @@ def _identical(alarms: FalseAlarms) -> _Identical:
     peaks = alarms.tail.peaks
     score_of_copy = alarms.highest_possible_score
     if math.isfinite(score_of_copy):
-        usual_gap = score_of_copy - np.median(alarms.tail.scores)
-        identical = peaks[peaks >= score_of_copy - _SHARE_OF_USUAL_GAP * usual_gap]
+        identical = peaks[peaks >= _least_identical_score(alarms, score_of_copy)]
     else:
         identical = _tied_at_top(alarms)
     return _Identical(share=len(identical) / len(peaks), least_score=float(identical.min(initial=math.inf)))
+
+
+def _least_identical_score(alarms: FalseAlarms, score_of_copy: float) -> float:
+    """A very precise matcher puts its mates nearer still, and a threshold between the two then does its work."""
+    summary = alarms.probes.summary
+    usual_gap = score_of_copy - float(np.median(alarms.tail.scores))
+    near_a_copy = score_of_copy - _SHARE_OF_USUAL_GAP * usual_gap
+    if not summary.has_mates:
+        return near_a_copy
+    of_best_mates = float(np.nanquantile(summary.mated_score, _SHARE_OF_MATES_BELOW, method="lower"))
+    return max(near_a_copy, of_best_mates - _ROUNDING * usual_gap)
 
 
 def _tied_at_top(alarms: FalseAlarms) -> np.ndarray:
@@ -100,25 +112,35 @@ def _shortfall(alarms: FalseAlarms, target: float, size: int) -> Shortfall:
     factor = _factor_needed(alarms, target, size, least_fpir)
     if factor is None and identical.share:
         return Shortfall(IDENTICAL_STRANGERS, identical_share=identical.share)
-    measured_size = alarms.probes.size
-    has_no_forecast = size > measured_size and not alarms.tail.line
-    if factor is None or factor == 1 or has_no_forecast:
-        return Shortfall(OUT_OF_REACH, identical_share=identical.share)
+    # A factor of 1 means that there are searches enough, so it is the scores that are in the way.
+    more_would_help = factor is not None and factor > 1 and _has_room(alarms, target, size)
     if not alarms.probes.has_mates:  # A live gallery has the records that it has, and takes no distractors.
-        return Shortfall(SMALL_PILOT, identical_share=identical.share)
+        return Shortfall(SMALL_PILOT if more_would_help else OUT_OF_REACH, identical_share=identical.share)
 
-    more_distractors = None
-    if size > measured_size:
-        more_distractors = _rounded_up(measured_size * (factor - 1))
-        if measured_size + more_distractors >= size:  # FPIR is then counted, and more of them are no further help.
-            people_suffice = _high_end(alarms.people, least_fpir, growth=1, model_error=0) <= target
-            more_distractors = size - measured_size if people_suffice else None
+    # With this many more distractors FPIR is counted, and any further ones are no help.
+    measured_size = alarms.probes.size
+    people_suffice = _high_end(alarms.people, least_fpir, growth=1, model_error=0) <= target
+    more_distractors = size - measured_size if size > measured_size and people_suffice else None
+    if factor is None or not more_would_help:
+        return Shortfall(OUT_OF_REACH, more_distractors=more_distractors, identical_share=identical.share)
+    for_forecast = _rounded_up(measured_size * (factor - 1))
+    if measured_size + for_forecast < size:
+        more_distractors = for_forecast
     return Shortfall(
         SMALL_PILOT,
         more_searches=_rounded_up(_more_searches(alarms, size, factor)),
         more_distractors=more_distractors,
         identical_share=identical.share,
     )
+
+
+def _has_room(alarms: FalseAlarms, target: float, size: int) -> bool:
+    """Whether the forecast, however unsure, puts the threshold for the target at a score that can occur."""
+    if size <= alarms.probes.size:
+        return True
+    if not alarms.tail.line:
+        return False
+    return alarms.tail.threshold_for(target, alarms.growth(size)) <= alarms.highest_possible_score
 
 
 def _trials(alarms: FalseAlarms, size: int) -> float:

@@ -32,10 +32,9 @@ class Screen:
         """Whole, if they fit. If not, the least urgent are cut to a sentence, and then to their codes."""
         text_around = f"{self.body(with_asked_tables=False)}\n{wrapped(self.closing)}"
         room = _HEIGHT - lines_before - len(text_around.splitlines())
-        for text in _ever_shorter(self.cautions):
-            if len(text.splitlines()) <= max(room, _LEAST_LINES_FOR_WARNINGS):
-                break
-        return text
+        versions = list(_ever_shorter(self.cautions))
+        fitting = [text for text in versions if len(text.splitlines()) <= max(room, _LEAST_LINES_FOR_WARNINGS)]
+        return fitting[0] if fitting else versions[-1]
 
 
 def wrapped(*paragraphs: str) -> str:
@@ -112,13 +111,13 @@ def the_decision(outcome: Result | Answers) -> str:
         f"{decision.HEADINGS[decided.verdict].upper()}. {decided.reason}",
         decision.at_threshold(decided),
         decision.workload_sentence(decided.workload),
-        decision.trust(decided, outcome.counts, has_index=outcome.returned is not None),
+        decision.trust(outcome, outcome.counts),
     )
 
 
 def _fitted(table: Table) -> str:
     """Rates near 0 or 1 take many digits. If the table is then too wide, it loses the columns that matter least."""
-    for heading in ("", "safe threshold"):
+    for heading in ("", decision.SAFE_AND_MISSES):
         if max(map(len, as_text([table]).splitlines())) > WIDTH:
             table = table.without(heading)
     return as_text([table])

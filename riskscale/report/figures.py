@@ -38,7 +38,6 @@ from riskscale.result import (
     Result,
 )
 from riskscale.text.cells import is_unchecked
-from riskscale.text.decision import limit_on_misses
 from riskscale.text.wording import figure_of, given_percent, score
 
 _NOT_FROM_LISTS = "Candidate lists do not give this."
@@ -139,7 +138,7 @@ def decision(result: Result, ax: Axes | None = None) -> Axes:
         )
     else:
         ax.axvline(decided.size, color=GREY, lw=1, label=f"A gallery of {decided.size:,}")
-    limit = limit_on_misses(decided, result.gates)
+    limit = decided.limit_on_fnir
     if limit is not None:
         ax.axhline(limit, color=RED, ls=":", lw=1.8, label=f"The limit, {given_percent(limit)}")
     ax.margins(x=0.04)

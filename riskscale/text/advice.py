@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 
-from riskscale.findings import IDENTICAL_STRANGERS, AtRisk, Cohorts, Counts, Decision, ForecastFields
+from riskscale.findings import IDENTICAL_STRANGERS, AtRisk, Cohorts, Counts, Decision, ForecastFields, Provenance
 from riskscale.text.cautions import identical_strangers
 from riskscale.text.decision import remedy
-from riskscale.text.wording import percent, rounded
+from riskscale.text.wording import percent, rounded, score
 
 _WORTH_SAYING = 0.01  # A remedy is named if it would spare this share of the searches.
 
 
 def what_would_help(
-    forecasts: ForecastFields, counts: Counts, cohorts: tuple[Cohorts, ...], at_risk: AtRisk
+    forecasts: ForecastFields, counts: Counts, cohorts: tuple[Cohorts, ...], at_risk: AtRisk, source: Provenance
 ) -> Iterator[str]:
     decision = forecasts.decision
     assert decision
-    yield from _more_data(decision, forecasts.has_mates)
+    yield from _safe_in_place_of_given(decision)
+    yield from _more_data(decision, counts, forecasts.has_mates)
     if not forecasts.has_mates:
         yield "Review duplicates.csv from the top, and pass it to --verdicts. Confirmed pairs stop counting as alarms."
         return
@@ -30,13 +31,19 @@ def what_would_help(
     yield from _reviewer(decision)
     if at_risk.suspected_duplicate_count:
         yield f"Check the suspected duplicate enrolments in owners.csv: {at_risk.suspected_duplicate_count:,} in all."
-    yield (
-        "For fewer misses at the same rate of false alarms, try a second matcher ('riskscale fuse'), averaged "
-        "templates (--average) or normalised scores (--normalise)."
-    )
+    yield "For fewer misses at the same rate of false alarms, add a second matcher ('riskscale fuse')."
+    if source.settings.get("metric") not in (None, "hamming"):
+        yield "Try averaged templates (--average) or normalised scores (--normalise), and compare the audits."
 
 
-def _more_data(decision: Decision, has_mates: bool) -> Iterator[str]:
+def _safe_in_place_of_given(decision: Decision) -> Iterator[str]:
+    safe = decision.point.safe_rates
+    if safe and decision.rates and (decision.rates.fpir_high or 0) > decision.target_fpir:
+        misses = "" if safe.fnir is None else f" It misses {percent(safe.fnir, 0)}."
+        yield f"The gate's threshold may raise too many false alarms. The safe one is {score(safe.threshold)}.{misses}"
+
+
+def _more_data(decision: Decision, counts: Counts, has_mates: bool) -> Iterator[str]:
     point = decision.point
     if point.shortfall and point.shortfall.cause == IDENTICAL_STRANGERS:
         yield identical_strangers(point.shortfall, has_mates)
@@ -45,9 +52,10 @@ def _more_data(decision: Decision, has_mates: bool) -> Iterator[str]:
     elif point.rates and point.safe_rates and point.rates.fnir is not None and point.safe_rates.fnir is not None:
         now = point.safe_rates.fnir
         at_best = point.rates.fnir
+        distractors = ", or add distractors" if point.size > counts.gallery_size else ""
         if now - at_best >= _WORTH_SAYING:
             yield (
-                "Audit more people, or add distractors. The safe threshold then needs less of a margin, and its misses "
+                f"Audit more people{distractors}. The safe threshold then needs less of a margin, and its misses "
                 f"should fall from {percent(now, 0)} towards {percent(at_best, 0)}."
             )
 

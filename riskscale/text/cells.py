@@ -5,6 +5,7 @@ from riskscale.text.wording import bound, count, interval, score
 
 OUT_OF_REACH = "out of reach"
 _NO_BOUND = 0.99  # A bound on FPIR above this rounds up to 100%.
+_FEW_ALARMS = 0.1
 _ALL_BUT_CERTAIN = 0.999  # Further digits of such an FPIR tell nobody anything.
 
 
@@ -13,8 +14,10 @@ def basis_cell(is_measured: bool) -> str:
 
 
 def is_unchecked(rates: OpenSetRates | None) -> bool:
-    """Whether the audit cannot rule out that every search raises an alarm there, though it saw none."""
-    return rates is not None and rates.false_alarms_seen == 0 and (rates.fpir_high or 0) > _NO_BOUND
+    """Whether FPIR could be anything there, from next to no alarms to one in every search."""
+    if rates is None:
+        return False
+    return (rates.fpir_high or 0) > _NO_BOUND and (rates.fpir_low or 0) < _FEW_ALARMS
 
 
 def rate_cell(prediction: Prediction) -> str:
@@ -38,7 +41,7 @@ def count_cell(expected: float | None, low: float | None, high: float | None) ->
 def fpir_cell(rates: OpenSetRates | None) -> str:
     if rates is None:
         return "-"
-    if is_unchecked(rates):
+    if is_unchecked(rates) and rates.false_alarms_seen == 0:
         return "none seen; not known"
     if (rates.fpir_low or 0) > _ALL_BUT_CERTAIN:
         return f"over {_ALL_BUT_CERTAIN:.1%}"

@@ -3,6 +3,7 @@
 from riskscale.findings import (
     CHECK_INPUT,
     DEPLOY,
+    DEPLOY_IF,
     DO_NOT_DEPLOY,
     IDENTICAL_STRANGERS,
     NO_VERDICT,
@@ -21,12 +22,14 @@ from riskscale.text.wording import decimals_for, given_percent, interval, percen
 
 HEADINGS = {
     DEPLOY: "Deploy",
+    DEPLOY_IF: "Deploy on one condition",
     NOT_YET: "Do not deploy yet",
     DO_NOT_DEPLOY: "Do not deploy",
     CHECK_INPUT: "Check the input first",
     NO_VERDICT: "No verdict",
 }
 FROM_EARLIER_RELEASE = "An earlier release wrote this result, without a safe threshold. 'riskscale predict' gives one."
+SAFE_AND_MISSES = "safe (misses)"  # The heading of a column.
 _MOST_DECIMALS = 6  # That are tried, to tell a figure from its limit.
 
 
@@ -49,8 +52,8 @@ def at_threshold(decision: Decision) -> str:
     if rates is None:
         return without_threshold(decision.point)
     kind = "the gate's" if decision.threshold_is_given else "the safe"
-    accepted = f"Among {decision.size:,}, accept scores of {score(rates.threshold)} or {accepted_side(decision)}"
-    sentences = [f"{accepted}: {kind} threshold."]
+    accepted = f"{score(rates.threshold)} or {accepted_side(decision)}"
+    sentences = [f"Among {decision.size:,}, {kind} threshold accepts scores of {accepted}."]
     if rates.fnir is not None:
         sentences.append(f"It misses {fnir_cell(rates)} of enrolled people.")
     sentences.append(false_alarms(decision))
@@ -77,7 +80,9 @@ def remedy(point: OperatingPoint) -> str:
     if shortfall.cause == IDENTICAL_STRANGERS:
         return f"{percent(shortfall.identical_share, 1)} of the searches find someone all but identical."
     if shortfall.cause != SMALL_PILOT:
-        return "The scores of strangers leave no room for one, or too few of them are known."
+        cause = "The scores of strangers leave no room for one, or too few of them are known."
+        more = shortfall.more_distractors
+        return f"{cause} With {more:,} more distractors, it would need no forecast." if more else cause
     if shortfall.more_searches is None:
         return "The gallery has too few records to show one, or too many duplicates that await a verdict."
     distractors = f", or {shortfall.more_distractors:,} more distractors" if shortfall.more_distractors else ""
@@ -99,7 +104,7 @@ def true_matches(workload: Workload) -> str:
     if workload.share_true is None:
         return f"{matches}."
     share = interval(workload.share_true, workload.share_true_low, workload.share_true_high)
-    return f"{matches}, so {share} of all alarms are true."
+    return f"{matches}, which is {share} of the two together. The low end allows for matches with the wrong person."
 
 
 def workload_sentence(workload: Workload | None) -> str:
@@ -109,8 +114,10 @@ def workload_sentence(workload: Workload | None) -> str:
     return f"Expect {alarms} false alarms in {work(workload)}. {true_matches(workload)}".rstrip()
 
 
-def trust(decision: Decision, counts: Counts, has_index: bool) -> str:
+def trust(forecasts: ForecastFields, counts: Counts) -> str:
     """How far to trust the figures at the decision's size, in one sentence."""
+    decision = forecasts.decision
+    assert decision
     measured_size = counts.gallery_size
     if decision.size <= measured_size:
         return "These figures were counted, and not forecast; the ranges are 95% intervals."
@@ -118,7 +125,9 @@ def trust(decision: Decision, counts: Counts, has_index: bool) -> str:
     reach = f"{growth:,.{1 if growth < 10 else 0}f}".removesuffix(".0")
     pilot = f", from a pilot of {counts.owners:,} people" if counts.owners else ""
     forecast = f"This is a forecast to {reach} times the audited gallery{pilot}"
-    if has_index:
+    if any(notice.code == "approximate-search" for notice in forecasts.warnings):
+        return f"{forecast}; it is too good if an approximate index returned the candidate lists."
+    if forecasts.returned:
         return f"{forecast}; it is only a best case, since the index will lose more mates there."
     rates = decision.rates or decision.point.rates
     rows = [rates] if rates else [row for row in decision.predictions if row.size == decision.size]
@@ -139,13 +148,14 @@ def by_size(forecasts: ForecastFields, measured_size: int) -> Table:
         "threshold": [_estimated_threshold_cell(point) for point in points],
     }
     if forecasts.has_mates:
-        title = f"Misses (FNIR) at {target} false alarms (FPIR), with 95% intervals"
+        title = f"Misses (FNIR) at {target} false alarms (FPIR), with 95% intervals, and at the safe threshold"
         columns["misses"] = [fnir_cell(point.rates) for point in points]
         columns["found at rank 1"] = [rate_cell(prediction) for prediction in decision.predictions]
+        columns[SAFE_AND_MISSES] = [_safe_threshold_and_misses_cell(point) for point in points]
     else:
         title = f"Thresholds for {target} false alarms (FPIR)"
         columns |= _without_duplicates(forecasts, decision)
-    columns["safe threshold"] = [safe_threshold_cell(point) for point in points]
+        columns["safe threshold"] = [safe_threshold_cell(point) for point in points]
     note = (
         f"The first threshold is the best estimate for {target}, so it gives more false alarms about half the time. "
         "The safe one is stricter, and allows for that."
@@ -160,11 +170,18 @@ def basis(size: int, measured_size: int, *, has_index: bool) -> str:
 
 
 def _estimated_threshold_cell(point: OperatingPoint) -> str:
+    if point.rates is None:
+        return "none"
     return "unknown" if is_unchecked(point.rates) else threshold_cell(point.rates)
 
 
 def safe_threshold_cell(point: OperatingPoint) -> str:
     return "none" if point.safe_threshold is None else score(point.safe_threshold)
+
+
+def _safe_threshold_and_misses_cell(point: OperatingPoint) -> str:
+    misses = point.safe_rates.fnir if point.safe_rates else None
+    return safe_threshold_cell(point) if misses is None else f"{safe_threshold_cell(point)} ({percent(misses, 0)})"
 
 
 def _without_duplicates(forecasts: ForecastFields, decision: Decision) -> dict[str, list[str]]:
@@ -209,15 +226,3 @@ def _decimals_to_tell_apart(rate: float, limit: float, least: int) -> int:
         if round(100 * rate, decimals) != round(100 * limit, decimals):
             return decimals
     return least if rate == limit else _MOST_DECIMALS
-
-
-def limit_on_misses(decision: Decision, gates: tuple[Verdict, ...]) -> float | None:
-    """The strictest that a gate sets on the decision's own figure."""
-    threshold = decision.rates.threshold if decision.rates else None
-    limits = [
-        gate.limit
-        for gate in gates
-        if gate.gate == "greatest_fnir" and (gate.size, gate.rank) == (decision.size, 1)
-        if gate.target_fpir == decision.target_fpir or (threshold is not None and gate.threshold == threshold)
-    ]
-    return min(limits, default=None)

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 from riskscale import predict, run_audit
+from riskscale.analysis.base import Analysis
 from riskscale.analysis.cautions import warnings
 from riskscale.analysis.gates import gates
+from riskscale.analysis.probes import ProbeSet
 from riskscale.analysis.safe import full_point
 from riskscale.options.gates import Gates
-from tests.analysis.by_hand import analysis_of, normal_scores
+from tests.analysis.by_hand import analysis_of, gallery_of, normal_scores
 from tests.oracles import scores_dataset
 
 
@@ -110,6 +112,23 @@ def test_identical_strangers_are_named_and_no_larger_pilot_is_advised(tmp_path):
     assert "more people" not in " ".join(messages.values())
 
 
+def test_look_alikes_are_not_identical_if_the_mates_score_better_still(tmp_path):
+    rng = np.random.default_rng(0)
+    people = rng.normal(size=(400, 32))
+    people[200:230] = people[:30] + 0.08 * rng.normal(size=(30, 32))
+    probes = people[:200] + 0.01 * rng.normal(size=(200, 32))
+    result = run_audit((np.r_[people, probes], np.r_[:400, :200]), tmp_path, sizes=400, ranks=1, target_fpirs=0.05)
+    [point] = result.operating_points
+    assert point.safe_threshold > 0.995 and point.safe_rates.fnir == 0
+
+
+def test_the_best_pair_of_a_gallery_is_not_identical_for_being_found_from_both_sides():
+    _, others = normal_scores(300, 40)
+    others[:2, 0] = 6
+    point = full_point(Analysis(ProbeSet.of(gallery_of(others))).open_set, 0.01, 10_000, 1)
+    assert (point.shortfall.cause, point.shortfall.more_searches) == ("small-pilot", None)
+
+
 def test_scores_that_level_off_are_identical_strangers_too():
     mated, others = normal_scores(300, 40)
     analysis = analysis_of(np.minimum(mated, 2.5), np.minimum(others, 2.5), {"sizes": 41, "target_fpirs": 0.1})
@@ -120,7 +139,7 @@ def test_scores_that_level_off_are_identical_strangers_too():
 
 @pytest.mark.parametrize("sign", [1, -1], ids=["similarities", "distances"])
 @pytest.mark.parametrize("size", [41, 12])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_threshold_is_printed_in_the_fewest_digits_that_give_the_same_counts(seed, size, sign):
     mated, others = normal_scores(200, 40, seed=seed)
 

@@ -89,12 +89,12 @@ def test_the_demo_is_one_screen_without_the_warnings_of_its_second_job(run):
 
 def test_the_table_has_the_measured_size_and_thresholds_that_can_be_typed_in(run):
     _, out, _ = run("predict audit --sizes 1000 --target-fpirs 0.1")
-    [(threshold, safe)] = re.findall(r"^ *400  measured +(\S+) .* (\S+)$", out, re.MULTILINE)
+    [(threshold, safe)] = re.findall(r"^ *400  measured +(\S+) .* (\S+) \(\d+%\)$", out, re.MULTILINE)
     [point] = predict("audit", sizes=400, target_fpirs=0.1).operating_points
     [again, _] = predict("audit", sizes=400, thresholds=float(threshold)).open_set
     assert len(threshold) < 8 and (again.fpir, again.fnir) == (point.rates.fpir, point.rates.fnir)
     assert float(safe) == point.safe_threshold
-    assert " or lower: the safe threshold" in out
+    assert re.search(r"the safe threshold accepts scores of \S+ or lower", out)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +122,14 @@ def test_no_gallery_is_safe_beyond_the_tested_growth_or_without_a_target(run):
     for text in (out, Page.at(Path("page.html")).text):
         assert "80,000" in text and "as far as tested" in text and f"{capacity.safe_size:,}" not in text
     assert read_result("audit").capacities and "Capacity" not in Page.at(Path("audit/report.html")).text
+
+
+def test_a_threshold_whose_fpir_could_be_anything_is_not_shown(run):
+    [point] = predict("audit", sizes=1e6, target_fpirs=0.1).operating_points
+    assert point.rates.fpir_high > 0.999
+    for flags in ("", "--details"):
+        _, out, _ = run(f"predict audit --sizes 1e6 --target-fpirs 0.1 --searches 100 {flags}")
+        assert str(point.threshold) not in out and "under 100%" not in out
 
 
 def test_warnings_that_say_one_thing_become_one():
