@@ -107,13 +107,12 @@ class FalseAlarms(Memoised):
     def rate(self, threshold: float, size: int) -> float | None:
         """None where it is not known: the lists of best testers are too short, or no tail can be fitted."""
         if size <= self.probes.size:
-            return self._counted_rate(threshold, size)
+            return self._counted_rate(self.chances(threshold, size))
         if not self.tail.line:
             return None
         return self.tail.fpir(self.probes.summary.level(threshold), self.growth(size))
 
-    def _counted_rate(self, threshold: float, size: int) -> float | None:
-        chances = self.chances(threshold, size)
+    def _counted_rate(self, chances: Chances) -> float | None:
         least_fpir = float(chances.least.mean())
         most_fpir = float(chances.most.mean())
         tolerance = _SAME_BOUNDS if self.probes.has_mates else _CLOSE_BOUNDS_SHARE * most_fpir
@@ -147,7 +146,7 @@ class FalseAlarms(Memoised):
         most = precision(self.owner, chances.most)
         low = wilson(least.rate, least.trials).low
         high = wilson(most.rate, most.trials).high
-        return Estimate(self.rate(threshold, size), low, high)
+        return Estimate(self._counted_rate(chances), low, high)
 
     def _forecast_fpir(self, threshold: float, size: int) -> Estimate:
         rate = self.rate(threshold, size)
