@@ -75,7 +75,7 @@ def _print_screen(screen: Screen, lines_before: int) -> None:
     _print(screen.body())
     if warnings := screen.warnings(lines_before):
         print(warnings, file=sys.stderr, flush=True)
-    _print(wrapped(screen.closing))
+    _print(wrapped(screen.closing, keep_paths=True))
 
 
 def _print(text: str) -> None:

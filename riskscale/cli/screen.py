@@ -37,9 +37,11 @@ class Screen:
         return fitting[0] if fitting else versions[-1]
 
 
-def wrapped(*paragraphs: str) -> str:
-    """A path or a flag is never broken, so that it can be copied."""
-    wrapper = textwrap.TextWrapper(WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+def wrapped(*paragraphs: str, keep_paths: bool = False) -> str:
+    """A word is broken only if it is wider than the screen, and with ``keep_paths`` never, so that it can be copied."""
+    wrapper = textwrap.TextWrapper(
+        WIDTH, subsequent_indent="  ", break_long_words=not keep_paths, break_on_hyphens=False
+    )
     return "\n".join(wrapper.fill(line) for paragraph in paragraphs for line in paragraph.splitlines())
 
 

@@ -105,7 +105,7 @@ def test_a_doubt_comes_before_any_figure(tmp_path, capsys):
     assert main(["audit", str(tmp_path / "in.npz"), "--out", str(tmp_path), "--sizes", "60"]) == 0
     assert capsys.readouterr().out.startswith("CHECK THE INPUT: 60 of 60 mated probes are copies")
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert page.index("are copies") < page.index('class="lead"')
+    assert page.index("are copies") < page.index('class="decision"')
 
 
 @pytest.mark.parametrize("code", [-np.inf, -9999, -1e38])
@@ -143,7 +143,7 @@ def test_the_margin_around_chance(risks, code):
     mated, others = with_counts(risks, 100)
     found = doubts_by_hand(mated, others)
     assert list(found) == [code] * bool(code)
-    assert all(f"{np.mean(risks):.0f}% of testers" in message for message in found.values())
+    assert all(f"{np.mean(risks):.0f}% of other people" in message for message in found.values())
 
 
 @pytest.mark.parametrize(
