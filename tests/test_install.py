@@ -48,5 +48,5 @@ def test_an_installed_copy_runs(source, tmp_path):
     assert (site / "riskscale" / "__init__.pyi").is_file()
 
     np.savez(tmp_path / "input.npz", features=np.repeat(np.eye(6), 2, axis=0), subject=np.arange(12) // 2)
-    assert "100.00%" in run(site / "bin" / "riskscale", "audit", "input.npz", "--out", "audit", **elsewhere)
+    assert "100% (61% to 100%)" in run(site / "bin" / "riskscale", "audit", "input.npz", "--out", "audit", **elsewhere)
     assert (tmp_path / "audit" / "result.json").is_file()

@@ -57,7 +57,7 @@ class _Display(logging.Handler):
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         message = prefix + record.getMessage()
         if self._one_screen:
-            message = wrapped(message)
+            message = wrapped(getattr(record, "brief", message))
         print(message, file=sys.stderr)
         self._lines_of_messages += len(message.splitlines())
 

@@ -18,7 +18,12 @@ def say_what_was_understood(data: Input, settings: ScanSettings) -> None:
         return
     for file in parts_of(data):
         vectors = f"{file.sizes['sample']:,} vectors of {_length(file, settings)}"
-        log.info("%s: %s, compared by the %s metric. %s", file.name, vectors, settings.metric, _who(file))
+        labels = _labels(file)
+        who = f"The person is in {labels!r}." if labels else "No labels are used."
+        brief = _in_brief(file.name, f"{vectors}, compared by {settings.metric}", labels)
+        log.info(
+            "%s: %s, compared by the %s metric. %s", file.name, vectors, settings.metric, who, extra={"brief": brief}
+        )
         if notes := [*file.notes, *_unused_arrays(file)]:
             log.info("%s", " ".join(notes))
 
@@ -30,10 +35,16 @@ def _length(file: Input, settings: ScanSettings) -> str:
     return f"{bits:,} bits with masks" if file.mask else f"{bits:,} bits"
 
 
-def _who(file: Input) -> str:
-    if "subject" not in file.variables:
-        return "No labels are used."
-    return f"The person is in {file.attributes.get(names.SUBJECTS_FROM, 'subject')!r}."
+def _labels(file: Input) -> str | None:
+    """The name of the column or the array that says who is who."""
+    return str(file.attributes.get(names.SUBJECTS_FROM, "subject")) if "subject" in file.variables else None
+
+
+def _in_brief(path: str, vectors: str, labels: str | None) -> str:
+    """For a command that has only one screen, and so one line for each file."""
+    file_name = path.rstrip("/").rpartition("/")[2]
+    who = f"labels in {labels!r}" if labels else "no labels"
+    return f"{file_name}: {vectors}; {who}."
 
 
 def _unused_arrays(file: Input) -> list[str]:
