@@ -133,6 +133,8 @@ def trust(forecasts: ForecastFields, counts: Counts) -> str:
     rows = [rates] if rates else [row for row in decision.predictions if row.size == decision.size]
     if not rows or rows[0].untested:
         return f"{forecast}; the method is untested that far out, so treat it as a guess."
+    if decision.rates is None:
+        return f"{forecast}; without a safe threshold, it is only a rough guide."
     return f"{forecast}; the method is tested that far on real data, so go by the 95% intervals."
 
 
