@@ -21,9 +21,8 @@ def say_what_was_understood(data: Input, settings: ScanSettings) -> None:
         labels = _labels(file)
         who = f"The person is in {labels!r}." if labels else "No labels are used."
         brief = _in_brief(file.name, f"{vectors}, compared by {settings.metric}", labels)
-        log.info(
-            "%s: %s, compared by the %s metric. %s", file.name, vectors, settings.metric, who, extra={"brief": brief}
-        )
+        with_brief = logging.LoggerAdapter(log, {"brief": brief})
+        with_brief.info("%s: %s, compared by the %s metric. %s", file.name, vectors, settings.metric, who)
         if notes := [*file.notes, *_unused_arrays(file)]:
             log.info("%s", " ".join(notes))
 
