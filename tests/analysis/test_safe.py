@@ -154,3 +154,11 @@ def test_a_threshold_is_printed_in_the_fewest_digits_that_give_the_same_counts(s
     assert digits < 7
     for direction in (ROUND_FLOOR, ROUND_CEILING):
         assert digits == 1 or counts(float(Context(digits - 1, direction).create_decimal(short))) != counts(short)
+
+
+def test_a_threshold_is_rounded_up_where_that_is_shorter():
+    """0.3012 is only a search's second best score, so the counts stay the same up to that search's best."""
+    others = np.tile([0.3011, 0.1], (10, 1))
+    others[0] = 0.45, 0.3012
+    rates = point_of(np.full(10, 0.9), others, 0.1, 3).rates
+    assert (rates.threshold, rates.short_threshold) == (0.3012, 0.4)
