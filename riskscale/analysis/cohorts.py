@@ -11,12 +11,11 @@ from riskscale.analysis.base import Analysis, Grouping
 from riskscale.analysis.digits import shortened_for_user
 from riskscale.analysis.intervals import UNKNOWN, Estimate, ratio_limits, trials_behind, wilson
 from riskscale.analysis.probes import ProbeSet
-from riskscale.analysis.thresholds import OpenSet
+from riskscale.analysis.thresholds import MAIN_FPIR, OpenSet
 from riskscale.result import Cohorts, Disparity, FalseCandidates, Group, OpenSetRates, Prediction
 from riskscale.text.wording import FIGURES
 
 LEAST_OWNERS = 30  # A smaller group is shown, and takes no part in the disparities.
-_USUAL_FPIR = 0.01  # It sets the groups' threshold if neither a threshold nor a target is asked for.
 _CHANCE_OF_FALSE_GAP = 0.05  # The figures share it.
 
 
@@ -55,7 +54,7 @@ def _shared_threshold(analysis: Analysis) -> float | None:
     """The strictest that was asked for, or else the one for the lowest target FPIR in the measured gallery."""
     if analysis.thresholds:
         return max(analysis.thresholds)  # The strictest, since they are turned so that higher is better.
-    lowest_target = min(analysis.asked.target_fpirs, default=_USUAL_FPIR)
+    lowest_target = min(analysis.asked.target_fpirs, default=MAIN_FPIR)
     measured_gallery_size = analysis.probes.size
     return analysis.open_set.alarms.threshold_for(lowest_target, measured_gallery_size)
 

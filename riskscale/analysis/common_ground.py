@@ -10,11 +10,10 @@ from typing import Self
 
 from riskscale.analysis.base import Analysis
 from riskscale.analysis.deployed import best_case
-from riskscale.analysis.thresholds import are_enough
+from riskscale.analysis.thresholds import FPIR_OF_SMALL_PILOT, MAIN_FPIR, are_enough
 from riskscale.direction import Direction
 from riskscale.errors import InputError, Notice
 
-_USUAL_TARGETS = (0.01, 0.1)  # FPIRs. The first that every audit has enough searches for is used.
 _DIGEST_SHOWN = 8  # Characters: enough to tell two transforms apart in a message.
 
 
@@ -91,7 +90,7 @@ class CommonGround:
     @property
     def usual_target(self) -> tuple[float, ...]:
         """An FPIR of 1% or, if an audit has too few searches for that, 10% or none."""
-        for target_fpir in _USUAL_TARGETS:
+        for target_fpir in (MAIN_FPIR, FPIR_OF_SMALL_PILOT):
             if self.can_show(target_fpir):  # Every audit has enough searches to measure it.
                 return (target_fpir,)
         return ()

@@ -9,6 +9,7 @@ from riskscale.analysis.gates import gates
 from riskscale.analysis.limits import FALSE_ALARMS, MISSES, ForTarget, Limit, binding, limits_of
 from riskscale.analysis.safe import full_point
 from riskscale.analysis.sense import share_of_copies
+from riskscale.analysis.thresholds import FPIR_OF_SMALL_PILOT, MAIN_FPIR
 from riskscale.analysis.workload import workload_at
 from riskscale.direction import Direction
 from riskscale.findings import (
@@ -25,8 +26,6 @@ from riskscale.result import Decision, OpenSetRates, OperatingPoint, Verdict
 from riskscale.text.cautions import DOUBTS
 from riskscale.text.wording import given_percent, score, span
 
-_USUAL_FPIR = 0.01
-_FPIR_OF_SMALL_PILOT = 0.1  # For one with too few searches to show the usual target.
 _HARMLESS_SHARE_OF_COPIES = 0.01  # Among the probes. So few flatter a rate of misses by a hundredth of itself.
 
 
@@ -86,8 +85,8 @@ def _target_fpir(analysis: Analysis, limits: list[Limit]) -> float:
         return min(of_gates)
     asked = analysis.asked.target_fpirs
     if asked:
-        return _USUAL_FPIR if _USUAL_FPIR in asked else min(asked)
-    return _USUAL_FPIR if analysis.open_set.can_show(_USUAL_FPIR) else _FPIR_OF_SMALL_PILOT
+        return MAIN_FPIR if MAIN_FPIR in asked else min(asked)
+    return MAIN_FPIR if analysis.open_set.can_show(MAIN_FPIR) else FPIR_OF_SMALL_PILOT
 
 
 def _threshold_of_gates(limits: list[Limit], direction: Direction) -> float | None:

@@ -25,7 +25,7 @@ from riskscale.summary import Summary, levels_of
 
 # The ends of a 95% interval.
 _LOW_QUANTILE = 0.025
-_HIGH_QUANTILE = 0.975
+HIGH_QUANTILE = 0.975
 
 # The forecast's error, as a deviation of the logarithm of the count: for each decade of growth, and for each decade by
 # which the count that it rests on falls short of an ample one.
@@ -162,7 +162,7 @@ class FalseAlarms(Memoised):
             low = _scaled(rate, 1 / fewer)
 
         larger_count = max(expected_count, seen_count)
-        more = self._error_factor(larger_count, level, size, quantile=_HIGH_QUANTILE, added_alarms=1)
+        more = self._error_factor(larger_count, level, size, quantile=HIGH_QUANTILE, added_alarms=1)
         high = _scaled(self.tail.fpir_of_count(larger_count, self.growth(size)), more)
         return Estimate(rate, low, max(rate, high))
 
@@ -243,7 +243,7 @@ class FalseAlarms(Memoised):
         trials = precision(self.owner, self.chances(threshold, size).most).trials
         alarms = target * trials
         low_fpir = gammaincinv(alarms + 0.5, _LOW_QUANTILE) / trials
-        high_fpir = gammaincinv(alarms + 0.5, _HIGH_QUANTILE) / trials
+        high_fpir = gammaincinv(alarms + 0.5, HIGH_QUANTILE) / trials
 
         lenient = self._counted_threshold(min(1.0, high_fpir), size)
         if lenient is None:
@@ -267,7 +267,7 @@ class FalseAlarms(Memoised):
             added_alarms=0.5,
             further_error=_ERROR_PER_DECADE_UNSEEN * decades_unseen,
         )
-        high_fpir = _scaled(target, error_factor(quantile=_HIGH_QUANTILE))
+        high_fpir = _scaled(target, error_factor(quantile=HIGH_QUANTILE))
         low_fpir = _scaled(target, 1 / error_factor(quantile=_LOW_QUANTILE))
         lenient = self.tail.threshold_for(high_fpir, self.growth(size))
         strict = self.tail.threshold_for(low_fpir, self.growth(size))

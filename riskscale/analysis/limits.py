@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from riskscale.analysis.base import Analysis
+from riskscale.analysis.changes import fpir_at_threshold
 from riskscale.analysis.intervals import Estimate
 from riskscale.options.gates import Gates
 
@@ -26,10 +27,10 @@ class Limit(NamedTuple):
 
     def estimate(self, analysis: Analysis, user_threshold: float) -> Estimate:
         """Of the rate that it limits, at some other threshold."""
+        if self.errors == FALSE_ALARMS:
+            return fpir_at_threshold(analysis, self.size, user_threshold)  # As the gate greatest_fpir has it.
         threshold = analysis.probes.summary.settings.direction.from_user(user_threshold)
-        if self.errors == MISSES:
-            return analysis.open_set.fnir(threshold, self.size, self.rank)
-        return analysis.open_set.alarms.fpir(threshold, self.size)
+        return analysis.open_set.fnir(threshold, self.size, self.rank)
 
 
 def limits_of(gates: Gates) -> list[Limit]:

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from riskscale.analysis.digits import shortened, shortened_for_user
-from riskscale.analysis.false_alarms import FalseAlarms
+from riskscale.analysis.false_alarms import HIGH_QUANTILE, FalseAlarms
 from riskscale.analysis.intervals import Z95
 from riskscale.analysis.thresholds import OpenSet
 from riskscale.findings import IDENTICAL_STRANGERS, OUT_OF_REACH, SMALL_PILOT
@@ -28,7 +28,6 @@ _LEAST_TIED_AT_TOP = 3  # The best pair of all may be found from both sides, so 
 
 # A pilot that just sufficed with no false alarm would need a threshold beyond every score. So it is sized to see one.
 _ALARMS_ALLOWED_FOR = 1
-_HIGH_QUANTILE = 0.975
 _TRIED_FACTORS = np.geomspace(1, 1e15, 5000)  # Of growth in the pilot, in steps of under 1%.
 _DIGITS_OF_ADVICE = 2
 
@@ -180,7 +179,7 @@ def _factor_needed(alarms: FalseAlarms, target: float, size: int, least_fpir: fl
 def _high_end(trials: float, least_fpir: float, growth: float, model_error: float) -> float:
     """Of FPIR's interval, for a pilot that sees one false alarm beside those that no threshold can turn away."""
     alarms = trials * least_fpir / growth + _ALARMS_ALLOWED_FOR
-    poisson_noise = math.log(gammaincinv(alarms + 1, _HIGH_QUANTILE) / alarms)
+    poisson_noise = math.log(gammaincinv(alarms + 1, HIGH_QUANTILE) / alarms)
     return growth * alarms / trials * math.exp(math.hypot(poisson_noise, Z95 * model_error))
 
 

@@ -22,6 +22,9 @@ from riskscale.models.searches import Memoised
 from riskscale.result import OpenSetRates, OperatingPoint
 
 USUAL_FPIRS = (0.1, 0.01, 0.003)  # NIST's IREX reports FNIR at the second, and its FRTE 1:N at the third.
+# Where one target must serve and the user names none, it is the first of these, or the second for too few searches.
+MAIN_FPIR = 0.01
+FPIR_OF_SMALL_PILOT = 0.1
 _ALARMS_TO_SHOW = 3  # Where this many are expected, the chance of seeing none is e^−3, or 5%.
 
 # Forecasts at a threshold have been shown to hold up to this growth, given this many searches for each factor of it.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from riskscale.options.audit import AuditOptions, DemoOptions, DuplicatesOptions, PredictOptions
-from riskscale.result import Answers, Result, Verdict
+from riskscale.result import Answers, Result
 from riskscale.text import cautions, decision, groups, running_system, tables
 from riskscale.text.layout import Table, as_text
 
@@ -86,7 +86,7 @@ def _screen(outcome: Result | Answers, asked_tables: list[Table], closing: str) 
     return Screen(
         answer=answer,
         asked_tables=asked_tables,
-        gates=[_gate(verdict) for verdict in outcome.gates],
+        gates=tables.gates(outcome.gates, in_brief=True),
         cautions=cautions.cautions(outcome.warnings),
         closing=closing,
     )
@@ -123,7 +123,3 @@ def _fitted(table: Table) -> str:
         if max(map(len, as_text([table]).splitlines())) > WIDTH:
             table = table.without(heading)
     return as_text([table])
-
-
-def _gate(verdict: Verdict) -> str:
-    return f"Gate {'passed' if verdict.passed else 'FAILED'}: {decision.gate_in_brief(verdict)}"

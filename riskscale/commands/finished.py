@@ -85,11 +85,8 @@ def predict(options: PredictOptions) -> Answers:
     analysis = _asked_again(audit, result, options)
     answered = answers(analysis, Answers)
     if target:
-        from riskscale.report.page import page  # Matplotlib is slow to import, and most commands do without.
-
-        redact = result.provenance.settings["redact"] if options.redact is None else options.redact
         with_answers = _with_answers(result, answered, curves(analysis))
-        target.write(page(with_answers, redact=redact, asked_again=True).encode())
+        _write_page(with_answers, target, options.redact, asked_again=True)
     elif options.redact is not None:
         notice = Notice("no-effect", "--redact has no effect without a page. Pass --report FILE.")
         answered = replace(answered, warnings=(*answered.warnings, notice))
@@ -152,8 +149,6 @@ def build_report(options: ReportOptions) -> str:
     --------
     >>> riskscale.build_report("audit", redact=True, out="public.html")
     """
-    from riskscale.report.page import page  # Matplotlib is slow to import, and most commands do without.
-
     audit = AuditFolder(Location.of(options.folder))
     audit.output.finish_stopped_run()
     result = audit.result()
@@ -161,9 +156,17 @@ def build_report(options: ReportOptions) -> str:
     target = own_report if options.out is None else Location.of(options.out)
     if target != own_report and _exists(target):
         raise InputError(f"{target} exists. Choose another --out.")
-    redact = result.provenance.settings["redact"] if options.redact is None else options.redact
-    target.write(page(result, redact=redact).encode())
+    _write_page(result, target, options.redact)
     return target.url
+
+
+def _write_page(result: Result, target: Location, redact: bool | None, *, asked_again: bool = False) -> None:
+    """It is redacted as the audit's own page was, unless ``redact`` says otherwise."""
+    from riskscale.report.page import page  # Matplotlib is slow to import, and most commands do without.
+
+    if redact is None:
+        redact = result.provenance.settings["redact"]
+    target.write(page(result, redact=redact, asked_again=asked_again).encode())
 
 
 @takes(CompareOptions)

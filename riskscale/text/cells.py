@@ -5,7 +5,7 @@ from riskscale.text.wording import bound, count, interval, score
 
 OUT_OF_REACH = "out of reach"
 _NO_BOUND = 0.99  # A bound on FPIR above this rounds up to 100%.
-_FEW_ALARMS = 0.1
+_FEW_ALARMS = 0.1  # With a low end above this, a high end of 100% means many alarms, and not that nothing is known.
 _ALL_BUT_CERTAIN = 0.999  # Further digits of such an FPIR tell nobody anything.
 
 

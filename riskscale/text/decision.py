@@ -16,9 +16,9 @@ from riskscale.findings import (
     Verdict,
     Workload,
 )
-from riskscale.text.cells import count_cell, fnir_cell, fpir_cell, is_unchecked, rate_cell, threshold_cell
+from riskscale.text.cells import basis_cell, count_cell, fnir_cell, fpir_cell, is_unchecked, rate_cell, threshold_cell
 from riskscale.text.layout import Table
-from riskscale.text.wording import decimals_for, given_percent, interval, percent, score
+from riskscale.text.wording import count, decimals_for, given_percent, interval, percent, score
 
 HEADINGS = {
     DEPLOY: "Deploy",
@@ -70,7 +70,7 @@ def false_alarms(decision: Decision) -> str:
 def without_threshold(point: OperatingPoint) -> str:
     target = given_percent(point.target_fpir)
     lack = f"Among {point.size:,}, no threshold can be shown to keep false alarms to {target}."
-    return f"{lack} {remedy(point)}".rstrip()
+    return f"{lack} {remedy(point)}"
 
 
 def remedy(point: OperatingPoint) -> str:
@@ -100,7 +100,7 @@ def true_matches(workload: Workload) -> str:
     """Empty unless the share of mated searches was given."""
     if workload.true_matches is None:
         return ""
-    matches = f"There would be {count_cell(workload.true_matches, None, None)} true matches"
+    matches = f"There would be {count(workload.true_matches)} true matches"
     if workload.share_true is None:
         return f"{matches}."
     share = interval(workload.share_true, workload.share_true_low, workload.share_true_high)
@@ -167,7 +167,7 @@ def by_size(forecasts: ForecastFields, measured_size: int) -> Table:
 
 def basis(size: int, measured_size: int, *, has_index: bool) -> str:
     if not has_index or size == measured_size:
-        return "measured" if size <= measured_size else "forecast"
+        return basis_cell(size <= measured_size)
     return "best case" if size > measured_size else "today's loss"
 
 

@@ -61,8 +61,12 @@ def duplicates_headline(search: DuplicateSearch, review: Review | None) -> str:
     )
 
 
-def gates(verdicts: Iterable[Verdict]) -> list[str]:
-    return [f"Gate {'passed' if verdict.passed else 'FAILED'}: {verdict.message}" for verdict in verdicts]
+def gates(verdicts: Iterable[Verdict], *, in_brief: bool = False) -> list[str]:
+    lines = []
+    for verdict in verdicts:
+        message = decision.gate_in_brief(verdict) if in_brief else verdict.message
+        lines.append(f"Gate {'passed' if verdict.passed else 'FAILED'}: {message}")
+    return lines
 
 
 def answers(forecasts: ForecastFields, asked_models: Iterable[str] = ()) -> list[Table]:
@@ -260,10 +264,10 @@ def _thresholds_without_labels(forecasts: ForecastFields) -> Table:
     note = (
         "FPIR is the share of searches for a stranger that return someone. Where none was seen, only a bound is given."
     )
+    table = Table(header, rows, title="Thresholds for a rate of false alarms", note=note)
     if all(row[-1] == row[header.index("threshold")] for row in rows):  # The review has brought the two together.
-        header = header[:-1]
-        rows = [row[:-1] for row in rows]
-    return Table(header, rows, title="Thresholds for a rate of false alarms", note=note)
+        return table.without(header[-1])
+    return table
 
 
 def _false_alarms_without_labels(forecasts: ForecastFields) -> Table:
